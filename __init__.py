@@ -1,0 +1,1 @@
+"""pilotq runs very many commands on batch clusters."""

@@ -1,0 +1,1 @@
+"""What users declare, typed and checked: settings, jobs and units."""

@@ -1,0 +1,199 @@
+"""Find, read and check the settings."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from . import limits
+from .checks import check_label, check_range, check_variables, convert
+from .errors import BadInput, unknown
+from .site import HERE, Overallocation, Site
+from .units import parse_duration, parse_size
+
+_DURATIONS = (
+    *("max_block_time", "reserve", "min_work", "job_time", "idle_timeout"),
+    *("lease", "orphan_timeout", "replicate_after", "poll_interval", "command_timeout"),
+)
+_UNITS = dict.fromkeys(_DURATIONS, parse_duration) | dict.fromkeys(("memory_per_node", "max_output"), parse_size)
+_LEAST = {
+    **dict.fromkeys(("cores_per_node", "memory_per_node", "max_nodes", "max_block_nodes", "node_granularity"), 1),
+    **dict.fromkeys(("max_blocks", "max_jobs", "max_block_time", "lease", "orphan_timeout"), 1),
+    **dict.fromkeys(("gpus_per_node", "max_node_hours"), 0),
+    **dict.fromkeys(("poll_interval", "command_timeout"), 0.1),
+}
+_SITE_KEYS = [key.name for key in fields(Site) if key.name != "name"]
+_SCHEMES = {"amqp": ("amqp://", "amqps://"), "redis": ("redis://", "rediss://", "unix://")}
+
+
+@dataclass(frozen=True)
+class Broker:
+    amqp: str | None = None
+    redis: str | None = None
+    namespace: str = "pilotq"
+    address: str | None = None
+    ca_file: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    broker: Broker
+    sites: dict[str, Site]
+    home: Path  # this namespace's folder under $PILOTQ_HOME
+    path: Path | None = None
+
+
+def load_settings(path: str | os.PathLike[str] | None = None) -> Settings:
+    """The settings in `path`, else in the first of the usual places, else one site that is this machine."""
+    found = _find(path)
+    if found is None:
+        return parse_settings("")
+    try:
+        with found.open(encoding="utf-8-sig") as file:
+            text = file.read(limits.SETTINGS_BYTES + 1)
+        if len(text) > limits.SETTINGS_BYTES:
+            raise BadInput("a settings file may have at most 1M")
+        return parse_settings(text, found.absolute())
+    except OSError as error:
+        raise BadInput(f"{found}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{found}: not UTF-8 text; save it as UTF-8") from None
+    except BadInput as error:
+        raise BadInput(f"{found}: {error}") from None
+
+
+def parse_settings(text: str, path: Path | None = None) -> Settings:
+    try:
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"not valid TOML: {error}") from None
+    for key in data.keys() - {"broker", "sites"}:
+        raise unknown("table", key, ("broker", "sites"))
+    folder = path.parent if path else Path.cwd()
+    broker = _broker(_table(data, "broker", "[broker]"), folder)
+    home = _home() / broker.namespace
+    tables = _table(data, "sites", "[sites.NAME]") or {"local": {"lrm": "local"}}
+    sites = {}
+    for name in tables:
+        table = _table(tables, name, "[sites.NAME]")
+        try:
+            sites[name] = _site(name, table, home, folder)
+        except BadInput as error:
+            raise BadInput(f"[sites.{name}] {error}") from None
+    return Settings(broker, sites, home, path)
+
+
+def _find(path: str | os.PathLike[str] | None) -> Path | None:
+    if named := path or os.environ.get("PILOTQ_CONFIG"):
+        return Path(named)
+    if (beside := Path("pilotq.toml")).exists():
+        return beside
+    import platformdirs
+
+    personal = platformdirs.user_config_path("pilotq") / "pilotq.toml"
+    return personal if os.path.exists(personal) else None
+
+
+def _home() -> Path:
+    if named := os.environ.get("PILOTQ_HOME"):
+        return Path(named).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_state_path("pilotq")
+
+
+def _table(data: Mapping[str, Any], key: str, form: str) -> dict[str, Any]:
+    table = data.get(key, {})
+    if not isinstance(table, dict):
+        raise BadInput(f"{key} must stand in a table, under a line {form}")
+    return table
+
+
+def _broker(table: dict[str, Any], folder: Path) -> Broker:
+    from_env = {key: url for key in _SCHEMES if (url := os.environ.get(f"PILOTQ_{key.upper()}_URL"))}
+    try:
+        broker = convert(table | from_env, Broker, [key.name for key in fields(Broker)], "key")
+        check_label("namespace", broker.namespace)
+        if (broker.amqp is None) != (broker.redis is None):
+            raise BadInput("give both amqp and redis ($PILOTQ_AMQP_URL, $PILOTQ_REDIS_URL), or neither")
+        for key, schemes in _SCHEMES.items():
+            url = getattr(broker, key)
+            if url is not None and not url.startswith(schemes):
+                raise BadInput(f"{key} must start with {' or '.join(schemes)}")
+    except BadInput as error:
+        raise BadInput(f"[broker] {error}") from None
+    return replace(broker, ca_file=broker.ca_file and _local_path(broker.ca_file, folder))
+
+
+def _site(name: str, table: dict[str, Any], home: Path, folder: Path) -> Site:
+    check_label("name", name)
+    if name in ("any", HERE):
+        raise BadInput(f"the name {name!r} has a meaning of its own; choose another")
+    for key in table.keys() - _SITE_KEYS:
+        raise unknown("key", key, _SITE_KEYS)
+    if "lrm" not in table and name != "local":
+        raise BadInput('lrm is missing; name the batch system, as in lrm = "slurm" or lrm = "local"')
+    given = {key: _value(key, value) for key, value in table.items()}
+    site = convert(given | {"name": name}, Site, Site.__dataclass_fields__, "key")
+    site = replace(site, lrm=site.lrm.lower())
+    site = replace(site, **_defaults(site, home) | {key: getattr(site, key) for key in given})
+    _check(site)
+    return site if site.ssh else replace(site, workdir=_local_path(site.workdir, folder))
+
+
+def _value(key: str, value: Any) -> Any:
+    try:
+        if key in _UNITS:
+            return _UNITS[key](str(value))
+        if key in ("setup", "directives") and isinstance(value, str):
+            return value.splitlines()
+        if key == "env" and isinstance(value, dict):
+            return {name: str(item) if type(item) is int else item for name, item in value.items()}
+        if key == "overallocation" and isinstance(value, dict):
+            return vars(convert(value, Overallocation, Overallocation.__dataclass_fields__, "key"))
+    except BadInput as error:
+        raise BadInput(f"{key}: {error}") from None
+    return value
+
+
+def _defaults(site: Site, home: Path) -> dict[str, Any]:
+    granules = max(16 // max(site.node_granularity, 1), 1)
+    defaults: dict[str, Any] = {
+        "max_nodes": granules * site.node_granularity,
+        "workdir": f"~/.pilotq/{home.name}/{site.name}" if site.ssh else str(home / "sites" / site.name),
+    }
+    if site.lrm in ("local", "manual"):
+        defaults["max_block_time"] = None
+    if site.lrm == "manual":
+        # Its agents come from the user and offer what they were granted, so nothing is refused beforehand.
+        defaults |= {"cores_per_node": 4096, "max_nodes": 65536}
+    if site.lrm == "local":
+        defaults |= {"max_nodes": site.node_granularity, "min_work": 0.0, "poll_interval": 5.0 if site.ssh else 1.0}
+    if site.lrm == "local" and not site.ssh:
+        defaults["cores_per_node"] = len(os.sched_getaffinity(0))
+        defaults["memory_per_node"] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return defaults
+
+
+def _check(site: Site) -> None:
+    for key, least in _LEAST.items():
+        check_range(key, getattr(site, key), least)
+    check_range("spread", site.spread, 0, 1)
+    check_range("max_blocks", site.max_blocks, 1, 100_000)
+    for key, least in (("low", 1), ("high", 1), ("decay", 0)):
+        check_range(f"overallocation.{key}", getattr(site.overallocation, key), least)
+    check_variables(site.env)
+    if site.widest_block == 0:
+        raise BadInput(f"node_granularity is {site.node_granularity}, more than max_nodes or max_block_nodes allows")
+    for key in ("queue", "project", "parallel_environment", "ssh", "address", "workdir", "scratch", "python"):
+        if not (getattr(site, key) or "").isprintable():
+            raise BadInput(f"{key} holds a line break or another control character")
+    if site.ssh and site.ssh.startswith("-"):
+        raise BadInput("ssh is a host or user@host; put options in ~/.ssh/config")
+
+
+def _local_path(path: str, folder: Path) -> str:
+    """Relative paths start at the settings file, so they mean the same from any folder."""
+    return str(folder / os.path.expanduser(path))

@@ -1,0 +1,91 @@
+"""A site: one place to get blocks of nodes."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+# The manual site through which `--here` offers the nodes of the user's own allocation.
+HERE = "here"
+
+
+@dataclass(frozen=True)
+class Overallocation:
+    low: float = 10.0
+    high: float = 1.0
+    decay: float = 0.001
+
+
+@dataclass(frozen=True)
+class Site:
+    """Times are seconds and sizes are bytes. `config.settings` fills in the defaults that depend on other keys."""
+
+    name: str
+    lrm: str = "local"
+    queue: str | None = None
+    project: str | None = None
+    directives: tuple[str, ...] = ()
+    exclusive: bool = False
+    parallel_environment: str | None = None
+    setup: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    launcher: str | None = None
+    python: str | None = None
+    ssh: str | None = None
+    address: str | None = None
+    workdir: str = ""
+    scratch: str | None = None
+    max_output: int = 100 << 20
+    cores_per_node: int = 1
+    memory_per_node: int | None = None
+    gpus_per_node: int = 0
+    max_nodes: int = 16
+    max_block_nodes: int | None = None
+    node_granularity: int = 1
+    max_blocks: int = 20
+    spread: float = 0.9
+    max_block_time: float | None = 3600.0
+    reserve: float = 90.0
+    overallocation: Overallocation = Overallocation()
+    min_work: float = 60.0
+    job_time: float | None = None
+    max_jobs: int | None = None
+    max_node_hours: float | None = None
+    idle_timeout: float = 120.0
+    lease: float = 60.0
+    orphan_timeout: float = 900.0
+    replicate_after: float = 300.0
+    poll_interval: float = 30.0
+    command_timeout: float = 60.0
+
+    @property
+    def widest_block(self) -> int:
+        """The most nodes that one block can have."""
+        nodes = min(self.max_nodes, self.max_block_nodes or self.max_nodes)
+        return nodes - nodes % self.node_granularity
+
+    @property
+    def longest_job(self) -> float:
+        """What a fresh block of the greatest length offers a job."""
+        return self.offered_time(self.max_block_time)
+
+    def usable_time(self, walltime: float | None) -> float:
+        """How long after its start a block of this length stops its jobs."""
+        return math.inf if walltime is None else walltime - min(self.reserve, walltime / 10)
+
+    def offered_time(self, walltime: float | None) -> float:
+        """The longest job that can start in a block of this length, once its agents are up."""
+        return math.inf if walltime is None else self.usable_time(walltime) - self.startup_time(walltime)
+
+    def startup_time(self, walltime: float) -> float:
+        """What is allowed for a block's set-up and the start of its agents."""
+        return min(30.0, walltime / 20)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Site":
+        """The inverse of `to_json`. Keys that a later release added are passed over, so older agents keep working."""
+        known = {key: value for key, value in data.items() if key in cls.__dataclass_fields__}
+        known.update(directives=tuple(data["directives"]), setup=tuple(data["setup"]))
+        return cls(**known | {"overallocation": Overallocation(**data["overallocation"])})

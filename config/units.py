@@ -1,0 +1,51 @@
+"""Durations and sizes, to and from text."""
+
+import re
+
+from .errors import BadInput
+
+_NUMBER = r"\d{1,15}(?:\.\d{1,9})?"
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_TERM = re.compile(rf"({_NUMBER}) ?(ms|d|h|min|m|s) ?", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}):([0-5]\d):([0-5]\d)", re.ASCII)
+_SIZE = re.compile(rf"({_NUMBER}) ?(?:([kmgt])i?b?|b)", re.ASCII)
+_PREFIXES = "KMGT"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `1h30m` or `H:MM:SS`."""
+    cleaned = text.strip().lower()
+    if clock := _CLOCK.fullmatch(cleaned):
+        return float(
+            sum(int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+        )
+    if not cleaned or _TERM.sub("", cleaned):
+        raise BadInput(f"{text[:40]!r} is not a duration; give a unit, as in 90s, 5m or 1h30m, or write H:MM:SS")
+    return sum(float(number) * _SECONDS[unit.removesuffix("in")] for number, unit in _TERM.findall(cleaned))
+
+
+def parse_size(text: str) -> int:
+    """Bytes in `512M` or `8G`, in powers of 1024."""
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match:
+        raise BadInput(f"{text[:40]!r} is not a size; give a unit, as in 512M or 8G")
+    power = _PREFIXES.index(match[2].upper()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1 << 10 * power))
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{round(seconds, 2):g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(f"{count}{unit}" for count, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if count)
+
+
+def format_size(size: float) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, len(_PREFIXES))
+    return f"{round(size / (1 << 10 * power), 2):g}{('B' + _PREFIXES)[power]}"
+
+
+def counted(count: float, noun: str) -> str:
+    """`1 node`, `1,200 nodes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"

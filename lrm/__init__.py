@@ -1,0 +1,1 @@
+"""Batch systems, node launchers, and the runners that execute their commands."""

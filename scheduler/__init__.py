@@ -1,0 +1,1 @@
+"""Feeds the queues, keeps blocks, and takes back lost jobs."""

@@ -1,0 +1,1 @@
+"""Which blocks a site should have, as pure functions."""
