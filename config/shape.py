@@ -30,7 +30,7 @@ class Shape(NamedTuple):
         """The form that the ledger stores, such as `cores=4 time=300`."""
         stated = {key: value for key, value in self._asdict().items() if value != self._field_defaults[key]}
         return " ".join(
-            f"{key}={','.join(value) if key == 'sites' else format(value, '.15g')}"
+            f"{key}={','.join(self.sites) if key == 'sites' else format(value, '.15g')}"
             for key, value in ({"cores": self.cores} | stated).items()
         )
 

@@ -88,4 +88,5 @@ class Site:
         """The inverse of `to_json`. Keys that a later release added are passed over, so older agents keep working."""
         known = {key: value for key, value in data.items() if key in cls.__dataclass_fields__}
         known.update(directives=tuple(data["directives"]), setup=tuple(data["setup"]))
-        return cls(**known | {"overallocation": Overallocation(**data["overallocation"])})
+        known["overallocation"] = Overallocation(**data["overallocation"])
+        return cls(**known)
