@@ -5,6 +5,8 @@ from typing import Literal
 
 from ...config.shape import Shape
 
+Allowance = Literal["all", "probe", "none"]  # what a site's breaker lets it submit
+
 
 @dataclass(frozen=True)
 class Demand:
@@ -29,8 +31,8 @@ class BlockView:
     started: float | None = None
     busy_cores: int = 0
     idle_since: float | None = None  # when its last job ended, or it started; None while a job runs
-    lost_nodes: int = 0  # whose agent died or was set aside
-    resplit: bool = False  # came from splitting a queued block again
+    lost_nodes: int = 0  # whose agent died, left or was set aside
+    resplit: bool = False  # may have come from splitting a queued block again, so is not split itself
     surplus_since: float | None = None  # since when earlier plans have listed it in `Plan.surplus`
     outdated: bool = False  # made under settings that have since changed
 
@@ -64,3 +66,6 @@ class SiteStanding:
     running_nodes: int = 0
     queued_nodes: int = 0
     queued_since: float | None = None  # of its oldest block that has not started
+    busy_cores: int = 0  # held by the jobs that run there
+    running_cores: int | None = None  # what its agents offer, where that isn't cores_per_node each (manual sites)
+    spent_node_hours: float = 0.0  # by its ended blocks

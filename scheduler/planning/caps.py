@@ -1,0 +1,33 @@
+"""What a site's caps leave for new blocks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...config.site import Site
+from .length import shortest_walltime
+from .model import BlockView
+from .supply import in_granules
+
+
+@dataclass(frozen=True)
+class Headroom:
+    nodes: int
+    blocks: int
+    node_seconds: float
+
+    def affords(self, site: Site, nodes: int, job_time: float) -> bool:
+        """Whether `max_node_hours` leaves enough for the smallest block that such a job fits."""
+        if math.isinf(self.node_seconds):
+            return True
+        return in_granules(site, nodes) * shortest_walltime(site, job_time) <= self.node_seconds
+
+
+def headroom(site: Site, blocks: Sequence[BlockView], spent_node_hours: float) -> Headroom:
+    """Every block counts until it has ended, and at its full length."""
+    nodes = max(site.max_nodes - sum(block.nodes for block in blocks), 0)
+    node_seconds = math.inf
+    if site.max_node_hours is not None:
+        booked = sum(block.nodes * (block.walltime or math.inf) for block in blocks)
+        node_seconds = max((site.max_node_hours - spent_node_hours) * 3600 - booked, 0.0)
+    return Headroom(nodes - nodes % site.node_granularity, max(site.max_blocks - len(blocks), 0), node_seconds)

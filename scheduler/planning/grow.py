@@ -1,0 +1,131 @@
+"""The blocks to submit for needs that are not met."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...config.site import Site
+from ...config.units import counted, format_duration
+from .caps import Headroom
+from .length import block_length, shortest_walltime
+from .loads import Load
+from .model import NewBlock
+from .split import split
+from .supply import Supply, in_granules
+from .wanted import Need
+
+Shortfall = Sequence[tuple[Need, int]]  # needs, widest first, with the places that each lacks
+
+
+def new_blocks(
+    site: Site, loads: Sequence[Load], shortfall: Shortfall, supplies: Sequence[Supply], room: Headroom, *, probe: bool
+) -> list[NewBlock]:
+    shortfall = [
+        (need, missing)
+        for need, missing in shortfall
+        if room.blocks and _smallest(site, need) <= room.nodes and room.affords(site, need.narrowest, need.time)
+    ]
+    if not shortfall:
+        return []
+    if probe:
+        shortfall = [min(shortfall, key=lambda short: (short[0].narrowest, short[0].time))]
+        room = replace(room, nodes=_smallest(site, shortfall[0][0]), blocks=1)
+    loads = [load for load in loads if room.affords(site, load.shape.nodes, load.time)]
+    needed_time = max(need.time for need, _ in shortfall)
+    if site.max_node_hours is not None:
+        # Fewer nodes that finish their jobs are worth more than many that are cut short.
+        longest = max(needed_time, *(load.longest_run for load in loads if load.pending))
+        affordable = int(room.node_seconds / shortest_walltime(site, longest))
+        least = next(_smallest(site, need) for need, _ in shortfall if need.time == needed_time)
+        if affordable < least:
+            shortfall = [(need, missing) for need, missing in shortfall if need.time == needed_time]
+        room = replace(room, nodes=min(room.nodes, max(affordable - affordable % site.node_granularity, least)))
+
+    sizes = _sizes(site, shortfall, room)
+    if not sizes:
+        return []
+    nodes = sum(sizes) + sum(supply.nodes for supply in supplies if supply.time_left >= needed_time)
+    walltime, why_long = _walltime(site, loads, nodes, sum(sizes), room)
+    if probe:
+        why_wide = "one smallest block, to find out whether blocks start again"
+    elif len(sizes) == 1:
+        why_wide = f"{counted(sizes[0], 'node')} more in one block"
+    else:
+        why_wide = f"{counted(sum(sizes), 'node')} more in {len(sizes)} blocks, with spread {site.spread:g}"
+    if shortfall[0][0].width > 1:
+        why_wide += f", for jobs of up to {shortfall[0][0].width} nodes"
+    if site.node_granularity > 1:
+        why_wide += f", as node_granularity is {site.node_granularity}"
+    return [NewBlock(size, walltime, f"{why_wide}; {why_long}") for size in sizes]
+
+
+def _smallest(site: Site, need: Need) -> int:
+    return in_granules(site, need.narrowest)
+
+
+def _sizes(site: Site, shortfall: Shortfall, room: Headroom) -> list[int]:
+    """Blocks for each width of multi-node job, in multiples of that width, and then for the rest together."""
+    sizes: list[int] = []
+    for width in sorted({need.width for need, _ in shortfall}, reverse=True):
+        lacking = [
+            (math.ceil(places * need.width / need.places(need.width)), need.narrowest)
+            for need, missing in shortfall
+            if need.width == width and (places := missing - sum(map(need.places, sizes))) > 0
+        ]
+        if not lacking:
+            continue
+        nodes, narrowest = max(lacking)
+        left = room.nodes - sum(sizes)
+        added = _divide(site, nodes, width if width > 1 else narrowest, left, room.blocks - len(sizes))
+        sizes += added
+        if len(sizes) == room.blocks:
+            _widen(site, sizes, min(in_granules(site, nodes), left) - sum(added))
+    return sorted(sizes)
+
+
+def _divide(site: Site, nodes: int, job_width: int, free_nodes: int, free_blocks: int) -> list[int]:
+    unit = math.lcm(job_width, site.node_granularity)
+    if unit > max(job_width, site.node_granularity):
+        return _fewest(site, math.ceil(nodes / job_width), job_width, free_nodes, free_blocks)
+    most = site.widest_block // unit
+    units = min(math.ceil(nodes / unit), free_nodes // unit, free_blocks * most)
+    if not units:
+        return []
+    # Half the free blocks stay for later demand. One agent runs all of a local block, which waits in no queue.
+    parts = 1 if site.lrm == "local" else min(math.ceil(free_blocks / 2), units)
+    return [size * unit for size in split(units, max(parts, math.ceil(units / most)), site.spread, most)]
+
+
+def _fewest(site: Site, jobs: int, job_width: int, free_nodes: int, free_blocks: int) -> list[int]:
+    """Where jobs and granules don't divide each other, every block wastes some nodes."""
+    sizes: list[int] = []
+    while len(sizes) < free_blocks and (held := min(jobs, min(site.widest_block, free_nodes) // job_width)) > 0:
+        sizes.append(in_granules(site, held * job_width))
+        free_nodes -= sizes[-1]
+        jobs -= sizes[-1] // job_width
+    return sizes
+
+
+def _widen(site: Site, sizes: list[int], nodes: int) -> None:
+    """With no block left to add, the others take the nodes."""
+    for index, size in enumerate(sizes):
+        added = max(min(nodes, site.widest_block - size), 0)
+        sizes[index] += added
+        nodes -= added
+
+
+def _walltime(site: Site, loads: Sequence[Load], nodes: int, added: int, room: Headroom) -> tuple[float | None, str]:
+    if site.max_block_time is None and site.max_node_hours is None:
+        return None, "no time limit, as the site has no max_block_time"
+    walltime, why = block_length(site, loads, nodes)
+    if site.max_node_hours is None:
+        return walltime, why
+    affordable = room.node_seconds / added
+    if site.max_block_time is None:
+        # Here a block's end only interrupts jobs, so it lasts as long as the hours would with every node in use.
+        walltime = max(walltime, math.floor(room.node_seconds / site.max_nodes))
+        why = f"max_node_hours is {site.max_node_hours:g}, so the block must have an end"
+    if walltime <= affordable:
+        return walltime, why
+    walltime = float(math.floor(affordable)) if affordable >= 1 + site.poll_interval else affordable
+    return walltime, f"max_node_hours is {site.max_node_hours:g}, which leaves them {format_duration(walltime)}"

@@ -1,0 +1,39 @@
+"""How long new blocks are."""
+
+import math
+from collections.abc import Sequence
+
+from ...config.site import Site
+from ...config.units import counted, format_duration
+from .loads import Load
+
+
+def overallocated(site: Site, job_time: float) -> float:
+    """Many times a short job's time, and little more than a long one's."""
+    factors = site.overallocation
+    return job_time * ((factors.low - factors.high) * math.exp(-factors.decay * job_time) + factors.high)
+
+
+def shortest_walltime(site: Site, job_time: float) -> float:
+    """The shortest block that offers a job this much time, or else the longest block. It lasts at least a poll."""
+    low, high = 0, math.ceil(job_time * 2 + 1)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if site.offered_time(middle) >= job_time else (middle, high)
+    return min(max(high, site.poll_interval), site.max_block_time or math.inf)
+
+
+def block_length(site: Site, loads: Sequence[Load], nodes: int) -> tuple[float, str]:
+    """The walltime for these jobs when they have so many nodes in all, and why."""
+    job_time = max(max(load.time, load.longest_run) for load in loads if load.pending)
+    length = overallocated(site, job_time)
+    why = f"overallocation gives {format_duration(length)} for jobs of {format_duration(job_time)}"
+    backlog = sum((load.pending + load.waiting) * load.run_time * load.nodes for load in loads) / nodes
+    if backlog + job_time > length and backlog > job_time:
+        length = backlog + job_time
+        why = f"the backlog takes {format_duration(length)} on {counted(nodes, 'node')}"
+    walltime = float(max(math.ceil(length + site.reserve), shortest_walltime(site, job_time)))
+    why += f", plus {format_duration(site.reserve)} of reserve"
+    if site.max_block_time and walltime > site.max_block_time:
+        return site.max_block_time, f"{why}, but max_block_time is {format_duration(site.max_block_time)}"
+    return walltime, why

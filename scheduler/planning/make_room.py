@@ -1,0 +1,80 @@
+"""Blocks that give way to better ones, although jobs could use them."""
+
+from collections.abc import Sequence
+
+from ...config.site import Site
+from ...config.units import counted, format_duration
+from .caps import Headroom
+from .loads import Load
+from .model import BlockView
+from .supply import Supply, in_granules
+
+# A block is traded only for one this many times its size, since the trade costs a wait in the queue.
+_WORTH_TRADING = 4
+
+
+def shut_out(site: Site, loads: Sequence[Load], supplies: Sequence[Supply], room: Headroom) -> Load | None:
+    """The widest job of the top priority that fits no block, if the other blocks leave no room for one."""
+    pending = [load for load in loads if load.pending and room.affords(site, load.shape.nodes, load.time)]
+    top = max((load.shape.priority for load in pending), default=0)
+    for load in pending:
+        no_room = not room.blocks or room.nodes < load.shape.nodes
+        if no_room and load.shape.priority == top and not any(supply.fits(load) for supply in supplies):
+            return load
+    return None
+
+
+def in_the_way(site: Site, load: Load, blocks: Sequence[BlockView]) -> dict[str, str]:
+    """The blocks that must end for this job to get one: those that are leaving anyway, then the cheapest to lose."""
+    nodes = sum(block.nodes for block in blocks) + in_granules(site, load.shape.nodes) - site.max_nodes
+    count = len(blocks) + 1 - site.max_blocks
+    cap = f"max_nodes is {site.max_nodes}" if nodes > 0 else f"max_blocks is {site.max_blocks}"
+    job = f"a job of {counted(load.shape.nodes, 'node')}" + (f" and {format_duration(load.time)}" if load.time else "")
+    leaving = {}
+    for block in sorted(blocks, key=_loss):
+        if nodes > 0 or count > 0:
+            leaving[block.id] = f"{job} fits no block, and {cap}"
+            nodes, count = nodes - block.nodes, count - 1
+    return leaving
+
+
+def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room: Headroom) -> dict[str, str]:
+    """One block to trade for a much larger one, where small blocks have used up `max_blocks`."""
+    if room.blocks or site.max_node_hours is not None or any(block.state == "ending" for block in blocks):
+        return {}
+    block = min(blocks, key=lambda block: (block.state != "draining", block.nodes, _loss(block)))
+    larger = min(block.nodes + min(missing_nodes, room.nodes), site.widest_block)
+    if larger < _WORTH_TRADING * block.nodes:
+        return {}
+    return {block.id: f"max_blocks is {site.max_blocks}, and jobs can use a block of {larger} nodes in its place"}
+
+
+def overtaken(
+    site: Site, loads: Sequence[Load], supplies: Sequence[Supply], room: Headroom, now: float
+) -> dict[str, str]:
+    """Blocks to split again, as they are still queued long after a smaller one started."""
+    widest_job = max((load.shape.nodes for load in loads if load.pending), default=0)
+    # With fewer free blocks, the split would give the same block again.
+    if widest_job != 1 or room.blocks < 3 or site.lrm == "local":
+        return {}
+    started = [(supply.block.nodes, supply.block.started) for supply in supplies if supply.block.started is not None]
+    reasons = {}
+    for block in (supply.block for supply in supplies if not supply.started and not supply.block.resplit):
+        since, nodes = min(((start, nodes) for nodes, start in started if nodes < block.nodes), default=(now, 0))
+        waited = now - max(since, block.submitted)
+        if nodes and waited > site.replicate_after:
+            reasons[block.id] = (
+                f"still queued {format_duration(waited)} after a block of {counted(nodes, 'node')} started, "
+                "so it is split again"
+            )
+    return reasons
+
+
+def may_follow_split(site: Site, blocks: Sequence[BlockView], now: float) -> bool:
+    """Whether new blocks may be the pieces of one. Under a cap those come in a later plan, which has no memory."""
+    return any(block.started is not None and now - block.started > site.replicate_after for block in blocks)
+
+
+def _loss(block: BlockView) -> tuple[int, int, int, str]:
+    stage = 0 if block.state in ("ending", "draining") or block.outdated else 1 if block.state == "queued" else 2
+    return stage, block.busy_cores, block.nodes, block.id

@@ -1,0 +1,177 @@
+"""Decide which blocks a site submits, cancels, drains and releases. Reads no clock and changes nothing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...config.site import Site
+from ...config.units import counted, format_duration
+from . import make_room, shrink
+from .caps import Headroom, headroom
+from .explain import explain_caps, explain_demand, explain_supply, missing_nodes
+from .grow import Shortfall, new_blocks
+from .loads import sum_loads
+from .model import Allowance, BlockView, Demand, Plan
+from .supply import Supply, supply_of
+from .wanted import READY_SOON, Need, Wanted
+
+
+def plan_blocks(
+    site: Site,
+    demand: Sequence[Demand],
+    blocks: Sequence[BlockView],
+    now: float,
+    *,
+    spent_node_hours: float = 0.0,
+    allowance: Allowance = "all",
+) -> Plan:
+    """`demand` is this site's share. `spent_node_hours` is that of ended blocks, and `allowance` the breaker's."""
+    if site.lrm == "manual":
+        return Plan(reasons=["its agents are started by the user's own batch script"])
+    draft = _Draft(site, demand, blocks, now, spent_node_hours)
+    draft.retire_outdated()
+    room_is_held = allowance == "all" and draft.make_room()
+    draft.resume()
+    if allowance == "all":
+        draft.split_again()
+    draft.grow(allowance, room_is_held=room_is_held)
+    return draft.shrink()
+
+
+class _Draft:
+    """A plan in the making, with the blocks as they will be once it is carried out."""
+
+    def __init__(
+        self, site: Site, demand: Sequence[Demand], blocks: Sequence[BlockView], now: float, spent: float
+    ) -> None:
+        self.site, self.now, self.spent = site, now, spent
+        self.loads = sum_loads(site, demand)
+        self.blocks = {block.id: block for block in blocks}
+        self.given = set(self.blocks)
+        self.leaving: set[str] = set()  # not to be resumed
+        self.plan = Plan(reasons=list(explain_demand(site, self.loads)))
+        self._needs: list[Need] | None = None
+
+    def retire_outdated(self) -> None:
+        self._end({block.id: "the site's settings have changed" for block in self.blocks.values() if block.outdated})
+
+    def make_room(self) -> bool:
+        """Returns whether the room that comes free is held for a job that fits no block."""
+        blocks, room = list(self.blocks.values()), self._room()
+        candidates = self._supplies("queued", "running", "draining")
+        if load := make_room.shut_out(self.site, self.loads, candidates, room):
+            reasons = make_room.in_the_way(self.site, load, blocks)
+            self.plan.reasons.extend(f"{why}, so other blocks make room" for why in set(reasons.values()))
+            self._end(reasons)
+            return True
+        if not room.blocks:
+            self._end(make_room.too_small(self.site, missing_nodes(self._shortfall()), blocks, room))
+        return False
+
+    def resume(self) -> None:
+        shortfall = self._shortfall()
+        for supply in sorted(self._supplies("draining"), key=lambda supply: (-supply.time_left, supply.block.id)):
+            if any(need.met_by(supply) and supply.nodes >= need.narrowest for need, _ in shortfall):
+                self.plan.resume[supply.block.id] = f"jobs could use {counted(missing_nodes(shortfall), 'node')} more"
+                self._change(replace(supply.block, state="running"))
+                shortfall = self._shortfall()
+
+    def split_again(self) -> None:
+        supplies = self._supplies()
+        reasons = make_room.overtaken(self.site, self.loads, supplies, self._room(), self.now)
+        unneeded = shrink.surplus(self._asked_for(), supplies) if reasons else set()
+        self._end({block: why for block, why in reasons.items() if block not in unneeded})
+
+    def grow(self, allowance: Allowance, *, room_is_held: bool) -> None:
+        shortfall = self._shortfall()
+        self.plan.reasons.extend(explain_supply(self.loads, self._supplies(), shortfall))
+        if room_is_held or not shortfall:
+            return
+        if allowance != "all":
+            queued = any(block.state == "queued" for block in self.blocks.values())
+            step = "none is asked for until the next try" if allowance == "none" else "one small block tries first"
+            self.plan.reasons.append(f"blocks have failed to start, so {step}")
+            if allowance == "none" or queued:
+                return
+        resplit = make_room.may_follow_split(self.site, list(self.blocks.values()), self.now)
+        # A second round happens where max_node_hours has something left for shorter jobs only.
+        while added := new_blocks(
+            self.site, self.loads, shortfall, self._supplies(), self._room(), probe=allowance == "probe"
+        ):
+            self.plan.reasons.append(f"asking for {added[0].reason}")
+            for new in added:
+                self.plan.submit.append(replace(new, resplit=resplit))
+                name = f"new {len(self.plan.submit)}"
+                self.blocks[name] = BlockView(name, new.nodes, new.walltime, "queued", self.now)
+            if allowance == "probe":
+                return
+            shortfall = self._shortfall()
+        self.plan.reasons.extend(explain_caps(self.site, shortfall, self._room()))
+
+    def shrink(self) -> Plan:
+        site, loads, supplies = self.site, self.loads, self._supplies()
+        awaited = shrink.ready_soon(loads)
+        if waiting := sum(load.waiting for load in loads):
+            keep = f", but keep blocks as they should be ready within {format_duration(READY_SOON)}" if awaited else ""
+            self.plan.reasons.append(f"jobs that wait on others ({waiting:,}) ask for no nodes{keep}")
+        surplus = shrink.surplus([*self._asked_for(), *self._wanted().to_keep(with_waiting=awaited)], supplies)
+        room, shortfall = self._room(), self._shortfall()
+        capped = any(not room.blocks or room.nodes < need.narrowest for need, _ in shortfall)
+        reasons = {}
+        for supply in supplies:
+            block, why = supply.block, None
+            if block.id not in self.given or block.id in self.plan.resume:
+                surplus.discard(block.id)
+            elif capped and not any(load.pending and supply.fits(load) for load in loads):
+                cap = f"max_nodes ({site.max_nodes})" if room.blocks else f"max_blocks ({site.max_blocks})"
+                why = f"no job that waits fits it, and it counts against {cap}"
+            elif supply.idle:
+                why = shrink.why_idle_goes(
+                    site, supply, loads, self.now, is_surplus=block.id in surplus, awaited=awaited
+                )
+            elif block.id in surplus:
+                why = shrink.why_surplus_goes(site, supply, loads, self.now)
+            if why:
+                reasons[block.id] = why
+        self._end(reasons)
+        return replace(self.plan, surplus=frozenset(surplus - reasons.keys()))
+
+    def _end(self, reasons: dict[str, str]) -> None:
+        """Each block goes in the way that costs no job."""
+        for name, why in reasons.items():
+            block = self.blocks[name]
+            self.leaving.add(name)
+            if block.state == "queued":
+                self.plan.cancel[name] = why
+                self._change(replace(block, state="ending"))
+            elif block.state == "running" and block.idle_since is not None:
+                self.plan.release[name] = why
+                self._change(replace(block, state="ending"))
+            elif block.state == "running":
+                self.plan.drain[name] = why
+                self._change(replace(block, state="draining"))
+
+    def _change(self, block: BlockView) -> None:
+        self.blocks[block.id] = block
+        self._needs = None
+
+    def _supplies(self, *states: str) -> list[Supply]:
+        return [
+            supply_of(self.site, block, self.now)
+            for block in self.blocks.values()
+            if block.state in (states or ("queued", "running")) and block.id not in self.leaving
+        ]
+
+    def _wanted(self) -> Wanted:
+        return Wanted(self.site, self.loads, self._supplies(), list(self.blocks.values()), self.now)
+
+    def _asked_for(self) -> list[Need]:
+        if self._needs is None:
+            self._needs = self._wanted().to_ask_for()
+        return self._needs
+
+    def _shortfall(self) -> Shortfall:
+        supplies = self._supplies()
+        return [(need, missing) for need in self._asked_for() if (missing := need.missing(supplies)) > 0]
+
+    def _room(self) -> Headroom:
+        return headroom(self.site, list(self.blocks.values()), self.spent)

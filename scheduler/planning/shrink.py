@@ -1,0 +1,77 @@
+"""Which blocks are not needed, and when they go."""
+
+import math
+from collections.abc import Sequence
+
+from ...config.site import Site
+from ...config.units import format_duration
+from .loads import GUESSED_RUN_TIME, Load
+from .supply import Supply
+from .wanted import READY_SOON, Need
+
+
+def patience(site: Site) -> float:
+    """How long a queued or busy block must have been surplus before it goes: 15 s at the default."""
+    return site.idle_timeout / 8
+
+
+def ready_soon(loads: Sequence[Load]) -> bool:
+    """Whether jobs that wait on others should be ready within 5 minutes, going by the jobs ahead of them."""
+    if not any(load.waiting for load in loads):
+        return False
+    # With nothing ahead at this site their parents run at another, and their own batch is the best guide.
+    ahead = [load for load in loads if load.running] or [load for load in loads if load.pending] or loads
+    return min((load.run_time for load in ahead), default=GUESSED_RUN_TIME) <= READY_SOON
+
+
+def surplus(needs: Sequence[Need], supplies: Sequence[Supply]) -> set[str]:
+    """Blocks without which every need is met as well as now. A queued block never displaces a running one."""
+    started = sorted((supply for supply in supplies if supply.started), key=_running_order)
+    queued = sorted((s for s in supplies if not s.started), key=lambda s: (-s.nodes, -s.block.submitted, s.block.id))
+    spare = [-need.missing(started) for need in needs]
+    found = _shed(needs, spare, started)
+    spare = [places + sum(map(need.met_by, queued)) for need, places in zip(needs, spare, strict=True)]
+    return found | _shed(needs, spare, queued)
+
+
+def _running_order(supply: Supply) -> tuple[float, bool, float, int, str]:
+    # Blocks stay surplus once they are, or a trickle that hops between them would restart every clock.
+    since = math.inf if supply.block.surplus_since is None else supply.block.surplus_since
+    return since, not supply.idle, supply.block.busy_cores / max(supply.nodes, 1), -supply.nodes, supply.block.id
+
+
+def _shed(needs: Sequence[Need], spare: list[int], candidates: Sequence[Supply]) -> set[str]:
+    shed = set()
+    for supply in candidates:
+        if all(need.met_by(supply) <= max(places, 0) for need, places in zip(needs, spare, strict=True)):
+            spare[:] = [places - need.met_by(supply) for need, places in zip(needs, spare, strict=True)]
+            shed.add(supply.block.id)
+    return shed
+
+
+def why_surplus_goes(site: Site, supply: Supply, loads: Sequence[Load], now: float) -> str | None:
+    """For a surplus block that is queued or busy; None while it stays."""
+    if not loads and not supply.started:
+        return "no job is left for it"
+    if supply.started and site.lrm == "local":
+        return None  # it costs nothing, and would be missed after a lull
+    waited = 0.0 if supply.block.surplus_since is None else now - supply.block.surplus_since
+    if waited < patience(site):
+        return None
+    return f"the jobs have had enough nodes without it for {format_duration(waited)}"
+
+
+def why_idle_goes(
+    site: Site, supply: Supply, loads: Sequence[Load], now: float, *, is_surplus: bool, awaited: bool
+) -> str | None:
+    """For an idle block; None while it stays."""
+    idle = now - (supply.block.idle_since or 0.0)
+    if idle < site.idle_timeout:
+        return None
+    throttled = sum(load.running for load in loads) >= (site.max_jobs or math.inf)
+    if any(load.pending and supply.fits(load) for load in loads) and not (throttled and is_surplus):
+        return None
+    # Once it has idled for as long as the forecast reached, the forecast was wrong.
+    if awaited and not is_surplus and idle < READY_SOON:
+        return None
+    return f"idle for {format_duration(idle)}, and idle_timeout is {format_duration(site.idle_timeout)}"

@@ -1,0 +1,38 @@
+"""What a block still offers."""
+
+import math
+from typing import NamedTuple
+
+from ...config.site import Site
+from .loads import Load
+from .model import BlockView
+
+
+class Supply(NamedTuple):
+    block: BlockView
+    nodes: int  # that work
+    time_left: float
+    time_at_start: float
+
+    @property
+    def started(self) -> bool:
+        return self.block.state != "queued"
+
+    @property
+    def idle(self) -> bool:
+        return self.started and self.block.idle_since is not None
+
+    def fits(self, load: Load) -> bool:
+        return self.nodes >= load.shape.nodes and self.time_left >= load.time
+
+
+def supply_of(site: Site, block: BlockView, now: float) -> Supply:
+    time_left = at_start = site.offered_time(block.walltime)
+    if block.started is not None:
+        time_left = block.started + site.usable_time(block.walltime) - now
+    return Supply(block, max(block.nodes - block.lost_nodes, 0), time_left, at_start)
+
+
+def in_granules(site: Site, nodes: int) -> int:
+    """Nodes rounded up to what a block can have."""
+    return math.ceil(nodes / site.node_granularity) * site.node_granularity
