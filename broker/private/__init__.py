@@ -1,1 +1,1 @@
-"""A RabbitMQ and a Redis of the user's own, with no root and no set-up."""
+"""Private RabbitMQ and Redis, and the supervisor that keeps them and the scheduler up. Use them through `service`."""

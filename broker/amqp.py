@@ -1,0 +1,56 @@
+"""What publishers and consumers of RabbitMQ share: how to connect, the queues' names, and the work message."""
+
+import ssl
+import zlib
+
+import msgpack
+import pika
+
+from ..config.errors import BadInput, Unreachable
+from ..config.version import FORMAT
+from .contact import Contact, address_of
+
+_CONNECT_SECONDS = 10.0
+_NAME_ROOM = 40
+
+
+def parameters(contact: Contact) -> pika.URLParameters:
+    try:
+        result = pika.URLParameters(contact.amqp)
+    except (ValueError, TypeError, SyntaxError):
+        # The library's own message may quote the password.
+        raise BadInput("the amqp URL is malformed; write amqp://USER:PASSWORD@HOST:PORT, with / # ? in %XX") from None
+    result.socket_timeout = result.stack_timeout = _CONNECT_SECONDS
+    result.blocked_connection_timeout = 30
+    result.heartbeat = result.heartbeat or 30
+    if contact.amqp.startswith("amqps://") and (contact.ca or "ssl_options" not in contact.amqp):
+        context = ssl.create_default_context(cadata=contact.ca)
+        context.check_hostname = contact.check_hostname
+        result.ssl_options = pika.SSLOptions(context, result.host)
+    return result
+
+
+def unreachable(contact: Contact, error: BaseException) -> Unreachable:
+    cause = str(error) or repr(error)
+    return Unreachable(f"RabbitMQ at {address_of(contact.amqp)} is out of reach: {cause}")
+
+
+def lane_queue(namespace: str, site: str, lane: str) -> str:
+    """Readable, yet within AMQP's 255 bytes. No namespace or site has a colon, so names never collide."""
+    checksum = f"{zlib.crc32(lane.encode()):08x}"
+    return f"{namespace}:{site}:{lane[:_NAME_ROOM].replace(' ', ',')}:{checksum}"
+
+
+def encode_work(claims: list[tuple[str, int]]) -> bytes:
+    """A work message: the ids and tickets of one job, or of several very short ones."""
+    body: bytes = msgpack.packb([FORMAT, claims])
+    return body
+
+
+def decode_work(body: bytes) -> list[tuple[str, int]]:
+    """Anything else in a work queue holds no job, and the sweep republishes whatever it displaced."""
+    try:
+        _, claims = msgpack.unpackb(body)
+        return [(job_id, ticket) for job_id, ticket in claims if type(job_id) is str and type(ticket) is int]
+    except (ValueError, TypeError):
+        return []

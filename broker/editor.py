@@ -1,0 +1,78 @@
+"""What users change in the ledger, apart from submitting."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..config.site import Site
+from .connection import Store, reaching
+
+_CLIENT_SECONDS = 60
+
+
+class Revival(NamedTuple):
+    id: str
+    life: int
+    shape: str
+    override: str | None  # JSON of the fields that differ from those submitted
+
+
+class Editor:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def cancel_batch(self, batch: str) -> int:
+        count: int = self.store.script("cancel", {"batch": batch})
+        self.finish_chores(batch, "cancelling")
+        return count
+
+    def cancel_jobs(self, ids: list[str], *, unstarted: bool = False) -> int:
+        return int(self.store.script("cancel", {"ids": ids, "unstarted": unstarted}))
+
+    def retry(self, batch: str, jobs: list[Revival], *, last: bool) -> int:
+        """The last call for a batch also ends its pause."""
+        return int(self.store.script("retry", {"batch": batch, "jobs": jobs, "last": last}))
+
+    def forget(self, batch: str) -> bool:
+        """False if the batch is not finished."""
+        self.finish_chores()
+        if self.store.script("forget", {"batch": batch}):
+            return False
+        self.finish_chores(batch, "forgetting")
+        return True
+
+    def do_chore(self) -> bool:
+        return bool(self.store.script("chores", {}))
+
+    def finish_chores(self, batch: str | None = None, flag: str = "") -> None:
+        """Works until no chore is left, or until the batch has lost the flag."""
+        while (batch is None or self.store.get("hexists", f"batch:{batch}", flag)) and self.do_chore():
+            pass
+
+    def settings_origin(self) -> tuple[str | None, str | None]:
+        """The file that the sites in force came from ("" for none), and their digest."""
+        path, digest = self.store.get("hmget", "settings", ["path", "digest"])
+        return path, digest
+
+    @reaching
+    def put_sites(self, sites: Mapping[str, Site], path: str) -> None:
+        fields = {"sites": _sites_json(sites), "digest": sites_digest(sites), "path": path}
+        self.store.redis.hset(self.store.key("settings"), mapping=fields)
+        self.store.redis.publish(self.store.key("scheduler"), "")
+
+    def note_client(self) -> None:
+        """Keeps a scheduler that was started on demand from stopping."""
+        self.store.get("set", "client", 1, _CLIENT_SECONDS)
+
+    def set_wish(self, wish: str | None) -> None:
+        """What the user asked of the scheduler: to stay "up", to go "down", or neither."""
+        self.store.get("set", "wish", wish or "")
+
+
+def sites_digest(sites: Mapping[str, Site]) -> str:
+    return hashlib.sha256(_sites_json(sites).encode()).hexdigest()[:16]
+
+
+def _sites_json(sites: Mapping[str, Site]) -> str:
+    return json.dumps({name: site.to_json() for name, site in sites.items()})

@@ -1,0 +1,8 @@
+-- Stores one chunk of a submission where nobody sees it. It expires unless it is sealed.
+
+local lock, key = prefix .. 'submitting:' .. request.batch, prefix .. 'staging:' .. request.token
+if call('GET', lock) ~= request.token then return cmsgpack.pack(false) end
+if ARGV[3] and call('LLEN', key) == request.index then call('RPUSH', key, ARGV[3]) end
+call('EXPIRE', lock, request.seconds)
+call('EXPIRE', key, request.seconds + 1)
+return cmsgpack.pack(true)

@@ -1,0 +1,72 @@
+"""Which host this is, and whether a recorded process is still the same one."""
+
+import contextlib
+import functools
+import os
+import signal
+from pathlib import Path
+from typing import NamedTuple
+
+_EXITING = 0x4 | 0x400  # PF_EXITING and PF_SIGNALED, among the kernel's task flags
+
+
+class Host(NamedTuple):
+    name: str
+    boot: str
+    namespaces: str  # pids and loopback addresses mean something only within these
+
+    @property
+    def is_this_boot(self) -> bool:
+        """Whether its pids are ours. The name doesn't count: a laptop changes it from one network to the next."""
+        return self[1:] == this_host()[1:]
+
+    @property
+    def is_other(self) -> bool:
+        """Whether it is another host, rather than this one now or before a reboot."""
+        here = this_host()
+        return not self.is_this_boot and (self.name != here.name or self.boot == here.boot)
+
+
+@functools.cache
+def this_host() -> Host:
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return Host(os.uname().nodename, boot, " ".join(os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "net")))
+
+
+class Process(NamedTuple):
+    """A pid may be used again, but not with the same start time in the same boot."""
+
+    pid: int
+    started: int
+
+    @classmethod
+    def of(cls, pid: int) -> "Process":
+        fields = _stat(pid)
+        return cls(pid, int(fields[19]) if fields else -1)
+
+    @property
+    def exists(self) -> bool:
+        """Whether it may still hold files and ports. A zombie does until its last thread has ended."""
+        fields = _stat(self.pid)
+        return bool(fields) and int(fields[19]) == self.started and (fields[0] not in "ZX" or int(fields[17]) > 1)
+
+    @property
+    def alive(self) -> bool:
+        """Whether it exists and has not been killed; a large process takes a while to go."""
+        fields = _stat(self.pid)
+        if not fields or int(fields[19]) != self.started or fields[0] in "ZX":
+            return False
+        return not (int(fields[6]) & _EXITING or int(fields[28]) >> (signal.SIGKILL - 1) & 1)
+
+    def send(self, number: int) -> None:
+        if self.exists:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+
+def _stat(pid: int) -> list[str]:
+    """The fields of proc_pid_stat(5), from the third on."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+    except OSError:
+        return []

@@ -1,0 +1,53 @@
+"""Nudges through Redis's publish and subscribe. They only save waiting: a lost one costs time, never work."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..config.errors import Unreachable
+from .connection import Store, reaching
+
+_QUIET_SECONDS = 5.0
+
+
+class Subscription:
+    def __init__(self, store: Store, channels: list[str]) -> None:
+        self.store = store
+        self._channels = channels
+        self._pubsub: Any = None
+        self._source: Any = None
+
+    @reaching
+    def wait(self, seconds: float) -> set[str]:
+        """The channels that were signalled. After a fresh subscription that is all, since anything may have been missed."""
+        if self._source is not self.store.redis:
+            self.close()
+            self._pubsub = self.store.redis.pubsub()
+            self._pubsub.subscribe(*map(self.store.key, self._channels))
+            self._source = self.store.redis
+        heard = set()
+        while message := self._pubsub.get_message(timeout=0 if heard else seconds):
+            heard.add(message["channel"].removeprefix(self.store.key("")))
+        return heard
+
+    def close(self) -> None:
+        if self._pubsub:
+            self._pubsub.close()
+        self._pubsub = self._source = None
+
+
+def listen(store: Store, handlers: Mapping[str, Callable[[], None]], stop: threading.Event) -> None:
+    """Calls a channel's handler from a thread of its own, until `stop` is set."""
+
+    def relay() -> None:
+        subscription = Subscription(store, list(handlers))
+        while not stop.is_set():
+            try:
+                for channel in subscription.wait(_QUIET_SECONDS):
+                    handlers[channel]()
+            except Unreachable:
+                subscription.close()
+                stop.wait(1)
+        subscription.close()
+
+    threading.Thread(target=relay, name="signals", daemon=True).start()

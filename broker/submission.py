@@ -1,0 +1,83 @@
+"""Storing jobs so that they appear all together or not at all."""
+
+import contextlib
+import hashlib
+import json
+import secrets
+import time
+from typing import Any, NamedTuple
+
+from ..config.errors import Unreachable
+from .connection import Store, pack
+from .editor import Editor
+
+CHUNK = 500
+_LOCK_SECONDS = 15
+
+
+class Entry(NamedTuple):
+    name: str
+    spec: str
+    shape: str
+    parents: int
+    reply: str | None = None
+
+
+class Submission:
+    """A context in which the batch is locked. Add jobs, then gates, then links, each at most `CHUNK` at a time."""
+
+    def __init__(self, store: Store, batch: str, context: dict[str, Any]) -> None:
+        self._store = store
+        self._context = json.dumps(context, sort_keys=True)
+        self._digest = hashlib.sha256(self._context.encode()).hexdigest()[:10]
+        self._batch, self.token = batch, secrets.token_hex(8)
+        self._lock = {"batch": batch, "token": self.token, "seconds": _LOCK_SECONDS}
+        self._chunks = self._jobs = 0
+        self._sealed = False
+        self.known = 0  # jobs that the batch already has
+
+    def __enter__(self) -> "Submission":
+        while not (answer := self._store.script("open_submission", self._lock))["taken"]:
+            if not Editor(self._store).do_chore():
+                time.sleep(0.01)
+        self.known = answer["known"]
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._sealed:
+            with contextlib.suppress(Unreachable):
+                self._store.script("stage", self._lock | {"seconds": 0})
+
+    def stored_specs(self, ids: list[str]) -> list[str | None]:
+        """The spec of each job that exists."""
+        self.keep_lock()
+        return self._store.get_each("hget", [f"job:{job_id}" for job_id in ids], "spec")
+
+    def keep_lock(self) -> None:
+        self._expect(self._store.script("stage", self._lock))
+
+    def add_jobs(self, jobs: list[Entry]) -> None:
+        self._stage({"context": self._digest, "jobs": jobs})
+        self._jobs += len(jobs)
+
+    def add_gates(self, gates: list[tuple[str, int]]) -> None:
+        """Hidden jobs, each an id and its number of parents, that are done as soon as those are."""
+        self._stage({"gates": gates})
+
+    def add_links(self, links: list[tuple[str, str]]) -> None:
+        """Pairs of child and parent."""
+        self._stage({"links": links})
+
+    def seal(self, *, max_fails: str | None = None, resume: bool = False) -> None:
+        """From here on the jobs are accepted, even if this process dies."""
+        totals = {"chunks": self._chunks, "jobs": self._jobs, "digest": self._digest, "context": self._context}
+        self._expect(self._store.script("seal", self._lock | totals | {"max_fails": max_fails, "resume": resume}))
+        self._sealed = True
+
+    def _stage(self, chunk: dict[str, Any]) -> None:
+        self._expect(self._store.script("stage", self._lock | {"index": self._chunks}, pack(chunk)))
+        self._chunks += 1
+
+    def _expect(self, accepted: bool) -> None:
+        if not accepted:
+            raise Unreachable(f"the submission to {self._batch} stalled for too long and stored nothing; submit again")

@@ -1,0 +1,90 @@
+"""An agent's side of the ledger: one call carries all that it has to say."""
+
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .connection import Store
+from .reader import Reader
+
+Claim = tuple[str, int]  # a job's id and ticket
+
+_CONTEXTS_KEPT = 64
+
+
+@dataclass
+class Report:
+    """Times are on the agent's monotonic clock."""
+
+    claims: list[tuple[str, int, bool]] = field(default_factory=list)  # True: it starts now; False: claimed ahead
+    starts: list[tuple[str, int, float, int]] = field(default_factory=list)  # of jobs claimed ahead: when, log offset
+    results: list[dict[str, Any]] = field(default_factory=list)
+    returns: list[Claim] = field(default_factory=list)  # claimed, but never started
+    jobs: list[Claim] | None = None  # all that it has, when it wants them reconciled
+    holding: str | None = None  # the lane that it keeps room free for
+    log_size: int = 0
+    closing: bool = False  # it takes no more jobs
+    leaving: str | None = None  # why this is its last call
+
+
+class Grant(NamedTuple):
+    id: str
+    ticket: int
+    spec: dict[str, Any]
+    context: dict[str, Any]
+    attempt: int
+    hosts: list[str]  # of a multi-node job, this one first
+    cut_before: bool
+
+
+class LaneView(NamedTuple):
+    lane: str
+    backlog: int
+    may_hold: bool  # too few agents keep room for its jobs yet
+    open: bool  # false while the block has too few idle nodes for a multi-node job
+
+
+class Answer(NamedTuple):
+    orders: str  # work, pause, drain or leave
+    grants: list[Grant]
+    stale: list[Claim]
+    lanes: list[LaneView]
+    scheduled: bool  # a scheduler is active
+    returning: bool  # the agent had been given up for lost
+    lent: bool  # its node is part of another agent's multi-node job
+
+
+class Syncer:
+    def __init__(self, store: Store, agent: str, hello: dict[str, Any]) -> None:
+        self._store = store
+        self._agent, self._hello = agent, hello
+        self._serial = 0
+        self._contexts: dict[str, dict[str, Any]] = {}
+
+    def sync(self, report: Report) -> Answer:
+        """If this raises, call it again with the same report."""
+        self._serial += 1
+        envelope = {"agent": self._agent, "hello": self._hello, "serial": self._serial, "sent": time.monotonic()}
+        reply = self._store.script("sync", vars(report) | envelope)
+        return Answer(
+            reply["orders"],
+            [self._grant(*grant) for grant in reply.get("grants", ())],
+            [(job_id, ticket) for job_id, ticket in reply.get("stale", ())],
+            [LaneView(*lane) for lane in reply.get("lanes", ())],
+            reply.get("scheduled", False),
+            reply.get("returning", False),
+            "lent" in reply,
+        )
+
+    def _grant(
+        self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, override: Any, hosts: Any, cut: bool
+    ) -> Grant:
+        context = self._contexts.get(digest)
+        if context is None:
+            if len(self._contexts) >= _CONTEXTS_KEPT:
+                self._contexts.clear()
+            if context := Reader(self._store).context(job_id.partition("/")[0], digest):
+                self._contexts[digest] = context
+        fields = json.loads(spec) | json.loads(override) if override else json.loads(spec)
+        return Grant(job_id, ticket, fields, context, attempt, hosts.split() if hosts else [], cut)
