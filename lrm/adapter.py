@@ -1,0 +1,175 @@
+"""What pilotq must know of one batch system. An adapter builds argv and parses text, and starts no process."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
+
+from ..config.errors import BadInput
+from ..config.site import Site
+from .errors import SiteError
+from .model import BlockRequest, BlockStatus, Outcome
+
+# Every batch system reads such a word in a directive as it stands. Their rules for quoting other words differ.
+_PLAIN = re.compile(r"[\w.,:=/@+\[\]-]+", re.ASCII)
+_ANSWER_LOST = re.compile(
+    r"time[d ]*out|send/recv|zero bytes|receiv|connection (reset|closed)|broken pipe|end of file|premature end", re.I
+)
+
+
+class Listed(NamedTuple):
+    """One job in a listing."""
+
+    name: str
+    status: BlockStatus
+
+
+@dataclass(frozen=True)
+class Adapter(ABC):
+    site: Site
+
+    prefix: ClassVar[str] = ""  # what starts a directive
+    launchers: ClassVar[tuple[str, ...]] = ("single",)  # those that work here, the default first
+    wall_granularity: ClassVar[int] = 1  # seconds
+    unsupported: ClassVar[tuple[str, ...]] = ("parallel_environment",)  # settings that it can't honour
+    reserved: ClassVar[Mapping[str, str]] = {}  # patterns of directives that pilotq can't allow, and why
+    gone: ClassVar[str] = "(?!)"  # the pattern of a line that says a job is unknown or has ended
+    one_machine: ClassVar[bool] = False  # whether one agent offers all of a block's nodes
+
+    @abstractmethod
+    def options(self, request: BlockRequest) -> list[list[str]]:
+        """What to ask for, as options of the submit command, each with its value."""
+
+    @abstractmethod
+    def submit_argv(self, request: BlockRequest) -> list[str]:
+        """The command, run in the folder that holds `ID.sh`. It must include `self.arguments(request)`."""
+
+    @abstractmethod
+    def parse_id(self, stdout: str) -> str | None:
+        """The new job's id in the submit command's output."""
+
+    @abstractmethod
+    def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
+        """One command that lists at least these blocks: names, with their ids where known."""
+
+    @abstractmethod
+    def parse_status(self, outcome: Outcome) -> list[Listed]:
+        """The jobs in a listing. Raises `unreadable(outcome)` unless the listing is good."""
+
+    @abstractmethod
+    def cancel_argv(self, lrm_ids: Sequence[str]) -> list[str]:
+        """One command that ends these jobs, with a signal that agents can catch."""
+
+    def explain_argv(self, lrm_id: str) -> list[str] | None:
+        """A command that says more of why a job waits."""
+        return None
+
+    def parse_explanation(self, outcome: Outcome) -> str:
+        return outcome.stdout.strip()
+
+    def submit_input(self, request: BlockRequest, script: str) -> str | None:
+        """What the submit command reads from stdin."""
+        return None
+
+    def refused(self, outcome: Outcome) -> bool:
+        """Whether a submit command that printed no id surely left no job behind."""
+        killed = 128 < outcome.status < 128 + 16
+        return outcome.status != 0 and not killed and not _ANSWER_LOST.search(outcome.stderr + outcome.stdout)
+
+    def succeeded(self, outcome: Outcome) -> bool:
+        """Whether a command worked, or complained only of jobs that are gone."""
+        complaints = nonblank_lines(outcome.stderr)
+        return outcome.status == 0 or (bool(complaints) and all(re.search(self.gone, line) for line in complaints))
+
+    def cancelled(self, outcome: Outcome) -> bool:
+        return self.succeeded(outcome)
+
+    def effective(self) -> Site:
+        """The site, with the limits that this adapter implies."""
+        if self._single_node() and self.site.max_block_nodes is None and self.site.node_granularity == 1:
+            return replace(self.site, max_block_nodes=1)
+        return self.site
+
+    def check(self) -> None:
+        """Raise BadInput for a setting that can't be honoured."""
+        site = self.site
+        for key in self.unsupported:
+            if getattr(site, key):
+                raise BadInput(f'{key} has no meaning with lrm = "{site.lrm}"; remove it')
+        if site.launcher and site.launcher not in self.launchers:
+            raise BadInput(f"launcher {site.launcher!r} does not work with {site.lrm}; use {', '.join(self.launchers)}")
+        if self._single_node() and self.effective().widest_block > 1:
+            cause = 'launcher = "single"' if len(self.launchers) > 1 else site.lrm
+            raise BadInput(f"with {cause} a block has one node; remove max_block_nodes and node_granularity")
+        for pattern, why in self.reserved.items():
+            if found := self.directive(pattern):
+                raise BadInput(f"directives: {found[0].strip()!r} is not allowed, because {why}")
+
+    def launcher(self, nodes: int) -> str:
+        return self.site.launcher or ("single" if nodes == 1 else self.launchers[0])
+
+    def header(self, request: BlockRequest) -> list[str]:
+        """The script's directives. The user's come last, so that they win."""
+        plain = [option for option in self.options(request) if _is_plain(option)]
+        ours = [" ".join(f'"{word}"' if "[" in word else word for word in option) for option in plain]
+        return [f"{self.prefix} {line}" for line in ours + self.directives()]
+
+    def arguments(self, request: BlockRequest) -> list[str]:
+        """The options that only a command line is sure to carry as text."""
+        return [word for option in self.options(request) if not _is_plain(option) for word in option]
+
+    def directives(self) -> list[str]:
+        """The user's directives, without prefixes and comments."""
+        lines = [line.removeprefix(self.prefix).strip() for line in nonblank_lines("\n".join(self.site.directives))]
+        return [line for line in lines if line and not line.startswith("#")]
+
+    def directive(self, pattern: str) -> re.Match[str] | None:
+        """Where a word of the user's directives starts with this pattern."""
+        return re.search(rf"(?:^|\s)(?:{pattern})", "\n".join(self.directives()), re.M)
+
+    def rounded(self, walltime: float | None) -> int | None:
+        """The seconds that the batch system is asked for."""
+        step = self.wall_granularity
+        return None if walltime is None else max(math.ceil(walltime / step), 1) * step
+
+    def _single_node(self) -> bool:
+        return not self.one_machine and (self.site.launcher or self.launchers[0]) == "single"
+
+
+def stated(*options: tuple[str, object]) -> list[list[str]]:
+    """The options that have a value. A name that ends in `=` is joined to its value, and True stands for a flag."""
+    return [
+        (name.split() if value is True else _with_value(name.split(), str(value))) for name, value in options if value
+    ]
+
+
+def unreadable(outcome: Outcome) -> SiteError:
+    return SiteError(outcome.words() if outcome.status else f"unreadable listing: {outcome.words()}")
+
+
+def nonblank_lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def last_match(pattern: str, text: str) -> str | None:
+    """The pattern's group on the last line that it matches whole. Sites print warnings around an id."""
+    matches = [match for line in nonblank_lines(text) if (match := re.fullmatch(pattern, line, re.ASCII))]
+    return matches[-1][1] if matches else None
+
+
+def clock(seconds: float | None) -> str | None:
+    return None if seconds is None else f"{seconds // 3600:02.0f}:{seconds // 60 % 60:02.0f}:{seconds % 60:02.0f}"
+
+
+def mebibytes(size: float | None) -> int | None:
+    return None if size is None else math.ceil(size / (1 << 20))
+
+
+def _is_plain(option: Sequence[str]) -> bool:
+    return all(_PLAIN.fullmatch(word) for word in option)
+
+
+def _with_value(words: list[str], value: str) -> list[str]:
+    return [*words[:-1], words[-1] + value] if words[-1].endswith("=") else [*words, value]

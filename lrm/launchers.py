@@ -1,0 +1,104 @@
+"""Ways to start one command on every node of an allocation.
+
+Each is fixed text for bash, which finds the command in "$@" and the number of nodes in $nodes, so that no user's
+text is ever put into it. One agent's death must not end the others, and a block's end must reach all as a signal.
+"""
+
+from typing import NamedTuple
+
+
+class Launcher(NamedTuple):
+    body: str
+    passes_environment: bool  # if not, each node runs the set-up again
+
+
+_HOSTS = r"""
+hosts=$(
+    if [[ $SLURM_JOB_NODELIST ]]; then scontrol show hostnames
+    elif [[ $LSB_MCPU_HOSTS ]]; then printf '%s %s\n' $LSB_MCPU_HOSTS
+    else cat "${PE_HOSTFILE:-${PBS_NODEFILE:-$COBALT_NODEFILE}}"
+    fi | awk 'NF && !seen[$1]++ {print $1}'
+)
+[[ $hosts ]] || { echo "pilotq: the batch system named no hosts" >&2; exit 1; }
+"""
+# The script must outlive the agents, or the batch system would kill them while they hand their jobs back.
+_WAIT = r"""
+failed=0
+for pid in $pids; do
+    while wait "$pid"; status=$?; kill -0 "$pid" 2>/dev/null; do :; done
+    ((status == 0)) || failed=1
+done
+exit $failed
+"""
+_FORWARD = r"""
+trap 'kill -TERM $pids 2>/dev/null' TERM INT USR2"""
+# These launchers end every task when one fails, so a shell on each node reports success whatever the agent did.
+_SHIELD = r"""
+set -- /bin/bash -c 'trap "kill -TERM \$! 2>/dev/null" TERM INT USR2
+"$@" & while wait $!; kill -0 $! 2>/dev/null; do :; done; exit 0' agent "$@"
+"""
+
+# The variables stand for options that Slurm before 20.11 would refuse. Overlap lets a job's own srun start.
+_SRUN = r"""
+export SLURM_OVERLAP=1 SLURM_WHOLE=1
+exec srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --export=ALL --cpu-bind=none --mpi=none \
+    --input=none --no-kill --kill-on-bad-exit=0 --wait=0 "$@"
+"""
+# PBS numbers tasks by the lines of the node file, which names a host once for each MPI rank.
+_PBSDSH = r"""
+[[ $PBS_NUM_PPN ]] && exec pbsdsh -u "$@"
+pids=
+for index in $(awk '!seen[$1]++ {print NR - 1}' "$PBS_NODEFILE"); do
+    pbsdsh -n "$index" -- "$@" &
+    pids+=" $!"
+done"""
+_BLAUNCH = r"""
+(trap '' USR2; exec blaunch -z "${hosts//$'\n'/ }" "$@") &
+pids=$!"""
+# Grid Engine signals the tasks itself. The first host is this one, where it may allow no further task.
+_QRSH = r"""
+"$@" &
+first=$! pids=$!
+for host in $(tail -n +2 <<<"$hosts"); do
+    (trap '' USR2; exec qrsh -inherit -nostdin "$host" "exec $(printf '%q ' "$@")") &
+    pids+=" $!"
+done
+trap 'kill -TERM $first 2>/dev/null' TERM INT USR2"""
+_MPIEXEC = r"""
+case $(mpiexec --version 2>&1) in
+    *Open*MPI* | *OpenRTE*) set -- --map-by ppr:1:node --bind-to none --host "${hosts//$'\n'/,}" "$@" ;;
+    *HYDRA* | *Intel*) set -- -ppn 1 -hosts "${hosts//$'\n'/,}" "$@" ;;
+    *) set -- -ppn 1 --cpu-bind none "$@" ;;
+esac
+(trap '' USR2; exec mpiexec -n "$nodes" "$@") &
+pids=$!"""
+_APRUN = r"""
+(trap '' USR2; exec aprun -n "$nodes" -N 1 -cc none "$@") &
+pids=$!"""
+# ssh carries no signals, so each agent is stopped when its stdin ends: at a signal here, or when this script dies.
+_SSH = r"""
+exec 9< <(exec tail --pid=$$ -f /dev/null)
+lifeline=$! pids=
+printf -v line '%q ' /bin/bash -c 'exec 9<&0; (cat; kill -TERM $$) <&9 >/dev/null 2>&1 & exec "$@" </dev/null 9<&-' \
+    agent "$@"
+for host in $hosts; do
+    (trap '' TERM USR2; exec ssh -T -o BatchMode=yes -o ServerAliveInterval=60 "$host" "exec $line" <&9) &
+    pids+=" $!"
+done
+trap 'kill $lifeline 2>/dev/null' TERM INT USR2 EXIT"""
+
+LAUNCHERS = {
+    "single": Launcher('exec "$@"', True),
+    "srun": Launcher(_SRUN, True),
+    "pbsdsh": Launcher(_PBSDSH + _FORWARD + _WAIT, False),
+    "blaunch": Launcher(_HOSTS + _SHIELD + _BLAUNCH + _FORWARD + _WAIT, False),
+    "qrsh": Launcher(_HOSTS + _QRSH + _WAIT, False),
+    "mpiexec": Launcher(_HOSTS + _SHIELD + _MPIEXEC + _FORWARD + _WAIT, False),
+    "aprun": Launcher(_SHIELD + _APRUN + _FORWARD + _WAIT, True),
+    "ssh": Launcher(_HOSTS + _SSH + _WAIT, False),
+}
+
+
+def launch_argv(launcher: str, nodes: int, argv: list[str]) -> list[str]:
+    """A command that, run inside an allocation, starts `argv` once on each of its nodes."""
+    return ["/bin/bash", "-c", f"nodes={nodes:d}\n{LAUNCHERS[launcher].body}", launcher, *argv]

@@ -1,0 +1,59 @@
+"""The adapters by name: the built-in ones, and those that other packages offer."""
+
+from importlib import import_module
+
+from ..config.errors import BadInput, unknown
+from ..config.site import Site
+from .adapter import Adapter
+from .launchers import LAUNCHERS
+
+ENTRY_POINTS = "pilotq.lrm"
+BUILT_IN = {
+    "local": "local:Local",
+    "manual": "manual:Manual",
+    "slurm": "slurm:Slurm",
+    "pbs": "pbs:Pbs",
+    "torque": "torque:Torque",
+    "sge": "sge:GridEngine",
+    "lsf": "lsf:Lsf",
+    "htcondor": "htcondor:HTCondor",
+    "cobalt": "cobalt:Cobalt",
+}
+
+
+def adapter_for(name: str) -> type[Adapter]:
+    if name in BUILT_IN:
+        module, _, attribute = BUILT_IN[name].partition(":")
+        adapter: type[Adapter] = getattr(import_module(f".{module}", __package__), attribute)
+        return adapter
+    from importlib.metadata import entry_points
+
+    offered = entry_points(group=ENTRY_POINTS)
+    if name not in offered.names:
+        raise unknown("lrm", name, BUILT_IN.keys() | offered.names)
+    try:
+        loaded = offered[name].load()
+    except Exception as error:
+        raise BadInput(f"the adapter {name!r} ({offered[name].value}) failed to load: {error}") from error
+    if not (isinstance(loaded, type) and issubclass(loaded, Adapter)):
+        raise BadInput(f"the adapter {name!r} ({offered[name].value}) is no subclass of pilotq.lrm.adapter.Adapter")
+    return loaded
+
+
+def check_site(site: Site) -> None:
+    """Raise BadInput for an unknown batch system or launcher, or a setting that the adapter can't honour."""
+    try:
+        adapter = adapter_for(site.lrm)(site)
+        if site.launcher and site.launcher not in LAUNCHERS:
+            raise unknown("launcher", site.launcher, LAUNCHERS)
+        if any("\0" in text for text in (*site.setup, *site.directives, *site.env.values())):
+            raise BadInput("setup, directives and env can't hold a NUL character")
+        adapter.check()
+    except BadInput as error:
+        raise BadInput(f"[sites.{site.name}] {error}") from None
+
+
+def effective(site: Site) -> Site:
+    """The site with the limits that its adapter implies. Raises BadInput as `check_site` does."""
+    check_site(site)
+    return adapter_for(site.lrm)(site).effective()

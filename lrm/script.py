@@ -1,0 +1,106 @@
+"""The batch script of a block.
+
+The one file runs in stages, named by its first argument. The batch system starts it with none. It enters itself
+again to become a login shell, and on each node if the launcher doesn't pass the environment on.
+"""
+
+import sys
+
+from ..config.site import Site
+from .adapter import Adapter
+from .launchers import LAUNCHERS
+from .model import BlockRequest
+from .shell import join, quote, quote_path
+
+SETUP_OUTPUT_KEPT = 256 * 1024
+SETUP_OUTPUT_LIMIT = 16 * 1024 * 1024
+
+_OPEN_LOG = """\
+(umask 077 && : >>"$pq_block.log" && chmod 600 "$pq_block.log") || exit 1
+exec >>"$pq_block.log" 2>&1"""
+
+_LOGIN = """\
+shopt -q login_shell || exec /bin/bash -l "$pq_block.sh" "$pq_stage" "$pq_started\""""
+
+# dd, because head would hold back the last words of a set-up that hangs.
+# Lines are gathered until they parse, so that an `if` or a here-document may span several.
+# A failure names the line by number, since its text may hold a secret.
+_RUN_SETUP = rf"""
+pq_cap() {{
+    trap '' TERM USR2
+    dd bs=1 count={SETUP_OUTPUT_KEPT} 2>/dev/null
+    IFS= read -r -d '' -n 1 || return
+    printf '\n[pilotq: the output of setup was cut here, after {SETUP_OUTPUT_KEPT >> 10}K]\n'
+    (($(head -c {SETUP_OUTPUT_LIMIT} | wc -c) == {SETUP_OUTPUT_LIMIT})) || return
+    [[ /proc/$$/fd/2 -ef /dev/stdin ]] || exec cat >/dev/null
+    echo "pilotq: setup was stopped, because it wrote more than {SETUP_OUTPUT_LIMIT >> 20}M"
+    kill -KILL $$
+}}
+pq_flush() {{
+    exec >>"$pq_block.log" 2>&1
+    for _ in {{1..100}}; do kill -0 "$pq_capper" 2>/dev/null || break; /bin/sleep 0.02; done
+}}
+exec > >(pq_cap) 2>&1
+pq_capper=$! pq_number=0 pq_command=
+trap 'pq_status=$?; pq_flush; echo "pilotq: setup failed at line $pq_number, with status $pq_status"; exit 1' EXIT
+for pq_line in "${{pq_setup[@]}}"; do
+    pq_number=$((pq_number + 1)) pq_command+=$pq_line$'\n'
+    if ((pq_number < ${{#pq_setup[@]}})); then
+        [[ $pq_line != *\\ && -z $(LC_ALL=C BASH_ENV= /bin/bash -O extglob -n <<<"$pq_command" 2>&1) ]] || continue
+    fi
+    eval "$pq_command" </dev/null || exit
+    pq_command=
+done
+trap - EXIT
+set +eux
+pq_flush"""
+
+
+def render(adapter: Adapter, request: BlockRequest) -> str:
+    """The script for a request whose walltime is already rounded."""
+    site = adapter.site
+    launcher = LAUNCHERS[adapter.launcher(request.nodes)]
+    arguments = adapter.arguments(request)
+    lines = [
+        "#!/bin/bash",
+        *adapter.header(request),
+        *([f"# Also given to the submit command: {join(arguments)}"] if arguments else []),
+        "pq_stage=${1:-first} pq_started=${2:-$(date +%s)}",
+        f"pq_workdir={quote_path(site.workdir)}",
+        f"pq_block=$pq_workdir/blocks/{quote(request.id)}",
+        _OPEN_LOG,
+        *([_LOGIN] if site.setup else []),
+        *(f"export {name}={quote(value)}" for name, value in site.env.items()),
+        *_setup(site),
+        'cd "$pq_workdir" || exit 1',
+        *_python(site),
+        f'set -- "$pq_python" -m pilotq.agent {_agent_options(adapter, request)}',
+    ]
+    if not launcher.passes_environment:
+        lines += ['[[ $pq_stage == node ]] && exec "$@"', 'set -- /bin/bash "$pq_block.sh" node "$pq_started"']
+    if "$nodes" in launcher.body:
+        lines.append(f"nodes={request.nodes}")
+    return "\n".join([*lines, launcher.body.strip(), ""])
+
+
+def _setup(site: Site) -> list[str]:
+    if not site.setup:
+        return []
+    return ["pq_setup=(", *(f"    {quote(line)}" for line in site.setup), ")" + _RUN_SETUP]
+
+
+def _python(site: Site) -> list[str]:
+    if not site.ssh:
+        return [f"pq_python={quote_path(site.python or sys.executable)}"]
+    # The deployed wrapper runs site.python with the matching agent. Without it, site.python must have pilotq itself.
+    missing = f"pilotq: no agent is installed in the workdir; run: pilotq deploy {site.name}"
+    otherwise = f"pq_python={quote_path(site.python)}" if site.python else f"{{ echo {quote(missing)}; exit 1; }}"
+    return ["pq_python=$pq_workdir/agent/python", f"[[ -x $pq_python ]] || {otherwise}"]
+
+
+def _agent_options(adapter: Adapter, request: BlockRequest) -> str:
+    names = join(["--site", adapter.site.name, "--block", request.id])
+    options = f'--contact "$pq_workdir/contact.json" {names} --started "$pq_started"'
+    if request.walltime is not None:
+        options += f" --walltime {request.walltime:.0f}"
+    return f"{options} --nodes {request.nodes}" if adapter.one_machine else options

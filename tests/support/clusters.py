@@ -1,0 +1,87 @@
+"""Real, private batch systems, from the scripts in tests/clusters."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from pilotq.lrm.environment import command_environment
+
+from .basics import ROOT
+
+SCRIPTS = ROOT / "tests" / "clusters"
+CONDOR_PREFIX = os.environ.get("CONDOR_PREFIX") or ("/opt/htcondor" if os.path.isdir("/opt/htcondor") else "")
+
+
+class Cluster:
+    def __init__(self, name, folder, env):
+        self.name = name
+        self.dir = folder
+        self.env = env  # only what must be added to the environment
+
+    def run(self, argv, **options):
+        """Run one of the batch system's commands, and return the CompletedProcess."""
+        env = command_environment(os.environ) | self.env
+        return subprocess.run(argv, **{"env": env, "capture_output": True, "text": True, "timeout": 120} | options)
+
+    def outage(self):
+        """Stop the controller. Jobs run on."""
+        _script(self.name, "outage", self.dir)
+
+    def recover(self):
+        _script(self.name, "recover", self.dir)
+
+
+def slurm(folder=None, **settings):
+    """Settings: nodes (4), cpus (8), memory in MiB (16000)."""
+    return _cluster("slurm", "slurmctld", folder, settings)
+
+
+def sge(folder=None, **settings):
+    """Settings: slots (32)."""
+    return _cluster("sge", "sge_qmaster", folder, settings)
+
+
+def htcondor(folder=None, **settings):
+    """Settings: cpus (8), memory in MiB (16000). Under root, its commands and jobs run as nobody."""
+    settings = {"condor_prefix": CONDOR_PREFIX} | settings
+    return _cluster("htcondor", f"{settings['condor_prefix']}/usr/sbin/condor_schedd", folder, settings)
+
+
+@contextlib.contextmanager
+def open_folder():
+    """A temporary folder with a short path, which every user can enter."""
+    with tempfile.TemporaryDirectory(prefix="pq-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def _cluster(name, daemon, folder, settings):
+    if not shutil.which(daemon, path=f"{os.environ['PATH']}:/usr/sbin"):
+        pytest.skip(f"{name} is not installed; tests/clusters/{name} names its packages")
+    with contextlib.ExitStack() as stack:
+        if folder is None or not _usable(name, Path(folder)):
+            folder = stack.enter_context(open_folder()) / name
+        exports = _script(name, "up", folder, {key.upper(): str(value) for key, value in settings.items()})
+        stack.callback(_script, name, "down", folder)
+        pairs = (shlex.split(line)[1].split("=", 1) for line in exports.splitlines())
+        yield Cluster(name, Path(folder), {key: value.replace("$PATH", os.environ["PATH"]) for key, value in pairs})
+
+
+def _usable(name, folder):
+    """Socket names are short, and pytest's folders are closed to the user nobody."""
+    closed = any(parent.exists() and not parent.stat().st_mode & 0o001 for parent in folder.parents)
+    return len(str(folder)) <= 70 and not (name == "htcondor" and os.geteuid() == 0 and closed)
+
+
+def _script(name, action, folder, settings=None):
+    env = command_environment(os.environ) | (settings or {})
+    done = subprocess.run([SCRIPTS / name, action, folder], env=env, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, f"{name} {action}: {done.stderr}"
+    return done.stdout
