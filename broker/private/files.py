@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 from ..contact import CONTACT_FILE
 
 LOG_BYTES = 10 << 20
+# Erlang follows the cause of a failure with pages of indented process details.
+_NOISE = re.compile(r"^\s*$|<\d+\.\d+\.\d+>( {3,}(?!- )|\s*$)")
 
 
 def contact_path(home: Path) -> Path:
@@ -132,7 +135,8 @@ def last_lines(path: Path, count: int = 15) -> str:
     try:
         with path.open("rb") as log:
             log.seek(max(log.seek(0, os.SEEK_END) - 16384, 0))
-            lines = [line[:300] for line in log.read().decode(errors="replace").splitlines() if line.strip()]
+            text = log.read().decode(errors="replace")
     except OSError:
-        lines = []
+        text = ""
+    lines = [line[:300] for line in text.splitlines() if not _NOISE.search(line)]
     return "\n".join([f"The end of {path}:", *(f"  {line}" for line in lines[-count:])])

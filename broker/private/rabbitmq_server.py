@@ -30,7 +30,7 @@ def configuration(identity: Identity, bound: Sequence[str], extra: str) -> str:
         "log.file": "false",
         "log.console": "true",
         "log.console.level": "warning",
-        "log.console.use_colors": "false",
+        "log.console.use_colors": "off",
         "log.connection.level": "error",  # agents come and go without a goodbye
     }
     values |= {f"listeners.ssl.{n}": f"{address}:{identity.ports['rabbitmq_tls']}" for n, address in enumerate(bound)}
