@@ -1,0 +1,5 @@
+"""Turn the `sites.xml` of Swift's Coasters into settings."""
+
+from .importer import import_sites
+
+__all__ = ["import_sites"]

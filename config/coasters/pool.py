@@ -1,0 +1,110 @@
+"""A pool's keys, handed out one by one so that those that nobody took can be named."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from .document import Element
+from .holes import Unfilled, expand
+from .report import Report, shown
+
+_OLDER_NAMES = {
+    "workerspernode": "jobspernode",
+    "coasterspernode": "jobspernode",
+    "coasterinternalip": "internalhostname",
+}
+# Parts of a value such as `pbs.aprun;depth=24`. A semicolon in quotes belongs to its part.
+_ATTRIBUTE = re.compile(r'(?:"[^"]*"|[^;])+')
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str  # as it was written
+    text: str
+    line: int
+
+
+class Pool:
+    def __init__(self, element: Element, report: Report, environment: Mapping[str, str]) -> None:
+        self.line, self.report, self._environment = element.line, report, environment
+        self.handle = element.attributes.get("handle", "")
+        self.executions: list[Element] = []
+        self.file_services: list[Element] = []
+        self._entries: dict[str, Entry] = {}
+        self._variables: dict[str, Entry] = {}
+        for name, text in element.attributes.items():
+            if name != "handle":
+                self._add(Entry(name, text, element.line))
+        for child in element.children:
+            self._read(child)
+
+    def take(self, name: str, *, optional: bool = False) -> Entry | None:
+        """The key with its variables filled in. An `optional` one is left out where that can't be done."""
+        entry = self._entries.pop(name.lower(), None)
+        if entry and not entry.text:
+            self.leave_out(entry, "it is empty")
+            return None
+        if entry and optional:
+            try:
+                expand(entry.text, self._environment)
+            except Unfilled as why:
+                self.leave_out(entry, str(why))
+                return None
+        return entry and self.filled(entry)
+
+    def take_prefixed(self, prefix: str) -> Iterator[Entry]:
+        for name in [name for name in self._entries if name.startswith(prefix)]:
+            yield self.filled(self._entries.pop(name))
+
+    def variables(self) -> list[Entry]:
+        """The profiles in the namespace `env`."""
+        return [self.filled(entry) for entry in self._variables.values()]
+
+    def untaken(self) -> list[Entry]:
+        return list(self._entries.values())
+
+    def filled(self, entry: Entry) -> Entry:
+        try:
+            text, names = expand(entry.text, self._environment)
+        except Unfilled as why:
+            raise self.report.error(entry.line, f"{shown(entry.key)}: {why}") from None
+        if names:
+            used = ", ".join(f"${name}" for name in dict.fromkeys(names))
+            self.report.note(entry.line, f"{shown(entry.key)} now holds the present value of {used}")
+        return replace(entry, text=text)
+
+    def leave_out(self, entry: Entry, why: str) -> None:
+        self.report.note(entry.line, f"{shown(entry.key)} is left out: {why}")
+
+    def _read(self, child: Element) -> None:
+        if child.name == "profile":
+            self._profile(child)
+        elif child.name in ("execution", "jobmanager"):
+            self.executions.append(child)
+        elif child.name in ("filesystem", "gridftp"):
+            self.file_services.append(child)
+        else:
+            self._add(Entry(child.name, child.text, child.line))
+        for inner in child.children:
+            self.leave_out(Entry(inner.attributes.get("key", inner.name), "", inner.line), "it is inside another key")
+
+    def _profile(self, child: Element) -> None:
+        entry = Entry(child.attributes.get("key", ""), child.text or child.attributes.get("value", ""), child.line)
+        if not entry.key:
+            raise self.report.error(child.line, 'this <profile> has no key; add one, as in key="queue"')
+        if child.attributes.get("namespace", "").lower() == "env":
+            self._keep(self._variables, entry.key, entry)
+        elif entry.key.lower() == "providerattributes" and entry.text:
+            for part in filter(str.strip, _ATTRIBUTE.findall(entry.text)):
+                key, equals, text = part.partition("=")
+                self._add(Entry(key.strip(), text.strip() if equals else "true", entry.line))
+        else:
+            self._add(entry)
+
+    def _add(self, entry: Entry) -> None:
+        self._keep(self._entries, _OLDER_NAMES.get(entry.key.lower(), entry.key.lower()), entry)
+
+    def _keep(self, entries: dict[str, Entry], name: str, entry: Entry) -> None:
+        if earlier := entries.get(name):
+            self.leave_out(earlier, f"line {entry.line} sets it again")
+        entries[name] = entry
