@@ -19,6 +19,16 @@ _ANSWER_LOST = re.compile(
 )
 
 
+class Reserved:
+    """Why a directive is not allowed."""
+
+    NAMED = "blocks are found by their names"
+    SIZED = "pilotq sizes blocks; set cores_per_node, max_block_nodes or node_granularity"
+    TIMED = "pilotq chooses a block's length; set max_block_time"
+    ONCE = "a block is one job that runs once"
+    LOGGED = "a block's output goes to its log"
+
+
 class Listed(NamedTuple):
     """One job in a listing."""
 
@@ -36,6 +46,7 @@ class Adapter(ABC):
     unsupported: ClassVar[tuple[str, ...]] = ("parallel_environment",)  # settings that it can't honour
     reserved: ClassVar[Mapping[str, str]] = {}  # patterns of directives that pilotq can't allow, and why
     gone: ClassVar[str] = "(?!)"  # the pattern of a line that says a job is unknown or has ended
+    dying: ClassVar[str] = "(?!)"  # the pattern of a line that says a job is being cancelled
     one_machine: ClassVar[bool] = False  # whether one agent offers all of a block's nodes
 
     @abstractmethod
@@ -75,16 +86,16 @@ class Adapter(ABC):
 
     def refused(self, outcome: Outcome) -> bool:
         """Whether a submit command that printed no id surely left no job behind."""
-        killed = 128 < outcome.status < 128 + 16
-        return outcome.status != 0 and not killed and not _ANSWER_LOST.search(outcome.stderr + outcome.stdout)
+        return outcome.status != 0 and not _killed(outcome) and not _ANSWER_LOST.search(outcome.stderr + outcome.stdout)
 
     def succeeded(self, outcome: Outcome) -> bool:
         """Whether a command worked, or complained only of jobs that are gone."""
-        complaints = nonblank_lines(outcome.stderr)
-        return outcome.status == 0 or (bool(complaints) and all(re.search(self.gone, line) for line in complaints))
+        return outcome.status == 0 or (not _killed(outcome) and _says_only(self.gone, outcome.stderr))
 
     def cancelled(self, outcome: Outcome) -> bool:
-        return self.succeeded(outcome)
+        """Whether every job is ending or gone. Some commands complain on stdout."""
+        said = f"{outcome.stdout}\n{outcome.stderr}"
+        return outcome.status == 0 or (not _killed(outcome) and _says_only(f"{self.gone}|{self.dying}", said))
 
     def effective(self) -> Site:
         """The site, with the limits that this adapter implies."""
@@ -119,6 +130,11 @@ class Adapter(ABC):
     def arguments(self, request: BlockRequest) -> list[str]:
         """The options that only a command line is sure to carry as text."""
         return [word for option in self.options(request) if not _is_plain(option) for word in option]
+
+    def output(self, request: BlockRequest) -> str:
+        """Where the batch system appends its own messages: to the block's log, which the script opens by itself."""
+        # Batch systems expand these characters in the whole path, and then fail to open it.
+        return "/dev/null" if re.search(r"[%$\\]", self.site.workdir) else f"{request.id}.log"
 
     def directives(self) -> list[str]:
         """The user's directives, without prefixes and comments."""
@@ -165,6 +181,15 @@ def clock(seconds: float | None) -> str | None:
 
 def mebibytes(size: float | None) -> int | None:
     return None if size is None else math.ceil(size / (1 << 20))
+
+
+def _killed(outcome: Outcome) -> bool:
+    return 128 < outcome.status < 128 + 16
+
+
+def _says_only(pattern: str, text: str) -> bool:
+    lines = nonblank_lines(text)
+    return bool(lines) and all(re.search(pattern, line) for line in lines)
 
 
 def _is_plain(option: Sequence[str]) -> bool:

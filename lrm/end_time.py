@@ -18,8 +18,8 @@ def end_time(lrm: str, job: str, environ: Mapping[str, str]) -> float | None:
         case "slurm":
             # SLURM_JOB_END_TIME, where it exists, misses a later change of the limit.
             said = _ask(["squeue", "--noheader", f"--jobs={job}", "--format=%e|%l"], environ)
-            end, _, limit = said.strip().partition("|")
-            return None if limit == "UNLIMITED" else _epoch(end) or _epoch(environ.get("SLURM_JOB_END_TIME", ""))
+            end, _, length = said.strip().partition("|")
+            return None if length == "UNLIMITED" else _epoch(end) or _epoch(environ.get("SLURM_JOB_END_TIME", ""))
         case "cobalt":
             return _epoch(environ.get("COBALT_ENDTIME", ""))
         case "pbs" | "torque":

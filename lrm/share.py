@@ -83,6 +83,8 @@ def _slurm(hosts: Sequence[str], cores: int, memory: int | None, gpus: int, host
         "SLURM_CPUS_PER_TASK": 1,
         "SLURM_MEM_PER_NODE": max(memory >> 20, 1) if memory else None,
         "SLURM_GPUS_ON_NODE": gpus or None,
+        # srun takes the hosts from the allocation, whatever the variables above say, unless it has this file.
+        "SLURM_HOSTFILE": hostfile,
         # The agents' own step holds all of the block's resources.
         "SLURM_OVERLAP": 1,
     }

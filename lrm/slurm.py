@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from .adapter import Adapter, Listed, clock, last_match, mebibytes, nonblank_lines, stated, unreadable
+from .adapter import Adapter, Listed, Reserved, clock, last_match, mebibytes, nonblank_lines, stated, unreadable
 from .model import BlockRequest, BlockStatus, Outcome, State
 
 _STATES: dict[str, State] = {
@@ -26,11 +26,11 @@ class Slurm(Adapter):
     wall_granularity = 60
     gone = "Invalid job id specified|already completing or completed"
     reserved: ClassVar[Mapping[str, str]] = {
-        r"-J|--job-name": "blocks are found by their names",
-        r"-N|--nodes\b": "pilotq sizes blocks; set max_block_nodes or node_granularity",
-        r"-t|--time(?![\w-])|--time-min": "pilotq chooses a block's length; set max_block_time",
-        r"-a|--array|--requeue|--wrap|-W|--wait(?![\w-])": "a block is one job that runs once",
-        r"-o|--output|-e|--error": "a block's output goes to its log",
+        r"-J|--job-name": Reserved.NAMED,
+        r"-N|--nodes\b": Reserved.SIZED,
+        r"-t|--time(?![\w-])|--time-min": Reserved.TIMED,
+        r"-a|--array|--requeue|--wrap|-W|--wait(?![\w-])": Reserved.ONCE,
+        r"-o|--output|-e|--error": Reserved.LOGGED,
         r"(?:-M|--clusters?)[= ]*\S*,": "a site is one cluster; declare a site for each",
     }
 
@@ -51,7 +51,7 @@ class Slurm(Adapter):
             ("--partition=", site.queue),
             ("--account=", site.project),
             ("--exclusive", site.exclusive),
-            ("--output=", f"{request.id}.log"),
+            ("--output=", self.output(request)),
             ("--open-mode=", "append"),
             ("--no-requeue", True),
             ("--no-kill", True),

@@ -1,0 +1,133 @@
+"""Blocks on a real Slurm of four emulated nodes."""
+
+import os
+import signal
+import time
+
+import pytest
+
+from pilotq.lrm.allocation import current_allocation, here_command, job_share, without_batch_variables
+from pilotq.lrm.errors import SiteError, SubmitRefused
+from pilotq.lrm.model import BlockRequest
+from support import clusters
+from support.basics import wait_for
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with clusters.slurm() as cluster, pytest.MonkeyPatch.context() as patch:
+        for name, value in cluster.env.items():
+            patch.setenv(name, value)
+        yield cluster
+
+
+def reaches(system, name, state):
+    return wait_for(lambda: (status := system.status({name: None})[name]).state == state and status, state, 30, 0.2)
+
+
+def test_a_block_has_an_agent_on_each_node_and_outlives_one(bench):
+    system = bench.system("slurm", cores_per_node=2, memory_per_node=1 << 30, setup=("export FROM_SETUP=yes",))
+    lrm_id = system.submit(BlockRequest("pq-wide", 3, 250))
+    first, *others = agents = bench.agents("pq-wide", 3)
+    assert len({agent.env["SLURMD_NODENAME"] for agent in agents}) == len(agents) == 3
+    assert {agent.env["FROM_SETUP"] for agent in agents} == {"yes"}
+    allocation = current_allocation(first.env)
+    assert (allocation.id, len(allocation.hosts), allocation.cores, allocation.memory) == (lrm_id, 3, 2, 1 << 30)
+    assert allocation.end_time() == pytest.approx(time.time() + 300, abs=30)
+
+    os.kill(first.pid, signal.SIGKILL)
+    wait_for(lambda: "Killed" in system.log_tail("pq-wide"))
+    assert reaches(system, "pq-wide", "running").lrm_id == lrm_id
+    assert [agent.signal() for agent in others] == [None, None]
+
+    system.cancel([lrm_id])
+    assert reaches(system, "pq-wide", "ended").reason == "CANCELLED"
+    assert [agent.signal() for agent in others] == ["TERM", "TERM"]
+    system.cancel([lrm_id, "99999"])
+
+
+def test_a_job_can_start_steps_within_its_share(bench, cluster):
+    system = bench.system("slurm", cores_per_node=4, memory_per_node=1 << 30)
+    lrm_id = system.submit(BlockRequest("pq-steps", 2, 300))
+    agent = max(bench.agents("pq-steps", 2), key=lambda agent: agent.env["SLURMD_NODENAME"])
+    allocation = current_allocation(agent.env)
+
+    def nodes(argv, env):
+        done = cluster.run(argv, env=env, timeout=30)
+        assert done.returncode == 0, done.stderr
+        return sorted(done.stdout.split())
+
+    name = ["printenv", "SLURMD_NODENAME"]
+    for hosts in ([allocation.node], allocation.hosts):
+        hostfile = bench.dir / "hosts"
+        hostfile.write_text("".join(f"{host}\n" * 2 for host in hosts))
+        env = without_batch_variables(agent.env) | job_share(agent.env, hosts, 2, 1 << 28, [], str(hostfile))
+        assert nodes(["srun", *name], env) == sorted(hosts * 2)
+        assert nodes(["srun", "-N1", "-n1", *name], env) == hosts[:1]
+    assert nodes(here_command(allocation, name), agent.env) == allocation.hosts
+    system.cancel([lrm_id])
+
+
+def test_an_outer_jobs_variables_do_not_reach_a_block(bench, monkeypatch):
+    outer = {"SLURM_JOB_ID": "777", "SLURM_MEM_PER_CPU": "100", "SLURM_NTASKS": "9", "SBATCH_PARTITION": "nosuch"}
+    for name, value in (outer | {"SQUEUE_PARTITION": "short", "CUDA_VISIBLE_DEVICES": "5"}).items():
+        monkeypatch.setenv(name, value)
+    system = bench.system("slurm", memory_per_node=1 << 29, env={"STAND_IN_RUNS": "exit"})
+    lrm_id = system.submit(BlockRequest("pq-inner", 2, 60))
+    for agent in bench.agents("pq-inner", 2):
+        assert (agent.env["SLURM_JOB_ID"], agent.env["SLURM_MEM_PER_NODE"]) == (lrm_id, "512")
+        assert "SLURM_MEM_PER_CPU" not in agent.env and agent.env.get("CUDA_VISIBLE_DEVICES") != "5"
+    assert reaches(system, "pq-inner", "ended").reason == "COMPLETED"
+
+
+def test_gpus_and_awkward_text_arrive(bench, cluster):
+    text = """a b'c"$HOME`id`%j\\"""
+    workdir = bench.dir / text
+    settings = {"directives": ('--comment="a $b"',), "project": "p 'q' $r", "env": {"TEXT": text}}
+    system = bench.system("slurm", gpus_per_node=2, workdir=str(workdir), **settings)
+    lrm_id = system.submit(BlockRequest("pq-text", 1, 60))
+    [agent] = bench.agents("pq-text")
+    assert (agent.env["TEXT"], agent.env["PWD"]) == (text, str(workdir))
+    assert current_allocation(agent.env).gpus == ["0", "1"]
+    assert cluster.run(["squeue", "-h", "-j", lrm_id, "-o", "%a|%k"]).stdout == "p 'q' $r|a $b\n"
+    system.cancel([lrm_id])
+
+
+@pytest.mark.parametrize(
+    ("settings", "nodes", "walltime", "state", "reason", "cure"),
+    [
+        ({"queue": "short"}, 1, 3600, "queued", "PartitionTimeLimit", "max_block_time"),
+        ({"queue": "short"}, 3, 60, "queued", "PartitionNodeLimit", "max_block_nodes"),
+        ({"cores_per_node": 999}, 1, 60, "queued", "PartitionConfig", "cores_per_node"),
+        ({"directives": ("--hold",)}, 1, 60, "stuck", "JobHeldUser", "scontrol release"),
+    ],
+)
+def test_a_block_that_cannot_start_says_why(bench, settings, nodes, walltime, state, reason, cure):
+    system, name = bench.system("slurm", **settings), f"pq-{reason}"
+    lrm_id = system.submit(BlockRequest(name, nodes, walltime))
+    wait_for(lambda: reaches(system, name, state).reason == reason, reason, 20)
+    assert f"Reason={reason}" in system.explain(lrm_id)
+    system.cancel([lrm_id])
+
+
+def test_a_refusal_has_slurms_words_and_leaves_no_files(bench):
+    system = bench.system("slurm", queue="no such $queue")
+    with pytest.raises(SubmitRefused, match=r"invalid partition specified: no such \$queue"):
+        system.submit(BlockRequest("pq-refused", 1, 60))
+    assert list((bench.dir / "work" / "blocks").iterdir()) == []
+
+
+def test_an_outage_is_an_error_and_blocks_are_found_after_it(bench, cluster):
+    system = bench.system("slurm")
+    lrm_id = system.submit(BlockRequest("pq-outage", 1, 300))
+    bench.agents("pq-outage")
+    cluster.outage()
+    try:
+        with pytest.raises(SiteError, match="squeue gave no answer"):
+            bench.system("slurm", command_timeout=1).status({"pq-outage": lrm_id})
+    finally:
+        cluster.recover()
+    assert reaches(system, "pq-outage", "running").lrm_id == lrm_id
+    system.cancel([lrm_id])
