@@ -3,13 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from ...config.shape import misfit
 from ...config.site import Site
 from ...config.units import counted, format_duration
 from .caps import Headroom
 from .grow import Shortfall
 from .loads import GUESSED_RUN_TIME, Load
+from .model import Demand
 from .packing import nodes_filled
 from .supply import Supply
+
+
+def explain_misfits(site: Site, demand: Sequence[Demand]) -> Iterator[str]:
+    for shape in dict.fromkeys(row.shape for row in demand if row.pending):
+        if why := misfit(shape, site):
+            yield f"no block is asked for a job of {shape}: {why}"
 
 
 def explain_demand(site: Site, loads: Sequence[Load]) -> Iterator[str]:

@@ -25,12 +25,12 @@ def new_blocks(
         for need, missing in shortfall
         if room.blocks and _smallest(site, need) <= room.nodes and room.affords(site, need.narrowest, need.time)
     ]
-    if not shortfall:
+    loads = [load for load in loads if room.affords(site, load.shape.nodes, load.time)]
+    if not shortfall or not any(load.pending for load in loads):
         return []
     if probe:
         shortfall = [min(shortfall, key=lambda short: (short[0].narrowest, short[0].time))]
         room = replace(room, nodes=_smallest(site, shortfall[0][0]), blocks=1)
-    loads = [load for load in loads if room.affords(site, load.shape.nodes, load.time)]
     needed_time = max(need.time for need, _ in shortfall)
     if site.max_node_hours is not None:
         # Fewer nodes that finish their jobs are worth more than many that are cut short.
@@ -76,10 +76,11 @@ def _sizes(site: Site, shortfall: Shortfall, room: Headroom) -> list[int]:
             continue
         nodes, narrowest = max(lacking)
         left = room.nodes - sum(sizes)
-        added = _divide(site, nodes, width if width > 1 else narrowest, left, room.blocks - len(sizes))
+        job_width = width if width > 1 else narrowest
+        added = _divide(site, nodes, job_width, left, room.blocks - len(sizes))
         sizes += added
         if len(sizes) == room.blocks:
-            _widen(site, sizes, min(in_granules(site, nodes), left) - sum(added))
+            _widen(site, sizes, min(in_granules(site, nodes), left) - sum(added), job_width)
     return sorted(sizes)
 
 
@@ -106,10 +107,11 @@ def _fewest(site: Site, jobs: int, job_width: int, free_nodes: int, free_blocks:
     return sizes
 
 
-def _widen(site: Site, sizes: list[int], nodes: int) -> None:
-    """With no block left to add, the others take the nodes."""
+def _widen(site: Site, sizes: list[int], nodes: int, job_width: int) -> None:
+    """With no block left to add, the others take the nodes, as far as more jobs then fit."""
     for index, size in enumerate(sizes):
-        added = max(min(nodes, site.widest_block - size), 0)
+        jobs = min(size + nodes, site.widest_block) // job_width
+        added = max(in_granules(site, jobs * job_width) - size, 0)
         sizes[index] += added
         nodes -= added
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...config.shape import Shape
+from ...config.shape import Shape, misfit
 from ...config.site import Site
 from .model import Demand
 
@@ -46,7 +46,7 @@ def sum_loads(site: Site, demand: Iterable[Demand]) -> list[Load]:
         if row.pending or row.running or row.waiting:
             batches[row.shape][run_time(row, site)].append(row)
     # Jobs may outlive the settings under which they fitted.
-    loads = [_load(site, shape, rows) for shape, rows in batches.items() if shape.per_node(site)]
+    loads = [_load(site, shape, rows) for shape, rows in batches.items() if not misfit(shape, site)]
     return sorted(loads, key=lambda load: (load.nodes, load.cores, load.shape), reverse=True)
 
 

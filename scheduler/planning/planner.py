@@ -7,7 +7,7 @@ from ...config.site import Site
 from ...config.units import counted, format_duration
 from . import make_room, shrink
 from .caps import Headroom, headroom
-from .explain import explain_caps, explain_demand, explain_supply, missing_nodes
+from .explain import explain_caps, explain_demand, explain_misfits, explain_supply, missing_nodes
 from .grow import Shortfall, new_blocks
 from .loads import sum_loads
 from .model import Allowance, BlockView, Demand, Plan
@@ -34,6 +34,8 @@ def plan_blocks(
     if allowance == "all":
         draft.split_again()
     draft.grow(allowance, room_is_held=room_is_held)
+    if allowance == "all" and draft.plan.submit:
+        draft.trade_up()  # the new blocks may have used up max_blocks
     return draft.shrink()
 
 
@@ -48,7 +50,7 @@ class _Draft:
         self.blocks = {block.id: block for block in blocks}
         self.given = set(self.blocks)
         self.leaving: set[str] = set()  # not to be resumed
-        self.plan = Plan(reasons=list(explain_demand(site, self.loads)))
+        self.plan = Plan(reasons=[*explain_misfits(site, demand), *explain_demand(site, self.loads)])
         self._needs: list[Need] | None = None
 
     def retire_outdated(self) -> None:
@@ -63,14 +65,20 @@ class _Draft:
             self.plan.reasons.extend(f"{why}, so other blocks make room" for why in set(reasons.values()))
             self._end(reasons)
             return True
-        if not room.blocks:
-            self._end(make_room.too_small(self.site, missing_nodes(self._shortfall()), blocks, room))
+        self.trade_up()
         return False
+
+    def trade_up(self) -> None:
+        if not (room := self._room()).blocks:
+            blocks = list(self.blocks.values())
+            reasons = make_room.too_small(self.site, missing_nodes(self._shortfall()), blocks, room)
+            self._end({block: why for block, why in reasons.items() if block in self.given})
 
     def resume(self) -> None:
         shortfall = self._shortfall()
         for supply in sorted(self._supplies("draining"), key=lambda supply: (-supply.time_left, supply.block.id)):
-            if any(need.met_by(supply) and supply.nodes >= need.narrowest for need, _ in shortfall):
+            helps = any(need.met_by(supply) and supply.nodes >= need.narrowest for need, _ in shortfall)
+            if helps and any(load.pending and supply.fits(load) for load in self.loads):
                 self.plan.resume[supply.block.id] = f"jobs could use {counted(missing_nodes(shortfall), 'node')} more"
                 self._change(replace(supply.block, state="running"))
                 shortfall = self._shortfall()
@@ -140,7 +148,9 @@ class _Draft:
         for name, why in reasons.items():
             block = self.blocks[name]
             self.leaving.add(name)
-            if block.state == "queued":
+            if self.plan.resume.pop(name, None):
+                self._change(replace(block, state="draining"))
+            elif block.state == "queued":
                 self.plan.cancel[name] = why
                 self._change(replace(block, state="ending"))
             elif block.state == "running" and block.idle_since is not None:

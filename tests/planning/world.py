@@ -1,0 +1,60 @@
+"""Short ways to describe a site and its blocks, and to carry out a plan."""
+
+from dataclasses import replace
+
+from pilotq.config.shape import Shape
+from pilotq.config.site import Site
+from pilotq.scheduler.planning.model import BlockView, Demand
+from pilotq.scheduler.planning.planner import plan_blocks
+
+
+def cluster(name="cluster", **settings):
+    return Site(name, **{"lrm": "slurm", "cores_per_node": 8, "max_nodes": 1000} | settings)
+
+
+def jobs(pending, running=0, *, waiting=0, run_time=None, **shape):
+    return Demand(Shape(**shape), pending, running, run_time, waiting)
+
+
+def queued(name, nodes, walltime=3600.0, submitted=0.0, **fields):
+    return BlockView(name, nodes, walltime, "queued", submitted, **fields)
+
+
+def busy(name, nodes, cores, walltime=3600.0, started=0.0, state="running", **fields):
+    return BlockView(name, nodes, walltime, state, min(started, 0.0), started, cores, **fields)
+
+
+def idle(name, nodes, since=0.0, **fields):
+    return busy(name, nodes, 0, idle_since=since, **fields)
+
+
+def sizes(plan):
+    return [new.nodes for new in plan.submit]
+
+
+def actions(plan):
+    found = {kind: getattr(plan, kind) for kind in ("submit", "cancel", "drain", "resume", "release")}
+    return {kind: value for kind, value in found.items() if value}
+
+
+def words(plan):
+    return "\n".join(plan.reasons)
+
+
+def carried_out(plan, blocks, now):
+    """The blocks just after the plan, while those that were told to go have not yet gone."""
+    states = dict.fromkeys([*plan.cancel, *plan.release], "ending")
+    states |= dict.fromkeys(plan.drain, "draining") | dict.fromkeys(plan.resume, "running")
+    after = []
+    for block in blocks:
+        since = now if block.surplus_since is None else block.surplus_since
+        since = since if block.id in plan.surplus else None
+        after.append(replace(block, state=states.get(block.id, block.state), surplus_since=since))
+    for new in plan.submit:
+        after.append(queued(f"{now:g}-{len(after)}", new.nodes, new.walltime, now, resplit=new.resplit))
+    return after
+
+
+def asked_for(site, demand):
+    """The blocks of a site that had none."""
+    return carried_out(plan_blocks(site, demand, [], 0.0), [], 0.0)
