@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,8 +13,6 @@ from ..config.site import Site
 from .errors import SiteError
 from .model import BlockRequest, BlockStatus, Outcome
 
-# Every batch system reads such a word in a directive as it stands. Their rules for quoting other words differ.
-_PLAIN = re.compile(r"[\w.,:=/@+\[\]-]+", re.ASCII)
 _ANSWER_LOST = re.compile(
     r"time[d ]*out|send/recv|zero bytes|receiv|connection (reset|closed)|broken pipe|end of file|premature end", re.I
 )
@@ -41,6 +40,8 @@ class Adapter(ABC):
     site: Site
 
     prefix: ClassVar[str] = ""  # what starts a directive
+    # Every batch system reads such a word in a directive as it stands. Their rules for quoting other words differ.
+    plain: ClassVar[str] = r"[\w.,:=/@+-]+"
     launchers: ClassVar[tuple[str, ...]] = ("single",)  # those that work here, the default first
     wall_granularity: ClassVar[int] = 1  # seconds
     unsupported: ClassVar[tuple[str, ...]] = ("parallel_environment",)  # settings that it can't honour
@@ -123,13 +124,12 @@ class Adapter(ABC):
 
     def header(self, request: BlockRequest) -> list[str]:
         """The script's directives. The user's come last, so that they win."""
-        plain = [option for option in self.options(request) if _is_plain(option)]
-        ours = [" ".join(f'"{word}"' if "[" in word else word for word in option) for option in plain]
+        ours = [shlex.join(option).replace("'", '"') for option in self.options(request) if self._is_plain(option)]
         return [f"{self.prefix} {line}" for line in ours + self.directives()]
 
     def arguments(self, request: BlockRequest) -> list[str]:
         """The options that only a command line is sure to carry as text."""
-        return [word for option in self.options(request) if not _is_plain(option) for word in option]
+        return [word for option in self.options(request) if not self._is_plain(option) for word in option]
 
     def output(self, request: BlockRequest) -> str:
         """Where the batch system appends its own messages: to the block's log, which the script opens by itself."""
@@ -149,6 +149,9 @@ class Adapter(ABC):
         """The seconds that the batch system is asked for."""
         step = self.wall_granularity
         return None if walltime is None else max(math.ceil(walltime / step), 1) * step
+
+    def _is_plain(self, option: Sequence[str]) -> bool:
+        return all(re.fullmatch(self.plain, word, re.ASCII) for word in option)
 
     def _single_node(self) -> bool:
         return not self.one_machine and (self.site.launcher or self.launchers[0]) == "single"
@@ -190,10 +193,6 @@ def _killed(outcome: Outcome) -> bool:
 def _says_only(pattern: str, text: str) -> bool:
     lines = nonblank_lines(text)
     return bool(lines) and all(re.search(pattern, line) for line in lines)
-
-
-def _is_plain(option: Sequence[str]) -> bool:
-    return all(_PLAIN.fullmatch(word) for word in option)
 
 
 def _with_value(words: list[str], value: str) -> list[str]:

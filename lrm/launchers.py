@@ -64,7 +64,9 @@ for host in $(tail -n +2 <<<"$hosts"); do
     pids+=" $!"
 done
 trap 'kill -TERM $first 2>/dev/null' TERM INT USR2"""
+# mpiexec copies this node's variables over those of the other nodes.
 _MPIEXEC = r"""
+unset SLURMD_NODENAME SLURM_CPUS_ON_NODE
 case $(mpiexec --version 2>&1) in
     *Open*MPI* | *OpenRTE*) set -- --map-by ppr:1:node --bind-to none --host "${hosts//$'\n'/,}" "$@" ;;
     *HYDRA* | *Intel*) set -- -ppn 1 -hosts "${hosts//$'\n'/,}" "$@" ;;

@@ -19,6 +19,7 @@ _STATES: dict[str, State] = {
 
 class Lsf(Adapter):
     prefix = "#BSUB"
+    plain = r"[\w.,:=/@+\[\]-]+"  # a -R on the command line would replace the user's own
     launchers = ("blaunch", "mpiexec", "aprun", "ssh", "single")
     wall_granularity = 60
     gone = r"Job <.*> is not found|No (?:\w+ )?job found|Job has already finished"
@@ -69,10 +70,11 @@ class Lsf(Adapter):
             # Sites print banners before it, and a pending reason may hold a raw line break.
             records = json.loads(outcome.stdout[outcome.stdout.index("{") :], strict=False)["RECORDS"]
             jobs = [job for job in records if not re.search(self.gone, job.get("ERROR", ""))]
-            listing = [Listed(job["JOB_NAME"], _status(job)) for job in jobs]
+            listing = [Listed(job["JOB_NAME"].strip(), _status(job)) for job in jobs]
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise unreadable(outcome) from None
-        if self.succeeded(outcome) or (len(jobs) < len(records) and not outcome.stderr.strip()):
+        only_gone = len(jobs) < len(records) and not outcome.stderr.strip()
+        if isinstance(records, list) and (self.succeeded(outcome) or only_gone):
             return listing
         raise unreadable(outcome)
 

@@ -51,6 +51,7 @@ class GridEngine(Adapter):
     def options(self, request: BlockRequest) -> list[list[str]]:
         site = self.site
         slots = str(request.nodes * site.cores_per_node)
+        output = self.output(request)
         return stated(
             ("-N", request.id),
             ("-l h_rt=", clock(request.walltime)),
@@ -58,9 +59,9 @@ class GridEngine(Adapter):
             ("-q", site.queue),
             ("-P", site.project),
             ("-S", "/bin/bash"),
-            ("-cwd", True),
+            ("-cwd", output != "/dev/null"),  # it expands $ in this path too
             ("-j", "y"),
-            ("-o", self.output(request)),
+            ("-o", output),
             ("-r", "n"),
             ("-notify", True),  # USR2 comes before KILL
             ("-w", not self.directive(r"-w\b") and "e"),  # what can never run is refused

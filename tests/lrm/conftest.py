@@ -4,11 +4,14 @@ import os
 
 import pytest
 
+from pilotq.config.settings import parse_settings
 from pilotq.config.site import Site
 from pilotq.lrm.batch_system import BatchSystem
-from pilotq.lrm.model import Outcome
+from pilotq.lrm.discover import discover
+from pilotq.lrm.model import BlockStatus, Outcome
 from pilotq.lrm.registry import effective
 from pilotq.lrm.runner import LocalRunner
+from pilotq.lrm.survey import SURVEYS
 from support.basics import wait_for
 from support.clusters import open_folder
 
@@ -58,6 +61,24 @@ class Bench:
         records = lambda: sorted((self.dir / "agents").glob(f"{block}.*.env"))  # noqa: E731
         wait_for(lambda: len(records()) >= count, f"{count} agents of {block}", timeout=30)
         return [Agent(record) for record in records()]
+
+    def reaches(self, system, name, state):
+        """The block's status, found by name, once it is in that state. One that is not listed has ended."""
+
+        def look():
+            status = system.status({name: None}).get(name, BlockStatus("", "ended"))
+            return status.state == state and status
+
+        return wait_for(look, f"{name} to be {state}", timeout=40, interval=0.2)
+
+    def discovers(self, command, monkeypatch):
+        """The site that `discover` finds and its notices, when only this command's batch system answers."""
+        for other in SURVEYS.keys() - {command}:
+            folder = self.command(other, "echo down >&2; exit 1")
+        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+        text, notices = discover()
+        [site] = parse_settings(text).sites.values()
+        return effective(site), "\n".join(notices)
 
     def command(self, name, body):
         """Write a program into the folder `bin`, and return that."""

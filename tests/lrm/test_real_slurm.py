@@ -1,11 +1,13 @@
 """Blocks on a real Slurm of four emulated nodes."""
 
 import os
+import shutil
 import signal
 import time
 
 import pytest
 
+from pilotq.lrm.advice import advise
 from pilotq.lrm.allocation import current_allocation, here_command, job_share, without_batch_variables
 from pilotq.lrm.errors import SiteError, SubmitRefused
 from pilotq.lrm.model import BlockRequest
@@ -17,14 +19,8 @@ pytestmark = pytest.mark.cluster
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    with clusters.slurm() as cluster, pytest.MonkeyPatch.context() as patch:
-        for name, value in cluster.env.items():
-            patch.setenv(name, value)
+    with clusters.slurm() as cluster, cluster.as_default():
         yield cluster
-
-
-def reaches(system, name, state):
-    return wait_for(lambda: (status := system.status({name: None})[name]).state == state and status, state, 30, 0.2)
 
 
 def test_a_block_has_an_agent_on_each_node_and_outlives_one(bench):
@@ -39,13 +35,23 @@ def test_a_block_has_an_agent_on_each_node_and_outlives_one(bench):
 
     os.kill(first.pid, signal.SIGKILL)
     wait_for(lambda: "Killed" in system.log_tail("pq-wide"))
-    assert reaches(system, "pq-wide", "running").lrm_id == lrm_id
+    assert bench.reaches(system, "pq-wide", "running").lrm_id == lrm_id
     assert [agent.signal() for agent in others] == [None, None]
 
     system.cancel([lrm_id])
-    assert reaches(system, "pq-wide", "ended").reason == "CANCELLED"
+    assert bench.reaches(system, "pq-wide", "ended").reason == "CANCELLED"
     assert [agent.signal() for agent in others] == ["TERM", "TERM"]
     system.cancel([lrm_id, "99999"])
+
+
+@pytest.mark.skipif(not shutil.which("mpiexec"), reason="no MPI is installed")
+def test_mpiexec_starts_an_agent_on_each_node(bench):
+    system = bench.system("slurm", launcher="mpiexec")
+    lrm_id = system.submit(BlockRequest("pq-mpi", 2, 300))
+    agents = bench.agents("pq-mpi", 2)
+    assert len({agent.env["SLURMD_NODENAME"] for agent in agents}) == 2
+    system.cancel([lrm_id])
+    assert [wait_for(agent.signal, timeout=20) for agent in agents] == ["TERM", "TERM"]
 
 
 def test_a_job_can_start_steps_within_its_share(bench, cluster):
@@ -79,7 +85,7 @@ def test_an_outer_jobs_variables_do_not_reach_a_block(bench, monkeypatch):
     for agent in bench.agents("pq-inner", 2):
         assert (agent.env["SLURM_JOB_ID"], agent.env["SLURM_MEM_PER_NODE"]) == (lrm_id, "512")
         assert "SLURM_MEM_PER_CPU" not in agent.env and agent.env.get("CUDA_VISIBLE_DEVICES") != "5"
-    assert reaches(system, "pq-inner", "ended").reason == "COMPLETED"
+    assert bench.reaches(system, "pq-inner", "ended").reason == "COMPLETED"
 
 
 def test_gpus_and_awkward_text_arrive(bench, cluster):
@@ -107,8 +113,9 @@ def test_gpus_and_awkward_text_arrive(bench, cluster):
 def test_a_block_that_cannot_start_says_why(bench, settings, nodes, walltime, state, reason, cure):
     system, name = bench.system("slurm", **settings), f"pq-{reason}"
     lrm_id = system.submit(BlockRequest(name, nodes, walltime))
-    wait_for(lambda: reaches(system, name, state).reason == reason, reason, 20)
+    wait_for(lambda: bench.reaches(system, name, state).reason == reason, reason, 20)
     assert f"Reason={reason}" in system.explain(lrm_id)
+    assert cure in advise(system.site, reason) == advise(system.site, system.explain(lrm_id))
     system.cancel([lrm_id])
 
 
@@ -117,6 +124,17 @@ def test_a_refusal_has_slurms_words_and_leaves_no_files(bench):
     with pytest.raises(SubmitRefused, match=r"invalid partition specified: no such \$queue"):
         system.submit(BlockRequest("pq-refused", 1, 60))
     assert list((bench.dir / "work" / "blocks").iterdir()) == []
+
+
+def test_discovery_gives_settings_whose_block_starts(bench, monkeypatch):
+    site, notices = bench.discovers("sinfo", monkeypatch)
+    assert (site.lrm, site.queue, site.cores_per_node, site.gpus_per_node) == ("slurm", "main", 8, 0)
+    assert (site.max_nodes, site.max_block_time) == (4, 86400)
+    assert "short" in notices
+    system = bench.system("slurm", queue=site.queue, cores_per_node=8, memory_per_node=site.memory_per_node)
+    lrm_id = system.submit(BlockRequest("pq-found", site.max_nodes, site.max_block_time))
+    assert len(bench.agents("pq-found", 4)) == 4
+    system.cancel([lrm_id])
 
 
 def test_an_outage_is_an_error_and_blocks_are_found_after_it(bench, cluster):
@@ -129,5 +147,5 @@ def test_an_outage_is_an_error_and_blocks_are_found_after_it(bench, cluster):
             bench.system("slurm", command_timeout=1).status({"pq-outage": lrm_id})
     finally:
         cluster.recover()
-    assert reaches(system, "pq-outage", "running").lrm_id == lrm_id
+    assert bench.reaches(system, "pq-outage", "running").lrm_id == lrm_id
     system.cancel([lrm_id])

@@ -29,6 +29,14 @@ class Cluster:
         env = command_environment(os.environ) | self.env
         return subprocess.run(argv, **{"env": env, "capture_output": True, "text": True, "timeout": 120} | options)
 
+    @contextlib.contextmanager
+    def as_default(self):
+        """Make it the batch system that this process and its children talk to."""
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in self.env.items():
+                patch.setenv(name, value)
+            yield
+
     def outage(self):
         """Stop the controller. Jobs run on."""
         _script(self.name, "outage", self.dir)

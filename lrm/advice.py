@@ -1,0 +1,123 @@
+"""What to change, for a batch system's own reason why a block waits or was refused."""
+
+import re
+
+from ..config.site import Site
+from ..config.units import format_duration, format_size
+
+_TIME = "blocks are longer than the batch system allows; lower max_block_time (now {time}), or choose another queue"
+_WIDTH = "blocks are wider than the batch system allows; lower max_block_nodes (now {width}), or choose another queue"
+_NODE = "no node has what a block asks for; check {node}, queue and directives"
+_JOBS = "there is a limit on your number of batch jobs; lower max_blocks (now {blocks}) to get fewer and wider blocks"
+_TOTAL = "you or your group use all that is allowed at once; wait, or lower max_nodes (now {nodes})"
+_BUSY = (
+    "the cluster is busy; wait, or lower max_block_time (now {time}) or max_block_nodes (now {width}) to fit its gaps"
+)
+
+# The first match wins, so a particular reason stands before a general one.
+_RULES = (
+    (r"command not found", "its commands are not on the PATH; load their module, check lrm (now {lrm}), or set ssh"),
+    (
+        r"unable to contact|cannot connect to server|unable to send message|find address (of|for)|LSF is down"
+        r"|not responding|gave no answer|socket timed out",
+        "the batch system does not answer; pilotq keeps trying, and command_timeout gives a slow one longer",
+    ),
+    (
+        r"(can't|cannot|failed to|unable to) (open|chdir|access)|SHADOW_EXCEPTION|FileSystemDomain",
+        "the compute nodes can't use {workdir}; set workdir to a folder that they share",
+    ),
+    (r"\bE[hR]*qw?\b|error state", "the block could not start; `qstat -j ID` says why, and `qmod -cj ID` tries again"),
+    (r"over (cgroup )?memory limit|OUT_OF_MEMORY|TERM_MEMLIMIT", "the block ran out of memory; raise memory_per_node"),
+    (r"JobHeldAdmin|admin_hold|held \([os]+\)", "the system or its administrators hold the block; ask them why"),
+    (r"Dependency|dep_hold|dep_fail|BeginTime", "the block waits for a time or another job; check directives"),
+    (r"held|user_hold|PSUSP", "the block is held; release it with `{release} ID`, and take any hold out of directives"),
+    (
+        r"Grp\w*(?<!Run)Minutes|GrpWall|(insufficient|out of) (funds|balance|allocation)"
+        r"|(account|allocation|project).{0,40}(expired|exhausted|overdrawn)",
+        "the project has no time left; set another project (now {project}), or ask for more",
+    ),
+    (r"InvalidQOS|invalid qos|QOSNotAllowed", "the QOS is not one that you may use here; check --qos in directives"),
+    (
+        r"(invalid|unknown|no valid) (account|project)|InvalidAccount|AccountNotAllowed|project .* does not exist"
+        r"|(must|please) specify an? (account|project)|(account|project).{0,20}required",
+        "the batch system wants a project that you belong to; set project (now {project})",
+    ),
+    (
+        r"invalid partition|unknown queue|no such queue|no (default )?(partition|queue) specified|cannot use the queue"
+        r"|access to queue is denied|unauthorized request|not permitted to use this partition",
+        "there is no such queue, or you may not use it; set queue (now {queue})",
+    ),
+    (
+        r"Partition(Down|Inactive)|queue (is )?not (enabled|started)|queue .{0,40}(closed|inactive|disabled)",
+        "the queue is closed; wait, or set another queue (now {queue})",
+    ),
+    (
+        r"ReqNodeNotAvail|reserved for maintenance|dedicated time|^Reservation\b",
+        "nodes are down or reserved; if maintenance is near, a lower max_block_time (now {time}) fits before it",
+    ),
+    (r"PartitionTimeLimit|MaxWall|MinutesPerJob|time limit is invalid|RUNLIMIT: |max walltime|walltime limit", _TIME),
+    (r"QOSMin|too few (tasks|processors)", "blocks are smaller than the queue allows; raise node_granularity"),
+    (
+        r"PartitionNodeLimit|Max(Node|Cpu|GRES)\w*PerJob|node count specification invalid|too many (tasks|processors)",
+        _WIDTH,
+    ),
+    (
+        r"parallel environment .* does not exist|no (access to|matching) parallel environment",
+        "set parallel_environment (now {environment}) to one that `qconf -spl` lists and the queue has",
+    ),
+    (r"unknown resource", "the batch system knows no such resource; check directives, exclusive and gpus_per_node"),
+    (
+        r"PartitionConfig|BadConstraints|MaxMemPer|PerNode\b|configuration is not available|can not be satisfied"
+        r"|invalid (generic resource|feature)|can never run|feasible nodes|no slot has|no machines matched"
+        r"|requirements? .{0,60}not satisfied",
+        _NODE,
+    ),
+    (
+        r"no suitable queues|(exceeds|violates) queue.{0,20} resource limits",
+        "no queue takes such a block; check max_block_time (now {time}), max_block_nodes (now {width}) and {node}",
+    ),
+    (
+        r"(Max|Grp)(Submit)?Jobs?|(QOS|Association)JobLimit|maxrun_hold|(running|pending|queued) job limit"
+        r"|maximum number of jobs|would exceed .{0,40}limit|jobs are allowed per user|pending job threshold",
+        _JOBS,
+    ),
+    (r"\b(QOS|Assoc)(Max|Grp|\w*Limit)|slot limit|limit .{0,60}(reached|exceeded)|exceeds limit in rule", _TOTAL),
+    (
+        r"violates accounting/QOS policy",
+        "a limit of your account is in the way; lower max_block_time, max_block_nodes or max_blocks",
+    ),
+    (r"only offers \d+ slots", "too few slots are free; wait, or lower cores_per_node (now {cores})"),
+    (
+        r"\b(Resources|Priority|Licenses)\b|insufficient amount of resource|not enough|conflict with reservation"
+        r"|ineligible state|it is full|serving other users|nodes required for job are",
+        _BUSY,
+    ),
+)
+_RELEASE = {"slurm": "scontrol release", "lsf": "bresume", "htcondor": "condor_release"}
+
+
+def advise(site: Site, reason: str) -> str | None:
+    """One sentence for a status reason, an explanation or a refusal; None if there is nothing to say."""
+    # Slurm's explanations name every field, and the names alone say nothing.
+    said = found[1] if (found := re.search(r"\bJobState=\S+ Reason=(\S+)", reason)) else reason
+    text = next((text for pattern, text in _RULES if re.search(pattern, said, re.I)), None)
+    return text and text.format_map(_settings(site))
+
+
+def _settings(site: Site) -> dict[str, object]:
+    memory = format_size(site.memory_per_node) if site.memory_per_node else "unset"
+    return {
+        "lrm": site.lrm,
+        "queue": site.queue or "unset",
+        "project": site.project or "unset",
+        "environment": site.parallel_environment or "unset",
+        "workdir": site.workdir,
+        "time": format_duration(site.max_block_time) if site.max_block_time else "unset",
+        "width": site.widest_block,
+        "nodes": site.max_nodes,
+        "blocks": site.max_blocks,
+        "cores": site.cores_per_node,
+        "node": f"cores_per_node ({site.cores_per_node}), memory_per_node ({memory}), "
+        f"gpus_per_node ({site.gpus_per_node})",
+        "release": _RELEASE.get(site.lrm, "qrls"),
+    }
