@@ -43,7 +43,7 @@ class Cobalt(Adapter):
         return ["qsub", "--mode", "script", *self.arguments(request), f"./{request.id}.sh"]
 
     def parse_id(self, stdout: str) -> str | None:
-        return last_match(r"(\d+)(?: .*)?", stdout)
+        return last_match(r"(\d+)", stdout) or last_match(r"(\d+) .*", stdout)  # a site's message may follow it
 
     def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
         # The name comes last, because other jobs' names may hold spaces.

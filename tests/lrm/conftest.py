@@ -2,6 +2,7 @@
 
 import os
 
+import psutil
 import pytest
 
 from pilotq.config.settings import parse_settings
@@ -33,6 +34,12 @@ class Agent:
         self.pid = int(record.suffixes[-2][1:])
         self.argv = os.fsdecode(record.with_suffix(".argv").read_bytes()).split("\0")[:-1]
         self.env = dict(entry.split("=", 1) for entry in os.fsdecode(record.read_bytes()).split("\0")[:-1])
+
+    def alive(self):
+        try:
+            return psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
 
     def signal(self):
         """The name of the signal that stopped it, if one did."""

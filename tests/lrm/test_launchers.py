@@ -27,10 +27,6 @@ IMITATIONS = {
 }
 
 
-def alive(pid):
-    return subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout[:1] not in (b"", b"Z")
-
-
 @pytest.fixture
 def start(bench):
     """Run a two-node block's script as its batch system would."""
@@ -60,7 +56,7 @@ def test_each_node_has_one_agent_which_outlives_the_other_and_hears_the_end(benc
     first, second = sorted(bench.agents("pq-1", 2), key=lambda agent: agent.env["ON"])
     assert [(agent.env["ON"], agent.env["TEXT"]) for agent in (first, second)] == [("a", "a 'b' $c"), ("b", "a 'b' $c")]
     os.kill(first.pid, signal.SIGKILL)
-    wait_for(lambda: not alive(first.pid))
+    wait_for(lambda: not first.alive())
     assert block.poll() is None and second.signal() is None
     block.send_signal(ending)
     block.wait(20)

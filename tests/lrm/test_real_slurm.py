@@ -51,7 +51,8 @@ def test_mpiexec_starts_an_agent_on_each_node(bench):
     agents = bench.agents("pq-mpi", 2)
     assert len({agent.env["SLURMD_NODENAME"] for agent in agents}) == 2
     system.cancel([lrm_id])
-    assert [wait_for(agent.signal, timeout=20) for agent in agents] == ["TERM", "TERM"]
+    # When Slurm ends MPICH's helpers, the agents are killed before they can handle a signal.
+    wait_for(lambda: not any(agent.alive() for agent in agents), "the agents' end", 20)
 
 
 def test_a_job_can_start_steps_within_its_share(bench, cluster):
