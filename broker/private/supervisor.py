@@ -1,4 +1,4 @@
-"""The detached process that keeps Redis, RabbitMQ and the scheduler running, until all is idle or it is told to stop."""
+"""The detached process that keeps Redis, RabbitMQ and the scheduler up, until all is idle or it is told to stop."""
 
 import contextlib
 import logging
