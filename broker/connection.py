@@ -62,6 +62,11 @@ class Store:
             self.contact = contact
             self._open()
 
+    def set_patience(self, reply_seconds: float) -> None:
+        """A connection that has gone silent is given up after so long."""
+        self._reply_seconds = reply_seconds
+        self._open()
+
     def _open(self) -> None:
         contact = self.contact
         secure = contact.redis.startswith("rediss://")
@@ -124,6 +129,20 @@ class Store:
     def now(self) -> float:
         seconds, microseconds = self.redis.time()
         return float(seconds + microseconds / 1e6)
+
+    @reaching
+    def durability_risks(self) -> list[str]:
+        """The server's settings under which it could lose a job."""
+        wanted = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+        try:
+            found = self.redis.config_get(*wanted)
+        except redis.ResponseError:
+            return [f"its settings can't be read; they should be {', '.join(map(' '.join, wanted.items()))}"]
+        return [
+            f"{name} is {found.get(name)}, so it may lose jobs; set it to {value}"
+            for name, value in wanted.items()
+            if found.get(name) != value
+        ]
 
     def close(self) -> None:
         self.redis.close()

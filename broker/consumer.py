@@ -53,13 +53,14 @@ class Consumer:
         self._connect()
 
     def want(self, credits: Mapping[str, int]) -> None:
-        """Takes up to so many unsettled messages from each lane, and none from the others."""
+        """Takes about so many unsettled messages from each lane, and none from the others."""
         if self._channel is None or not self._channel.is_open:
             return
         for lane, subscription in list(self._subscriptions.items()):
             # A live consumer's prefetch can't be changed, so one that is far off is replaced.
-            if not subscription.prefetch <= min(credits.get(lane, 0), _MOST_PREFETCH) <= 2 * subscription.prefetch:
-                self._channel.basic_cancel(self._subscriptions.pop(lane).tag)
+            if not subscription.prefetch / 8 <= min(credits.get(lane, 0), _MOST_PREFETCH) <= 2 * subscription.prefetch:
+                # With a callback pika waits for the broker's word, and until then returns what still arrives.
+                self._channel.basic_cancel(self._subscriptions.pop(lane).tag, lambda _frame: None)
         for lane, credit in credits.items():
             if credit and lane not in self._subscriptions:
                 self._subscribe(lane, min(credit, _MOST_PREFETCH))

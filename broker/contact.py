@@ -18,6 +18,7 @@ class Contact:
     namespace: str = "pilotq"
     ca: str | None = field(default=None, repr=False)  # PEM text of the authority that signed the servers' certificates
     check_hostname: bool = True  # off for a private authority, which signs for no one but these servers
+    patience: float = 60.0  # how long a new agent tries to connect
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1)

@@ -2,13 +2,12 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..config.site import Site
 from .connection import Store, reaching
-
-_CLIENT_SECONDS = 60
 
 
 class Revival(NamedTuple):
@@ -16,6 +15,14 @@ class Revival(NamedTuple):
     life: int
     shape: str
     override: str | None  # JSON of the fields that differ from those submitted
+
+
+class Origin(NamedTuple):
+    """Of the sites in force. All are None until there are any."""
+
+    path: str | None  # of their file; "" for none
+    digest: str | None
+    address: str | None
 
 
 class Editor:
@@ -50,20 +57,40 @@ class Editor:
         while (batch is None or self.store.get("hexists", f"batch:{batch}", flag)) and self.do_chore():
             pass
 
-    def settings_origin(self) -> tuple[str | None, str | None]:
-        """The file that the sites in force came from ("" for none), and their digest."""
-        path, digest = self.store.get("hmget", "settings", ["path", "digest"])
-        return path, digest
+    def release_block(self, block_id: str, reason: str) -> bool:
+        """False unless it was running and idle."""
+        fields = {"state": "ending", "reason": reason, "withdrawn": str(self.store.now())}
+        return bool(
+            self.store.script("block", {"id": block_id, "fields": fields, "expect": "running", "if_idle": True})
+        )
+
+    def reset_site(self, name: str) -> None:
+        """Forgets its failures, so that a block is tried at once."""
+        fields = dict.fromkeys(("health", "error", "failed_with"), False)
+        self.store.script("site", {"site": name, "fields": fields})
+        self.store.get("delete", f"aside:{name}")
+
+    def note_spare_logs(self, logs: Mapping[str, tuple[str, str]]) -> None:
+        if logs:
+            self.store.get("hset", "spare_logs", None, None, {agent: " ".join(place) for agent, place in logs.items()})
+
+    def drop_spare_logs(self, agents: list[str]) -> None:
+        self.store.get("hdel", "spare_logs", *agents)
+
+    def settings_origin(self) -> Origin:
+        return Origin(*self.store.get("hmget", "settings", Origin._fields))
 
     @reaching
-    def put_sites(self, sites: Mapping[str, Site], path: str) -> None:
-        fields = {"sites": _sites_json(sites), "digest": sites_digest(sites), "path": path}
+    def put_sites(self, sites: Mapping[str, Site], path: str, address: str) -> None:
+        fields = {"sites": _sites_json(sites), "digest": sites_digest(sites), "path": path, "address": address}
+        each = {name: json.dumps(site.to_json()) for name, site in sites.items()}
+        self.store.redis.hset(self.store.key("all_sites"), mapping=each)
         self.store.redis.hset(self.store.key("settings"), mapping=fields)
         self.store.redis.publish(self.store.key("scheduler"), "")
 
-    def note_client(self) -> None:
+    def note_client(self, seconds: float) -> None:
         """Keeps a scheduler that was started on demand from stopping."""
-        self.store.get("set", "client", 1, _CLIENT_SECONDS)
+        self.store.get("set", "client", 1, math.ceil(seconds))
 
     def set_wish(self, wish: str | None) -> None:
         """What the user asked of the scheduler: to stay "up", to go "down", or neither."""

@@ -1,7 +1,7 @@
 """What only the active scheduler changes in the ledger. Each script checks its epoch."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .connection import Store, reaching
@@ -60,8 +60,8 @@ class Leader:
         """Jobs that have run, and whose outputs wait at the site."""
         return list(self.store.get("srandmember", f"held:collector:{site}", most))
 
-    def end_staging(self, outcomes: list[tuple[str, int, str, str | None]]) -> None:
-        """Each is an id, its ticket, one of "done", "failed" and "lost", and the reason."""
+    def end_staging(self, outcomes: Sequence[tuple[str, int, str, str | None]]) -> None:
+        """Each is an id, its ticket, and "sent" with its inputs as JSON, "done", or "failed" or "lost" with why."""
         self._script("staged", jobs=outcomes)
 
     def new_block_id(self) -> str:
@@ -94,11 +94,9 @@ class Leader:
     def sample(self, values: Mapping[str, int]) -> None:
         self.store.get("xadd", "timeline", values, "*", _TIMELINE_SAMPLES)
 
-    def wish(self) -> str | None:
-        return self.store.get("get", "wish") or None
-
-    def has_client(self) -> bool:
-        return bool(self.store.get("exists", "client"))
+    @reaching
+    def nudge(self, channel: str) -> None:
+        self.store.redis.publish(self.store.key(channel), "")
 
     def _script(self, name: str, **request: Any) -> Any:
         return self.store.script(name, request | {"epoch": self.epoch})

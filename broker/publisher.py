@@ -35,6 +35,14 @@ class _Link:
         if self._connection is not None:
             self._connection.abort(timeout=1)
 
+    def declare_intake(self) -> None:
+        name, channel = self._contact.namespace, self._channel
+        with self._reaching():
+            channel.exchange_declare(name, "topic", durable=True)
+            channel.queue_declare(f"{name}.intake", durable=True)
+            channel.queue_declare(f"{name}.rejected", durable=True, arguments={"x-max-length-bytes": _REJECTED_BYTES})
+            channel.queue_bind(f"{name}.intake", name, "#")
+
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
@@ -48,9 +56,11 @@ class _Link:
             raise unreachable(self._contact, error) from None
 
 
-def check_amqp(contact: Contact) -> None:
-    """Raises `Unreachable` unless RabbitMQ accepts a connection."""
-    _Link(contact).close()
+def open_intake(contact: Contact) -> None:
+    """Makes sure that publishers find the exchange. Raises `Unreachable` if RabbitMQ refuses."""
+    link = _Link(contact)
+    link.declare_intake()
+    link.close()
 
 
 class Publisher(_Link):
@@ -79,10 +89,6 @@ class Publisher(_Link):
     def delete_lane(self, site: str, lane: str) -> None:
         with self._reaching():
             self._channel.queue_delete(self._queue(site, lane))
-
-    def purge_lane(self, site: str, lane: str) -> None:
-        with self._reaching():
-            self._channel.queue_purge(self._queue(site, lane))
 
     def publish_work(self, site: str, lane: str, claims: list[tuple[str, int]]) -> None:
         self._publish(self._queue(site, lane), encode_work(claims))
@@ -141,12 +147,9 @@ class Inbox(_Link):
     def __init__(self, contact: Contact, on_message: Callable[[Message], None]) -> None:
         super().__init__(contact)
         self._on_message = on_message
+        self.declare_intake()
         name, channel = contact.namespace, self._channel
         with self._reaching():
-            channel.exchange_declare(name, "topic", durable=True)
-            channel.queue_declare(f"{name}.intake", durable=True)
-            channel.queue_declare(f"{name}.rejected", durable=True, arguments={"x-max-length-bytes": _REJECTED_BYTES})
-            channel.queue_bind(f"{name}.intake", name, "#")
             channel.basic_qos(prefetch_count=_INTAKE_PREFETCH)
             channel.add_on_cancel_callback(lambda _frame: self.close())
             channel.basic_consume(f"{name}.intake", self._deliver)

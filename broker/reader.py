@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from .connection import Store, reaching
 from .records import STATES, Backlog, BatchRecord, BlockRecord, Capacity, Group, JobRecord, Snapshot
 
 PAGE = 500
+_QUIET = "."
 
 
 class Reader:
@@ -50,15 +52,42 @@ class Reader:
         found = (job for page in self.member_pages(batch) for job in self.jobs(page) if job.state in wanted)
         yield from itertools.islice(found, left)
 
+    def failed_jobs(self, batch: str, most: int) -> list[JobRecord]:
+        """A random sample, if there are more."""
+        return [
+            job for job in self.jobs(self.store.get("srandmember", f"failed:{batch}", most)) if job.state == "failed"
+        ]
+
+    def running_jobs(self) -> list[JobRecord]:
+        held = self.store.get_each("smembers", [f"held:{agent}" for agent in self.store.get("zrange", "leases", 0, -1)])
+        return [job for job in self.jobs([job_id for ids in held for job_id in ids]) if job.state == "running"]
+
+    def ended(self, batch: str, after: str, wait: float, *, notable: bool = False) -> tuple[str, list[JobRecord]]:
+        """The next position, and the jobs that ended since `after` ("0" at first) and were not retried.
+
+        With `notable`, jobs that are done and wrote nothing are left out.
+        """
+        position, ends = self._ends(batch, after, wait)
+        return position, self._still_ended([end for end in ends if not notable or end[1] != _QUIET])
+
+    def ended_calls(self, batch: str, after: str, wait: float) -> tuple[str, dict[str, str], list[JobRecord]]:
+        """Like `ended`, but of those that are not notable only the values, by name."""
+        position, ends = self._ends(batch, after, wait)
+        quiet = [job_id for _, mark, job_id in ends if mark == _QUIET]
+        values = self.store.script("values", {"ids": quiet}) if quiet else []
+        by_name = {job_id[len(batch) + 1 :]: value for job_id, value in zip(quiet, values, strict=True)}
+        return position, by_name, self._still_ended([end for end in ends if end[1] != _QUIET])
+
     @reaching
-    def ended(self, batch: str, after: str, wait: float) -> tuple[str, list[JobRecord]]:
-        """Jobs that ended since the position `after` ("0" at first) and have not been retried, and the next position."""
+    def _ends(self, batch: str, after: str, wait: float) -> tuple[str, list[list[str]]]:
         streams = self.store.redis.xread({self.store.key("ended", batch): after}, 20, round(wait * 1000) or None)
         entries = streams[0][1] if streams else []
-        lines = [line.split(" ", 1) for _, entry in entries for line in entry["jobs"].split("\n")]
-        lives = {job_id: life for life, job_id in lines}
-        jobs = [job for job in self.jobs(list(lives)) if job.fields.get("life", "0") == lives[job.id]]
-        return entries[-1][0] if entries else after, jobs
+        lines = [line.split(" ", 2) for _, entry in entries for line in entry["jobs"].split("\n")]
+        return entries[-1][0] if entries else after, lines
+
+    def _still_ended(self, ends: list[list[str]]) -> list[JobRecord]:
+        lives = {job_id: life for life, _, job_id in ends}
+        return [job for job in self.jobs(list(lives)) if job.fields.get("life", "0") == lives[job.id]]
 
     def end_position(self, batch: str) -> str:
         """The position for `ended` that leaves out all that has ended so far."""
@@ -70,10 +99,25 @@ class Reader:
         context: dict[str, Any] = json.loads(self.store.get("hget", f"contexts:{batch}", digest) or "{}")
         return context
 
+    def folder_of(self, job: JobRecord) -> str:
+        """The job's `cwd` on the host that it was submitted from."""
+        start = self.context(job.batch, job.fields["context"]).get("cwd", "/")
+        return str(os.path.normpath(os.path.join(start, os.path.expanduser(job.spec.get("cwd", "")))))
+
     def logs(self, batch: str) -> dict[str, tuple[str, str]]:
         """For each agent that ran jobs of the batch, its site and the path of its log."""
-        places = self.store.get("hgetall", f"logs:{batch}")
-        return {agent: place.partition(" ")[::2] for agent, place in places.items()}
+        return self._places(f"logs:{batch}")
+
+    def log_of(self, batch: str, agent: str) -> tuple[str, str]:
+        site, _, path = self.store.get("hget", f"logs:{batch}", agent).partition(" ")
+        return site, path
+
+    def spare_logs(self) -> dict[str, tuple[str, str]]:
+        """Those of forgotten batches, which have not been removed yet."""
+        return self._places("spare_logs")
+
+    def _places(self, key: str) -> dict[str, tuple[str, str]]:
+        return {agent: place.partition(" ")[::2] for agent, place in self.store.get("hgetall", key).items()}
 
     def block(self, block_id: str) -> BlockRecord | None:
         return next((BlockRecord(*pair) for pair in self._hashes("block", [block_id])), None)
@@ -105,6 +149,17 @@ class Reader:
         """The sites in force: those that the scheduler and the agents use."""
         stored = json.loads(self.store.get("hget", "settings", "sites") or "{}")
         return {name: Site.from_json(site) for name, site in stored.items()}
+
+    def all_sites(self) -> dict[str, Site]:
+        """Also those that have been removed, whose blocks and logs may remain."""
+        stored = self.store.get("hgetall", "all_sites")
+        return {name: Site.from_json(json.loads(site)) for name, site in stored.items()}
+
+    def wish(self) -> str | None:
+        return self.store.get("get", "wish") or None
+
+    def has_client(self) -> bool:
+        return bool(self.store.get("exists", "client"))
 
     def timeline(self, since: float, until: float) -> list[tuple[float, dict[str, int]]]:
         """Samples of `pending` and `running` jobs, and of `cores` and `busy_cores`, over all sites."""

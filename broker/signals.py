@@ -19,7 +19,7 @@ class Subscription:
 
     @reaching
     def wait(self, seconds: float) -> set[str]:
-        """The channels that were signalled. After a fresh subscription that is all, since anything may have been missed."""
+        """The channels that were signalled. On subscribing that is all, since anything may have been missed."""
         if self._source is not self.store.redis:
             self.close()
             self._pubsub = self.store.redis.pubsub()

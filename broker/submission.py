@@ -68,10 +68,10 @@ class Submission:
         """Pairs of child and parent."""
         self._stage({"links": links})
 
-    def seal(self, *, max_fails: str | None = None, resume: bool = False) -> None:
+    def seal(self, *, max_fails: str | None = None) -> None:
         """From here on the jobs are accepted, even if this process dies."""
         totals = {"chunks": self._chunks, "jobs": self._jobs, "digest": self._digest, "context": self._context}
-        self._expect(self._store.script("seal", self._lock | totals | {"max_fails": max_fails, "resume": resume}))
+        self._expect(self._store.script("seal", self._lock | totals | {"max_fails": max_fails}))
         self._sealed = True
 
     def _stage(self, chunk: dict[str, Any]) -> None:

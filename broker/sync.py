@@ -32,10 +32,12 @@ class Grant(NamedTuple):
     id: str
     ticket: int
     spec: dict[str, Any]
+    context_id: str
     context: dict[str, Any]
     attempt: int
     hosts: list[str]  # of a multi-node job, this one first
     cut_before: bool
+    files: list[list[str]]  # its inputs, each as a folder under the site's `inputs` and a name there
 
 
 class LaneView(NamedTuple):
@@ -77,14 +79,15 @@ class Syncer:
             "lent" in reply,
         )
 
-    def _grant(
-        self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, override: Any, hosts: Any, cut: bool
-    ) -> Grant:
+    def _grant(self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, rare: Any = None) -> Grant:
         context = self._contexts.get(digest)
         if context is None:
             if len(self._contexts) >= _CONTEXTS_KEPT:
                 self._contexts.clear()
             if context := Reader(self._store).context(job_id.partition("/")[0], digest):
                 self._contexts[digest] = context
-        fields = json.loads(spec) | json.loads(override) if override else json.loads(spec)
-        return Grant(job_id, ticket, fields, context, attempt, hosts.split() if hosts else [], cut)
+        if not rare:
+            return Grant(job_id, ticket, json.loads(spec), digest, context, attempt, [], False, [])
+        fields = json.loads(spec) | json.loads(rare.get("override", "{}"))
+        hosts, files = rare.get("hosts", "").split(), json.loads(rare.get("files", "[]"))
+        return Grant(job_id, ticket, fields, digest, context, attempt, hosts, "cuts" in rare, files)

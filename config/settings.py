@@ -10,12 +10,12 @@ from typing import Any
 from . import limits
 from .checks import check_label, check_range, check_variables, convert
 from .errors import BadInput, unknown
-from .site import HERE, Overallocation, Site
+from .site import ANY_CORES, ANY_GPUS, HERE, Overallocation, Site
 from .units import parse_duration, parse_size
 
 _DURATIONS = (
     *("max_block_time", "reserve", "min_work", "job_time", "idle_timeout"),
-    *("lease", "orphan_timeout", "replicate_after", "poll_interval", "command_timeout"),
+    *("lease", "orphan_timeout", "replicate_after", "poll_interval", "command_timeout", "idle_stop"),
 )
 _UNITS = dict.fromkeys(_DURATIONS, parse_duration) | dict.fromkeys(("memory_per_node", "max_output"), parse_size)
 _LEAST = {
@@ -35,6 +35,7 @@ class Broker:
     namespace: str = "pilotq"
     address: str | None = None
     ca_file: str | None = None
+    idle_stop: float = 180.0
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,12 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
     return Settings(broker, sites, home, path)
 
 
+def here_site(home: Path) -> Site:
+    """The site of the agents that `--here` starts. They offer whatever their allocation has."""
+    site = Site(HERE, "manual", workdir=str(home / "sites" / HERE), max_block_time=None, idle_timeout=1e9)
+    return replace(site, cores_per_node=ANY_CORES, gpus_per_node=ANY_GPUS, max_nodes=65536)
+
+
 def _find(path: str | os.PathLike[str] | None) -> Path | None:
     if named := path or os.environ.get("PILOTQ_CONFIG"):
         return Path(named)
@@ -114,7 +121,12 @@ def _table(data: Mapping[str, Any], key: str, form: str) -> dict[str, Any]:
 def _broker(table: dict[str, Any], folder: Path) -> Broker:
     from_env = {key: url for key in _SCHEMES if (url := os.environ.get(f"PILOTQ_{key.upper()}_URL"))}
     try:
-        broker = convert(table | from_env, Broker, [key.name for key in fields(Broker)], "key")
+        broker = convert(
+            {key: _value(key, value) for key, value in table.items()} | from_env,
+            Broker,
+            [key.name for key in fields(Broker)],
+            "key",
+        )
         check_label("namespace", broker.namespace)
         if (broker.amqp is None) != (broker.redis is None):
             raise BadInput("give both amqp and redis ($PILOTQ_AMQP_URL, $PILOTQ_REDIS_URL), or neither")
@@ -168,7 +180,7 @@ def _defaults(site: Site, home: Path) -> dict[str, Any]:
         defaults["max_block_time"] = None
     if site.lrm == "manual":
         # Its agents come from the user and offer what they were granted, so nothing is refused beforehand.
-        defaults |= {"cores_per_node": 4096, "max_nodes": 65536}
+        defaults |= {"cores_per_node": ANY_CORES, "max_nodes": 65536}
     if site.lrm == "local":
         defaults |= {"max_nodes": site.node_granularity, "min_work": 0.0, "poll_interval": 5.0 if site.ssh else 1.0}
     if site.lrm == "local" and not site.ssh:

@@ -6,6 +6,8 @@ from typing import Any
 
 # The manual site through which `--here` offers the nodes of the user's own allocation.
 HERE = "here"
+# The cores_per_node of a manual site that states none: its agents offer what they were granted.
+ANY_CORES, ANY_GPUS = 4096, 1000
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,8 @@ function steps.forget(chore)
   end
   budget = budget - math.max(#entries, 1)
   if #entries > 0 then return true end
-  call('UNLINK', prefix .. 'contexts:' .. name, prefix .. 'logs:' .. name, prefix .. 'ended:' .. name)
+  call('UNLINK', prefix .. 'contexts:' .. name, prefix .. 'logs:' .. name, prefix .. 'ended:' .. name,
+    prefix .. 'failed:' .. name)
   discard(load('batch', name))
 end
 

@@ -80,7 +80,9 @@ end
 local function note_end(job)
   local batch = batch_of(job)._id
   ended[batch] = ended[batch] or {}
-  table.insert(ended[batch], (job.life or 0) .. ' ' .. job._id)
+  local quiet = job.state == 'done' and not job.log_last
+  table.insert(ended[batch], (job.life or 0) .. (quiet and ' . ' or ' ! ') .. job._id)
+  if job.state == 'failed' then call('SADD', prefix .. 'failed:' .. batch, job._id) end
   if job.reply then
     call('RPUSH', prefix .. 'replies', job._id)
     signal('replies')
@@ -100,6 +102,7 @@ local function move(job, state, changes, to_front)
   end
   if FINAL[was] then
     add(job, 'life', 1)
+    if was == 'failed' then call('SREM', prefix .. 'failed:' .. batch_of(job)._id, job._id) end
     tell_children(job, 0, -1)
   end
   if FINAL[state] then tell_children(job, state == 'done' and -1 or 0, state == 'done' and 0 or 1) end

@@ -8,7 +8,8 @@
 --   members:BATCH       list of job names, in the order submitted
 --   contexts:BATCH      hash: digest -> the folder and environment of a submission
 --   logs:BATCH          hash: agent -> where its log is
---   ended:BATCH         stream of the jobs that ended, many to an entry
+--   ended:BATCH         stream of "LIFE MARK ID" lines, many to an entry; the mark . means done with no output
+--   failed:BATCH        set of ids
 --   gate:@ID, gates:BATCH   hidden jobs that stand for "all of another batch", and their list
 --   children:ID         list of "SERIAL ID": who waits for this job, and which life of its batch that was
 --   groups, group:GROUP set of groups with unfinished jobs; hash of their counters
@@ -23,7 +24,8 @@
 --   chores              list of work too large for one call
 --   staging:TOKEN, submitting:BATCH   a submission's chunks; the lock of its submitter
 --   replies             list of ended jobs whose publisher wants the result
---   scheduler, settings, serials, timeline
+--   aside:SITE          hash: host -> why it takes no jobs
+--   scheduler, settings, all_sites, spare_logs, serials, timeline, wish, client
 
 local prefix = ARGV[1] .. ':'
 local request = cmsgpack.unpack(ARGV[2])

@@ -13,7 +13,7 @@ if request.batch then
 end
 for _, id in ipairs(request.ids or {}) do
   local job = load_job(id)
-  local started = job and job.attempts
+  local started = job and (job.attempts or job.holder)
   if job and not (request.unstarted and started) and cancel(job) then cancelled = cancelled + 1 end
 end
 signal('scheduler')

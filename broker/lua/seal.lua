@@ -15,11 +15,6 @@ if not batch then
   call('ZADD', prefix .. 'batches', stamp(now), batch._id)
 end
 if request.max_fails then set(batch, 'max_fails', request.max_fails) end
-if request.resume and batch.paused then
-  set(batch, 'paused', nil)
-  set(batch, 'excused', batch.failed)
-  signal('scheduler')
-end
 add(batch, 'total', request.jobs)
 if request.chunks > 0 then
   call('PERSIST', key)

@@ -61,7 +61,8 @@ local function start(agent, job, at, log_from)
     logged[batch] = call('HSETNX', prefix .. 'logs:' .. batch._id, agent._id, agent.site .. ' ' .. agent.log)
   end
   move(job, 'running', {agent = agent._id, block = agent.block, host = agent.host, run = job.ticket, started = stamp(at),
-    attempts = number(job.attempts) + 1, log_from = log_from, log_last = false, lost = false})
+    attempts = number(job.attempts) + 1, log_from = log_from, log_last = false, lost = false,
+    exit_code = job.exit_code and false})
 end
 
 -- An agent that returns late keeps a job that nobody has claimed since.
@@ -112,7 +113,9 @@ local function claim(agent, orders, id, ticket, starts_now)
     if starts_now then start(agent, job, now, request.log_size) end
   end
   local attempt = number(job.attempts) + (job.state == 'running' and 0 or 1)
-  return {id, ticket, job.spec, job.context, attempt, job.override or false, job.hosts or false, job.cuts ~= nil}
+  local rare = (job.override or job.peers or job.cuts or job.files)
+    and {override = job.override, hosts = job.peers and job.hosts, cuts = job.cuts, files = job.files}
+  return {id, ticket, job.spec, job.context, attempt, rare}
 end
 
 -- Both ways: what the agent runs without owning is stopped, and what it owns without knowing goes back.

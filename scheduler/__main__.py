@@ -1,0 +1,20 @@
+"""The scheduler as commands start it on demand. Users run one in the foreground with `pilotq scheduler`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from ..broker.contact import Contact
+from ..broker.private.files import contact_path, nodes_contact_path
+from .service import Service
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m pilotq.scheduler", description=__doc__)
+    parser.add_argument("home", type=Path)
+    parser.add_argument("--idle-stop", type=float, required=True)
+    options = parser.parse_args()
+    here, for_nodes = (Contact.read(path(options.home)) for path in (contact_path, nodes_contact_path))
+    status = Service(here, for_nodes, options.home, options.idle_stop).run()
+    sys.stderr.flush()
+    os._exit(status)  # a thread may be waiting for a batch system that hangs

@@ -1,0 +1,81 @@
+"""The scheduler as a process: it stands by, leads, and stops when it is told to or when all is idle."""
+
+import contextlib
+import logging
+import os
+import secrets
+import signal
+import socket
+import time
+from pathlib import Path
+
+from ..broker.connection import Deposed, Store
+from ..broker.contact import Contact
+from ..broker.editor import Editor
+from ..broker.leader import Leader
+from ..broker.reader import Reader
+from ..config.errors import Unreachable
+from .term import Term
+from .warden import silence
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.5
+_REPLY_SECONDS = 10.0
+
+
+class Service:
+    """With `idle_stop` it was started on demand, and ends after so long with no job, block or client."""
+
+    def __init__(self, contact: Contact, for_nodes: Contact, home: Path, idle_stop: float | None) -> None:
+        self._store, self._for_nodes, self._home = Store(contact, _REPLY_SECONDS), for_nodes, home
+        self._idle_stop = idle_stop
+        self._reader, self._editor = Reader(self._store), Editor(self._store)
+        self._signalled = self._done = False
+        self._looked = self._needed = time.monotonic()
+
+    def run(self) -> int:
+        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+        logging.getLogger("pika").setLevel(logging.CRITICAL)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+        standing_by = False
+        while not (self._signalled or self._done):
+            with contextlib.suppress(Unreachable, Deposed):
+                leader = Leader(self._store, f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}")
+                self._store.check_format()
+                if leader.renew(silence(self._reader.sites()), None):
+                    log.info("leading, with epoch %d", leader.epoch)
+                    standing_by = False
+                    Term(leader, self._home, self._for_nodes).serve(self._is_over)
+                    leader.resign()
+                    continue
+                if not standing_by:
+                    log.info("standing by, because another scheduler leads")
+                standing_by = True
+                self._is_over()
+            time.sleep(0.25)
+        log.info("stopped")
+        # To the supervisor, 0 means that nothing needs the servers any more.
+        return 0 if self._done or self._idle_stop is None else 128 + signal.SIGTERM
+
+    def _on_signal(self, *_: object) -> None:
+        self._signalled = True
+
+    def _is_over(self) -> bool:
+        now = time.monotonic()
+        if now - self._looked > _LOOK_SECONDS and not self._signalled:
+            self._looked, wish = now, self._reader.wish()
+            has_blocks = any(self._reader.live_blocks(name) for name in self._reader.all_sites())
+            if self._idle_stop is None:
+                self._done = wish == "down" and not has_blocks
+                self._editor.note_client(60)
+            elif wish == "up" or has_blocks or (wish != "down" and self._has_work()):
+                self._needed = now
+            else:
+                self._done = now - self._needed > self._idle_stop and not self._reader.has_client()
+        return self._signalled or self._done
+
+    def _has_work(self) -> bool:
+        snapshot = self._reader.snapshot(())
+        return snapshot.chores > 0 or any(not group.paused for group in snapshot.groups)

@@ -1,0 +1,53 @@
+"""A thread of the scheduler that does one kind of work, so that nothing it waits for delays any other."""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+
+from ..broker.connection import Deposed
+from ..config.errors import Unreachable
+
+log = logging.getLogger(__name__)
+
+
+class Worker(ABC):
+    def __init__(self, name: str) -> None:
+        self._alarm = threading.Event()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+
+    @abstractmethod
+    def step(self) -> float:
+        """Returns how long to wait, unless it is woken."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Called last, in its own thread."""
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._alarm.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.wake()
+
+    def join(self, seconds: float) -> None:
+        if self._thread.is_alive():
+            self._thread.join(seconds)
+
+    def _work(self) -> None:
+        while not self._stopped:
+            self._alarm.clear()
+            try:
+                pause = self.step()
+            except Deposed:
+                break
+            except Unreachable:
+                pause = 0.5  # the main loop reports it
+            except Exception:
+                log.exception("%s failed, and will try again", self._thread.name)
+                pause = 5.0
+            self._alarm.wait(0 if self._stopped else pause)
+        self.finish()
