@@ -1,0 +1,5 @@
+"""`python -m pilotq`."""
+
+from .cli.main import main
+
+main()

@@ -1,0 +1,69 @@
+"""What all commands share."""
+
+import itertools
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from ..client.session import Session
+    from ..config.settings import Settings
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def _keep_config(context: click.Context, _option: click.Parameter, path: str | None) -> None:
+    if path:
+        context.meta["config"] = path
+
+
+config_option = click.option(
+    "--config", type=click.Path(), metavar="FILE", expose_value=False, callback=_keep_config, help="The settings file."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def settings() -> "Settings":
+    from ..config.settings import load_settings
+
+    return load_settings(click.get_current_context().meta.get("config"))
+
+
+def connect(*, to_work: bool = False, to_stop: bool = False) -> "Session":
+    from ..client.session import Purpose, Session
+
+    return Session(settings(), Purpose.WORK if to_work else Purpose.STOP if to_stop else Purpose.LOOK, say)
+
+
+def plain(text: str) -> str:
+    """Text from jobs and batch systems must not steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    print(f"pilotq: {plain(message)}", file=sys.stderr, flush=True)
+
+
+def show(text: str = "") -> None:
+    print(plain(text))
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Widths come from the first rows, so that a million more can stream."""
+    texts = (["-" if cell is None else f"{cell:,}" if type(cell) is int else str(cell) for cell in row] for row in rows)
+    first = [[name.upper() for name in header], *itertools.islice(texts, 500)]
+    widths = [max(len(row[column]) for row in first) for column in range(len(header))]
+    for row in itertools.chain(first, texts):
+        show("  ".join(cell.replace("\n", " ").ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"

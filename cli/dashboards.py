@@ -1,0 +1,1 @@
+"""top, web and report."""

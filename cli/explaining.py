@@ -1,0 +1,123 @@
+"""why, logs and plan."""
+
+import sys
+import textwrap
+from typing import Any
+
+import click
+
+from ..config.errors import BadInput
+from ..config.units import counted, format_duration
+from .common import config_option, connect, json_option, settings, show, show_json
+from .job_options import TakesCommand, given_fields, given_source, job_arguments
+
+_PICTURE_COLUMNS = 50
+
+
+@click.command()
+@click.argument("target", metavar="JOB|BATCH", default="last")
+@json_option
+@config_option
+def why(target: str, as_json: bool) -> None:
+    """Say why jobs wait or failed, and what to change.
+
+    \b
+    Examples:
+      pilotq why night
+      pilotq why night/17
+    """
+    from ..client.why import why as ask
+
+    session = connect()
+    report = ask(session, session.find(target))
+    if as_json:
+        show_json(report)
+        return
+    if not report["causes"]:
+        show("every job is done")
+    for cause in report["causes"]:
+        show(f"{cause['count']:,} {cause['state']}: {cause['cause']}")
+        if cause["count"] > 1 and cause["examples"]:
+            show(f"    such as {', '.join(cause['examples'])}")
+        for line in cause["details"]:
+            show(f"    | {line}")
+        if cause["advice"]:
+            show(f"    -> {cause['advice']}")
+    for name, site in report["sites"].items():
+        show(f"\nsite {name}: {site['health']}")
+        for text in filter(None, (site["error"], site.get("said"))):
+            show(textwrap.indent(text, "    | "))
+        if site["advice"]:
+            show(f"    -> {site['advice']}")
+        for line in (*site["plan"], *(f"{host} is set aside: {why}" for host, why in site["nodes_aside"].items())):
+            show(f"    {line}")
+
+
+@click.command()
+@click.argument("target", metavar="JOB|BLOCK")
+@click.option("--stderr", is_flag=True, help="Print a job's stderr instead of its stdout.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until it has ended.")
+@config_option
+def logs(target: str, stderr: bool, follow: bool) -> None:
+    """Print the output of a job or a block, byte for byte.
+
+    \b
+    Examples:
+      pilotq logs night/17 --stderr
+      pilotq logs -f night/merge
+    """
+    from ..agent.output_log import Stream
+    from ..broker.records import JobRecord
+    from ..client.output import Outputs
+
+    session, stream = connect(), Stream.STDERR if stderr else Stream.STDOUT
+    outputs = Outputs(session)
+    if block := session.reader.block(target):
+        pieces = outputs.of_block(block, follow=follow)
+    else:
+        found = session.find(target)
+        if not isinstance(found, JobRecord):
+            if found.total != 1:
+                raise BadInput(f"{found.name} is a batch; name one of its jobs, as in {found.name}/1")
+            found = next(session.reader.batch_jobs(found.name))
+        pieces = outputs.follow(found, stream) if follow else outputs.read(found, stream)
+    for piece in pieces:
+        sys.stdout.buffer.write(piece)
+        sys.stdout.buffer.flush()
+
+
+@click.command(cls=TakesCommand)
+@click.option("--script", is_flag=True, help="Show the batch script of each site's first block.")
+@json_option
+@job_arguments
+@config_option
+def plan(script: bool, as_json: bool, **options: Any) -> None:
+    """Show the blocks that jobs would ask for, and why.
+
+    It needs no server and no batch system, and submits nothing.
+
+    \b
+    Examples:
+      pilotq plan jobs.txt --time 5m
+      pilotq plan --script --array 1-200 --cores 4 -- ./simulate {index}
+    """
+    from ..client.planning import plan as make_plan
+    from ..client.sites import declared_sites
+
+    loaded, drafts = settings(), given_source(options).drafts(given_fields(options))
+    report = make_plan(declared_sites(loaded), loaded.home, drafts, script=script)
+    if as_json:
+        show_json(report)
+        return
+    for name, site in report["sites"].items():
+        blocks = site["blocks"]
+        show(f"{name}: {counted(sum(block['nodes'] for block in blocks), 'node')} in {counted(len(blocks), 'block')}")
+        for reason in site["reasons"]:
+            show(f"  {reason}")
+        widest = max((block["nodes"] for block in blocks), default=1)
+        for block in blocks:
+            bar = "#" * -(-block["nodes"] * min(_PICTURE_COLUMNS, widest) // widest)
+            length = format_duration(block["walltime"]) if block["walltime"] else "no limit"
+            show(f"  {counted(block['nodes'], 'node'):>12} x {length:<9} {bar}")
+        if "script" in site:
+            show(f"\n{site['script']}")

@@ -1,0 +1,78 @@
+"""The `pilotq` command."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+from ..config.errors import PilotqError
+from ..config.version import VERSION
+from .common import config_option, say
+
+# Each command's module is imported only when it is needed, so that a short run starts quickly.
+_SECTIONS = {
+    "Run jobs": {"running": ("run", "submit", "wait"), "changing": ("cancel", "retry", "forget")},
+    "Look": {
+        "listing": ("status", "batches", "jobs", "blocks", "usage"),
+        "explaining": ("why", "logs", "plan"),
+        "dashboards": ("top", "web", "report"),
+    },
+    "Set up": {"setting_up": ("init", "import", "check", "login", "deploy")},
+    "Servers": {"serving": ("up", "down", "scheduler", "agent", "env", "redis-cli")},
+}
+_MODULES = {name: module for modules in _SECTIONS.values() for module, names in modules.items() for name in names}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        members = vars(importlib.import_module(f".{_MODULES[cmd_name]}", __package__)).values()
+        return next((one for one in members if isinstance(one, click.Command) and one.name == cmd_name), None)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, modules in _SECTIONS.items():
+            commands = (self.get_command(ctx, name) for names in modules.values() for name in names)
+            with formatter.section(title):
+                formatter.write_dl([(f"{one.name:9}", one.get_short_help_str(66)) for one in commands if one])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(VERSION, message="pilotq %(version)s")
+@config_option
+def pilotq() -> None:
+    """Run very many commands on batch clusters, and lose none.
+
+    \b
+    Examples:
+      pilotq run jobs.txt
+      pilotq run --each samples.csv -- blastp -query {file}
+      pilotq why last
+
+    Exit status: 0 all is well, 1 some job did not succeed, 2 bad input, 3 servers unreachable.
+    """
+
+
+def main() -> None:
+    try:
+        status = pilotq.main(prog_name="pilotq", standalone_mode=False) or 0
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except PilotqError as error:
+        say(str(error))
+        status = error.exit_status
+    except (click.Abort, KeyboardInterrupt):
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        os._exit(1)
+    sys.exit(status)

@@ -1,0 +1,69 @@
+"""A batch's progress on stderr: a bar on a terminal, and plain lines elsewhere."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..broker.records import BatchRecord
+from .common import plain, say, tally
+
+_BAR_AFTER = 0.3  # a shorter run is over before the bar's library has loaded
+_LINE_SECONDS = 10.0
+_STALL_SECONDS = 5.0
+
+
+class Progress:
+    """`explain` says why nothing runs."""
+
+    def __init__(self, explain: Callable[[], str]) -> None:
+        self._explain = explain
+        self._began = self._printed = self._moved = time.monotonic()
+        self._counts: dict[str, int] = {}
+        self._said = self._line = ""
+        self._bar: Any = None
+
+    def update(self, batch: BatchRecord) -> None:
+        now, counts = time.monotonic(), batch.counts
+        if counts != self._counts or counts["running"]:
+            self._counts, self._moved = counts, now
+        if now - self._moved > _STALL_SECONDS:
+            self._moved, cause = now, self._explain()
+            # The same cause with a longer wait in it is no news.
+            if (gist := "".join(letter for letter in cause if letter.isalpha() and letter not in "hms")) != self._said:
+                self._said = gist
+                with self.aside():
+                    say(cause)
+        if not sys.stderr.isatty():
+            if now - self._printed > _LINE_SECONDS and (line := f"{batch.name}: {tally(counts)}") != self._line:
+                self._printed, self._line = now, line
+                say(line)
+        elif now - self._began > _BAR_AFTER:
+            self._draw(batch)
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """Takes the bar away until the next update, so that other text can be written."""
+        self.close()
+        yield
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def _draw(self, batch: BatchRecord) -> None:
+        ended = batch.total - batch.unfinished
+        if not self._bar:
+            from rich import progress
+            from rich.console import Console
+
+            columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
+            text = progress.TextColumn("{task.description}", markup=False)
+            options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
+            self._bar = progress.Progress(*columns, text, console=Console(stderr=True), **options)
+            self._task = self._bar.add_task("", completed=ended)
+        others = {state: count for state, count in batch.counts.items() if state in ("running", "failed")}
+        description = plain(f"{batch.name}: {tally(others) if any(others.values()) else 'waiting'}")
+        self._bar.update(self._task, total=batch.total, completed=ended, description=description)
+        self._bar.start()

@@ -1,0 +1,155 @@
+"""The Python interface to batches of commands."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ..agent.output_log import Stream
+from ..broker.records import UNSUCCESSFUL, JobRecord
+from ..broker.spool import Draft
+from ..config.errors import BadInput, unknown
+from ..config.fields import check_fields, completed
+from ..config.job import Job, spec_of
+from ..config.settings import load_settings
+from ..config.site import HERE
+from . import changing
+from .output import Outputs
+from .session import Session
+from .submitting import batch_name, submit
+from .venue import Venue
+from .watching import watch
+
+log = logging.getLogger("pilotq")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A job as it stood when it was read. Times are epoch seconds."""
+
+    id: str
+    name: str
+    state: str
+    exit_code: int | None
+    attempts: int
+    requeues: int
+    site: str | None
+    block: str | None
+    host: str | None
+    started: float | None
+    ended: float | None
+    max_rss: int | None
+    reason: str | None
+    _job: JobRecord = field(repr=False, compare=False)
+    _outputs: Outputs = field(repr=False, compare=False)
+
+    def stdout(self) -> bytes:
+        return b"".join(self._outputs.read(self._job, Stream.STDOUT))
+
+    def stderr(self) -> bytes:
+        return b"".join(self._outputs.read(self._job, Stream.STDERR))
+
+
+class Batch:
+    """A named set of jobs. It lives in the ledger, so it outlasts this process."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self._session, self._outputs = session, Outputs(session)
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<Batch {self.name}>"
+
+    def status(self) -> dict[str, int]:
+        """How many jobs are in each state."""
+        return self._session.steadily(lambda: self._session.batch(self.name).counts)
+
+    def as_completed(self, timeout: float | None = None) -> Iterator[Result]:
+        """Each job as it ends, those that have ended first. Raises `TimeoutError` after `timeout` seconds."""
+        self._session.steadily(self._session.resume)
+        for _, jobs in watch(self._session, self.name, "0", timeout=timeout):
+            yield from map(self._result, jobs)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Returns, once every job has ended or the batch is paused, whether all are done."""
+        session = self._session
+        session.steadily(session.resume)
+        position = session.steadily(lambda: session.reader.end_position(self.name))
+        for _ in watch(session, self.name, position, notable=True, timeout=timeout):
+            pass
+        counts = self.status()
+        return counts["done"] == sum(counts.values())
+
+    def results(self) -> Iterator[Result]:
+        """Every job as it stands now, in the order submitted."""
+        self.status()
+        return map(self._result, self._session.reader.batch_jobs(self.name))
+
+    def cancel(self) -> int:
+        """Returns how many jobs were unfinished."""
+        return self._session.steadily(lambda: changing.cancel(self._session, self._session.batch(self.name)))
+
+    def retry(
+        self,
+        *,
+        states: Sequence[str] = UNSUCCESSFUL,
+        exit_codes: Sequence[int] = (),
+        name: str | None = None,
+        reason: str | None = None,
+        **resources: Any,
+    ) -> int:
+        """Runs again what did not succeed, perhaps with other resources, such as `memory="8G"`. Returns how many."""
+        for state in set(states).difference(UNSUCCESSFUL):
+            raise unknown("state to retry", state, UNSUCCESSFUL)
+        for key in resources.keys() - changing.RESOURCES:
+            raise unknown("resource", key, changing.RESOURCES)
+        session, chosen = self._session, changing.Filter(states, exit_codes, name, reason)
+        session.steadily(session.resume)
+        return changing.retry(session, session.batch(self.name), chosen, check_fields(resources))
+
+    def forget(self) -> None:
+        """Frees a finished batch's state and output."""
+        changing.forget(self._session, self._session.steadily(lambda: self._session.batch(self.name)))
+
+    def _result(self, job: JobRecord) -> Result:
+        return Result(**job.to_json(), _job=job, _outputs=self._outputs)
+
+
+class Client:
+    """Starts the servers and the scheduler if need be. Closing it leaves its batches running."""
+
+    def __init__(self, config: str | os.PathLike[str] | None = None, *, here: bool | None = None) -> None:
+        self._venue = Venue(load_settings(config), log.info, here)
+        self._session = self._venue.session
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(
+        self, jobs: Job | Iterable[Job], batch: str | None = None, *, max_fails: int | str | None = None
+    ) -> Batch:
+        """Stores all the jobs, or raises `BadInput` and stores none. Jobs that the batch already has are skipped."""
+        session, venue, name = self._session, self._venue, batch_name(batch, "python")
+        session.steadily(session.resume)
+        drafts = _drafts([jobs] if isinstance(jobs, Job) else jobs, {"sites": [HERE]} if venue.here else {})
+        submit(lambda: session, venue.sites(), name, drafts, max_fails=max_fails)
+        venue.open()
+        return Batch(session, name)
+
+    def batch(self, name: str) -> Batch:
+        return Batch(self._session, self._session.steadily(lambda: self._session.batch(name)).name)
+
+    def close(self) -> None:
+        self._venue.close()
+        self._session.close()
+
+
+def _drafts(jobs: Iterable[Job], defaults: dict[str, Any]) -> Iterator[Draft]:
+    for number, job in enumerate(jobs, 1):
+        if not isinstance(job, Job):
+            raise BadInput(f"job {number} is a {type(job).__name__}; wrap each command in Job(...)")
+        yield Draft(completed(spec_of(job), defaults), f"job {number}")

@@ -1,0 +1,88 @@
+"""Trying the servers, and one smallest real block on each site."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..broker.publisher import open_intake
+from ..broker.records import UNFINISHED, JobRecord
+from ..broker.spool import Draft
+from ..config.errors import Unreachable, unknown
+from ..config.site import HERE, Site
+from ..config.units import format_duration
+from . import changing
+from .session import Session
+from .submitting import batch_name, submit
+from .why import why
+
+_PROBE_SECONDS = 30.0
+
+
+class Finding(NamedTuple):
+    subject: str
+    verdict: str  # ok, warning or broken
+    text: str
+
+
+def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Finding]:
+    sites = {name: site for name, site in session.reader.sites().items() if name != HERE}
+    for name in set(names) - sites.keys():
+        raise unknown("site", name, sites)
+    yield Finding("settings", "ok", str(session.settings.path or "no file, so one site: this machine"))
+    risks = session.store.durability_risks()
+    yield Finding("Redis", "warning" if risks else "ok", "; ".join(risks) or f"answers at {session.store.address}")
+    try:
+        open_intake(session.store.contact)
+    except Unreachable as error:
+        yield Finding("RabbitMQ", "broken", str(error))
+        return
+    yield Finding("RabbitMQ", "ok", "answers")
+    chosen = [site for name, site in sites.items() if name in names or not names]
+    for site in chosen:
+        if site.lrm == "manual" and not session.reader.live_blocks(site.name):
+            yield Finding(f"site {site.name}", "warning", f"not tried; first start `pilotq agent --site {site.name}`")
+    yield from _probe(
+        session, [site for site in chosen if site.lrm != "manual" or session.reader.live_blocks(site.name)], timeout
+    )
+
+
+def _probe(session: Session, sites: list[Site], timeout: float) -> Iterator[Finding]:
+    batch, reader, began = batch_name(None, "check"), session.reader, session.store.now()
+    drafts = []
+    for site in sites:
+        session.editor.reset_site(site.name)
+        spec = {"name": site.name, "command": ["true"], "sites": [site.name], "priority": 5}
+        drafts.append(Draft(spec | {"time": min(_PROBE_SECONDS, site.longest_job / 2)}, f"site {site.name}"))
+    submit(lambda: session, reader.sites(), batch, drafts)
+    open_sites = {site.name for site in sites}
+    try:
+        while open_sites:
+            time.sleep(0.1)
+            session.keep_alive()
+            for job in reader.jobs([f"{batch}/{name}" for name in sorted(open_sites)]):
+                name, waited = job.id.partition("/")[2], session.store.now() - began
+                if finding := _judge(session, name, job, waited, timeout):
+                    open_sites.remove(name)
+                    yield finding
+    finally:
+        with contextlib.suppress(Unreachable):
+            session.editor.cancel_batch(batch)
+            changing.forget(session, session.batch(batch))
+            for block in () if reader.snapshot(()).groups else reader.blocks(100):
+                if (block.seconds("submitted") or 0) >= began and "manual" not in block.fields:
+                    session.editor.release_block(block.id, "the check is over")
+
+
+def _judge(session: Session, name: str, job: JobRecord, waited: float, timeout: float) -> Finding | None:
+    subject = f"site {name}"
+    if job.state == "done":
+        return Finding(subject, "ok", f"a job ran on {job.fields['host']} after {format_duration(waited)}")
+    failing = session.reader.site(name).get("health", "ok") != "ok"
+    if job.state in UNFINISHED and not failing and waited < timeout:
+        return None
+    report = why(session, job)
+    said = [report["causes"][0], *report["sites"].values()]
+    lines = [part[key] for part in said for key in ("cause", "error", "advice") if part.get(key)]
+    late = "" if failing or job.state not in UNFINISHED else f"no job ran within {format_duration(timeout)}: "
+    return Finding(subject, "broken", late + "\n".join(line for line in lines if "pilotq check" not in line))

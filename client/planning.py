@@ -1,0 +1,46 @@
+"""The blocks that jobs would ask for while none has started. This needs no server and no batch system."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..broker.spool import Draft, Spool
+from ..config.placing import Placer
+from ..config.shape import parse_shape
+from ..config.site import HERE, Site
+from ..lrm.batch_system import BatchSystem, BlockRequest
+from ..lrm.runner import runner_for
+from ..scheduler.planning.model import BlockView, Demand
+from ..scheduler.planning.planner import plan_blocks
+from ..scheduler.planning.shares import share_demand
+
+_WAITS = "exists (select 1 from link where child = job.rowid)"
+
+
+def plan(sites: Mapping[str, Site], home: Path, drafts: Iterable[Draft], *, script: bool = False) -> dict[str, Any]:
+    with contextlib.closing(Spool("plan", drafts, Placer(sites.values()))) as spool:
+        rows = list(spool.rows(f"select lane, count(*), sum({_WAITS}) from job group by lane"))
+    demand = [Demand(parse_shape(lane), jobs - waiting, waiting=waiting) for lane, jobs, waiting in rows]
+    shares = share_demand(list(sites.values()), {}, demand, 0.0)
+    return {"sites": {name: _of_site(site, home, shares[name], script) for name, site in sites.items() if name != HERE}}
+
+
+def _of_site(site: Site, home: Path, demand: list[Demand], script: bool) -> dict[str, Any]:
+    system = BatchSystem(site, runner_for(site, home))
+    blocks: list[BlockView] = []
+    reasons: dict[str, None] = {}
+    # The planner asks for some of the free max_blocks at a time, so it is asked until it adds nothing.
+    while True:
+        step = plan_blocks(site, demand, blocks, 0.0)
+        reasons |= dict.fromkeys(step.reasons)
+        if not step.submit:
+            break
+        for new in step.submit:
+            blocks.append(
+                BlockView(f"pq-plan-{len(blocks) + 1}", new.nodes, system.walltime(new.walltime), "queued", 0)
+            )
+    report: dict[str, Any] = {"blocks": [{"nodes": one.nodes, "walltime": one.walltime} for one in blocks]}
+    if script and blocks:
+        report["script"] = system.script(BlockRequest(blocks[0].id, blocks[0].nodes, blocks[0].walltime))
+    return report | {"reasons": list(reasons)}

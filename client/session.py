@@ -1,0 +1,126 @@
+"""A client's connection. Opening it starts whatever is not running."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum
+from typing import TypeVar
+
+from ..broker.connection import Store
+from ..broker.editor import Editor
+from ..broker.private import service
+from ..broker.private.need import own_servers
+from ..broker.reader import Reader
+from ..broker.records import BatchRecord, JobRecord
+from ..config.errors import BadInput, Unreachable, unknown
+from ..config.settings import Settings
+from ..config.site import HERE
+from .sites import apply_sites, declared_sites
+
+T = TypeVar("T")
+Notify = Callable[[str], None]
+
+_CHECK_SECONDS = 2.0
+
+
+class Purpose(Enum):
+    STOP = "uses the settings only to find the servers"
+    LOOK = "changes neither the settings in force nor a stop"
+    WORK = "lets work go on after `down`"
+    SUBMIT = "also puts its own settings in force"
+
+
+class Session:
+    def __init__(self, settings: Settings, purpose: Purpose, notify: Notify, *, schedule: bool = True) -> None:
+        self.settings, self.notify, self._schedule = settings, notify, schedule
+        self.own_servers = own_servers(settings) is not None
+        sites = declared_sites(settings)
+        self.store = Store(service.ensure_up(settings, None, notify))
+        self.reader, self.editor = Reader(self.store), Editor(self.store)
+        self._checked = 0.0
+        try:
+            self.store.check_format()
+        except BadInput:
+            if not self.own_servers and "scheduler" not in service.processes(settings.home):
+                service.shut_down(settings)  # with no scheduler, nothing else would ever stop them
+            raise
+        # With no file of their own, a lab's users and jobs that submit jobs mean the sites that are there.
+        insist = purpose is Purpose.SUBMIT and bool(
+            settings.path or not (self.own_servers or "PILOTQ_JOB" in os.environ)
+        )
+        try:
+            if purpose is not Purpose.STOP:
+                apply_sites(settings, sites, self.reader, insist=insist)
+            if purpose in (Purpose.WORK, Purpose.SUBMIT):
+                self.resume()
+        finally:
+            self.keep_alive()
+
+    def resume(self) -> None:
+        if self.reader.wish() == "down":
+            self.editor.set_wish(None)
+
+    def keep_alive(self) -> None:
+        """Call this now and then while waiting."""
+        if time.monotonic() - self._checked < min(_CHECK_SECONDS, self.settings.broker.idle_stop / 3):
+            return
+        self._checked = time.monotonic()
+        self.editor.note_client(self.settings.broker.idle_stop)
+        if self._schedule and not self.reader.scheduler():
+            if self.own_servers:
+                from ..broker.publisher import open_intake
+
+                open_intake(self.store.contact)
+            home, idle_stop = str(self.settings.home), str(self.settings.broker.idle_stop)
+            argv = [sys.executable, "-P", "-m", "pilotq.scheduler", home, "--idle-stop", idle_stop]
+            self.store.use(service.ensure_up(self._in_force(), argv, self.notify))
+
+    def steadily(self, action: Callable[[], T], patience: float = 60) -> T:
+        """Does something that is safe to repeat, riding out a restart or a move of the servers."""
+        try:
+            self.keep_alive()
+            return action()
+        except Unreachable as error:
+            if self.own_servers or service.processes(self.settings.home):
+                self.notify(f"{error}; trying again")
+        import tenacity
+
+        def again() -> T:
+            self.store.use(service.ensure_up(self.settings, None, self.notify))
+            self._checked = 0.0
+            self.keep_alive()
+            return action()
+
+        unreachable, waits = tenacity.retry_if_exception_type(Unreachable), tenacity.wait_exponential(0.1, 2)
+        stop = tenacity.stop_after_delay(patience)
+        return tenacity.Retrying(retry=unreachable, wait=waits, stop=stop, reraise=True)(again)
+
+    def batch(self, name: str) -> BatchRecord:
+        """`last` is the newest, unless a batch has that name."""
+        if record := self.reader.batch(name):
+            return record
+        batches = self.reader.batches()
+        if name == "last" and batches:
+            return batches[-1]
+        raise unknown("batch", name, (batch.name for batch in batches))
+
+    def find(self, target: str) -> BatchRecord | JobRecord:
+        batch, slash, name = target.partition("/")
+        record = self.batch(batch)
+        if not slash:
+            return record
+        self.editor.finish_chores(record.name, "admitting")
+        if job := self.reader.job(f"{record.name}/{name}"):
+            return job
+        raise BadInput(f"the batch {record.name} has no job {name[:100]!r}; `pilotq jobs {record.name}` lists them")
+
+    def close(self) -> None:
+        self.store.close()
+
+    def _in_force(self) -> Settings:
+        """The servers must be reachable from the sites in force, whichever settings this command found."""
+        sites = {name: site for name, site in self.reader.sites().items() if name != HERE}
+        address = self.editor.settings_origin().address or self.settings.broker.address
+        return replace(self.settings, sites=sites, broker=replace(self.settings.broker, address=address))

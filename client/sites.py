@@ -1,0 +1,51 @@
+"""The sites in force, and when the settings may replace them."""
+
+from collections.abc import Mapping
+
+from ..broker.editor import Editor, sites_digest
+from ..broker.reader import Reader
+from ..config.errors import BadInput
+from ..config.settings import Settings, here_site
+from ..config.shape import eligible, refusals
+from ..config.site import HERE, Site
+from ..lrm.registry import effective
+
+
+def declared_sites(settings: Settings) -> dict[str, Site]:
+    return {name: effective(site) for name, site in settings.sites.items()} | {HERE: here_site(settings.home)}
+
+
+def apply_sites(settings: Settings, sites: Mapping[str, Site], reader: Reader, *, insist: bool) -> None:
+    """Edits to the file that is in force always apply. Another file applies if `insist`."""
+    editor, path = Editor(reader.store), str(settings.path or "")
+    origin = editor.settings_origin()
+    if origin == (path, sites_digest(sites), settings.broker.address or ""):
+        return
+    if origin.digest and not (insist or origin.path == path):
+        return
+    _refuse_stranding(sites, reader, origin.path or "", same_file=origin.path == path)
+    editor.put_sites(sites, path, settings.broker.address or "")
+
+
+def _refuse_stranding(sites: Mapping[str, Site], reader: Reader, old_path: str, *, same_file: bool) -> None:
+    old = reader.sites()
+    for group in reader.snapshot(()).groups:
+        unstarted = group.waiting + group.ready + sum(group.queued.values())
+        before, after = (eligible(group.shape, each.values()) for each in (old, sites))
+        if not same_file and set(before) - sites.keys():
+            source = f"pass --config {old_path}" if old_path else "run it where no settings file applies"
+            raise BadInput(
+                f"the batch {group.batch} is unfinished and uses the site {min(set(before) - sites.keys())}, which "
+                f"these settings lack. To go on with its settings, {source}. To run both, set another namespace under "
+                f"[broker]. Or first `pilotq cancel {group.batch}`"
+            )
+        if unstarted and before and not after:
+            why = "; ".join(f"at {name} {why}" for name, why in refusals(group.shape, sites.values()).items())
+            raise BadInput(
+                f"with the changed settings no site could run the jobs of batch {group.batch}: "
+                f"{why or 'their site is gone'}. Undo the change, or first `pilotq cancel {group.batch}`"
+            )
+    for name in sites.keys() & old.keys():
+        reach = {(site.lrm, site.ssh, site.workdir) for site in (sites[name], old[name])}
+        if len(reach) > 1 and reader.live_blocks(name):
+            raise BadInput(f"the site {name} has blocks, so its lrm, ssh and workdir can't change; `pilotq down` first")

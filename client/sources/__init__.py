@@ -1,0 +1,1 @@
+"""The forms in which users give jobs: files of lines, and sweeps."""
