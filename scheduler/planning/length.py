@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...config.site import Site
 from ...config.units import counted, format_duration
-from .loads import Load
+from .loads import Load, pace
 
 
 def overallocated(site: Site, job_time: float) -> float:
@@ -28,7 +28,9 @@ def block_length(site: Site, loads: Sequence[Load], nodes: int) -> tuple[float, 
     job_time = max(max(load.time, load.longest_run) for load in loads if load.pending)
     length = overallocated(site, job_time)
     why = f"overallocation gives {format_duration(length)} for jobs of {format_duration(job_time)}"
-    backlog = sum((load.pending + load.waiting) * load.run_time * load.nodes for load in loads) / nodes
+    # Jobs that wait on others will bring nodes of their own, as far as the caps allow.
+    later = sum(load.waiting * load.run_time * load.nodes / _most_nodes(site, load, nodes) for load in loads)
+    backlog = sum(load.work for load in loads) / nodes + later
     if backlog + job_time > length and backlog > job_time:
         length = backlog + job_time
         why = f"the backlog takes {format_duration(length)} on {counted(nodes, 'node')}"
@@ -37,3 +39,8 @@ def block_length(site: Site, loads: Sequence[Load], nodes: int) -> tuple[float, 
     if site.max_block_time and walltime > site.max_block_time:
         return site.max_block_time, f"{why}, but max_block_time is {format_duration(site.max_block_time)}"
     return walltime, why
+
+
+def _most_nodes(site: Site, load: Load, nodes: int) -> float:
+    at_once = min(load.waiting * pace(site, load.run_time), site.max_jobs or math.inf)
+    return max(min(at_once * load.nodes, site.max_nodes, site.max_blocks * site.widest_block), nodes)

@@ -50,24 +50,28 @@ def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room:
 
 
 def overtaken(
-    site: Site, loads: Sequence[Load], supplies: Sequence[Supply], room: Headroom, now: float
+    site: Site, loads: Sequence[Load], blocks: Sequence[BlockView], room: Headroom, now: float
 ) -> dict[str, str]:
-    """Blocks to split again, as they are still queued long after a smaller one started."""
+    """The largest queued block, to split again, once all have waited long after a smaller one started.
+
+    One at a time: split together, they would give the same sizes again, and all lose their places in the queue.
+    """
     widest_job = max((load.shape.nodes for load in loads if load.pending), default=0)
     # With fewer free blocks, the split would give the same block again.
-    if widest_job != 1 or room.blocks < 3 or site.lrm == "local":
+    if widest_job != 1 or room.blocks < 3 or site.lrm == "local" or any(block.state == "ending" for block in blocks):
         return {}
-    started = [(supply.block.nodes, supply.block.started) for supply in supplies if supply.block.started is not None]
-    reasons = {}
-    for block in (supply.block for supply in supplies if not supply.started and not supply.block.resplit):
-        since, nodes = min(((start, nodes) for nodes, start in started if nodes < block.nodes), default=(now, 0))
-        waited = now - max(since, block.submitted)
-        if nodes and waited > site.replicate_after:
-            reasons[block.id] = (
-                f"still queued {format_duration(waited)} after a block of {counted(nodes, 'node')} started, "
-                "so it is split again"
-            )
-    return reasons
+    queued = [block for block in blocks if block.state == "queued"]
+    smallest = min((block.nodes for block in queued), default=0)
+    smaller = [(block.started, block.nodes) for block in blocks if block.started is not None and block.nodes < smallest]
+    whole = [block for block in queued if not block.resplit]
+    if not smaller or not whole:
+        return {}
+    since, nodes = min(smaller)
+    if now - max(since, *(block.submitted for block in queued)) <= site.replicate_after:
+        return {}
+    block = max(whole, key=lambda block: (block.nodes, block.submitted, block.id))
+    waited = format_duration(now - max(since, block.submitted))
+    return {block.id: f"still queued {waited} after a block of {counted(nodes, 'node')} started, so it is split again"}
 
 
 def may_follow_split(site: Site, blocks: Sequence[BlockView], now: float) -> bool:

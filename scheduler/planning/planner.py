@@ -84,9 +84,11 @@ class _Draft:
                 shortfall = self._shortfall()
 
     def split_again(self) -> None:
-        supplies = self._supplies()
-        reasons = make_room.overtaken(self.site, self.loads, supplies, self._room(), self.now)
-        unneeded = shrink.surplus(self._asked_for(), supplies) if reasons else set()
+        room = self._room()
+        if room.nodes and self._shortfall():
+            return  # new blocks come anyway, perhaps the pieces of the last split
+        reasons = make_room.overtaken(self.site, self.loads, list(self.blocks.values()), room, self.now)
+        unneeded = shrink.surplus(self._asked_for(), self._supplies()) if reasons else set()
         self._end({block: why for block, why in reasons.items() if block not in unneeded})
 
     def grow(self, allowance: Allowance, *, room_is_held: bool) -> None:

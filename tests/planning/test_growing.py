@@ -87,6 +87,22 @@ def test_a_block_that_is_overtaken_is_split_again_once():
     assert actions(plan_blocks(site, demand, carried_out(plan, blocks, 400.0), 1500.0)) == {}
 
 
+def test_blocks_are_split_one_at_a_time_and_not_while_a_small_one_waits_too():
+    site, blocks = cluster(max_nodes=12), [busy("small", 1, 8), queued("a", 5), queued("b", 6)]
+    plan = plan_blocks(site, [jobs(800, 8)], blocks, 400.0)
+    assert set(plan.cancel) == {"b"}
+    assert actions(plan_blocks(site, [jobs(800, 8)], carried_out(plan, blocks, 400.0), 400.0)) == {}
+    pieces = plan_blocks(site, [jobs(800, 8)], blocks[:2], 430.0)
+    assert (sizes(pieces), pieces.cancel) == ([1] * 6, {})
+    assert actions(plan_blocks(site, [jobs(800, 8)], carried_out(pieces, blocks[:2], 430.0), 1000.0)) == {}
+
+
+def test_jobs_that_wait_on_others_lengthen_blocks_only_under_a_cap():
+    demand = [jobs(8, waiting=800, time=60)]
+    assert first_plan(*demand).submit[0].walltime == first_plan(jobs(8, time=60)).submit[0].walltime
+    assert first_plan(*demand, max_nodes=1).submit[0].walltime == 3600
+
+
 @pytest.mark.parametrize(("job_time", "length"), [(60, 568), (300, 2300), (3600, 4485)])
 def test_length_is_overallocated_plus_reserve(job_time, length):
     site = cluster(max_block_time=86400.0)
