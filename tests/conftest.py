@@ -1,4 +1,11 @@
+import contextlib
+import os
+
 import pytest
+
+from support import clusters
+from support.lab import Lab
+from support.servers import real_servers
 
 
 def pytest_addoption(parser):
@@ -10,3 +17,47 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if item.get_closest_marker("cluster"):
                 item.add_marker(pytest.mark.skip(reason="starts daemons that open ports; pass --clusters"))
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """Shared by many tests, so none may stop them."""
+    with real_servers(tmp_path_factory.mktemp("servers")) as contact:
+        yield contact
+
+
+@pytest.fixture
+def lab(tmp_path, servers):
+    with contextlib.closing(Lab(tmp_path, servers)) as lab:
+        yield lab
+
+
+@pytest.fixture
+def private_lab(tmp_path):
+    """With servers of its own, which the test may kill. They take some seconds to start."""
+    with contextlib.closing(Lab(tmp_path)) as lab:
+        yield lab
+
+
+@pytest.fixture
+def inside(lab, monkeypatch):
+    """The lab, with this process as its user: for the Python interface."""
+    for name in os.environ.keys() - lab.env.keys():
+        monkeypatch.delenv(name)
+    for name, value in lab.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(lab.dir)
+    return lab
+
+
+@pytest.fixture(scope="module")
+def slurm_cluster():
+    with clusters.slurm() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def on_slurm(slurm_cluster, lab):
+    """The lab, with a real Slurm of 4 nodes of 8 cores as its batch system."""
+    lab.env |= slurm_cluster.env
+    return lab
