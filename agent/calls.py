@@ -117,7 +117,7 @@ class Calls:
             if size <= _MOST_IN_LEDGER:
                 if len(data) == size:
                     run.value, worker.received = base64.b64encode(data).decode(), b""
-                return len(data) == size
+                return run.value is not None
             worker.left, worker.received = size, b""
         self._log.append(run, Stream.VALUE, data)
         worker.left -= len(data)

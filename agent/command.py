@@ -25,13 +25,8 @@ def resolve(command: str | list[str], path: str) -> tuple[str, list[str]]:
 def through_shell(command: str | list[str]) -> tuple[str, list[str]]:
     """The way that searches PATH afresh, runs a script with no #! line, and says in the usual words what is wrong."""
     name = os.path.basename(_SHELL)
-    return _SHELL, [name, "-c", "--", command] if isinstance(command, str) else [
-        name,
-        "-c",
-        'exec -- "$@"',
-        name,
-        *command,
-    ]
+    words = ["--", command] if isinstance(command, str) else ['exec -- "$@"', name, *command]
+    return _SHELL, [name, "-c", *words]
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,12 +1,15 @@
 """A job's environment."""
 
 import os
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..config.site import Site
 from ..config.variables import without_private
 from ..lrm.allocation import job_share, without_batch_variables
+from ..lrm.environment import surrounding_lrm
 from .job import Run
 
 _THREAD_COUNTS = (
@@ -17,9 +20,12 @@ _KEPT = 64
 
 
 class Environments:
-    def __init__(self, site: Site, host: str, has_gpus: bool, hostfile: str) -> None:
-        self._site, self._host, self._has_gpus, self._hostfile = site, host, has_gpus, hostfile
+    """`folder` is the agent's own, which goes when the agent does."""
+
+    def __init__(self, site: Site, host: str, has_gpus: bool, folder: Path) -> None:
+        self._site, self._host, self._has_gpus, self._folder = site, host, has_gpus, folder
         self._agent = dict(os.environ)
+        self._in_allocation = surrounding_lrm(self._agent) is not None
         self._own = without_private(without_batch_variables(self._agent))
         from_setup = [*self._agent.get("PILOTQ_SET_BY_SETUP", "").split(), *site.env]
         self._site_variables = site.env | {name: self._own[name] for name in from_setup if name in self._own}
@@ -33,9 +39,6 @@ class Environments:
             if len(self._shared) >= _KEPT:
                 self._shared.clear()
             self._shared[key] = _encoded(self._inherited(grant.context) | self._of_resources(run))
-        if grant.hosts:
-            with open(self._hostfile, "w") as file:
-                file.writelines(f"{host}\n" * run.shape.cores for host in grant.hosts)
         return self._shared[key]
 
     def whole(self, run: Run, folder: str) -> dict[bytes, bytes]:
@@ -57,18 +60,26 @@ class Environments:
 
     def _of_resources(self, run: Run) -> dict[str, str]:
         shape, hosts = run.shape, run.grant.hosts
-        hostfile = self._hostfile if hosts else None
+        # Without one, a launcher in a one-node job would go by the whole block's hosts.
+        hostfile = self._hostfile(hosts or [self._host], shape.cores) if hosts or self._in_allocation else None
         env = job_share(self._agent, hosts or [self._host], shape.cores, shape.memory or None, run.gpus, hostfile)
         # A multi-node job is given one task for each core.
         env |= dict.fromkeys(_THREAD_COUNTS, "1" if hosts else str(shape.cores))
         env |= {"PILOTQ_SITE": self._site.name, "PILOTQ_CORES": str(shape.cores)}
-        if hosts:
-            env |= {"PILOTQ_NODES": str(len(hosts)), "PILOTQ_HOSTFILE": self._hostfile}
+        if hosts and hostfile:
+            env |= {"PILOTQ_NODES": str(len(hosts)), "PILOTQ_HOSTFILE": hostfile}
         if self._has_gpus:
-            env["ROCR_VISIBLE_DEVICES" if "ROCR_VISIBLE_DEVICES" in self._agent else "CUDA_VISIBLE_DEVICES"] = ",".join(
-                run.gpus
-            )
+            maker = "ROCR" if "ROCR_VISIBLE_DEVICES" in self._agent else "CUDA"
+            env[f"{maker}_VISIBLE_DEVICES"] = ",".join(run.gpus)
         return env
+
+    def _hostfile(self, hosts: Sequence[str], cores: int) -> str:
+        text = "".join(f"{host}\n" * cores for host in hosts)
+        path = self._folder / f"hosts-{zlib.crc32(text.encode()):08x}"
+        if not path.exists():
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.write_text(text)
+        return str(path)
 
 
 def _encoded(env: Mapping[str, str]) -> dict[bytes, bytes]:

@@ -52,7 +52,6 @@ class Post:
         self.workdir.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.workdir / "logs").mkdir(mode=0o700, exist_ok=True)
         self.log_path = str(self.workdir / "logs" / f"{self.id}.log")
-        self.hostfile = str(self.workdir / "logs" / f"{self.id}.hosts")
 
     def contact(self) -> Contact:
         """Read afresh, since the servers may have come back elsewhere."""

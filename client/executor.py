@@ -57,7 +57,7 @@ class _Call(Future[Any]):
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs functions, lambdas and closures in warm interpreters on the sites' nodes. The keywords are a job's fields."""
+    """Runs functions, lambdas and closures in warm interpreters on the nodes. The keywords are a job's fields."""
 
     def __init__(
         self,
@@ -77,9 +77,9 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         settings = load_settings(config)
         self._venue = Venue(settings, log.info, here)
-        fields = {"cores": cores, "memory": memory, "gpus": gpus, "time": time, "timeout": timeout, "cwd": cwd}
-        fields |= {"priority": priority, "retries": retries, "sites": [HERE] if self._venue.here else sites}
-        spec = completed(check_fields({**fields, "env": env}) | {"call": True}, {})
+        resources = {"cores": cores, "memory": memory, "gpus": gpus, "time": time, "timeout": timeout}
+        placing = {"priority": priority, "retries": retries, "sites": [HERE] if self._venue.here else sites}
+        spec = completed(check_fields({**resources, **placing, "cwd": cwd, "env": env}) | {"call": True}, {})
         self._spec = {key: value for key, value in spec.items() if key != "call"}
         placer = Placer(self._venue.sites().values())
         self._lane, self._staged_lane = placer.lane(spec), placer.lane(spec | {"inputs": True})

@@ -25,7 +25,10 @@ shopt -q login_shell || exec /bin/bash -l "$pq_block.sh" "$pq_stage" "$pq_starte
 # dd, because head would hold back the last words of a set-up that hangs.
 # Lines are gathered until they parse, so that an `if` or a here-document may span several.
 # A failure names the line by number, since its text may hold a secret.
+# The agent is told which variables the set-up changed, because those win over the submitter's.
 _RUN_SETUP = rf"""
+declare -A pq_before
+for pq_name in $(compgen -e); do pq_before[$pq_name]=${{!pq_name}}; done
 pq_cap() {{
     trap '' TERM USR2
     dd bs=1 count={SETUP_OUTPUT_KEPT} 2>/dev/null
@@ -53,6 +56,11 @@ for pq_line in "${{pq_setup[@]}}"; do
 done
 trap - EXIT
 set +eux
+pq_changed=
+while read -r pq_name; do
+    [[ ${{pq_before[$pq_name]+set}} && ${{pq_before[$pq_name]}} == "${{!pq_name}}" ]] || pq_changed+=" $pq_name"
+done < <(compgen -e)
+export PILOTQ_SET_BY_SETUP=$pq_changed
 pq_flush"""
 
 

@@ -118,6 +118,7 @@ def test_a_hang_up_leaves_the_batch_running_and_ctrl_c_cancels_it(lab):
 
 
 def test_a_job_gets_the_submitters_environment_and_folder_but_no_secret(lab):
+    lab.run("up")
     env = lab.env | {"MINE": "é 'x'", "SLURM_MEM_PER_CPU": "7"}
     seen = lab.run("run --batch b --cores 2 --env EXTRA=1 --not-here -- env", env=env).stdout
     expected = ["MINE=é 'x'", "EXTRA=1", "PILOTQ_JOB=b/1", "PILOTQ_ATTEMPT=1", "PILOTQ_SITE=local", "PILOTQ_CORES=2"]
