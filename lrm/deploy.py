@@ -16,7 +16,7 @@ from ..config.version import VERSION
 from .errors import SiteError
 from .model import Outcome
 from .runner import runner_for
-from .shell import join, quote_path
+from .shell import join, quote, quote_path
 from .ssh import PROFILE, SshRunner, as_in_a_block, find_python
 
 _OLDEST = (3, 11)
@@ -27,6 +27,13 @@ _OWN_FOLDERS = ("agent", "broker", "cli", "client", "config", "lrm", "scheduler"
 _NO_PYTHON = 67
 _LEAST_SECONDS = 600.0
 _LABEL = re.compile(r"^# pilotq (\S+) (\w+)$", re.MULTILINE)
+# What is newer than the wrapper may be a release that another command is still building.
+_REMOVE_OLD = """
+present=$(sed -n 's/^# release //p' python) && [[ $present ]] || exit
+for release in releases/*; do
+    [[ $release == "releases/$present" || $release -nt python ]] || rm -rf -- "$release"
+done
+"""
 
 
 def deploy(site: Site, home: Path, notify: Callable[[str], None]) -> None:
@@ -57,6 +64,13 @@ def deploy(site: Site, home: Path, notify: Callable[[str], None]) -> None:
         )
     if status:
         raise SiteError(f"could not install the agent on {site.name}: {said}")
+
+
+def remove_old_releases(site: Site, home: Path) -> None:
+    """For when no agent runs there. What can't be removed is left for the next time."""
+    runner = SshRunner(site, home)
+    script = f"cd -- {quote(runner.path(f'{site.workdir}/agent'))} || exit{_REMOVE_OLD}"
+    runner.bash(script, None, max(site.command_timeout, _LEAST_SECONDS), "removing old agents")
 
 
 def deployed_version(site: Site, home: Path) -> str | None:

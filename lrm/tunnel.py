@@ -25,6 +25,7 @@ from .ssh import PROFILE, READ_SCRIPT, as_in_a_block, find_python, in_a_session,
 from .ssh_master import Master
 
 Addresses = dict[str, tuple[str, int]]
+Target = tuple[str, int] | str  # a host and a port, or the path of a socket
 
 _PAUSE = 3.0
 _CLOSING_SECONDS = 5.0
@@ -39,11 +40,11 @@ class Tunnel:
         # The ports and the folder of the last relay, kept in a file so that the next scheduler finds them too.
         self._memory = home / "tunnels" / f"{site.name}.json"
         self._process: subprocess.Popen[bytes] | None = None
-        self._targets: Addresses = {}
+        self._targets: dict[str, Target] = {}
         self._reached: Addresses = {}
         self._failure = (0.0, "")
 
-    def keep(self, targets: Mapping[str, tuple[str, int]]) -> Addresses:
+    def keep(self, targets: Mapping[str, Target]) -> Addresses:
         """Where the site's nodes reach each of the targets. Opens or mends the tunnel if it must."""
         if self._process and self._process.poll() is None and targets == self._targets:
             return dict(self._reached)
@@ -72,11 +73,9 @@ class Tunnel:
             kill_group(process)
             process.stdout.close()
 
-    def _open(self, targets: Mapping[str, tuple[str, int]]) -> Addresses:
+    def _open(self, targets: Mapping[str, Target]) -> Addresses:
         last, folder = self._recall(), f"/tmp/pilotq-tunnel-{os.urandom(8).hex()}"
-        forwards = [
-            word for name, (host, port) in targets.items() for word in ("-R", f"{folder}/{name}.sock:[{host}]:{port}")
-        ]
+        forwards = [word for name, to in targets.items() for word in ("-R", f"{folder}/{name}.sock:{_for_ssh(to)}")]
         order = {
             "folder": folder,
             "previous": last.get("folder", ""),
@@ -143,3 +142,7 @@ class Tunnel:
             return dict(json.loads(self._memory.read_bytes()))
         except (OSError, ValueError):
             return {}
+
+
+def _for_ssh(target: Target) -> str:
+    return f"[{target}]" if isinstance(target, str) else f"[{target[0]}]:{target[1]}"

@@ -48,7 +48,8 @@ def main(folder: Path, label: str) -> None:
         build(release, archive)
         wrapper = release / "wrapper"
         python = shlex.quote(str(release / "bin" / "python"))
-        wrapper.write_bytes(os.fsencode(f'#!/bin/sh\n# pilotq {label}\nexec {python} -P "$@"\n'))
+        lines = ["#!/bin/sh", f"# pilotq {label}", f"# release {release.name}", f'exec {python} -P "$@"', ""]
+        wrapper.write_bytes(os.fsencode("\n".join(lines)))
         wrapper.chmod(0o700)
     except BaseException:
         shutil.rmtree(release, ignore_errors=True)

@@ -3,13 +3,14 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from ..broker.contact import CONTACT_FILE, Contact
 from ..config.site import Site
-from ..lrm.deploy import deploy, is_current
+from ..lrm.deploy import deploy, is_current, remove_old_releases
+from ..lrm.errors import SiteError
 from ..lrm.runner import Runner
-from ..lrm.tunnel import Tunnel
+from ..lrm.tunnel import Target, Tunnel
 
 log = logging.getLogger(__name__)
 
@@ -24,18 +25,19 @@ class Gateway:
         self._deployed = False
 
     def keep(self, here: Contact, for_nodes: Contact, *, rewrite: bool = False) -> None:
-        """Cheap while nothing has changed. Raises `SiteError`."""
+        """Cheap while nothing has changed. `rewrite` says that the site has no block yet. Raises `SiteError`."""
         site = self._site
         if site.ssh:
-            if not self._deployed and not is_current(site, self._home):
-                deploy(site, self._home, lambda message: log.info("%s: %s", site.name, message))
-            self._deployed = True
+            check_fit_for_a_tunnel(for_nodes)
+            self._keep_agent(unused=rewrite)
             self._tunnel = self._tunnel or Tunnel(site, self._home)
-            ends = self._tunnel.keep({"amqp": _endpoint(for_nodes.amqp), "redis": _endpoint(for_nodes.redis)})
-            moved = {name: _moved(getattr(for_nodes, name), *ends[name]) for name in ends}
-            contact = replace(for_nodes, amqp=moved["amqp"], redis=moved["redis"], check_hostname=False)
+            ends = self._tunnel.keep({"amqp": _target(for_nodes.amqp), "redis": _target(for_nodes.redis)})
+            amqp, redis = _moved(for_nodes.amqp, *ends["amqp"]), _moved(for_nodes.redis, *ends["redis"])
+            contact = replace(for_nodes, amqp=amqp, redis=redis, check_hostname=False)
         elif site.address:
-            amqp, redis = (_moved(url, site.address, _endpoint(url)[1]) for url in (for_nodes.amqp, for_nodes.redis))
+            if isinstance(_target(for_nodes.redis), str):
+                raise SiteError("Redis is named by a unix:// socket, which has no `address`; name it by redis://")
+            amqp, redis = (_moved(url, site.address, _port(url)) for url in (for_nodes.amqp, for_nodes.redis))
             contact = replace(for_nodes, amqp=amqp, redis=redis)
         else:
             contact = here if site.lrm == "local" else for_nodes
@@ -49,13 +51,46 @@ class Gateway:
             self._tunnel.close()
         self._tunnel, self._deployed = None, False
 
+    def _keep_agent(self, *, unused: bool) -> None:
+        site = self._site
+        if not self._deployed:
+            if not is_current(site, self._home):
+                deploy(site, self._home, lambda message: log.info("%s: %s", site.name, message))
+            if unused:
+                remove_old_releases(site, self._home)
+            self._deployed = True
 
-def _endpoint(url: str) -> tuple[str, int]:
+
+def check_fit_for_a_tunnel(contact: Contact) -> None:
+    """A tunnel shows the servers to everyone on the site, under the login node's name and as if from this host."""
+    amqp, redis = urlsplit(contact.amqp), urlsplit(contact.redis)
+    if not (redis.password or parse_qs(redis.query).get("password")):
+        raise SiteError("Redis has no password, and a tunnel would open it to the site's other users; give it one")
+    if unquote(amqp.password or "guest") == "guest":
+        raise SiteError(
+            "RabbitMQ is used as guest, and a tunnel would open that account to the site's other users; "
+            "use an account with a password of its own, and delete guest"
+        )
+    if (amqp.scheme == "amqps" or redis.scheme == "rediss") and not contact.ca:
+        raise SiteError(
+            "through a tunnel the servers' host names can't be checked, so under [broker] set ca_file to an "
+            "authority that signs for these servers only"
+        )
+
+
+def _target(url: str) -> Target:
     parts = urlsplit(url)
-    return parts.hostname or "localhost", parts.port or _DEFAULT_PORTS.get(parts.scheme, 0)
+    return unquote(parts.path) if parts.scheme == "unix" else (parts.hostname or "localhost", _port(url))
+
+
+def _port(url: str) -> int:
+    parts = urlsplit(url)
+    return parts.port or _DEFAULT_PORTS[parts.scheme]
 
 
 def _moved(url: str, host: str, port: int) -> str:
     parts = urlsplit(url)
+    if parts.scheme == "unix":  # its database is named in the query, which redis:// understands too
+        parts = parts._replace(scheme="redis", path="")
     account, at, _ = parts.netloc.rpartition("@")
     return parts._replace(netloc=f"{account}{at}{f'[{host}]' if ':' in host else host}:{port}").geturl()

@@ -2,6 +2,8 @@
 
 from collections import Counter, deque
 
+from pilotq.config.shape import time_class
+
 from .progress import Progress
 
 
@@ -71,9 +73,8 @@ class Pilots:
         for task, (lane, started) in block.tasks.items():
             lane.running -= 1
             self.losses["cut"] += now - started
-            # Rounded up to whole minutes, so that the cut tasks make few lanes.
-            needs = min(max(lane.time, -(-2 * (now - started) // 60) * 60), self._longest_task)
-            self._offer(self._lane(needs), task)
+            needs = min(max(lane.time, 2 * (now - started)), self._longest_task)
+            self._offer(self._lane(time_class(needs, [self._longest_task])), task)
 
     def _lane(self, time):
         if time not in self.lanes:

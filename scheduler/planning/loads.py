@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from ...config.shape import Shape, misfit
 from ...config.site import Site
@@ -42,12 +42,23 @@ def run_time(row: Demand, site: Site) -> float:
 def sum_loads(site: Site, demand: Iterable[Demand]) -> list[Load]:
     """One load per shape, widest first."""
     batches: dict[Shape, dict[float, list[Demand]]] = defaultdict(lambda: defaultdict(list))
-    for row in demand:
-        if row.pending or row.running or row.waiting:
-            batches[row.shape][run_time(row, site)].append(row)
+    unfinished = [row for row in demand if row.pending or row.running or row.waiting]
+    for row in _trusted(unfinished):
+        batches[row.shape][run_time(row, site)].append(row)
     # Jobs may outlive the settings under which they fitted.
     loads = [_load(site, shape, rows) for shape, rows in batches.items() if not misfit(shape, site)]
     return sorted(loads, key=lambda load: (load.nodes, load.cores, load.shape), reverse=True)
+
+
+def _trusted(rows: Sequence[Demand]) -> Iterator[Demand]:
+    """A batch has one mean, which may be that of a quick first step. Its jobs that state longer times keep those."""
+    shortest: dict[float | None, float] = {}  # a mean stands for its batch
+    for row in rows:
+        if row.shape.time:
+            shortest[row.run_time] = min(row.shape.time, shortest.get(row.run_time, math.inf))
+    for row in rows:
+        longer = row.shape.time > shortest.get(row.run_time, math.inf)
+        yield replace(row, run_time=max(row.run_time or 0.0, row.shape.time)) if longer else row
 
 
 def _load(site: Site, shape: Shape, by_run_time: dict[float, list[Demand]]) -> Load:

@@ -1,0 +1,61 @@
+"""A lost agent or a block's walltime requeues a job, and never fails it."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from support.basics import wait_for
+
+
+def ledger_of(lab, batch="b"):
+    return [(job["state"], job["attempts"], job["requeues"]) for job in lab.jobs(batch).values()]
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+def test_the_jobs_of_a_struck_agent_run_again_and_end_once(lab, blow):
+    lab.local(cores=2, lease="3s")
+    job = f"echo >> started; [ $PILOTQ_ATTEMPT = 2 ] || sleep 1000; {lab.until()}; echo {{index}} >> ended"
+    lab.run("submit --batch b --array 1-2 -- sh -c", job)
+    wait_for(lambda: len(lab.lines("started")) == 2)
+    (agent,) = lab.agents()
+    agent.send_signal(blow)
+    wait_for(lambda: len(lab.lines("started")) == 4, "the jobs to start again")
+    lab.open()
+    lab.run("wait b")
+    assert ledger_of(lab) == [("done", 2, 1)] * 2
+    assert sorted(lab.lines("ended")) == ["1", "2"]
+    wait_for(lambda: not lab.processes("sleep 1000"), "the first runs to be killed")
+
+
+def test_blocks_that_expire_mid_run_are_replaced_and_fail_no_job(lab):
+    lab.local(cores=1, max_nodes=4, max_block_nodes=1, max_block_time="5s")
+    lab.run("run --batch b --array 1-120 -- sh -c", "sleep 0.3; echo {index} >> ended")
+    assert set(lab.lines("ended")) == {str(n) for n in range(1, 121)}
+    assert len(lab.reader.blocks()) > 4
+    assert all(attempts == requeues + 1 for _, attempts, requeues in ledger_of(lab))
+
+
+def test_a_job_cut_by_walltime_asks_for_more_and_fails_only_when_there_is_none(lab):
+    lab.local(max_block_time="4s")
+    jobs = [
+        {"name": "once", "command": "[ $PILOTQ_ATTEMPT != 1 ] || sleep 1000"},
+        {"name": "ever", "command": "sleep 1000"},
+    ]
+    lab.run("run --batch b", lab.jsonl(jobs), status=1)
+    once, ever = lab.jobs("b").values()
+    assert (once["state"], once["attempts"], once["requeues"]) == ("done", 2, 1)
+    assert (ever["state"], ever["attempts"]) == ("failed", 2)
+    assert "raise max_block_time, or give it a checkpoint" in ever["reason"]
+
+
+def test_an_agent_takes_only_the_job_that_fits_its_time_left(lab):
+    lab.configure(mine={"lrm": "manual"})
+    jobs = [{"name": "long", "command": "true", "time": "40m"}, {"name": "short", "command": "true", "time": "5m"}]
+    lab.run("submit --batch b", lab.jsonl(jobs))
+    lab.start("agent --site mine --walltime 20m")
+    lab.run("wait b/short")
+    assert "they need 40m, and its agents have" in lab.run("why b/long").stdout
+    lab.start("agent --site mine --walltime 1h")
+    lab.run("wait b")
+    assert len(Counter(job["block"] for job in lab.jobs("b").values())) == 2
