@@ -19,7 +19,7 @@ from ..lrm.runner import runner_for
 from .gateway import Gateway
 from .planning.breaker import Breaker
 from .planning.model import NewBlock, Plan
-from .reconcile import Change, needs_cancelling, reconcile, why_it_ends
+from .reconcile import Absence, Change, needs_cancelling, reconcile, why_it_ends
 from .survey import Survey, digest
 from .worker import Worker
 
@@ -38,6 +38,7 @@ class Keeper(Worker):
         self.sites: Mapping[str, Site] = {site.name: site}  # all that are in force; without this one, it is retired
         self._adopt(site)
         self._misses: Counter[str] = Counter()
+        self._known: set[str] = set()  # to the batch system
         self._cancelled: dict[str, float] = {}
         self._failed_blocks: list[str] = []
         self._seen: set[tuple[str, str, bool]] = set()
@@ -120,8 +121,7 @@ class Keeper(Worker):
         self._gateway.close()
         if self._has_staged and not any(group.shape.staged for group in survey.snapshot.groups):
             self._has_staged = False
-            folders = [f"{self._site.workdir}/{name}" for name in ("inputs", "outbox", "scratch")]
-            transfer.remove_trees(self._site, self._home, folders)
+            transfer.remove_trees(self._site, self._home, [f"{self._site.workdir}/scratch"])
 
     def _poll(self, blocks: list[BlockRecord], now: float) -> bool:
         """Soon after a block has changed, and then ever more rarely, up to `poll_interval`."""
@@ -139,10 +139,12 @@ class Keeper(Worker):
         finally:
             self._polled = time.monotonic()
         self._misses = Counter({block.id: self._misses[block.id] + 1 for block in blocks if block.id not in statuses})
+        self._known = (self._known | statuses.keys()) & {block.id for block in blocks}
         changed = False
         # Read again: agents may have come or gone while the batch system was being asked.
         for block in filter(None, (self._reader.block(block.id) for block in blocks)):
-            if change := reconcile(block, statuses.get(block.id), self._misses[block.id], self._site, now):
+            status = statuses.get(block.id) or Absence(self._misses[block.id], block.id in self._known)
+            if change := reconcile(block, status, self._site, now):
                 changed |= self._apply(block, change, now)
         return changed
 
@@ -199,6 +201,7 @@ class Keeper(Worker):
         if due := {b.id: b.lrm_id for b in blocks if b.lrm_id and now - self._cancelled.get(b.id, 0) > again}:
             self._cancelled |= dict.fromkeys(due, now)
             self._batch_system.cancel(due.values())
+            self._known |= due.keys()
 
     def _submit(self, new: NewBlock, now: float) -> bool:
         site, leader = self._site, self._leader

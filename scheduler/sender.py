@@ -1,5 +1,6 @@
 """Carries jobs' inputs to a site, before the jobs are published there."""
 
+import contextlib
 import glob
 import hashlib
 import json
@@ -10,9 +11,11 @@ from collections import defaultdict, deque
 from pathlib import Path
 from typing import NamedTuple
 
+from ..broker.connection import Deposed
 from ..broker.leader import Dealt, Leader
 from ..broker.reader import Reader
 from ..broker.records import JobRecord
+from ..config.errors import Unreachable
 from ..config.site import Site
 from ..config.streams import stream_path
 from ..lrm import transfer
@@ -22,6 +25,7 @@ from .worker import Worker
 log = logging.getLogger(__name__)
 
 _JOBS_PER_TRANSFER = 64
+_TIDY_SECONDS = 2.0
 
 Source = tuple[str, str]  # a folder here, and a name in it that the job's own folder gets
 
@@ -39,6 +43,7 @@ class Sender(Worker):
         self._reader = Reader(leader.store)
         self._due: deque[tuple[str, list[Dealt]]] = deque()
         self._transferring = False
+        self._has_copies = False
 
     @property
     def busy(self) -> bool:
@@ -52,8 +57,9 @@ class Sender(Worker):
     def step(self) -> float:
         """What a failed step drops, the sweep sends again."""
         if not self._due:
-            return 60
-        self._transferring = True
+            self._tidy()
+            return _TIDY_SECONDS if self._has_copies else 60
+        self._transferring = self._has_copies = True
         try:
             lane, jobs = self._due.popleft()
             while self._due and self._due[0][0] == lane and len(jobs) < _JOBS_PER_TRANSFER:
@@ -68,6 +74,27 @@ class Sender(Worker):
         finally:
             self._transferring = False
         return 0
+
+    def finish(self) -> None:
+        with contextlib.suppress(Unreachable, Deposed):
+            self._tidy()
+
+    def _tidy(self) -> None:
+        """Copies stay while the site has blocks, for the next batch. This thread removes them, so none is on its way."""
+        site = self.site
+        if any(group.shape.staged for group in self._reader.snapshot(()).groups):
+            self._has_copies |= bool(self._reader.live_blocks(site.name))  # from an earlier scheduler
+            return
+        if not self._has_copies:
+            return
+        if "sending_error" in self._reader.site(site.name):
+            self._leader.put_site(site.name, {"sending_error": None})
+        if not self._reader.live_blocks(site.name):
+            self._has_copies = False
+            try:
+                transfer.remove_trees(site, self._home, [f"{site.workdir}/{name}" for name in ("inputs", "outbox")])
+            except SiteError as error:
+                log.warning("%s: its copies of inputs were not removed: %s", site.name, error)
 
     def _carry(self, jobs: list[Dealt]) -> list[Dealt]:
         tickets = {job.id: job for job in jobs}
