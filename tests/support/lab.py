@@ -135,6 +135,10 @@ class Lab:
     def close(self):
         """Fails if `down` leaves a process behind."""
         for child in self._children:
+            child.terminate()  # `down` would wait a whole lease for an agent that was killed
+        for child in self._children:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(5)
             child.kill()
             child.communicate()
         try:
