@@ -1,0 +1,179 @@
+"""The faults. Each is a function of the rig and a seeded generator, which returns once the fault itself is over.
+
+Only those that call `striking` may make a job run again.
+"""
+
+import contextlib
+import functools
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+
+from pilotq.broker.private import service
+
+from ..basics import wait_for
+from .disk import filled
+from .rig import LEASE, LOGIN_NODE, SITES, patiently
+
+
+def _send(process, number):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.send_signal(number)
+
+
+def _gone(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@contextlib.contextmanager
+def frozen(process):
+    _send(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        _send(process, signal.SIGCONT)
+
+
+def _a_while(random):
+    """Shorter or longer than a lease."""
+    time.sleep(random.choice((1, 2, LEASE + 2)))
+
+
+def _end(part, number, rig, _random):
+    _send(process := rig.part(part), number)
+    wait_for(lambda: _gone(process), f"{part} to end", 120)
+
+
+def _freeze(part, rig, random):
+    with frozen(rig.part(part)):
+        _a_while(random)
+
+
+def _depose_scheduler(rig, _random):
+    """A standby takes over from a frozen scheduler, which then wakes."""
+    standby, old = rig.lab.start("scheduler", stderr=subprocess.DEVNULL), rig.part("scheduler")
+    with frozen(old):
+        wait_for(
+            lambda: f"-{standby.pid}-" in (patiently(rig.reader.scheduler) or {}).get("id", ""), "the standby", 120
+        )
+    time.sleep(1)
+    standby.terminate()
+    standby.wait()
+
+
+def _wipe_rabbitmq(rig, _random):
+    with frozen(rig.part("supervisor")):
+        _end("rabbitmq", signal.SIGKILL, rig, None)
+        shutil.rmtree(rig.rabbitmq_folder / "data")
+
+
+def _kill_login_node(rig, random):
+    """The supervisors too, so it takes `pilotq up`."""
+    pids = [pid for home in (rig.lab.home, rig.servers.home) for pid in service.processes(home).values()]
+    for process in [psutil.Process(pid) for pid in pids]:
+        _send(process, signal.SIGKILL)
+    _a_while(random)
+    over = time.monotonic()
+    rig.start_servers()
+    rig.lab.run("up")
+    return over
+
+
+def _signal_agent(kind, number, rig, random):
+    agent = rig.busy_agent(random)
+    with rig.striking(kind, lambda: [agent]):
+        _send(agent, number)
+
+
+def _freeze_agent(rig, random):
+    agent = rig.busy_agent(random)
+    with rig.striking("freeze agent", lambda: [agent]), frozen(agent):
+        time.sleep(LEASE + random.choice((0, 1, 3)))
+
+
+def _kill_block(rig, random):
+    """As when a node dies: the agent, its watchdog and its jobs."""
+    agent = rig.busy_agent(random)
+    with rig.striking("kill block", lambda: [agent]), frozen(agent):
+        for process in [*agent.children(recursive=True), agent]:
+            _send(process, signal.SIGKILL)
+
+
+def _party(random):
+    return random.choice([LOGIN_NODE, *SITES.values()])
+
+
+def _cut(rig, random):
+    for _ in range(5):
+        rig.network.cut(_party(random))
+        time.sleep(random.uniform(0, 0.4))
+
+
+def _half_open(rig, random):
+    rig.network.half_open(_party(random))
+
+
+def _stall(address, rig, seconds):
+    rig.network.stall(address)
+    time.sleep(seconds)
+    rig.network.resume(address)
+
+
+def _stall_scheduler(rig, random):
+    _stall(LOGIN_NODE, rig, random.choice((2, LEASE + 2)))
+
+
+def _cut_off_site(rig, random):
+    site = random.choice(list(SITES))
+    with rig.striking("cut off site", lambda: rig.agents(site), aftermath=3):
+        _stall(SITES[site], rig, LEASE + 2)
+
+
+def _memory_alarm(rig, random):
+    log = rig.servers.home / "logs" / "rabbitmq.log"
+    before = log.read_text().count("memory resource limit alarm set")
+    (rig.rabbitmq_folder / "alarm").touch()
+    wait_for(lambda: log.read_text().count("memory resource limit alarm set") > before, "the alarm", 120)
+    _a_while(random)
+    (rig.rabbitmq_folder / "alarm").unlink()
+
+
+def _fill_disk(rig, random):
+    """It holds both servers' data, the scheduler's home and the agents' logs. An agent that can't write leaves."""
+    with rig.striking("fill disk", rig.agents), filled(rig.disk):
+        time.sleep(random.choice((2, 4)))
+
+
+def _skew_clocks(rig, random):
+    """Until the next time, so agents also start with a wrong clock."""
+    rig.skew_clocks(random.choice((-86400, -300, 300, 86400)))
+
+
+FAULTS = {
+    **{
+        f"{verb} {part}": functools.partial(_end, part, number)
+        for part in ("scheduler", "redis", "rabbitmq")
+        for verb, number in (("kill", signal.SIGKILL), ("restart", signal.SIGTERM))
+    },
+    **{f"freeze {part}": functools.partial(_freeze, part) for part in ("scheduler", "redis", "rabbitmq")},
+    "depose scheduler": _depose_scheduler,
+    "wipe rabbitmq": _wipe_rabbitmq,
+    "kill login node": _kill_login_node,
+    "kill agent": functools.partial(_signal_agent, "kill agent", signal.SIGKILL),
+    "preempt agent": functools.partial(_signal_agent, "preempt agent", signal.SIGTERM),
+    "freeze agent": _freeze_agent,
+    "kill block": _kill_block,
+    "kill client": None,  # the trial does this as it submits
+    "cut connections": _cut,
+    "half-open connections": _half_open,
+    "stall scheduler": _stall_scheduler,
+    "cut off site": _cut_off_site,
+    "memory alarm": _memory_alarm,
+    "fill disk": _fill_disk,
+    "skew clocks": _skew_clocks,
+}
