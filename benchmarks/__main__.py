@@ -1,0 +1,36 @@
+"""Measures the figures of docs/reference/performance.md, and prints them as JSON Lines."""
+
+import argparse
+import json
+import os
+
+from . import agent_cost, crowd, packing, scale, speed
+
+_ALL = (
+    *(speed.short_jobs, speed.many_jobs, speed.busy_slots, speed.chain, speed.calls),
+    *(packing.workflows, packing.mixed_widths, scale.million, scale.fan, agent_cost.agent, crowd.crowd),
+)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(f"{name:13} {benchmark.__doc__}" for name, benchmark in BENCHMARKS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default all, which take about 40 minutes")
+    parser.add_argument("--rounds", type=int, default=3, help="of alternating runs")
+    options = parser.parse_args()
+    for name in set(options.names) - BENCHMARKS.keys():
+        parser.error(f"no benchmark is named {name}")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start of Python would compile its imports
+    for name in options.names or BENCHMARKS:
+        figures = BENCHMARKS[name](options.rounds)
+        rounded = {key: round(value, 3) if isinstance(value, float) else value for key, value in figures.items()}
+        print(json.dumps({"benchmark": name, **rounded}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

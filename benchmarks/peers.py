@@ -1,0 +1,132 @@
+"""Times one peer in a process of its own, with its workers already up, and prints the seconds.
+
+python -m benchmarks.peers PEER {commands,chain,calls} COUNT SLOTS [COMMAND...]
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+
+@contextlib.contextmanager
+def xargs(slots, argv):
+    def commands(count):
+        subprocess.run(["xargs", f"-P{slots}", "-I@", *argv], input=b"x\n" * count, check=True)
+
+    yield {"commands": commands}
+
+
+@contextlib.contextmanager
+def hyperqueue(slots, argv):
+    from hyperqueue import Job, LocalCluster
+    from hyperqueue.cluster import WorkerConfig
+
+    with LocalCluster(worker_config=WorkerConfig(cores=slots)) as cluster:
+        client = cluster.client()
+
+        def commands(count):
+            job = Job()
+            for _ in range(count):
+                job.program(argv, stdout=None, stderr=None)
+            client.wait_for_jobs([client.submit(job)])
+
+        yield {"commands": commands}
+
+
+@contextlib.contextmanager
+def parsl(slots, argv, prefetch=0):
+    import parsl
+    from parsl.executors import HighThroughputExecutor
+    from parsl.providers import LocalProvider
+
+    executor = HighThroughputExecutor(
+        address="127.0.0.1",
+        max_workers_per_node=slots,
+        cores_per_worker=0.01,
+        prefetch_capacity=prefetch,
+        provider=LocalProvider(init_blocks=1, max_blocks=1),
+    )
+
+    @parsl.python_app
+    def call(argv, after=None):
+        import subprocess
+
+        return subprocess.check_call(argv)
+
+    @parsl.python_app
+    def nothing():
+        pass
+
+    def chain(count):
+        last = None
+        for _ in range(count):
+            last = call(argv, last)
+        last.result()
+
+    with parsl.load(parsl.Config(executors=[executor], usage_tracking=0, initialize_logging=False)):
+        yield {
+            "commands": lambda count: [future.result() for future in [call(argv) for _ in range(count)]],
+            "calls": lambda count: [future.result() for future in [nothing() for _ in range(count)]],
+            "chain": chain,
+        }
+
+
+def parsl_prefetching(slots, argv):
+    """Parsl's manual advises this for short tasks."""
+    return parsl(slots, argv, prefetch=4 * slots)
+
+
+@contextlib.contextmanager
+def dask(slots, argv):
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=slots, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+        yield {
+            "commands": lambda count: client.gather(client.map(subprocess.check_call, [argv] * count, pure=False)),
+            "calls": lambda count: client.gather(client.map(lambda _: None, range(count), pure=False)),
+        }
+
+
+@contextlib.contextmanager
+def executor(slots, argv):
+    """pilotq's own, here so that it is timed in the very same way. Its settings are those of $PILOTQ_CONFIG."""
+    from pilotq import Executor
+
+    def nothing():
+        pass
+
+    with Executor() as pool:
+        yield {"calls": lambda count: [future.result() for future in [pool.submit(nothing) for _ in range(count)]]}
+
+
+PEERS = {peer.__name__: peer for peer in (xargs, hyperqueue, parsl, parsl_prefetching, dask, executor)}
+
+
+def seconds(peer, kind, count, slots, argv=(), env=None):
+    command = [sys.executable, os.path.abspath(__file__), peer, kind, str(count), str(slots), *argv]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{peer} failed: {done.stderr[-2000:]}")
+    return float(done.stdout.split()[-1])
+
+
+def main(peer, kind, count, slots, *argv):
+    os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        with PEERS[peer](int(slots), list(argv)) as kinds:
+            # Enough that every worker has started and has had a task.
+            kinds[kind](2 * int(slots))
+            began = time.perf_counter()
+            kinds[kind](int(count))
+            elapsed = time.perf_counter() - began
+        print(elapsed)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,67 @@
+"""pilotq beside its peers. The runs alternate, and each figure is a median."""
+
+import functools
+import statistics
+from collections import defaultdict
+
+from . import peers
+from .pool import pool
+
+_PARSL = ("parsl", "parsl_prefetching")
+
+
+def short_jobs(rounds):
+    """4,000 x /bin/true on 8 slots, in jobs per second."""
+    times = _commands(4000, 8, ["/bin/true"], ("xargs", "hyperqueue", *_PARSL, "dask"), rounds)
+    return {name: 4000 / seconds for name, seconds in times.items()}
+
+
+def many_jobs(rounds):
+    """40,000 x /bin/true on 8 slots, in jobs per second."""
+    return {name: 40_000 / seconds for name, seconds in _commands(40_000, 8, ["/bin/true"], ["xargs"], rounds).items()}
+
+
+def busy_slots(rounds):
+    """1,280 x sleep 1 on 64 slots, in per cent of the slots kept busy."""
+    times = _commands(1280, 64, ["sleep", "1"], ("xargs", "hyperqueue", *_PARSL, "dask"), rounds)
+    return {name: 100 * 1280 / 64 / seconds for name, seconds in times.items()}
+
+
+def chain(rounds):
+    """500 x /bin/true, each after the one before, in milliseconds per step."""
+    with pool(8) as running:
+        jobs = running.jsonl({"command": ["/bin/true"], "after": [step] if step else []} for step in range(500))
+        timers = {name: functools.partial(peers.seconds, name, "chain", 500, 8, ["/bin/true"]) for name in _PARSL}
+        times = _medians({"pilotq": lambda: running.time("run", jobs), **timers}, running, rounds)
+    return {name: 1000 * seconds / 500 for name, seconds in times.items()}
+
+
+def calls(rounds):
+    """20,000 empty Python calls on 8 slots, in calls per second."""
+    with pool(8) as running:
+        env = running.env | {"PILOTQ_CONFIG": str(running.dir / "pilotq.toml")}
+        timers = {name: functools.partial(peers.seconds, name, "calls", 20_000, 8) for name in (*_PARSL, "dask")}
+        ours = functools.partial(peers.seconds, "executor", "calls", 20_000, 8, env=env)
+        times = _medians({"pilotq": ours, **timers}, running, rounds)
+    return {name: 20_000 / seconds for name, seconds in times.items()}
+
+
+def _commands(count, slots, argv, names, rounds):
+    with pool(slots) as running:
+        timers = {name: functools.partial(peers.seconds, name, "commands", count, slots, argv) for name in names}
+        ours = functools.partial(running.time, f"run --array 1-{count} --", *argv)
+        return _medians({"pilotq": ours, **timers}, running, rounds)
+
+
+def _medians(timers, running, rounds):
+    """Of Parsl's two set-ups the faster stands for it."""
+    samples = defaultdict(list)
+    for _ in range(rounds):
+        running.warm()
+        for name, timer in timers.items():
+            samples[name].append(timer())
+        if "parsl_prefetching" in timers:  # the first round decides
+            faster = min(_PARSL, key=samples.__getitem__)
+            samples["parsl"], timers["parsl"] = samples[faster], timers[faster]
+            del samples["parsl_prefetching"], timers["parsl_prefetching"]
+    return {name: statistics.median(times) for name, times in samples.items()}

@@ -1,0 +1,2 @@
+#!/bin/sh -e
+python3 collatz.py
