@@ -22,7 +22,9 @@ _MOST_PROCESSES = 65536
 class Watchdog:
     def __init__(self, scratch: str) -> None:
         with tempfile.TemporaryFile() as file:
-            file.truncate(_MOST_PROCESSES * _PID_BYTES)
+            # Not sparse: on a disk that fills later, writing to a hole would kill the agent with SIGBUS.
+            file.write(bytes(_MOST_PROCESSES * _PID_BYTES))
+            file.flush()
             self._table = memoryview(mmap.mmap(file.fileno(), 0)).cast("i")
             argv = ["/bin/sh", "-c", _WAIT, "pilotq-watchdog", sys.executable, "-P", "-m", __name__, str(file.fileno())]
             self._process = subprocess.Popen(

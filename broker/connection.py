@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import pkgutil
+import re
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -21,6 +22,8 @@ T = TypeVar("T")
 _LIBRARY = ("_store", "_jobs", "_chores", "_agents", "_verdicts")
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 20.0
+# A disk that is full, a long script of someone else's, and a replicated server that is failing over.
+_PASSING = re.compile(r"\b(MISCONF|BUSY|NOREPLICAS|UNBLOCKED)\b")
 
 
 class Deposed(PilotqError):
@@ -38,10 +41,16 @@ def reaching(method: Callable[P, T]) -> Callable[P, T]:
             text = str(error)
             if text.startswith("DEPOSED"):
                 raise Deposed(text) from None
-            if type(error) is redis.ResponseError and "MISCONF" not in text and not text.startswith("BUSY"):
-                raise
             owner: Any = args[0]
-            raise Unreachable(f"Redis at {getattr(owner, 'store', owner).address} is out of reach: {text}") from None
+            store: Store = getattr(owner, "store", owner)
+            if text.startswith("NEWER "):
+                raise _too_new(store.address, text.removeprefix("NEWER ")) from None
+            if type(error) is redis.ResponseError and not _PASSING.search(text):
+                raise
+            if isinstance(error, redis.TimeoutError):
+                # Whatever silenced this connection has silenced the idle ones too, and each would cost another wait.
+                store.redis.connection_pool.disconnect(inuse_connections=False)
+            raise Unreachable(f"Redis at {store.address} is out of reach: {text}") from None
 
     return guarded
 
@@ -96,10 +105,7 @@ class Store:
         if found is None:
             self.redis.set(self.key("format"), FORMAT, nx=True)
         elif not found.isdecimal() or int(found) > FORMAT:
-            raise BadInput(
-                f"the state in Redis at {self.address} has format {found}, and this pilotq reads up to {FORMAT}; "
-                "upgrade pilotq. Nothing was changed."
-            )
+            raise _too_new(self.address, found)
 
     @reaching
     def script(self, name: str, request: dict[str, Any], *extra: bytes) -> Any:
@@ -148,6 +154,13 @@ class Store:
         self.redis.close()
 
 
+def _too_new(address: str, found: str) -> BadInput:
+    return BadInput(
+        f"the state in Redis at {address} has format {found[:40]}, and this pilotq reads up to {FORMAT}; "
+        "upgrade pilotq. Nothing was changed."
+    )
+
+
 def pack(value: Any) -> bytes:
     """Redis's Lua reads msgpack without the `bin` type."""
     packed: bytes = msgpack.packb(value, use_bin_type=False, unicode_errors="surrogateescape")
@@ -156,5 +169,6 @@ def pack(value: Any) -> bytes:
 
 @functools.cache
 def _script(name: str) -> tuple[bytes, str]:
-    source = b"\n".join(pkgutil.get_data(__package__, f"lua/{part}.lua") or b"" for part in (*_LIBRARY, name))
+    parts = (pkgutil.get_data(__package__, f"lua/{part}.lua") or b"" for part in (*_LIBRARY, name))
+    source = b"local FORMAT = %d " % FORMAT + b"\n".join(parts)
     return source, hashlib.sha1(source, usedforsecurity=False).hexdigest()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .connection import Store, reaching
+from .presence import has_died, own_mark
 
 LEASE_SECONDS = 5.0
 _TIMELINE_SAMPLES = 50_000
@@ -21,20 +22,20 @@ class Dealt(NamedTuple):
 class Leader:
     def __init__(self, store: Store, identity: str) -> None:
         self.store = store
-        self._identity = identity
+        self._identity, self._mark = identity, own_mark()
         self.epoch = 0
 
     def renew(self, silence: float, trouble: str | None) -> bool:
         """Takes or keeps the lease. A pause longer than `silence` gives every agent a fresh lease."""
         request = {"id": self._identity, "seconds": LEASE_SECONDS, "silence": silence, "trouble": trouble}
-        epoch = self.store.script("lead", request)
-        if not epoch or self.epoch not in (0, epoch):
-            return False
-        self.epoch = epoch
-        return True
+        if not self.epoch and has_died(present := self.store.get("hgetall", "scheduler")):
+            request["dead"] = present["id"]
+        epoch = self.store.script("lead", request | {"process": self._mark, "term": self.epoch})
+        self.epoch = epoch or self.epoch
+        return bool(epoch)
 
     def resign(self) -> None:
-        self.store.script("lead", {"id": self._identity, "resign": True})
+        self.store.script("lead", {"id": self._identity, "term": self.epoch, "resign": True})
 
     def reap(self) -> int:
         return int(self._script("reap"))

@@ -1,6 +1,7 @@
 """Nudges through Redis's publish and subscribe. They only save waiting: a lost one costs time, never work."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ class Subscription:
         self._channels = channels
         self._pubsub: Any = None
         self._source: Any = None
+        self._heard_at, self._pinged = 0.0, False
 
     @reaching
     def wait(self, seconds: float) -> set[str]:
@@ -25,9 +27,19 @@ class Subscription:
             self._pubsub = self.store.redis.pubsub()
             self._pubsub.subscribe(*map(self.store.key, self._channels))
             self._source = self.store.redis
-        heard = set()
+            self._heard_at, self._pinged = time.monotonic(), False
+        heard = set[str]()
         while message := self._pubsub.get_message(timeout=0 if heard else seconds):
-            heard.add(message["channel"].removeprefix(self.store.key("")))
+            self._heard_at, self._pinged = time.monotonic(), False
+            if message["type"] != "pong":
+                heard.add(message["channel"].removeprefix(self.store.key("")))
+        # A connection that only listens would never notice that it is dead.
+        if time.monotonic() - self._heard_at > _QUIET_SECONDS:
+            if self._pinged:
+                self._source = None
+            else:
+                self._pubsub.ping()
+                self._heard_at, self._pinged = time.monotonic(), True
         return heard
 
     def close(self) -> None:

@@ -80,8 +80,8 @@ class Syncer:
         )
 
     def _grant(self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, rare: Any = None) -> Grant:
-        context = self._contexts.get(digest)
-        if context is None:
+        context = self._contexts.get(digest, {})
+        if not context:
             if len(self._contexts) >= _CONTEXTS_KEPT:
                 self._contexts.clear()
             if context := Reader(self._store).context(job_id.partition("/")[0], digest):

@@ -23,7 +23,7 @@ def up(settings: Settings, notify: Notify) -> Session:
     session.editor.set_wish("up")
     open_intake(session.store.contact)
     deadline = time.monotonic() + _SCHEDULER_SECONDS
-    while not session.steadily(session.reader.scheduler):
+    while not session.steadily(session.has_scheduler):
         if time.monotonic() > deadline:
             raise Unreachable(f"no scheduler started. {files.last_lines(files.log_path(settings.home, 'scheduler'))}")
         time.sleep(0.05)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from ..broker.connection import Store
 from ..broker.editor import Editor
+from ..broker.presence import has_died
 from ..broker.private import service
 from ..broker.private.need import own_servers
 from ..broker.reader import Reader
@@ -68,7 +69,7 @@ class Session:
             return
         self._checked = time.monotonic()
         self.editor.note_client(self.settings.broker.idle_stop)
-        if self._schedule and not self.reader.scheduler():
+        if self._schedule and not self.has_scheduler():
             if self.own_servers:
                 from ..broker.publisher import open_intake
 
@@ -76,6 +77,10 @@ class Session:
             home, idle_stop = str(self.settings.home), str(self.settings.broker.idle_stop)
             argv = [sys.executable, "-P", "-m", "pilotq.scheduler", home, "--idle-stop", idle_stop]
             self.store.use(service.ensure_up(self._in_force(), argv, self.notify))
+
+    def has_scheduler(self) -> bool:
+        leader = self.reader.scheduler()
+        return leader is not None and not has_died(leader)
 
     def steadily(self, action: Callable[[], T], patience: float = 60) -> T:
         """Does something that is safe to repeat, riding out a restart or a move of the servers."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..broker.contact import Contact
 from ..broker.private.files import contact_path, nodes_contact_path
+from ..config.errors import BadInput
 from .service import Service
 
 if __name__ == "__main__":
@@ -15,6 +16,10 @@ if __name__ == "__main__":
     parser.add_argument("--idle-stop", type=float, required=True)
     options = parser.parse_args()
     here, for_nodes = (Contact.read(path(options.home)) for path in (contact_path, nodes_contact_path))
-    status = Service(here, for_nodes, options.home, options.idle_stop).run()
+    try:
+        status = Service(here, for_nodes, options.home, options.idle_stop).run()
+    except BadInput as error:  # state of a newer format, so there is nothing for the supervisor to keep up
+        print(error, file=sys.stderr)
+        status = 0
     sys.stderr.flush()
     os._exit(status)  # a thread may be waiting for a batch system that hangs

@@ -39,10 +39,11 @@ class Service:
         logging.getLogger("pika").setLevel(logging.CRITICAL)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        standing_by = False
+        # Kept for good, so that after losing touch with Redis it need not wait for its own lease to end.
+        identity, standing_by = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}", False
         while not (self._signalled or self._done):
             with contextlib.suppress(Unreachable, Deposed):
-                leader = Leader(self._store, f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}")
+                leader = Leader(self._store, identity)
                 self._store.check_format()
                 if leader.renew(silence(self._reader.sites()), None):
                     log.info("leading, with epoch %d", leader.epoch)

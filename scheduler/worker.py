@@ -5,7 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 
 from ..broker.connection import Deposed
-from ..config.errors import Unreachable
+from ..config.errors import BadInput, Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,9 @@ class Worker(ABC):
                 break
             except Unreachable:
                 pause = 0.5  # the main loop reports it
+            except BadInput as error:
+                log.error("%s: %s", self._thread.name, error)
+                pause = 5.0
             except Exception:
                 log.exception("%s failed, and will try again", self._thread.name)
                 pause = 5.0

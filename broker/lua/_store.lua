@@ -107,6 +107,10 @@ end
 
 local function next_serial(name) return call('HINCRBY', prefix .. 'serials', name, 1) end
 
+-- A process that has outlived an upgrade can change nothing.
+local format = call('GET', prefix .. 'format')
+if format and (tonumber(format) or math.huge) > FORMAT then return redis.error_reply('NEWER ' .. format) end
+
 -- A scheduler that was replaced, perhaps while frozen, can change nothing.
 if request.epoch and number(call('HGET', prefix .. 'scheduler', 'epoch')) ~= request.epoch then
   return redis.error_reply('DEPOSED another scheduler has taken over')

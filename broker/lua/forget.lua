@@ -4,6 +4,8 @@ local batch = load('batch', request.batch)
 if not batch or batch.forgetting then return cmsgpack.pack(0) end
 -- A stored chore may still have to tell other batches how these jobs ended.
 local busy = unfinished(batch) + (batch.cancelling and 1 or 0) + (batch.admitting and 1 or 0)
+-- A submission under way has skipped the jobs that it found here, and may have linked to them.
+busy = busy + call('EXISTS', prefix .. 'submitting:' .. batch._id)
 for _, stored in ipairs(call('LRANGE', prefix .. 'chores', 0, -1)) do
   if (cmsgpack.unpack(stored).parent or ''):match('^@?([^/]*)') == batch._id then busy = busy + 1 end
 end
