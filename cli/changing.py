@@ -9,11 +9,12 @@ from ..client import changing
 from ..config.fields import check_fields
 from ..config.units import counted
 from .common import config_option, connect, say
+from .completion import complete_batch
 from .job_options import field_options, given_fields
 
 
 @click.command()
-@click.argument("targets", metavar="BATCH|JOB...", nargs=-1, required=True)
+@click.argument("targets", metavar="BATCH|JOB...", nargs=-1, required=True, shell_complete=complete_batch)
 @config_option
 def cancel(targets: tuple[str, ...]) -> None:
     """Cancel unfinished jobs, and kill those that run.
@@ -29,7 +30,7 @@ def cancel(targets: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.argument("target", metavar="BATCH|JOB")
+@click.argument("target", metavar="BATCH|JOB", shell_complete=complete_batch)
 @click.option("--state", "states", type=click.Choice(UNSUCCESSFUL), multiple=True, help="Only jobs in this state.")
 @click.option("--exit-code", "exit_codes", type=int, multiple=True, help="Only jobs that exited so.")
 @click.option("--name", "pattern", metavar="GLOB", help="Only jobs with such a name.")
@@ -55,7 +56,7 @@ def retry(
 
 
 @click.command()
-@click.argument("names", metavar="BATCH...", nargs=-1, required=True)
+@click.argument("names", metavar="BATCH...", nargs=-1, required=True, shell_complete=complete_batch)
 @config_option
 def forget(names: tuple[str, ...]) -> None:
     """Free a finished batch's state and output.

@@ -9,13 +9,14 @@ import click
 from ..config.errors import BadInput
 from ..config.units import counted, format_duration
 from .common import config_option, connect, json_option, settings, show, show_json
+from .completion import complete_batch
 from .job_options import TakesCommand, given_fields, given_source, job_arguments
 
 _PICTURE_COLUMNS = 50
 
 
 @click.command()
-@click.argument("target", metavar="JOB|BATCH", default="last")
+@click.argument("target", metavar="JOB|BATCH", default="last", shell_complete=complete_batch)
 @json_option
 @config_option
 def why(target: str, as_json: bool) -> None:
@@ -54,7 +55,7 @@ def why(target: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("target", metavar="JOB|BLOCK")
+@click.argument("target", metavar="JOB|BLOCK", shell_complete=complete_batch)
 @click.option("--stderr", is_flag=True, help="Print a job's stderr instead of its stdout.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until it has ended.")
 @config_option

@@ -10,10 +10,11 @@ from ..broker.records import STATES, JobRecord
 from ..client import overview
 from ..config.units import format_duration
 from .common import config_option, connect, json_option, show, show_json, show_table, tally
+from .completion import complete_batch
 
 
 @click.command()
-@click.argument("target", metavar="[BATCH|JOB]", required=False)
+@click.argument("target", metavar="[BATCH|JOB]", required=False, shell_complete=complete_batch)
 @json_option
 @config_option
 def status(target: str | None, as_json: bool) -> None:
@@ -69,7 +70,7 @@ def batches(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("batch", required=False)
+@click.argument("batch", required=False, shell_complete=complete_batch)
 @click.option("--state", "states", type=click.Choice(STATES), multiple=True, help="Only jobs in this state.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with each job's parameters.")
 @json_option
@@ -120,7 +121,7 @@ def blocks(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("batch", required=False)
+@click.argument("batch", required=False, shell_complete=complete_batch)
 @json_option
 @config_option
 def usage(batch: str | None, as_json: bool) -> None:

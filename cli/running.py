@@ -16,6 +16,7 @@ from ..config.errors import BadInput, PilotqError
 from ..config.site import HERE
 from ..config.units import counted
 from .common import config_option, connect, json_option, say, settings, show, show_json, tally
+from .completion import complete_batch
 from .job_options import TakesCommand, given_fields, given_source, job_arguments
 from .progress import Progress
 
@@ -99,7 +100,7 @@ def submit_command(as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("target", metavar="BATCH|JOB")
+@click.argument("target", metavar="BATCH|JOB", shell_complete=complete_batch)
 @config_option
 def wait(target: str) -> int:
     """Wait until a batch or a job has ended.

@@ -14,7 +14,9 @@ _BRACES = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([^{}]+)\}")
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w .-]*")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _HARMLESS = re.compile(r"[\w./+-]+", re.ASCII)
-_QUOTING = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|(["'])""", re.S)
+# What opens or closes a quoting context in a shell script, by the context that it stands in.
+_MARKS = {"'": re.compile("'"), '"': re.compile(r'\\.|["`]|\$\(', re.S)}
+_UNQUOTED_MARKS = re.compile(r"""\\.|(?<!\S)#[^\n]*|["'`()]""", re.S)
 
 Parts = list[str]  # text, a column's key, text, and so on
 
@@ -75,9 +77,21 @@ class Template:
                 parts[index] = value
                 continue
             variables[name := f"PILOTQ_VALUE_{len(variables) + 1}"] = value
-            inside = next((match[1] for match in _QUOTING.finditer("".join(parts[:index])) if match[1]), "")
-            parts[index] = f'{inside}"${{{name}}}"{inside}'
+            # This form gives one word both inside double quotes and outside them.
+            word = f'${{{name}+"${name}"}}'
+            parts[index] = f"'{word}'" if _ends_in_single_quotes("".join(parts[:index])) else word
         return "".join(parts)
+
+
+def _ends_in_single_quotes(script: str) -> bool:
+    opened, position = [""], 0
+    while match := _MARKS.get(opened[-1], _UNQUOTED_MARKS).search(script, position):
+        mark, position = match[0].removeprefix("$"), match.end()
+        if mark == opened[-1].replace("(", ")"):
+            opened.pop()
+        elif mark in ("'", '"', "`", "("):
+            opened.append(mark)
+    return opened[-1] == "'"
 
 
 def _texts(value: Any) -> list[str]:

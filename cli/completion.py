@@ -1,0 +1,20 @@
+"""Shell completion of batches' names."""
+
+import click
+
+from ..config.errors import PilotqError
+
+
+def complete_batch(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    """Pressing Tab starts no server."""
+    from ..broker.connection import Store
+    from ..broker.private import service
+    from ..broker.reader import Reader
+    from ..config.settings import load_settings
+
+    try:
+        contact = service.running(load_settings(context.meta.get("config")))
+        batches = Reader(Store(contact, reply_seconds=2)).batches() if contact else []
+    except PilotqError:
+        return []
+    return [batch.name for batch in batches if batch.name.startswith(typed)]

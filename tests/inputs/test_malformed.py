@@ -1,0 +1,123 @@
+"""Whatever is thrown at a parser, it gives a value or `BadInput`. The examples are the same on every run."""
+
+import contextlib
+import json
+import os
+import subprocess
+
+import msgpack
+import pytest
+import tomli_w
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from pilotq.broker.publisher import Message
+from pilotq.broker.spool import Spool
+from pilotq.client.sites import declared_sites
+from pilotq.client.sources.choice import Source
+from pilotq.client.sources.template import Template
+from pilotq.config.errors import BadInput
+from pilotq.config.fields import FIELDS
+from pilotq.config.placing import Placer
+from pilotq.config.settings import parse_settings
+from pilotq.config.shape import memory_class, parse_shape, time_class
+from pilotq.config.site import Site
+from pilotq.config.units import format_duration, parse_duration, parse_size
+from pilotq.scheduler.messages import read_job
+
+seeded = settings(derandomize=True, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck))
+
+WORDS = st.sampled_from(["5m", "8G", "USR1", "local", "slurm", "{name}", "{", "..", "/", "", "1", "a b", "\0"])
+LEAVES = WORDS | st.text(max_size=8) | st.integers(-(2**63), 2**63 - 1) | st.floats() | st.booleans()
+VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner), max_leaves=4)
+JOBS = st.dictionaries(st.sampled_from([*FIELDS, "batch"]), VALUES, max_size=2).map(lambda job: {"command": "x"} | job)
+SITES = [Site("local", cores_per_node=8, gpus_per_node=1)]
+
+
+def pieces(*words):
+    return st.lists(st.sampled_from(words), max_size=14).map("".join)
+
+
+def spooled(drafts):
+    with contextlib.closing(Spool("b", drafts, Placer(SITES))) as spool:
+        for spec, lane in spool.rows("select spec, lane from job"):
+            assert json.loads(spec)["command"] and str(parse_shape(lane)) == lane
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("malformed")
+
+
+@seeded
+@given(pieces("1", "07", ".", ":", "-", " ", "h", "m", "s", "G", "iB", "e9", "٣"))
+def test_units(text):
+    for parse in (parse_duration, parse_size):
+        with contextlib.suppress(BadInput):
+            assert parse(text) >= 0
+
+
+@seeded
+@given(st.integers(10, 10**8))
+def test_a_duration_reads_back_as_it_was_printed(seconds):
+    assert parse_duration(format_duration(seconds)) == seconds
+
+
+@seeded
+@given(st.integers(1, 1 << 45), st.integers(0, 1 << 30))
+def test_rounding_to_a_class_never_passes_a_limit_that_the_job_was_within(amount, spare):
+    assert amount <= memory_class(amount, [amount + spare]) <= amount + spare
+    assert amount % 10**8 <= time_class(amount % 10**8, [amount % 10**8 + spare]) <= amount % 10**8 + spare
+
+
+@seeded
+@given(st.lists(JOBS, max_size=2), st.binary(max_size=3))
+def test_job_files(scratch, jobs, tail):
+    (path := scratch / "jobs.jsonl").write_bytes("".join(json.dumps(job) + "\n" for job in jobs).encode() + tail)
+    with contextlib.suppress(BadInput):
+        spooled(Source(str(path)).drafts({}))
+
+
+@seeded
+@given(pieces("a", "B", ",", ";", "\t", '"', "\n", "\r\n", " ", "a,b\n", "{a}", "\ufeff"), pieces("{", "}", "a", "$"))
+def test_tables_and_placeholders(scratch, text, word):
+    (path := scratch / "t.csv").write_bytes(text.encode())
+    with contextlib.suppress(BadInput):
+        spooled(Source(each=str(path), command=["echo", word]).drafts({"stdout": word or None}))
+
+
+@seeded
+@given(pieces("1", "0", "-", ":", ",", " ", "x").filter(lambda text: len(text) < 7))
+def test_ranges(text):
+    with contextlib.suppress(BadInput):
+        draft = next(Source(array=text, command=["echo", "{index}"]).drafts({}))
+        assert draft.spec["command"][1].isdecimal()
+
+
+@seeded
+@given(JOBS | VALUES, st.binary(max_size=2), st.booleans())
+def test_messages(job, tail, as_json):
+    body, kind = (json.dumps(job).encode(), "json") if as_json else (msgpack.packb(job), "msgpack")
+    message = Message(**dict.fromkeys(Message._fields))
+    message = message._replace(routing_key="any", content_type=f"application/{kind}", body=body + tail)
+    with contextlib.suppress(BadInput):
+        spooled([read_job(message, ["local"])[1]])
+
+
+@settings(seeded, max_examples=600)
+@given(st.dictionaries(st.sampled_from(list(Site.__dataclass_fields__)), VALUES, min_size=1, max_size=2))
+def test_settings(table):
+    with contextlib.suppress(BadInput):
+        site = declared_sites(parse_settings(tomli_w.dumps({"sites": {"a": {"lrm": "slurm"} | table}})))["a"]
+        assert Site.from_json(json.loads(json.dumps(site.to_json(), allow_nan=False))) == site
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@settings(seeded, max_examples=60)
+@given(pieces("'", '"', "$(", ")", "`", "\\", " ", "\n", "*", ";", "{v}", "$HOME", "a", "-"))
+def test_a_value_in_a_shell_script_stays_text(shell, value):
+    nested = """"$(printf %s. x{v})" "$(printf %s. "x{v}")" "$(printf %s. 'x{v}')" "`printf %s. x{v}`" """
+    script = f"""# it's a comment\nprintf '%s\\0' x{{v}} "x{{v}}" 'x{{v}}' {nested}"""
+    spec = Template({"command": [shell, "-c", script]}, ["v"]).fill({"v": value})
+    printed = subprocess.run(spec["command"], env=os.environ | spec.get("env", {}), capture_output=True).stdout
+    assert printed.decode().split("\0") == [f"x{value}"] * 3 + [f"x{value}."] * 4 + [""]
