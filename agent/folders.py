@@ -1,5 +1,7 @@
 """A folder of its own for a job with inputs or outputs. All of this may be slow, so it runs outside the main loop."""
 
+import contextlib
+import errno
 import glob
 import os
 import shutil
@@ -36,12 +38,14 @@ class Folders:
     def finish(self, run: Run) -> None:
         """Moves a successful run's outputs to where the scheduler collects them, and removes the rest."""
         assert run.folder
+        outbox = self._workdir / "outbox" / str(run.grant.ticket)
         try:
             if run.status == 0 and not run.stop:
-                self._send(run, Path(run.folder), self._workdir / "outbox" / str(run.grant.ticket))
+                self._send(run, Path(run.folder), outbox)
         except OSError as error:
+            _remove(outbox)
             run.stop = Stop("failed", f"its outputs could not be stored: {error}")
-        shutil.rmtree(run.folder, ignore_errors=True)
+        _remove(run.folder)
 
     def _send(self, run: Run, folder: Path, outbox: Path) -> None:
         grant, names = run.grant, set()
@@ -64,16 +68,33 @@ class Folders:
                 _carry(folder / name, outbox / name)
 
 
-def _carry(source: Path, target: Path) -> None:
+def _carry(source: Path, target: Path, above: frozenset[Path] = frozenset()) -> None:
     """Links are replaced by what they point to, since that is about to be removed."""
-    if source.is_dir():
-        shutil.copytree(source, target, copy_function=_link_or_copy, ignore_dangling_symlinks=True)
+    real = Path(os.path.realpath(source))
+    if not (real.is_dir() or real.is_file()) or real in above:
+        if not above:
+            raise OSError(f"{source.name} is neither a file nor a folder")
+    elif not os.access(real, os.R_OK):  # or it would stop every transfer that it is part of
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(source))
+    elif real.is_dir():
+        target.mkdir()
+        for entry in source.iterdir():
+            _carry(entry, target / entry.name, above | {real})
     else:
-        _link_or_copy(source, target)
+        try:
+            os.link(real, target)
+        except OSError:
+            shutil.copy2(real, target)
 
 
-def _link_or_copy(source: str | Path, target: str | Path) -> None:
-    try:
-        os.link(os.path.realpath(source), target)
-    except OSError:
-        shutil.copy2(source, target)
+def _remove(folder: str | Path) -> None:
+    """Also the folders that a job has made read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):
+        with contextlib.suppress(OSError):
+            os.chmod(folder, 0o700)
+            for parent, names, _ in os.walk(folder):
+                for path in (Path(parent, name) for name in names):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -45,7 +45,8 @@ def deploy(site: Site, home: Path, notify: Callable[[str], None]) -> None:
     if is_current(site, home) and _works(runner, folder):
         notify(f"{site.name} already has this agent, pilotq {VERSION}")
         return
-    notify(f"installing the agent, pilotq {VERSION}, in {site.ssh}:{folder}")
+    replaced = f", in place of {found}" if (found := deployed_version(site, home)) not in (None, VERSION) else ""
+    notify(f"installing the agent, pilotq {VERSION}, in {site.ssh}:{folder}{replaced}")
     find = find_python(site, _OLDEST, () if site.python else _PYTHONS)
     unpack = resources.files(__package__).joinpath("unpack.py").read_text()
     script = [

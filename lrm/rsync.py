@@ -19,7 +19,9 @@ _PLAIN_COPIES = ("--protect-args", "--copy-links", "--times", "--perms", "--chmo
 
 
 def send(runner: Runner, names: Sequence[str], source: str, target: str, by_content: bool) -> None:
-    options = [f"--timeout={math.ceil(runner.site.command_timeout)}", *(["--checksum"] if by_content else [])]
+    """A file replaces a folder of its name."""
+    timeout = f"--timeout={math.ceil(runner.site.command_timeout)}"
+    options = ["--force", timeout, *(["--checksum"] if by_content else [])]
     _copy(runner, names, [*options, "--", f"{source}/", _there(runner, target)], None)
 
 

@@ -3,6 +3,7 @@
 Both ways the files are listed first and rsync copies just those, as plain files and folders. No link is ever made.
 """
 
+import errno
 import hashlib
 import math
 import os
@@ -22,10 +23,18 @@ from .runner import Runner, runner_for
 from .shell import quote
 from .ssh import SshRunner
 
+PARTIAL = ".pilotq-part-"  # how the folders begin that hold files on their way
 _COMPARED_BY_CONTENT = 16 << 20
 _WALK_TIMEOUTS = 10  # listing or removing a large tree takes longer than a batch command
 _MISSING, _OUTSIDE = 66, 67
+_LASTING = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)  # unlike a file server that is away
 
+_PREPARE = r"""
+umask 077 && mkdir -p -- "$1" && cd -- "$1" || exit
+while IFS= read -r -d '' name; do
+    [[ ! -d ./$name ]] || find "./$name" -print0 || exit
+done
+"""
 _LIST = rf"""
 names=()
 while IFS= read -r -d '' name; do names+=("./$name"); done
@@ -55,13 +64,18 @@ class OutOfBounds(MissingFile):
 
 
 def push(site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str) -> None:
-    """Copy files and folders to the site, following links. Each file appears whole; unchanged ones are left alone."""
+    """Copy files and folders to the site, following links. Each file appears whole; unchanged ones are left alone.
+
+    A folder that is named loses there what it has lost here.
+    """
     runner, source = runner_for(site, home), os.path.abspath(source_folder)
-    found = dict(entry for name in _relative(names, source) for entry in _walk(source, name, frozenset()))
-    target = runner.path(target_folder)
-    status, _, said = _bash(runner, f"umask 077 && mkdir -p -- {quote(target)}", b"", "mkdir")
+    wanted, target = _relative(names, source), runner.path(target_folder)
+    found = dict(entry for name in wanted for entry in _walk(source, name, frozenset()))
+    folders = [name for name in wanted if stat.S_ISDIR(found[name].st_mode)]
+    status, listed, said = _bash(runner, f"set -- {quote(target)}{_PREPARE}", _terminated(folders), "listing files")
     if status:
-        raise SiteError(f"could not make {target}: {_words(status, said)}")
+        raise SiteError(f"could not prepare {target}: {_words(status, said)}")
+    remove_trees(site, home, [f"{target}/{name}" for name in _names(listed) if name not in found])
     by_content = sum(details.st_size for details in found.values()) <= _COMPARED_BY_CONTENT
     if not by_content:
         # Large files are compared by size and whole seconds, which is all that some file systems keep. That would
@@ -83,7 +97,7 @@ def pull(site: Site, home: Path, source_folder: str, names: Sequence[str], targe
     listed = _list_there(runner, source, wanted)
     # Named after the transfer, so that a repeat clears away what a killed one has left.
     key = hashlib.sha256(os.fsencode("\0".join([site.name, source, *wanted]))).hexdigest()[:16]
-    staging = os.path.join(target, f".pilotq-part-{key}")
+    staging = os.path.join(target, f"{PARTIAL}{key}")
     try:
         shutil.rmtree(staging, ignore_errors=True)
         os.makedirs(target, exist_ok=True)
@@ -123,17 +137,22 @@ def _walk(folder: str, name: str, above: frozenset[tuple[int, int]]) -> Iterator
         details = os.stat(path)
         children = os.listdir(path) if stat.S_ISDIR(details.st_mode) else []
     except (FileNotFoundError, NotADirectoryError):
+        if above and not os.path.islink(path):  # it went while its folder was being listed
+            return
         raise MissingFile(f"{path} {'is a link to nothing' if os.path.islink(path) else 'does not exist'}") from None
     except OSError as error:
-        raise SiteError(f"could not read {path}: {error.strerror}") from None
+        kind = MissingFile if error.errno in _LASTING else SiteError
+        raise kind(f"could not read {path}: {error.strerror}") from None
     if not (stat.S_ISDIR(details.st_mode) or stat.S_ISREG(details.st_mode)):
         if above:
             return
         raise MissingFile(f"{path} is neither a file nor a folder")
+    if not os.access(path, os.R_OK):
+        raise MissingFile(f"could not read {path}: {os.strerror(errno.EACCES)}")
     identity = (details.st_dev, details.st_ino)
     if identity not in above:  # else a link back to a folder above it
         yield name, details
-        for child in children:
+        for child in (child for child in children if not child.startswith(PARTIAL)):
             yield from _walk(folder, posixpath.normpath(f"{name}/{child}"), above | {identity})
 
 
@@ -147,7 +166,7 @@ def _list_there(runner: Runner, folder: str, names: Sequence[str]) -> list[str]:
     only_loops = said.strip() and all(b"loop detected" in line for line in said.splitlines())
     if status and not only_loops:
         raise SiteError(f"could not list {where}: {_words(status, said)}")
-    return [posixpath.normpath(name) for name in text.split("\0") if name]
+    return _names(stdout)
 
 
 def _move_into_place(staging: str, target: str) -> None:
@@ -176,6 +195,10 @@ def _bash(runner: Runner, script: str, stdin: bytes, label: str) -> tuple[int, b
 
 def _terminated(names: Sequence[str]) -> bytes:
     return b"".join(os.fsencode(name) + b"\0" for name in names)
+
+
+def _names(terminated: bytes) -> list[str]:
+    return [posixpath.normpath(os.fsdecode(name)) for name in terminated.split(b"\0") if name]
 
 
 def _words(status: int, stderr: bytes) -> str:

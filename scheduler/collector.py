@@ -1,9 +1,10 @@
 """Fetches finished jobs' outputs from a site. A job is done only when they are in place."""
 
+import contextlib
 import logging
 import os
 import shutil
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..broker.leader import Leader
@@ -28,6 +29,8 @@ class Collector(Worker):
     def step(self) -> float:
         site = self.site
         if not (jobs := self._reader.jobs(self._leader.collectable(site.name, _JOBS_PER_TRANSFER))):
+            if "fetching_error" in self._reader.site(site.name):  # of jobs that were cancelled since
+                self._leader.put_site(site.name, {"fetching_error": None})
             return 5
         incoming, tickets = self._home / "incoming" / site.name, [job.fields["ticket"] for job in jobs]
         shutil.rmtree(incoming, ignore_errors=True)
@@ -58,23 +61,36 @@ class Collector(Worker):
         return {}
 
     def _deliver(self, job: JobRecord, arrived: Path) -> tuple[str, str | None]:
-        folder = Path(self._reader.folder_of(job))
+        folder, ticket = Path(self._reader.folder_of(job)), job.fields["ticket"]
+        waiting = f"{transfer.PARTIAL}{self._leader.store.namespace}-{ticket}"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            # First onto the same file system, so that each output then appears in one step.
-            with tempfile.TemporaryDirectory(prefix=".pilotq-", dir=folder) as near:
-                whole = Path(shutil.move(arrived, near))
+            with contextlib.ExitStack() as stack:
+                # First next to its place, which may be on another file system, so that each then appears in one step.
+                moves = list(_moves(arrived, folder))
+                near = {target: target.parent / waiting / target.name for _, target in moves}
+                for part in {path.parent for path in near.values()}:
+                    shutil.rmtree(part, ignore_errors=True)  # what a scheduler that was killed here has left
+                    part.mkdir(0o700)
+                    stack.callback(shutil.rmtree, part, ignore_errors=True)
+                for source, target in moves:
+                    shutil.move(source, near[target])
                 now = self._reader.job(job.id)
-                if now and now.state == "running" and now.fields["ticket"] == job.fields["ticket"]:
-                    _merge(whole, folder)
+                if now and now.state == "running" and now.fields["ticket"] == ticket:
+                    for target, source in near.items():
+                        os.replace(source, target)
         except OSError as error:
             return "failed", f"its outputs could not be put in {folder}: {error}"
         return "done", None
 
 
-def _merge(source: Path, target: Path) -> None:
+def _moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
+    """What goes where, to merge one folder into another."""
     for entry in source.iterdir():
-        if entry.is_dir() and (target / entry.name).is_dir():
-            _merge(entry, target / entry.name)
+        place = target / entry.name
+        if entry.is_dir() and place.is_dir():
+            yield from _moves(entry, place)
+        elif place.is_dir() or (entry.is_dir() and os.path.lexists(place)):
+            raise FileExistsError(f"{place} is in the way: a file can't replace a folder, nor a folder a file")
         else:
-            os.replace(entry, target / entry.name)
+            yield entry, place

@@ -1,13 +1,14 @@
 """What a site's agents need before they start: the contact file and, over ssh, their program and a tunnel."""
 
 import logging
+import time
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from ..broker.contact import CONTACT_FILE, Contact
 from ..config.site import Site
-from ..lrm.deploy import deploy, is_current, remove_old_releases
+from ..lrm.deploy import deploy, remove_old_releases
 from ..lrm.errors import SiteError
 from ..lrm.runner import Runner
 from ..lrm.tunnel import Target, Tunnel
@@ -15,6 +16,7 @@ from ..lrm.tunnel import Target, Tunnel
 log = logging.getLogger(__name__)
 
 _DEFAULT_PORTS = {"amqp": 5672, "amqps": 5671, "redis": 6379, "rediss": 6379}
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 
 class Gateway:
@@ -23,13 +25,14 @@ class Gateway:
         self._tunnel: Tunnel | None = None
         self._written: Contact | None = None
         self._deployed = False
+        self._failure = ""
+        self._retry_at, self._pause = 0.0, _SHORTEST_PAUSE
 
     def keep(self, here: Contact, for_nodes: Contact, *, rewrite: bool = False) -> None:
         """Cheap while nothing has changed. `rewrite` says that the site has no block yet. Raises `SiteError`."""
         site = self._site
         if site.ssh:
             check_fit_for_a_tunnel(for_nodes)
-            self._keep_agent(unused=rewrite)
             self._tunnel = self._tunnel or Tunnel(site, self._home)
             ends = self._tunnel.keep({"amqp": _target(for_nodes.amqp), "redis": _target(for_nodes.redis)})
             amqp, redis = _moved(for_nodes.amqp, *ends["amqp"]), _moved(for_nodes.redis, *ends["redis"])
@@ -45,20 +48,27 @@ class Gateway:
         if rewrite or contact != self._written:
             self._runner.write(f"{site.workdir}/{CONTACT_FILE}", contact.dumps().encode())
             self._written = contact
+        if site.ssh and not self._deployed:  # last, since running agents need only the above
+            self._deploy(unused=rewrite)
 
     def close(self) -> None:
         if self._tunnel:
             self._tunnel.close()
         self._tunnel, self._deployed = None, False
 
-    def _keep_agent(self, *, unused: bool) -> None:
+    def _deploy(self, *, unused: bool) -> None:
         site = self._site
-        if not self._deployed:
-            if not is_current(site, self._home):
-                deploy(site, self._home, lambda message: log.info("%s: %s", site.name, message))
-            if unused:
-                remove_old_releases(site, self._home)
-            self._deployed = True
+        if time.monotonic() < self._retry_at:
+            raise SiteError(self._failure)
+        try:
+            deploy(site, self._home, lambda message: log.info("%s: %s", site.name, message))
+        except SiteError as error:  # each try sends the whole agent
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._failure, self._retry_at = str(error), time.monotonic() + self._pause
+            raise
+        if unused:
+            remove_old_releases(site, self._home)
+        self._deployed, self._failure, self._pause = True, "", _SHORTEST_PAUSE
 
 
 def check_fit_for_a_tunnel(contact: Contact) -> None:

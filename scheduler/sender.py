@@ -80,7 +80,7 @@ class Sender(Worker):
             self._tidy()
 
     def _tidy(self) -> None:
-        """Copies stay while the site has blocks, for the next batch. This thread removes them, so none is on its way."""
+        """Copies stay while the site has blocks, for the next batch. In this thread, no transfer is under way."""
         site = self.site
         if any(group.shape.staged for group in self._reader.snapshot(()).groups):
             self._has_copies |= bool(self._reader.live_blocks(site.name))  # from an earlier scheduler

@@ -110,6 +110,16 @@ def test_push_sends_only_changes_however_quick(site, tmp_path, source, target, s
     assert (target / "same").stat().st_ino == inode and (target / "changed").read_bytes() == b"2"
 
 
+def test_a_pushed_folder_loses_what_its_source_has_lost(site, tmp_path, source, target):
+    make(source, {"db/old *": b"1", "db/was folder/x": b"2", "db/was file": b"3", "top/x": b"4", "other": b"5"})
+    push(site, tmp_path, str(source), ["db", "top", "other"], str(target))
+    for name in ("db", "top"):
+        shutil.rmtree(source / name)
+    now = {"db/was folder": b"6", "db/was file/x": b"7", "top": b"8"}
+    push(site, tmp_path, str(make(source, now)), ["db", "top"], str(target))
+    assert contents(target) == now | {"other": b"5"}
+
+
 def test_pull_follows_only_links_within_the_folder(site, tmp_path, source, target):
     outside = make(tmp_path / "outside", {"private": b"no"})
     make(source, {"real": b"yes", "out/plain": b"yes"})

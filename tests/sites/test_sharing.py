@@ -62,7 +62,7 @@ def test_a_site_whose_blocks_never_start_holds_up_no_job(on_slurm, slurm_cluster
 
 def test_a_hung_status_command_delays_no_other_site(on_both):
     lab = on_both
-    qstat = f"#!/bin/sh\necho $$ >> {lab.dir}/hung\n{lab.until('answer')}\nexec {shutil.which('qstat')} \"$@\"\n"
+    qstat = f'#!/bin/sh\necho $$ >> {lab.dir}/hung\n{lab.until("answer")}\nexec {shutil.which("qstat")} "$@"\n'
     lab.write("bin/qstat", qstat).chmod(0o700)
     lab.env["PATH"] = f"{lab.dir}/bin:{lab.env['PATH']}"
     lab.configure(grid=site("sge", 1, command_timeout="1h"), cluster=site("slurm", 2))

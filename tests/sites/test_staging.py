@@ -2,6 +2,8 @@
 
 import os
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -42,10 +44,16 @@ def test_one_batch_runs_here_through_ssh_and_on_grid_engine(three_sites, far_slu
     # Each site gets every odd name, from a job that ran at another.
     for before, site in zip([None, *SITES], SITES, strict=False):
         source = f"{before} copy" if before else "out"
-        jobs.append({
-            "name": site, "sites": [site], "after": [before] if before else [str(n) for n in range(len(names))],
-            "command": ["cp", "-r", source, f"{site} copy"], "inputs": [f"{source}/*"], "outputs": [f"{site} copy/*"],
-        })
+        jobs.append(
+            {
+                "name": site,
+                "sites": [site],
+                "after": [before] if before else [str(n) for n in range(len(names))],
+                "command": ["cp", "-r", source, f"{site} copy"],
+                "inputs": [f"{source}/*"],
+                "outputs": [f"{site} copy/*"],
+            }
+        )
     before = files(lab.dir)
     lab.run("submit --batch b", lab.jsonl(jobs))
     lab.wait_until("b", running=6)
@@ -75,7 +83,7 @@ def test_one_batch_runs_here_through_ssh_and_on_grid_engine(three_sites, far_slu
     assert lab.run("run --batch changed --sites far --inputs db -- ls db").stdout == "renamed\n"
 
     scratches = [far_slurm.home / "fast disk", tmp_path / "grid disk", lab.home / "sites/desk/scratch"]
-    assert all(scratch.is_dir() and not files(scratch) for scratch in scratches)
+    assert all(scratch.is_dir() and not list(scratch.glob("*/[0-9]*")) for scratch in scratches)
     lab.run("down")
     assert not [path for scratch in scratches for path in scratch.glob("*")]
     assert not files(far / "inputs") and not files(far / "outbox")
@@ -84,31 +92,60 @@ def test_one_batch_runs_here_through_ssh_and_on_grid_engine(three_sites, far_slu
 def test_a_missing_input_or_output_is_named_and_fails_only_its_job(lab):
     lab.write("there", "")
     lab.write("blocked/b/mine", "")
+    (lab.write("tangle/plain", "").parent / "knot").symlink_to("knot")
     jobs = [
         {"name": "input", "command": "true", "inputs": ["there", "not there"]},
         {"name": "glob", "command": "true", "inputs": ["*.fasta"]},
         {"name": "output", "command": "touch half", "outputs": ["half", "other half"]},
         {"name": "failed", "command": "touch result; false", "outputs": ["result"]},
         {"name": "blocked", "command": "mkdir blocked; cd blocked; touch a b c", "outputs": ["blocked"]},
+        {"name": "loop", "command": "true", "inputs": ["tangle"]},
+        {"name": "pipe", "command": "mkfifo fifo", "outputs": ["fifo"]},
         {"name": "fine", "command": "mv there back", "inputs": ["there"], "outputs": ["back"]},
     ]
     lab.run("run --batch b", lab.jsonl(jobs), status=1)
     ran = lab.jobs("b")
     assert [name for name, job in ran.items() if job["state"] != "failed"] == ["fine"]
     named = {"input": f"{lab.dir}/not there", "glob": "*.fasta", "output": "other half", "blocked": "blocked/b"}
-    for name, file in named.items():
+    for name, file in (named | {"loop": "tangle/knot", "pipe": "fifo"}).items():
         assert file in ran[name]["reason"]
-    assert files(lab.dir) == {"pilotq.toml", "jobs.jsonl", "there", "back", "blocked/b/mine"}
+    assert files(lab.dir) == {
+        "pilotq.toml",
+        "jobs.jsonl",
+        "there",
+        "back",
+        "blocked/b/mine",
+        "tangle/plain",
+        "tangle/knot",
+    }
 
     said = lab.run("submit --outputs ../outside -- true", status=2).stderr
     assert "../outside" in said
 
 
+def test_outputs_keep_what_their_links_hold_and_follow_a_link_to_another_disk(lab):
+    script = "mkdir -p out/sub; cd out; echo data > real; ln -s real link; ln -s .. sub/up; ln -s nowhere dangling"
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as disk:
+        (lab.dir / "out").symlink_to(disk)
+        lab.run("run --outputs out -- sh -c", f"{script}; chmod a-w sub .")
+        assert {name: Path(disk, name).read_text() for name in files(Path(disk))} == {
+            "real": "data\n",
+            "link": "data\n",
+        }
+        assert sorted(os.listdir(disk)) == ["link", "real", "sub"]
+    assert not list(lab.home.glob("sites/*/scratch/*/*"))
+
+
 def test_a_stale_attempt_never_overwrites_the_outputs(lab):
     each = {"lrm": "local", "cores_per_node": 1, "lease": "3s", "idle_timeout": "10m"}
     lab.configure(one=each, two=each)
-    lab.run("run --batch warm --array 1-2 -- sh -c", f"echo >> {lab.dir}/warm; until [ $(wc -l < {lab.dir}/warm) = 2 ]; do sleep 0.1; done")
-    script = f'[ $PILOTQ_ATTEMPT != 1 ] || {{ echo $PPID > {lab.dir}/agent; {lab.until()}; }}; echo $PILOTQ_ATTEMPT > result'
+    lab.run(
+        "run --batch warm --array 1-2 -- sh -c",
+        f"echo >> {lab.dir}/warm; until [ $(wc -l < {lab.dir}/warm) = 2 ]; do sleep 0.1; done",
+    )
+    script = (
+        f"[ $PILOTQ_ATTEMPT != 1 ] || {{ echo $PPID > {lab.dir}/agent; {lab.until()}; }}; echo $PILOTQ_ATTEMPT > result"
+    )
     lab.run("submit --batch b --outputs result -- sh -c", f"{script}; echo >> {lab.dir}/ended")
     agent = int(wait_for(lambda: lab.lines("agent"), "the first attempt")[0])
     os.kill(agent, signal.SIGSTOP)
