@@ -1,6 +1,7 @@
 """The `pilotq` command."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -59,6 +60,8 @@ def pilotq() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = pilotq.main(prog_name="pilotq", standalone_mode=False) or 0
         sys.stdout.flush()

@@ -105,8 +105,9 @@ def _environment(value: Any) -> dict[str, str]:
 
 def _whole(key: str, least: int, most: int) -> Callable[[Any], int]:
     def check(value: Any) -> int:
-        if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d{1,12}\s*", value, re.ASCII):
-            value = int(value)
+        # Data frames write whole numbers as 2.0.
+        if isinstance(value, str | float) and re.fullmatch(r"\s*[+-]?\d{1,12}(\.0+)?\s*", str(value), re.ASCII):
+            value = int(float(value))
         if isinstance(value, bool) or not hasattr(value, "__index__"):
             raise BadInput(f"expected a whole number, got {value!r:.40}")
         check_range(key, max(min(int(value), 10**18), -(10**18)), least, most)

@@ -1,5 +1,6 @@
 """Which form of JOBS the user gave."""
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from ...broker.spool import Draft
 from ...config.errors import BadInput
 from ...config.fields import check_fields, completed
 from .job_file import read_jobs
+from .text import label
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class Source:
 
     def drafts(self, fields: Mapping[str, Any]) -> Iterator[Draft]:
         """`fields` are the unchecked defaults from options."""
+        drafts = self._read(fields)
+        if not (first := next(drafts, None)):  # what a failed export leaves must not pass for success
+            raise BadInput(f"{label(self.file or self.each or '')} holds no jobs")
+        return itertools.chain([first], drafts)
+
+    def _read(self, fields: Mapping[str, Any]) -> Iterator[Draft]:
         sweeps = {name: value for name in ("array", "each", "files") if (value := getattr(self, name)) is not None}
         if len(sweeps) > 1:
             raise BadInput("give only one of --array, --each and --files")

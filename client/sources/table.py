@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...config import limits
 from ...config.errors import BadInput
+from ...config.units import counted
 from .template import key
 from .text import label, read_lines
 
@@ -51,8 +52,8 @@ class Table:
                 if any(cell.strip() for cell in cells):
                     if len(cells) < needed or any(cell.strip() for cell in cells[len(keys) :]):
                         raise BadInput(
-                            f"{origin}: it has {len(cells)} cells, and the header on line {header.line} has "
-                            f"{len(keys)}; put a value that holds {header.separator!r} in double quotes"
+                            f"{origin}: it has {counted(len(cells), 'cell')}, and the header on line {header.line} "
+                            f"has {len(keys)}; put a value that holds {header.separator!r} in double quotes"
                         )
                     yield origin, (cells + [""] * len(keys))[: len(keys)]
                 origin = f"{self._name}, line {header.line + reader.line_num + 1}"

@@ -27,7 +27,8 @@ def test_version_and_a_mistyped_command(lab):
 def test_bash_completes_commands_options_and_batches(lab):
     def offers(line):
         script = f"""eval "$(_PILOTQ_COMPLETE=bash_source pilotq)"
-            COMP_WORDS=({line}) COMP_CWORD={len(line.split()) - 1}; _pilotq_completion pilotq; echo "${{COMPREPLY[@]}}" """
+            COMP_WORDS=({line}) COMP_CWORD={len(line.split()) - 1}
+            _pilotq_completion pilotq; echo "${{COMPREPLY[@]}}" """
         env = lab.env | {"PATH": f"{os.path.dirname(sys.executable)}:{lab.env['PATH']}"}
         return subprocess.check_output(["bash", "-c", script], cwd=lab.dir, env=env, text=True).split()
 
@@ -37,3 +38,8 @@ def test_bash_completes_commands_options_and_batches(lab):
     assert not lab.processes()
     lab.run("run --batch night -- true")
     assert offers("pilotq why ni") == ["night"]
+
+
+def test_a_name_that_the_locale_cannot_print_is_escaped(lab):
+    lab.run("run --batch b --name größe -- true")
+    assert r"b/gr\xf6\xdfe" in lab.run("jobs", env=lab.env | {"PYTHONIOENCODING": "ascii"}).stdout

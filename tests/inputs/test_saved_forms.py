@@ -4,6 +4,7 @@ import pytest
 
 from pilotq.client.sources.choice import Source
 from pilotq.config.errors import BadInput
+from pilotq.config.fields import check_fields
 from pilotq.config.settings import load_settings
 
 TABLE = "sample,file\n007,größe 1.fa\n1e3,b.fa\n"
@@ -66,6 +67,8 @@ def test_a_table_is_read_as_spreadsheets_save_it(read, text):
         ("t.csv", "sample,file,File\n1,a,b\n", "two columns are named 'file'"),
         ("t.csv", "sample,path\n1,a\n", "unknown placeholder {file}; known: {sample}, {path}"),
         ("t.csv", "", "no header row"),
+        ("t.csv", "sample,file\n,\n", "t.csv holds no jobs"),
+        ("jobs.txt", "\n# nothing\n", "jobs.txt holds no jobs"),
         ("jobs.txt", "echo a \\\n b\n", "line 1: it ends in a backslash"),
         ("jobs.jsonl", '{\n "command": "ls"\n}\n', "line 1: .*one whole object on each line"),
         ("jobs.jsonl", '[{"command": "ls"}]\n', "line 1: each line must be one object"),
@@ -76,3 +79,9 @@ def test_a_table_is_read_as_spreadsheets_save_it(read, text):
 def test_what_is_ambiguous_is_refused_with_its_cause(read, name, content, said):
     with pytest.raises(BadInput, match=said):
         read(name, content)
+
+
+def test_whole_numbers_may_be_written_as_data_frames_write_them():
+    assert check_fields({"cores": 2.0, "gpus": "1.0"}) == {"cores": 2, "gpus": 1}
+    with pytest.raises(BadInput, match="whole number"):
+        check_fields({"cores": 2.5})
