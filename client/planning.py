@@ -11,7 +11,7 @@ from ..config.shape import parse_shape
 from ..config.site import HERE, Site
 from ..lrm.batch_system import BatchSystem, BlockRequest
 from ..lrm.runner import runner_for
-from ..scheduler.planning.model import BlockView, Demand
+from ..scheduler.planning.model import Demand
 from ..scheduler.planning.planner import plan_blocks
 from ..scheduler.planning.shares import share_demand
 
@@ -28,19 +28,9 @@ def plan(sites: Mapping[str, Site], home: Path, drafts: Iterable[Draft], *, scri
 
 def _of_site(site: Site, home: Path, demand: list[Demand], script: bool) -> dict[str, Any]:
     system = BatchSystem(site, runner_for(site, home))
-    blocks: list[BlockView] = []
-    reasons: dict[str, None] = {}
-    # The planner asks for some of the free max_blocks at a time, so it is asked until it adds nothing.
-    while True:
-        step = plan_blocks(site, demand, blocks, 0.0)
-        reasons |= dict.fromkeys(step.reasons)
-        if not step.submit:
-            break
-        for new in step.submit:
-            blocks.append(
-                BlockView(f"pq-plan-{len(blocks) + 1}", new.nodes, system.walltime(new.walltime), "queued", 0)
-            )
+    made = plan_blocks(site, demand, [], 0.0)
+    blocks = [BlockRequest("pq-plan", new.nodes, system.walltime(new.walltime)) for new in made.submit]
     report: dict[str, Any] = {"blocks": [{"nodes": one.nodes, "walltime": one.walltime} for one in blocks]}
     if script and blocks:
-        report["script"] = system.script(BlockRequest(blocks[0].id, blocks[0].nodes, blocks[0].walltime))
-    return report | {"reasons": list(reasons)}
+        report["script"] = system.script(blocks[0])
+    return report | {"reasons": made.reasons}

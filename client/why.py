@@ -119,6 +119,10 @@ class _Inquiry:
         if too_large := misfit(shape, survey.sized(name)):
             return f"{too_large}, going by its last node", "cancel them, and retry with less"
         reasons = self.sites[name]["plan"]
+        if spent := next((reason for reason in reasons if "but max_node_hours is" in reason), None):
+            return spent, "raise max_node_hours, which counts all that the site has ever spent"
+        if asked := next((reason for reason in reasons if reason.startswith("asking for")), None):
+            return f"pilotq is {asked}", None
         return next(filter(None, obstacles), None) or (reasons[-1] if reasons else "no block is asked for"), None
 
     def _queued(self, site: Site, queued: list[BlockRecord], useful_agents: int) -> tuple[str, str | None]:

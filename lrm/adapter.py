@@ -100,9 +100,12 @@ class Adapter(ABC):
 
     def effective(self) -> Site:
         """The site, with the limits that this adapter implies."""
-        if self._single_node() and self.site.max_block_nodes is None and self.site.node_granularity == 1:
-            return replace(self.site, max_block_nodes=1)
-        return self.site
+        site, step = self.site, self.wall_granularity
+        if site.max_block_time and step > 1:
+            site = replace(site, max_block_time=max(site.max_block_time // step, 1.0) * step)
+        if self._single_node() and site.max_block_nodes is None and site.node_granularity == 1:
+            site = replace(site, max_block_nodes=1)
+        return site
 
     def check(self) -> None:
         """Raise BadInput for a setting that can't be honoured."""

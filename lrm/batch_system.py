@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from ..config.site import Site
 from .adapter import Adapter, Listed
@@ -88,7 +89,8 @@ class BatchSystem:
             tail = self.runner.read(self.log_path(block_id), -_TAIL_BYTES)
         except FileNotFoundError:
             return ""
-        return "\n".join(tail.decode(errors="replace").strip().splitlines()[-_TAIL_LINES:])
+        runs = [(line, len(list(run))) for line, run in groupby(tail.decode(errors="replace").strip().splitlines())]
+        return "\n".join(line if count == 1 else f"{line} (repeated)" for line, count in runs[-_TAIL_LINES:])
 
     def clean(self, block_id: str, keep_log: bool) -> None:
         """Delete the files of a block that has ended."""

@@ -154,13 +154,13 @@ class Keeper(Worker):
             fields |= {"state": "ended" if change.kind == "ended" else "ending", "withdrawn": now, "lrm_reason": None}
         if not self._leader.put_block(block.id, fields, expect=[block.state], unexplained=change.unexplained):
             return False
-        if change.kind != "note":
-            log.info("%s: block %s: %s", self._site.name, block.id, fields["reason"])
         if change.failed:
             tail = ""
             with contextlib.suppress(SiteError):
                 tail = self._batch_system.log_tail(block.id)
             self._fail(f"block {block.id}: {fields['reason']}\n{tail}".strip(), now)
+        elif change.kind != "note":
+            log.info("%s: block %s: %s", self._site.name, block.id, fields["reason"])
         if change.kind == "ended":
             self._cancelled.pop(block.id, None)
             self._clean(block.id, failed=not block.count("joined"))
@@ -207,9 +207,15 @@ class Keeper(Worker):
         site, leader = self._site, self._leader
         request = BlockRequest(leader.new_block_id(), new.nodes, self._batch_system.walltime(new.walltime))
         record: Fields = {
-            "state": "submitting", "site": site.name, "nodes": new.nodes, "walltime": request.walltime,
-            "reason": new.reason, "resplit": 1 if new.resplit else None, "settings": digest(site, of_blocks=True),
-            "cores_per_node": site.cores_per_node, "gpus_per_node": site.gpus_per_node,
+            "state": "submitting",
+            "site": site.name,
+            "nodes": new.nodes,
+            "walltime": request.walltime,
+            "reason": new.reason,
+            "resplit": 1 if new.resplit else None,
+            "settings": digest(site, of_blocks=True),
+            "cores_per_node": site.cores_per_node,
+            "gpus_per_node": site.gpus_per_node,
         }
         leader.put_block(request.id, record)
         try:

@@ -9,11 +9,13 @@ from ..config.site import Site
 from ..config.units import format_duration
 from ..lrm.model import BlockStatus
 
-# A listing may lag behind a submission, so one absence proves nothing.
 _MISSES_TO_END = 2
+# Cobalt, and sites that cache their listings, leave a new job out for a while.
+_GRACE_POLLS = 4
 _LEAVING_SECONDS = 30.0
 _AWAITED_SECONDS = 300.0
-_ON_PURPOSE = re.compile(r"cancel|timeout|preempt|deadline|removed", re.I)
+_ON_PURPOSE = re.compile(r"cancel|preempt|deadline|removed", re.I)
+_WALLTIME = re.compile(r"timeout|runlimit", re.I)
 _AGENT_FAILED = re.compile(r"its agent (gave up|could not write)")
 
 
@@ -24,17 +26,16 @@ class Change(NamedTuple):
     unexplained: bool = False  # a job on it may have been the cause
 
 
-def reconcile(block: BlockRecord, status: BlockStatus | None, misses: int, site: Site, now: float) -> Change | None:
-    """`misses` is how many good listings in a row have lacked the block."""
-    if status is None:
-        if misses < _MISSES_TO_END:
-            return None
-        if block.lrm_id or block.count("joined"):
-            return _ended(block, "the batch system no longer lists it", site, now)
-        # A submit command that timed out may still get through.
-        late = now - (block.seconds("submitted") or 0) > site.command_timeout + site.poll_interval
-        cause = block.fields.get("lrm_reason", "its submission was cut short")
-        return Change("ended", {"reason": cause}, failed="lrm_reason" in block.fields) if late else None
+class Absence(NamedTuple):
+    """Of a block from the batch system's listing."""
+
+    polls: int  # good ones in a row
+    was_known: bool  # the batch system has listed it, or taken its cancellation
+
+
+def reconcile(block: BlockRecord, status: BlockStatus | Absence, site: Site, now: float) -> Change | None:
+    if isinstance(status, Absence):
+        return _absent(block, status, site, now)
     if status.state == "ended":
         return _ended(block, status.reason or "it ended", site, now)
     fields: dict[str, str | float | None] = {"lrm_id": status.lrm_id}
@@ -75,6 +76,20 @@ def needs_cancelling(block: BlockRecord, now: float) -> bool:
     return block.state == "ending" and (not block.count("agents") or waited > _LEAVING_SECONDS)
 
 
+def _absent(block: BlockRecord, absence: Absence, site: Site, now: float) -> Change | None:
+    age, grace = now - (block.seconds("submitted") or 0), _GRACE_POLLS * site.poll_interval
+    if absence.polls < _MISSES_TO_END or (age <= grace and not absence.was_known):
+        return None
+    if block.lrm_id or block.count("joined"):
+        return _ended(block, "the batch system no longer lists it", site, now)
+    if age <= site.command_timeout + grace:
+        return None  # a submit command that timed out may still get through
+    if block.state == "ending":
+        return Change("ended", {"reason": block.fields["reason"]})
+    cause = block.fields.get("lrm_reason", "its submission was cut short")
+    return Change("ended", {"reason": cause}, failed="lrm_reason" in block.fields)
+
+
 def _ended(block: BlockRecord, word: str, site: Site, now: float) -> Change:
     if block.state == "ending":
         return Change("ended", {"reason": block.fields["reason"]})
@@ -84,5 +99,6 @@ def _ended(block: BlockRecord, word: str, site: Site, now: float) -> Change:
     if not block.count("agents"):
         farewell = block.fields.get("farewell", "")
         return Change("ended", {"reason": f"{farewell} ({word})"}, failed=bool(_AGENT_FAILED.match(farewell)))
-    overdue = now - (block.seconds("started") or now) > site.usable_time(block.seconds("walltime"))
+    age = now - (block.seconds("started") or now)
+    overdue = _WALLTIME.search(word) or age > site.usable_time(block.seconds("walltime"))
     return Change("ended", {"reason": word}, unexplained=not (on_purpose or overdue))

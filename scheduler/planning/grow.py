@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...config.site import Site
 from ...config.units import counted, format_duration
 from .caps import Headroom
-from .length import block_length, shortest_walltime
+from .length import block_length, shortest_walltime, time_step
 from .loads import Load
 from .model import NewBlock
 from .split import split
@@ -46,12 +46,13 @@ def new_blocks(
         return []
     nodes = sum(sizes) + sum(supply.nodes for supply in supplies if supply.time_left >= needed_time)
     walltime, why_long = _walltime(site, loads, nodes, sum(sizes), room)
+    more = counted(sum(sizes), "node") + (" more" if supplies else "")
     if probe:
         why_wide = "one smallest block, to find out whether blocks start again"
     elif len(sizes) == 1:
-        why_wide = f"{counted(sizes[0], 'node')} more in one block"
+        why_wide = f"{more} in one block"
     else:
-        why_wide = f"{counted(sum(sizes), 'node')} more in {len(sizes)} blocks, with spread {site.spread:g}"
+        why_wide = f"{more} in {len(sizes)} blocks, with spread {site.spread:g}"
     if shortfall[0][0].width > 1:
         why_wide += f", for jobs of up to {shortfall[0][0].width} nodes"
     if site.node_granularity > 1:
@@ -122,12 +123,14 @@ def _walltime(site: Site, loads: Sequence[Load], nodes: int, added: int, room: H
     walltime, why = block_length(site, loads, nodes)
     if site.max_node_hours is None:
         return walltime, why
+    step = time_step(site.lrm)
     affordable = room.node_seconds / added
     if site.max_block_time is None:
         # Here a block's end only interrupts jobs, so it lasts as long as the hours would with every node in use.
         walltime = max(walltime, math.floor(room.node_seconds / site.max_nodes))
         why = f"max_node_hours is {site.max_node_hours:g}, so the block must have an end"
+    walltime = min(math.ceil(walltime / step) * step, site.max_block_time or math.inf)
     if walltime <= affordable:
         return walltime, why
-    walltime = float(math.floor(affordable)) if affordable >= 1 + site.poll_interval else affordable
+    walltime = affordable // step * step or affordable
     return walltime, f"max_node_hours is {site.max_node_hours:g}, which leaves them {format_duration(walltime)}"

@@ -1,10 +1,12 @@
 """How long new blocks are."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 from ...config.site import Site
 from ...config.units import counted, format_duration
+from ...lrm.registry import adapter_for
 from .loads import Load, pace
 
 
@@ -14,13 +16,20 @@ def overallocated(site: Site, job_time: float) -> float:
     return job_time * ((factors.low - factors.high) * math.exp(-factors.decay * job_time) + factors.high)
 
 
+@functools.cache
+def time_step(lrm: str) -> int:
+    """The seconds that the batch system counts in. It rounds a block's length up to them."""
+    return adapter_for(lrm).wall_granularity
+
+
 def shortest_walltime(site: Site, job_time: float) -> float:
     """The shortest block that offers a job this much time, or else the longest block. It lasts at least a poll."""
     low, high = 0, math.ceil(job_time * 2 + 1)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if site.offered_time(middle) >= job_time else (middle, high)
-    return min(max(high, site.poll_interval), site.max_block_time or math.inf)
+    step = time_step(site.lrm)
+    return min(math.ceil(max(high, site.poll_interval) / step) * step, site.max_block_time or math.inf)
 
 
 def block_length(site: Site, loads: Sequence[Load], nodes: int) -> tuple[float, str]:

@@ -107,7 +107,7 @@ class _Draft:
         while added := new_blocks(
             self.site, self.loads, shortfall, self._supplies(), self._room(), probe=allowance == "probe"
         ):
-            self.plan.reasons.append(f"asking for {added[0].reason}")
+            self.plan.reasons.extend(f"asking for {added[0].reason}".split("; "))
             for new in added:
                 self.plan.submit.append(replace(new, resplit=resplit))
                 name = f"new {len(self.plan.submit)}"
