@@ -1,0 +1,24 @@
+"""The application."""
+
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import BindingType
+
+from ...client.lookout import Lookout
+from ...client.session import Session
+from .overview import Overview
+
+
+class Top(App[None]):
+    TITLE = "pilotq"
+    CSS_PATH = "top.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [("q", "quit", "Quit"), ("t", "toggle_dark", "Light/dark")]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._lookout = Lookout(session)
+
+    def get_default_screen(self) -> Overview:
+        return Overview(self._lookout)

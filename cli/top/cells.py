@@ -1,0 +1,77 @@
+"""How records read in a table. Pure."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.text import Text
+
+from ...broker.records import BlockRecord, JobRecord
+from ...client.board import Progress, block_spans, ran_for
+from ...config.units import format_duration
+from .table import Cell
+
+BATCH = ("Batch", "Progress", "Jobs", "Done", "Failed", "Running", "Time")
+CAUSE = ("Jobs", "State", "Cause", "Last words")
+SITE = ("Site", "System", "Health", "Blocks", "Nodes", "Queued", "Busy cores", "Trouble")
+BLOCK = ("Block", "Site", "State", "Nodes", "Busy cores", "Waited", "Ran", "Reason")
+JOB = ("Job", "State", "Exit", "Starts", "Host", "Ran", "Reason")
+
+# Mid tones, which read on a light and on a dark ground.
+_GOOD, _BUSY, _WAITING, _BAD, _OVER = "#2fa392", "#5b93f5", "#d9961f", "#ec5d62", "#8a939e"
+_COLOURS = {
+    **dict.fromkeys(("done", "ok"), _GOOD),
+    **dict.fromkeys(("running", "draining"), _BUSY),
+    **dict.fromkeys(("waiting", "ready", "queued", "pending", "submitting"), _WAITING),
+    **dict.fromkeys(("cancelled", "skipped", "ending", "ended"), _OVER),
+}
+_BAR = 16
+
+
+def state(name: str, text: str | None = None) -> Text:
+    return Text.assemble((text or name, _COLOURS.get(name, _BAD)))
+
+
+def batch(progress: Progress) -> list[Cell]:
+    record, counts = progress.batch, progress.batch.counts
+    failed = Text.assemble((f"{counts['failed']:,}", _BAD if counts["failed"] else ""), justify="right")
+    return [record.name, _bar(progress), record.total, counts["done"], failed, counts["running"], progress.outlook]
+
+
+def cause(found: Mapping[str, Any]) -> list[Cell]:
+    return [found["count"], state(found["state"]), found["cause"], (found["details"] or [found["advice"]])[-1]]
+
+
+def site(name: str, report: Mapping[str, Any]) -> list[Cell]:
+    aside = ", ".join(report["nodes_aside"])
+    sizes = [report[key] for key in ("blocks", "nodes", "nodes_queued")]
+    cores, trouble = f"{report['busy_cores']:,} of {report['cores']:,}", aside and f"set aside: {aside}"
+    return [name, report["lrm"], state(report["health"]), *sizes, cores, report["error"] or trouble]
+
+
+def block(record: BlockRecord, now: float) -> list[Cell]:
+    busy = record.count("busy_cores") if record.count("agents") else None
+    spans = map(_duration, block_spans(record, now))
+    return [record.id, record.site, state(record.state), record.nodes, busy, *spans, record.to_json()["reason"]]
+
+
+def job(record: JobRecord, now: float) -> list[Cell]:
+    row = record.to_json()
+    facts = [row["exit_code"], row["attempts"], row["host"], _duration(ran_for(record, now)), row["reason"]]
+    return [row["name"], state(record.state), *facts]
+
+
+def _duration(seconds: float | None) -> str | None:
+    return None if seconds is None else format_duration(seconds)
+
+
+def _bar(progress: Progress) -> Text:
+    """The kinds differ in shape too, for a terminal with no colour."""
+    record = progress.batch
+    ended = int(progress.share * _BAR)
+    failed = record.counts["failed"] and max(round(_BAR * record.counts["failed"] / record.total), 1)
+    done = min(round(_BAR * record.counts["done"] / max(record.total, 1)), max(ended - failed, 0))
+    other = max(ended - done - failed, 0)
+    parts = ("━" * done, _GOOD), ("╍" * failed, _BAD), ("╍" * other, _OVER)
+    return Text.assemble(
+        *parts, ("─" * (_BAR - done - failed - other), f"dim {_OVER}"), f" {int(progress.share * 100):3}%"
+    )

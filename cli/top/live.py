@@ -1,0 +1,89 @@
+"""A screen that reads in a thread, so that no key ever waits for a server or a site."""
+
+import contextlib
+import threading
+import time
+from typing import Generic, TypeVar
+
+from rich.text import Text
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Static
+
+from ...client.lookout import Lookout
+from ...config.errors import PilotqError
+from ..common import plain
+
+T = TypeVar("T")
+
+_SECONDS = 1.0
+_REST_PER_WORK = 5
+
+
+class Reading(Message, bubble=False):
+    def __init__(self, outcome: object) -> None:
+        super().__init__()
+        self.outcome = outcome
+
+
+class LiveScreen(Screen[None], Generic[T]):
+    """Subclasses compose a `#trouble` line."""
+
+    def __init__(self, lookout: Lookout) -> None:
+        super().__init__()
+        self.lookout = lookout
+        self._asked = threading.Event()
+        self._gone = self._covered = False
+
+    def read(self) -> T:
+        """Runs in the thread."""
+        raise NotImplementedError
+
+    def show(self, reading: T) -> None:
+        raise NotImplementedError
+
+    def read_again(self) -> None:
+        self._asked.set()
+
+    def show_trouble(self, text: str | None) -> None:
+        line = self.query_one("#trouble", Static)
+        line.display = bool(text)
+        line.update(Text(plain(text or "")))
+
+    def on_mount(self) -> None:
+        # Not one of Textual's workers, since quitting would wait for one that hangs on a server.
+        threading.Thread(target=self._keep_reading, daemon=True).start()
+
+    def on_unmount(self) -> None:
+        self._gone = True
+        self.read_again()
+
+    def on_screen_suspend(self) -> None:
+        self._covered = True
+
+    def on_screen_resume(self) -> None:
+        if self._covered:
+            self._covered = False
+            self.read_again()
+
+    def on_reading(self, reading: Reading) -> None:
+        if isinstance(reading.outcome, PilotqError | OSError):
+            self.show_trouble(str(reading.outcome))
+        elif isinstance(reading.outcome, Exception):
+            raise reading.outcome
+        else:
+            self.show_trouble(None)
+            self.show(reading.outcome)  # type: ignore[arg-type]
+
+    def _keep_reading(self) -> None:
+        while not self._gone:
+            began = time.monotonic()
+            if not self._covered:
+                try:
+                    outcome: object = self.lookout.read(self.read)
+                except Exception as error:
+                    outcome = error
+                with contextlib.suppress(RuntimeError):  # the application has just ended
+                    self.post_message(Reading(outcome))
+            self._asked.wait(max(_SECONDS, _REST_PER_WORK * (time.monotonic() - began)))
+            self._asked.clear()

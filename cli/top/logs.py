@@ -1,0 +1,88 @@
+"""The log of a job or a block."""
+
+from typing import ClassVar, NamedTuple
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.widgets import Footer, Log, Static
+
+from ...agent.output_log import Stream
+from ...broker.records import UNFINISHED, JobRecord
+from ...client import excerpts
+from ...client.lookout import Lookout
+from ...client.why import why
+from ...config.errors import BadInput
+from ..common import plain
+from . import cells
+from .live import LiveScreen
+
+
+class Page(NamedTuple):
+    state: str
+    facts: list[str]
+    title: str
+    log: excerpts.Excerpt
+
+
+class LogScreen(LiveScreen[Page]):
+    AUTO_FOCUS = "Log"
+    BINDINGS: ClassVar[list[BindingType]] = [("escape", "app.pop_screen", "Back")]
+
+    def __init__(self, lookout: Lookout, subject: str) -> None:
+        super().__init__(lookout)
+        self.subject = subject
+        self.page: Page | None = None
+
+    def compose(self) -> ComposeResult:
+        yield Static(Text(plain(self.subject), "bold"), id="headline")
+        yield Static(id="trouble")
+        yield Static(id="facts")
+        yield Log()
+        yield Footer()
+
+    def show(self, page: Page) -> None:
+        headline = Text.assemble((plain(self.subject), "bold"), "   ", cells.state(page.state))
+        self.query_one("#headline", Static).update(headline)
+        self.query_one("#facts", Static).update(Text(plain("\n".join(filter(None, page.facts)))))
+        log, before, self.page = self.query_one(Log), self.page, page
+        log.border_title, log.border_subtitle = page.title, Text(plain(page.log.note or ""))
+        # Someone who has scrolled up is reading, and is left in peace.
+        if not before or before.title != page.title or (before.log != page.log and log.is_vertical_scroll_end):
+            log.clear().write(plain(page.log.text.replace("\r\n", "\n").replace("\r", "\n")), scroll_end=True)
+        elif before.log != page.log:
+            self.page = page._replace(log=before.log)
+
+
+class JobLog(LogScreen):
+    BINDINGS: ClassVar[list[BindingType]] = [("s", "switch", "stdout/stderr")]
+
+    def __init__(self, lookout: Lookout, job_id: str) -> None:
+        super().__init__(lookout, job_id)
+        self._stream: Stream | None = None
+        self._final: tuple[JobRecord, Stream, Page] | None = None
+
+    def action_switch(self) -> None:
+        self._stream = Stream.STDOUT if self._stream is Stream.STDERR else Stream.STDERR
+        self.read_again()
+
+    def read(self) -> Page:
+        session = self.lookout.session
+        if not (job := session.reader.job(self.subject)):
+            raise BadInput("this job has been forgotten")
+        stream = self._stream = self._stream or (Stream.STDERR if job.state == "failed" else Stream.STDOUT)
+        if self._final and self._final[:2] == (job, stream):
+            return self._final[2]
+        (cause,) = why(session, job, ask_sites=False)["causes"]
+        facts = [f"$ {excerpts.command_of(job)}", cause["cause"], cause["advice"] and f"-> {cause['advice']}"]
+        page = Page(job.state, facts, stream.name.lower(), excerpts.of_job(session, job, stream))
+        self._final = None if job.state in UNFINISHED else (job, stream, page)
+        return page
+
+
+class BlockLog(LogScreen):
+    def read(self) -> Page:
+        if not (block := self.lookout.session.reader.block(self.subject)):
+            raise BadInput("this block has been forgotten")
+        facts = [f"at {block.site}" + (f", as {block.lrm_id}" if block.lrm_id else ""), block.to_json()["reason"]]
+        return Page(block.state, facts, "log", excerpts.of_block(self.lookout.session, block))

@@ -1,0 +1,97 @@
+"""The first screen: batches, what holds the chosen one up, sites and blocks."""
+
+from typing import Any, NamedTuple
+
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.widgets import Footer, Static
+
+from ...client.board import Board, Boards
+from ...client.lookout import Lookout, Paced
+from ...client.why import why
+from ..common import plain
+from . import cells
+from .jobs import Jobs
+from .live import LiveScreen
+from .logs import BlockLog, JobLog
+from .table import Table
+
+
+class Look(NamedTuple):
+    board: Board
+    batch: str | None
+    causes: list[dict[str, Any]]
+
+
+class Overview(LiveScreen[Look]):
+    AUTO_FOCUS = "#batches"
+
+    def __init__(self, lookout: Lookout) -> None:
+        super().__init__(lookout)
+        self._boards, self._whys = Boards(lookout.session.reader), Paced[list[dict[str, Any]]]()
+        self._batches, self._causes = Table("Batches", *cells.BATCH), Table("Why", *cells.CAUSE)
+        self._sites, self._blocks = Table("Sites", *cells.SITE), Table("Blocks", *cells.BLOCK)
+        self._chosen: str | None = None
+        self._look: Look | None = None
+
+    def compose(self) -> ComposeResult:
+        yield Static(Text("pilotq", "bold"), id="headline")
+        yield Static(id="trouble")
+        yield from (self._batches, self._causes, self._sites, self._blocks)
+        yield Footer()
+
+    def read(self) -> Look:
+        board = self._boards.look()
+        records = [progress.batch for progress in board.batches]
+        batch = next((one for one in records if one.name == self._chosen), next(iter(records), None))
+        if not batch:
+            return Look(board, None, [])
+        causes = self._whys.get(batch.name, lambda: why(self.lookout.session, batch, ask_sites=False)["causes"])
+        return Look(board, batch.name, [cause for cause in causes if cause["state"] != "running"])
+
+    def show(self, look: Look) -> None:
+        self._look, board = look, look.board
+        counts = [cells.state(name, f"{count:,} {name}") for name, count in board.jobs.items() if count]
+        headline = [Text.assemble(("pilotq", "bold")), *(counts or [Text("no jobs yet: try pilotq run -- hostname")])]
+        self.query_one("#headline", Static).update(Text("   ").join(headline))
+        self.show_trouble(board.trouble)
+        self._batches.fill({progress.batch.name: cells.batch(progress) for progress in board.batches})
+        self._batches.border_subtitle = f"and {board.older_batches:,} older" if board.older_batches else None
+        self._causes.display = bool(look.causes)
+        self._causes.border_title = Text(f"Why: {look.batch}")
+        self._causes.fill({str(number): cells.cause(cause) for number, cause in enumerate(look.causes)})
+        self._sites.fill({name: cells.site(name, report) for name, report in board.sites.items()})
+        self._blocks.fill({block.id: cells.block(block, board.now) for block in board.blocks})
+
+    @on(Table.RowHighlighted, "#batches")
+    def _choose_batch(self) -> None:
+        if self._chosen != self._batches.chosen:
+            self._chosen = self._batches.chosen
+            self.read_again()
+
+    @on(Table.RowSelected, "#batches")
+    def _open_batch(self, event: Table.RowSelected) -> None:
+        self.app.push_screen(Jobs(self.lookout, str(event.row_key.value)))
+
+    @on(Table.RowSelected, "#why")
+    def _open_cause(self, event: Table.RowSelected) -> None:
+        for cause in self._look.causes[event.cursor_row : event.cursor_row + 1] if self._look else ():
+            if cause["examples"]:
+                self.app.push_screen(JobLog(self.lookout, cause["examples"][0]))
+            else:
+                self._tell(cause["cause"], cause["advice"])
+
+    @on(Table.RowSelected, "#sites")
+    def _open_site(self, event: Table.RowSelected) -> None:
+        if self._look and (report := self._look.board.sites.get(str(event.row_key.value))):
+            aside = (f"{host} is set aside: {reason}" for host, reason in report["nodes_aside"].items())
+            self._tell(f"{event.row_key.value}: {report['health']}", report["error"], *aside)
+
+    @on(Table.RowSelected, "#blocks")
+    def _open_block(self, event: Table.RowSelected) -> None:
+        self.app.push_screen(BlockLog(self.lookout, str(event.row_key.value)))
+
+    def _tell(self, *lines: str | None) -> None:
+        """In full, what a row had no room for."""
+        self.notify(plain("\n".join(filter(None, lines))), markup=False, timeout=20)

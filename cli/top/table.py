@@ -1,0 +1,56 @@
+"""A table that can be filled again and again under the user's cursor."""
+
+from collections.abc import Mapping, Sequence
+
+from rich.text import Text
+from textual.widgets import DataTable
+
+from ..common import plain
+
+Cell = Text | str | int | None
+
+_WIDEST = 200
+
+
+class Table(DataTable[Text]):
+    """Every cell is text, never markup."""
+
+    def __init__(self, title: str, *columns: str) -> None:
+        super().__init__(id=title.lower(), cursor_type="row", cursor_foreground_priority="renderable")
+        self.border_title = title
+        self._titles = columns
+        self._shown: dict[str, list[Text]] | None = None
+
+    @property
+    def chosen(self) -> str | None:
+        """The key of the row under the cursor."""
+        return list(self._shown)[min(self.cursor_row, len(self._shown) - 1)] if self._shown else None
+
+    def fill(self, rows: Mapping[str, Sequence[Cell]]) -> None:
+        texts = {key: [_text(cell) for cell in row] for key, row in rows.items()}
+        if self._shown is not None and list(texts) == list(self._shown):
+            for key, row in texts.items():
+                for column, cell, before in zip(self._titles, row, self._shown[key], strict=True):
+                    if cell != before:
+                        self.update_cell(key, column, cell, update_width=len(cell) > len(before))
+        else:
+            self._refill(texts)
+        self._shown = texts
+
+    def _refill(self, texts: Mapping[str, list[Text]]) -> None:
+        chosen, row_before, (x, y) = self.chosen, self.cursor_row, self.scroll_offset
+        self.clear(columns=True)
+        for title in self._titles:
+            self.add_column(title, key=title)
+        for key, row in texts.items():
+            self.add_row(*row, key=key)
+        self.move_cursor(row=self.get_row_index(chosen) if chosen and chosen in texts else row_before, scroll=False)
+        self.scroll_to(x, y, animate=False)
+
+
+def _text(cell: Cell) -> Text:
+    if isinstance(cell, Text):
+        return cell
+    if isinstance(cell, int):
+        return Text(f"{cell:,}", justify="right")
+    return Text(plain(" ".join((cell or "").split())[:_WIDEST]))

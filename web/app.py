@@ -1,0 +1,55 @@
+"""The dashboard's addresses, and what guards them."""
+
+import functools
+from typing import Any
+
+from flask import Flask, Response, request
+from prometheus_client import CONTENT_TYPE_LATEST
+from werkzeug.exceptions import HTTPException
+
+from ..client.lookout import Lookout
+from ..config.errors import Unreachable
+from . import access, metrics, pages
+from .views import Views, page
+
+_HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
+
+
+def create_app(lookout: Lookout, token: str) -> Flask:
+    """It only reads: no request changes a job."""
+    app, views = Flask(__name__, static_folder=None), Views(lookout.session)
+    app.add_url_rule("/", "overview", functools.partial(lookout.read, views.overview))
+    for view in (views.batch, views.job, views.block):
+        app.add_url_rule(f"/{view.__name__}", view.__name__, functools.partial(lookout.read, view))
+
+    @app.get("/metrics")
+    def scrape() -> Response:
+        text = lookout.read(lambda: metrics.exposition(lookout.session.reader))
+        return Response(text, content_type=CONTENT_TYPE_LATEST)
+
+    @app.before_request
+    def check_token() -> Response | None:
+        if access.admits(request, token):
+            return None
+        refusal = "This needs the token. Open the address that `pilotq web` printed.\n"
+        return Response(refusal, 401, {"WWW-Authenticate": "Bearer"}, "text/plain")
+
+    @app.url_defaults
+    def pass_token(_endpoint: str, values: dict[str, Any]) -> None:
+        values["token"] = token
+
+    @app.after_request
+    def protect(response: Response) -> Response:
+        response.headers.update(_HEADERS | {"Content-Security-Policy": pages.policy(live=True)})
+        return response
+
+    @app.errorhandler(Unreachable)
+    def unreachable(error: Unreachable) -> tuple[bytes, int]:
+        return page("error.html", title="Out of reach", message=str(error)), 503
+
+    @app.errorhandler(HTTPException)
+    def refused(error: HTTPException) -> Response | tuple[bytes, int]:
+        # Every page holds the token, so not even an error is shown without it.
+        return check_token() or (page("error.html", title=error.name, message=error.description), error.code or 500)
+
+    return app

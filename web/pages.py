@@ -1,0 +1,63 @@
+"""Fills the templates, which escape all that they are given."""
+
+import base64
+import functools
+import hashlib
+import re
+import time
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from ..client.board import block_spans, ran_for
+from ..client.excerpts import command_of
+from ..config.units import counted, format_duration, format_size
+from ..config.version import VERSION
+from .drawing import COLOURS
+
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*[mK]")
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+
+
+def render(template: str, **context: Any) -> bytes:
+    """Bytes that a command holds and UTF-8 doesn't are shown as escapes."""
+    return _environment().get_template(template).render(context).encode(errors="backslashreplace")
+
+
+def policy(*, live: bool) -> str:
+    """A second guard behind escaping: a page may load nothing, and run no script but the one that renews it."""
+    digest = base64.b64encode(hashlib.sha256(_asset("live.js").encode()).digest()).decode()
+    return f"{_POLICY}; script-src 'sha256-{digest}'; connect-src 'self'; frame-ancestors 'none'" if live else _POLICY
+
+
+@functools.cache
+def _asset(name: str) -> Markup:
+    return Markup((resources.files(__package__) / "templates" / name).read_text(encoding="utf-8"))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: "" if value is None else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"asset": _asset, "policy": policy, "version": VERSION, "colours": COLOURS}
+    environment.globals |= {"block_spans": block_spans, "ran_for": ran_for, "command_of": command_of}
+    environment.filters |= {
+        "count": "{:,}".format,
+        "counted": counted,
+        "duration": lambda seconds: None if seconds is None else format_duration(seconds),
+        "hours": lambda hours: (
+            f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 0.001 else f"{hours:.4f}"
+        ),
+        "size": format_size,
+        "when": lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds)),
+        "uncoloured": lambda text: _COLOUR_CODES.sub("", text),
+    }
+    return environment

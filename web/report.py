@@ -1,0 +1,46 @@
+"""A batch as one HTML file."""
+
+from pathlib import Path
+
+from ..broker.records import BatchRecord
+from ..client.board import Progress
+from ..client.session import Session
+from ..client.why import why
+from ..config.errors import BadInput
+from .pages import render
+from .story import Chronicle
+
+_FAILED_JOBS = 200
+_CAUSES = 30
+
+
+def write_report(session: Session, batch: BatchRecord, path: Path) -> int:
+    """Returns its size."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise BadInput(f"can't write {path}: " + ("it is a folder" if path.is_dir() else "its folder does not exist"))
+    chronicle = Chronicle(session.reader)
+    page = session.steadily(lambda: _page(session, chronicle, batch.name))
+    path.write_bytes(page)
+    return len(page)
+
+
+def _page(session: Session, chronicle: Chronicle, name: str) -> bytes:
+    reader = session.reader
+    chronicle.catch_up(session.batch(name))
+    batch = session.batch(name)
+    causes = why(session, batch, ask_sites=False)["causes"]
+    examples = reader.jobs([job for cause in causes[:_CAUSES] for job in cause["examples"]])
+    failed = {job.id: job for job in (*examples, *reader.failed_jobs(name, _FAILED_JOBS))}
+    jobs = sorted(list(failed.values())[:_FAILED_JOBS], key=lambda job: (len(job.id), job.id))
+    anchors = {job.id: f"#job-{number}" for number, job in enumerate(jobs, 1)}
+    return render(
+        "report.html",
+        live=False,
+        now=reader.store.now(),
+        progress=Progress(batch),
+        story=chronicle.story(batch, anchors.get),
+        causes=causes,
+        jobs=jobs,
+        job_link=anchors.get,
+        block_link=lambda _: None,
+    )
