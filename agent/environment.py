@@ -25,7 +25,7 @@ class Environments:
     def __init__(self, site: Site, host: str, has_gpus: bool, folder: Path) -> None:
         self._site, self._host, self._has_gpus, self._folder = site, host, has_gpus, folder
         self._agent = dict(os.environ)
-        self._in_allocation = surrounding_lrm(self._agent) is not None
+        self._lrm = surrounding_lrm(self._agent)
         self._own = without_private(without_batch_variables(self._agent))
         from_setup = [*self._agent.get("PILOTQ_SET_BY_SETUP", "").split(), *site.env]
         self._site_variables = site.env | {name: self._own[name] for name in from_setup if name in self._own}
@@ -61,7 +61,7 @@ class Environments:
     def _of_resources(self, run: Run) -> dict[str, str]:
         shape, hosts = run.shape, run.grant.hosts
         # Without one, a launcher in a one-node job would go by the whole block's hosts.
-        hostfile = self._hostfile(hosts or [self._host], shape.cores) if hosts or self._in_allocation else None
+        hostfile = self._hostfile(hosts or [self._host], shape.cores) if hosts or self._lrm else None
         env = job_share(self._agent, hosts or [self._host], shape.cores, shape.memory or None, run.gpus, hostfile)
         # A multi-node job is given one task for each core.
         env |= dict.fromkeys(_THREAD_COUNTS, "1" if hosts else str(shape.cores))
@@ -69,12 +69,15 @@ class Environments:
         if hosts and hostfile:
             env |= {"PILOTQ_NODES": str(len(hosts)), "PILOTQ_HOSTFILE": hostfile}
         if self._has_gpus:
-            maker = "ROCR" if "ROCR_VISIBLE_DEVICES" in self._agent else "CUDA"
-            env[f"{maker}_VISIBLE_DEVICES"] = ",".join(run.gpus)
+            # Slurm sets both unless it knows the maker. AMD's runtime heeds both, one after the other.
+            only_amd = "ROCR_VISIBLE_DEVICES" in self._agent and "CUDA_VISIBLE_DEVICES" not in self._agent
+            env["ROCR_VISIBLE_DEVICES" if only_amd else "CUDA_VISIBLE_DEVICES"] = ",".join(run.gpus)
         return env
 
     def _hostfile(self, hosts: Sequence[str], cores: int) -> str:
-        text = "".join(f"{host}\n" * cores for host in hosts)
+        # srun fills the file's lines in order, and mpiexec has it start one helper for each node.
+        lines = [*hosts] * cores if self._lrm == "slurm" else [host for host in hosts for _ in range(cores)]
+        text = "".join(f"{host}\n" for host in lines)
         path = self._folder / f"hosts-{zlib.crc32(text.encode()):08x}"
         if not path.exists():
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from ..config.errors import PilotqError
+from ..config.errors import PilotqError, unknown
 from ..config.version import VERSION
 from .common import config_option, say
 
@@ -35,6 +35,13 @@ class _Commands(click.Group):
             return None
         members = vars(importlib.import_module(f".{_MODULES[cmd_name]}", __package__)).values()
         return next((one for one in members if isinstance(one, click.Command) and one.name == cmd_name), None)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULES and not args[0].startswith("-") and not ctx.resilient_parsing:
+            raise unknown("command", args[0], _MODULES)
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, modules in _SECTIONS.items():
