@@ -9,6 +9,7 @@ for _, entry in ipairs(request.jobs) do
   if job and number(job.life) == life and FINAL[job.state] and job.state ~= 'done' then
     set(job, 'shape', shape)
     set(job, 'override', override)
+    if job.state == 'failed' and job.exit_code then remember_run(job, 'failed', number(job.ended)) end
     if job.state ~= 'skipped' then
       move(job, 'waiting', {reason = false, ended = false, exit_code = false, stderr = false, failures = false,
         losses = false, cuts = false, tests = false})

@@ -19,13 +19,15 @@ _READERS = {
 class Dump(dict):
     """Every key of a namespace, without the prefix. The ledger must hold still meanwhile."""
 
-    def __init__(self, redis, namespace):
+    @classmethod
+    def of(cls, store):
+        redis, namespace = store.redis, store.namespace
         keys, pipe = list(set(redis.scan_iter(f"{namespace}:*", 5000))), redis.pipeline(transaction=False)
         for key in keys:
             pipe.type(key)
         for key, kind in zip(keys, pipe.execute(), strict=True):
             _READERS[kind](pipe, key)
-        super().__init__(zip((key.partition(":")[2] for key in keys), pipe.execute(), strict=True))
+        return cls(zip((key.partition(":")[2] for key in keys), pipe.execute(), strict=True))
 
     def each(self, kind):
         return {key.partition(":")[2]: value for key, value in self.items() if key.startswith(f"{kind}:")}

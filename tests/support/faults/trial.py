@@ -3,7 +3,7 @@
 import contextlib
 import subprocess
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from random import Random
 
 import psutil
@@ -25,9 +25,9 @@ _PATIENCE = 150
 
 @dataclass
 class Outcome:
-    jobs: int = 0
-    recoveries: list[tuple[str, float]] = field(default_factory=list)  # a kind of fault, and seconds
-    verdict: Verdict = field(default_factory=Verdict)
+    jobs: int
+    recoveries: list[tuple[str, float]]  # a kind of fault, and seconds
+    verdict: Verdict
 
 
 def schedule(seed, count, kinds=tuple(FAULTS)):
@@ -47,10 +47,27 @@ def run_trial(folder, seed, faults, wave_size, say=print):
         return trial.finish()
 
 
+def conclude(lab, store, tasks, strikes, process_patience=20):
+    """Lets the jobs end, stops pilotq, and judges. What never ends is for the checker to name."""
+
+    def at_rest():
+        counts = store.get("hgetall", "counts")
+        return not any(int(counts.get(state, 0)) for state in ("waiting", "ready", "queued", "running"))
+
+    with contextlib.suppress(AssertionError):
+        wait_for(lambda: patiently(at_rest), "the jobs to end", _PATIENCE, 0.2)
+    lab.run("down", status=None)
+    verdict = judge(tasks, lab.lines("witness"), strikes, Dump.of(store))
+    with contextlib.suppress(AssertionError):
+        wait_for(lambda: not lab.processes(), "the processes to end", process_patience, 0.2)
+    verdict.problems += (f"a process is left over: {process.cmdline()}" for process in lab.processes())
+    return verdict
+
+
 class _Trial:
     def __init__(self, rig, seed, wave_size):
         self._rig, self._lab, self._seed, self._size = rig, rig.lab, seed, wave_size
-        self._tasks, self._wave, self._outcome = [], [], Outcome()
+        self._tasks, self._wave, self._recoveries = [], [], []
         self._placer = Placer(rig.reader.sites().values())
 
     def round(self, number, kind):
@@ -67,26 +84,12 @@ class _Trial:
             time.sleep(random.uniform(0, 0.5))
             over = FAULTS[kind](rig, random) or time.monotonic()
         self._recover(f"probe{number}", rig.strikes[known_strikes:])
-        self._outcome.recoveries.append((kind, seconds := time.monotonic() - over))
+        self._recoveries.append((kind, seconds := time.monotonic() - over))
         return seconds
 
     def finish(self):
-        rig, outcome = self._rig, self._outcome
-
-        def at_rest():
-            counts = rig.reader.counts()
-            return not any(counts[state] for state in ("waiting", "ready", "queued", "running"))
-
-        with contextlib.suppress(AssertionError):  # the checker then names what is stuck
-            wait_for(lambda: patiently(at_rest), "the jobs to end", _PATIENCE, 0.2)
-        self._lab.run("down")
-        outcome.jobs = len(self._tasks)
-        dump = Dump(rig.store.redis, self._lab.namespace)
-        outcome.verdict = judge(self._tasks, self._lab.lines("witness"), rig.strikes, dump)
-        with contextlib.suppress(AssertionError):
-            wait_for(lambda: not self._lab.processes(), "the processes to end", 20, 0.2)
-        outcome.verdict.problems += (f"a process is left over: {one.cmdline()}" for one in self._lab.processes())
-        return outcome
+        verdict = conclude(self._lab, self._rig.store, self._tasks, self._rig.strikes)
+        return Outcome(len(self._tasks), self._recoveries, verdict)
 
     def _kill_client(self, submit, batch):
         """As soon as it has begun to store its jobs."""

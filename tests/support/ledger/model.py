@@ -1,0 +1,123 @@
+"""The ledger's rules, with no counter, index or chore. Each public method is one thing that can happen."""
+
+from dataclasses import dataclass
+
+from ..recount import FINAL
+
+
+@dataclass
+class Job:
+    parents: list[str]
+    retries: int
+    state: str = "waiting"
+    ticket: int | None = None
+    holder: str | None = None
+    attempts: int = 0
+    requeues: int = 0
+    failures: int = 0
+    losses: int = 0
+    lost_by: tuple[str, int, bool] | None = None  # the agent that may yet return for it, its ticket, and whether blamed
+
+
+class Model:
+    def __init__(self):
+        self.jobs = {}
+
+    def submit(self, jobs):
+        for job_id, after, retries in jobs:
+            parents = [one for one in self.jobs if one in after or one.partition("/")[0] in after]
+            self.jobs[job_id] = Job(parents, retries)
+        self._follow_parents()
+
+    def deal(self, job_id, ticket):
+        job = self.jobs[job_id]
+        assert job.state == "ready", f"{job_id} was dealt while {job.state}"
+        job.state, job.ticket = "queued", ticket
+
+    def recall(self, ids):
+        for job in map(self.jobs.get, ids):
+            assert job.state == "queued" and not job.holder
+            job.state = "ready"
+
+    def sync(self, agent, report, grants, stale):
+        for job_id, ticket, *_ in report.starts:
+            if job := self._owned(agent, job_id, ticket):
+                self._start(job)
+        for result in report.results:
+            if job := self._owned(agent, result["id"], result["ticket"]):
+                self._start(job)
+                self._end_run(job, result["outcome"])
+        for job_id, ticket in report.returns:
+            if job := self._owned(agent, job_id, ticket):
+                job.attempts -= job.state == "running"
+                job.state, job.holder = "ready", None
+        if report.jobs is not None:
+            assert stale == [claim for claim in report.jobs if not self._owned(agent, *claim)]
+            self._take_back(agent, False, {claim[0] for claim in report.claims + report.jobs if claim not in stale})
+        assert grants == [claim[:2] for claim in report.claims if self._claim(agent, *claim)]
+        if report.leaving:
+            self._take_back(agent, False)
+        self._follow_parents()
+
+    def lapse(self, agent):
+        self._take_back(agent, True)
+        self._follow_parents()
+
+    def cancel(self, ids):
+        for job in map(self.jobs.get, ids):
+            if job.state not in FINAL:
+                job.state, job.holder, job.lost_by = "cancelled", None, None
+        self._follow_parents()
+
+    def retry(self, job_id):
+        job = self.jobs[job_id]
+        if job.state in ("failed", "cancelled"):
+            job.state, job.failures, job.losses = "waiting", 0, 0
+        self._follow_parents()
+
+    def _owned(self, agent, job_id, ticket):
+        job = self.jobs[job_id]
+        if not job.holder and job.lost_by and job.lost_by[:2] == (agent, ticket):
+            job.requeues, job.losses = job.requeues - 1, job.losses - job.lost_by[2]
+            job.state, job.holder, job.ticket, job.lost_by = "running", agent, ticket, None
+        return job if (job.holder, job.ticket) == (agent, ticket) else None
+
+    def _claim(self, agent, job_id, ticket, starts_now):
+        job = self.jobs[job_id]
+        if (job.state, job.ticket, job.holder) == ("queued", ticket, None):
+            job.holder = agent
+            if starts_now:
+                self._start(job)
+        return (job.holder, job.ticket) == (agent, ticket)
+
+    def _start(self, job):
+        if job.state == "queued":
+            job.state, job.attempts, job.lost_by = "running", job.attempts + 1, None
+
+    def _end_run(self, job, outcome):
+        job.holder = None
+        job.failures += outcome == "failed"
+        job.requeues += outcome not in ("done", "failed")
+        job.state = "done" if outcome == "done" else "failed" if job.failures > job.retries else "ready"
+
+    def _take_back(self, agent, blamed, kept=()):
+        for job_id, job in self.jobs.items():
+            if job.holder == agent and job_id not in kept:
+                was, job.state, job.holder = job.state, "ready", None
+                job.losses += blamed and was == "running"
+                if job.losses >= 6:
+                    job.state = "failed"
+                elif was == "running":
+                    job.requeues, job.lost_by = job.requeues + 1, (agent, job.ticket, blamed)
+
+    def _follow_parents(self):
+        for job in self.jobs.values():  # parents come first
+            if job.state in ("waiting", "skipped"):
+                job.state = state_after([self.jobs[parent].state for parent in job.parents])
+
+
+def state_after(parents):
+    """Of a job that has not been made ready, given its parents' states."""
+    if any(state in FINAL and state != "done" for state in parents):
+        return "skipped"
+    return "ready" if all(state == "done" for state in parents) else "waiting"

@@ -1,0 +1,165 @@
+"""Clients, a scheduler and agents that act in a seeded random order, repeat themselves and act on old news."""
+
+import itertools
+import json
+import secrets
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from random import Random
+
+from pilotq.broker.admission import admit
+from pilotq.broker.connection import Store
+from pilotq.broker.editor import Editor, Revival
+from pilotq.broker.leader import Leader
+from pilotq.broker.reader import Reader
+from pilotq.broker.spool import Draft, Spool
+from pilotq.broker.sync import Report, Syncer
+from pilotq.config.placing import Placer
+from pilotq.config.site import Site
+
+SITES = [Site(name, "slurm", cores_per_node=8) for name in ("east", "west")]
+_FOR_EVER = 100_000  # no lease ends until the play says so
+
+
+class RecordingStore(Store):
+    def script(self, name, request, *extra):
+        self.last_call = name, request
+        return super().script(name, request, *extra)
+
+
+@dataclass
+class Agent:
+    name: str
+    site: str
+    syncer: Syncer
+    has: dict = field(default_factory=dict)  # claim -> whether it has started
+    calls: list = field(default_factory=list)
+
+
+class Play:
+    """Each move returns what happened, as the names and arguments of `Model`'s methods."""
+
+    def __init__(self, servers, seed, shapes=({}, {"cores": 2})):
+        self.store = RecordingStore(replace(servers, namespace=f"t{secrets.token_hex(4)}"))
+        self.reader, self.editor, self.leader = Reader(self.store), Editor(self.store), Leader(self.store, "scheduler")
+        self.random, self._shapes, self._serial = Random(seed), shapes, itertools.count()
+        self.parents, self.seen = {}, Counter()
+        self._messages, self._retries = [], []
+        self.leader.renew(_FOR_EVER, None)
+        self._agents = [self.new_agent(site.name) for site in SITES * 2]
+
+    def move(self):
+        moves = {self.sync: 24, self.deal: 8, self.lapse: 3, self.recall: 1, self.cancel: 1, self.retry: 3}
+        moves |= {self.replay: 2, self.submit: 1 if self.parents else 1000}
+        return self.random.choices(list(moves), list(moves.values()))[0]() or []
+
+    def new_agent(self, site):
+        name = f"agent{next(self._serial)}"
+        hello = {"site": site, "block": f"block-{site}", "host": "node", "pid": 1, "cores": 8, "gpus": 0, "memory": 0}
+        hello |= {"log": "log", "version": "0", "lease": _FOR_EVER, "manual": True, "block_started": time.monotonic()}
+        return Agent(name, site, Syncer(self.store, name, hello))
+
+    def submit(self):
+        random, batch, jobs = self.random, f"batch{next(self._serial)}", []
+        batches = sorted({job_id.partition("/")[0] for job_id in self.parents})
+        for number in range(random.randint(2, 7)):
+            choices = batches if random.random() < 0.2 else list(self.parents)[-8:]
+            after = random.sample(choices, min(random.choice((0, 0, 1, 2)), len(choices)))
+            jobs.append((f"{batch}/{number}", after, random.randrange(2)))
+            self.parents[jobs[-1][0]] = [one for one in self.parents if {one, one.partition("/")[0]} & set(after)]
+        specs = [
+            {"name": job_id.partition("/")[2], "command": "true", "after": after, "retries": retries}
+            | random.choice(self._shapes)
+            for job_id, after, retries in jobs
+        ]
+        for _ in range(random.randint(1, 2)):
+            admit(self.store, batch, Spool(batch, [Draft(dict(spec), "") for spec in specs], Placer(SITES)), {})
+        return [("submit", jobs)]
+
+    def deal(self):
+        groups = [f"{group.batch}|{group.lane}" for group in self.reader.snapshot(()).groups if group.ready]
+        site = self.random.choice(SITES).name
+        dealt = self.leader.deal([(group, site, self.random.randint(1, 3)) for group in groups])
+        self._messages += ((site, job.id, job.ticket) for jobs in dealt for job in jobs)
+        return [("deal", job.id, job.ticket) for jobs in dealt for job in jobs]
+
+    def recall(self):
+        """The first half of a move to another site."""
+        site, lane = self.random.choice(SITES).name, "cores=1"
+        newest = self.store.get("zrevrange", f"lane:{site}|{lane}", 0, 1)
+        self.leader.recall(site, lane, 2)
+        self.seen["moved"] += len(newest)
+        return [("recall", newest)]
+
+    def sync(self):
+        random, agent = self.random, self.random.choice(self._agents)
+        report, events = self._report(agent), []
+        for _ in range(random.choice((1, 1, 2))):  # as when the answer was lost, and the world went on meanwhile
+            events += random.choice((self.deal, self.cancel, list, list))() if events else []
+            answer = agent.syncer.sync(report)
+            agent.calls.append(self.store.last_call)
+            grants = [(grant.id, grant.ticket) for grant in answer.grants]
+            events.append(("sync", agent.name, report, grants, answer.stale))
+            if report.leaving:
+                self._agents[self._agents.index(agent)] = self.new_agent(agent.site)
+                break
+        agent.has |= {claim[:2]: claim[2] for claim in report.claims if claim[:2] in grants}
+        agent.has = {claim: started for claim, started in agent.has.items() if claim not in answer.stale}
+        self.seen.update(stale=len(answer.stale), refused=len(report.claims) - len(grants), granted=len(grants))
+        self.seen["kept"] += answer.returning and bool(report.jobs) and len(answer.stale) < len(report.jobs)
+        return events
+
+    def replay(self):
+        """A call that the network held back arrives after later ones. It must change nothing."""
+        calls = self.random.choice(self._agents).calls[:-1] + self._retries
+        if calls:
+            self.store.script(*self.random.choice(calls))
+
+    def lapse(self):
+        agent = self.random.choice(self._agents)
+        self.store.redis.zadd(self.store.key("leases"), {agent.name: 0}, xx=True)
+        self.store.get("hset", "scheduler", "watching_since", 0)
+        return [("lapse", agent.name)] * self.leader.reap()
+
+    def cancel(self):
+        job_id = self.random.choice(list(self.parents)[-12:])
+        if self.random.random() < 0.8:
+            self.editor.cancel_jobs([job_id])
+            return [("cancel", [job_id])]
+        self.store.script("cancel", {"batch": (batch := job_id.partition("/")[0])})
+        return [("cancel", [one for one in self.parents if one.startswith(f"{batch}/")])]
+
+    def retry(self):
+        ended = [job for job in self.reader.jobs(list(self.parents)) if job.state in ("failed", "cancelled", "skipped")]
+        if not ended:
+            return []
+        job = self.random.choice(ended)
+        revival = Revival(job.id, int(job.fields.get("life", 0)), job.fields["shape"], None)
+        self.seen["retried"] += self.editor.retry(job.batch, [revival], last=True)
+        self._retries.append(self.store.last_call)
+        return [("retry", job.id)]
+
+    def _report(self, agent):
+        random, report, now = self.random, Report(), time.monotonic()
+        for claim, started in list(agent.has.items()):
+            fate = random.choice(("keep",) * 5 + ("end",) * 3 + ("start", "return", "forget"))
+            if fate == "start" and not started:
+                report.starts.append((*claim, now, 0))
+                agent.has[claim] = True
+            elif fate == "end":
+                outcome = random.choice(("done", "done", "done", "failed", "preempted", "walltime"))
+                retries = json.loads(self.store.get("hget", f"job:{claim[0]}", "spec"))["retries"]
+                result = {"id": claim[0], "ticket": claim[1], "started": now, "ended": now, "log_from": 0}
+                report.results.append(result | {"outcome": outcome, "reason": "a reason", "retries": retries})
+            elif fate == "return":
+                report.returns.append(claim)
+            if fate in ("end", "return", "forget"):
+                del agent.has[claim]
+        settled = {*report.returns, *((result["id"], result["ticket"]) for result in report.results)}
+        offered = [(job_id, ticket) for site, job_id, ticket in self._messages if site == agent.site][-6:]
+        wanted = [claim for claim in offered if claim not in {*agent.has, *settled} and random.random() < 0.4]
+        report.claims = [(*claim, random.random() < 0.7) for claim in wanted]
+        report.jobs = list(agent.has) if random.random() < 0.5 else None
+        report.leaving = "it was stopped" if random.random() < 0.02 else None
+        return report
