@@ -40,18 +40,15 @@ while (($#)); do
 done
 """
 # The whole group, to reach the commands of a set-up; and CONT, because a stopped process handles no signal.
+# A block on another login node can't be signalled. If it lives, the ledger tells its agent to leave.
 _CANCEL = r"""
-status=0
 for id; do
     IFS=: read -r where pid _ <<<"$id"
-    if [[ $where != "$host" ]]; then
-        echo "block $id runs on $where, and can't be signalled from $host" >&2
-        status=1
-    elif identify "$pid" && [[ $identity == "$id" ]]; then
+    if [[ $where == "$host" ]] && identify "$pid" && [[ $identity == "$id" ]]; then
         kill -TERM -- "-$pid" 2>/dev/null && kill -CONT -- "-$pid" 2>/dev/null
     fi
 done
-exit $status
+exit 0
 """
 
 

@@ -38,6 +38,8 @@ def reconcile(block: BlockRecord, status: BlockStatus | Absence, site: Site, now
         return _absent(block, status, site, now)
     if status.state == "ended":
         return _ended(block, status.reason or "it ended", site, now)
+    if status.state == "unknown" and site.lrm == "local" and not block.count("agents"):
+        return Change("ended", {"reason": f"{status.reason}, and no agent answers from there"})
     fields: dict[str, str | float | None] = {"lrm_id": status.lrm_id}
     if block.state in ("submitting", "queued"):
         if status.state == "stuck":
