@@ -75,7 +75,7 @@ def parsl(slots, argv, prefetch=0):
 
 
 def parsl_prefetching(slots, argv):
-    """Parsl's manual advises this for short tasks."""
+    """Parsl's setting for many short tasks."""
     return parsl(slots, argv, prefetch=4 * slots)
 
 

@@ -1,0 +1,46 @@
+site_name: pilotq
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options: { force_inspection: true, show_root_heading: true, show_source: false, show_if_no_docstring: true }
+markdown_extensions: [attr_list, mkdocs-click, pymdownx.superfences, tables]
+validation: { omitted_files: warn, anchors: warn }
+nav:
+  - Quick start: index.md
+  - Guides:
+      - guides/campaigns.md
+      - guides/resources.md
+      - guides/blocks.md
+      - guides/several-sites.md
+      - guides/watching.md
+      - guides/python.md
+      - guides/amqp.md
+      - guides/snakemake.md
+      - guides/servers.md
+      - guides/lab-service.md
+      - guides/from-coasters.md
+      - troubleshooting.md
+  - Reference:
+      - reference/commands.md
+      - reference/jobs.md
+      - reference/settings.md
+      - reference/batch-systems.md
+      - reference/python.md
+      - reference/formats.md
+      - reference/limits.md
+      - reference/guarantees.md
+      - reference/performance.md
+      - reference/node-hours.md
+  - About:
+      - architecture.md
+      - comparison.md
+      - contributing.md
