@@ -1,0 +1,94 @@
+"""The checker must fail a pilotq that is broken on purpose."""
+
+import shutil
+
+from support.basics import ROOT
+from support.faults.checker import Strike, judge
+from support.faults.trial import conclude
+from support.faults.workload import Task
+from support.recount import Dump
+
+# A file, text in it, what is put before that text, and what the checker must then say.
+BREAKS = [
+    (
+        "broker/lua/_jobs.lua",
+        "  if job.state ~= 'waiting' then return end",
+        "if job._id == 'b/early' and job.state == 'waiting' then move(job, 'ready') end",
+        "b/early started before its parent b/slow was done",
+    ),
+    (
+        "broker/lua/sync.lua",
+        "    hand_to(job, agent._id)\n    if not gather_peers",
+        "if id == 'b/dropped' then return move(job, 'done') end",
+        "b/dropped is done after 0 whole runs",
+    ),
+    (
+        "broker/lua/_verdicts.lua",
+        "  local outcome = result.outcome",
+        "if job._id == 'b/doubled' and not job.requeues then return requeue(job, 'lost', '', ended_at) end",
+        "b/doubled ran again although its agent was not lost",
+    ),
+    (
+        "broker/lua/_jobs.lua",
+        "    note_end(job)",
+        "if job._id == 'b/twice' then note_end(job) end",
+        "b/twice is done, and has ended 2 times",
+    ),
+    (
+        "broker/lua/_jobs.lua",
+        "    note_end(job)",
+        "if job._id == 'b/slow' then add(batch_of(job), 'failed', 1) end",
+        "batch b failed is 1, and a recount gives 0",
+    ),
+    (
+        "broker/lua/_verdicts.lua",
+        "  local outcome = result.outcome",
+        "if job._id == 'b/mute' then set(job, 'log_last', nil) end",
+        "b/mute is done, and its output is not that of a whole run",
+    ),
+    (
+        "broker/lua/block.lua",
+        "  set(block, 'ended', stamp(now))",
+        "set(block, 'state', 'ending')",
+        "is left over",
+    ),
+    (
+        "scheduler/__main__.py",
+        "    sys.stderr.flush()",
+        "    os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '1000')",
+        "a process is left over: ['sleep', '1000']",
+    ),
+]
+
+
+def test_each_break_is_found(lab, tmp_path):
+    copy = tmp_path / "broken" / "pilotq"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "tests", "docs", "benchmarks", "build", "site"))
+    for name, text, addition, _ in BREAKS:
+        source = (copy / name).read_text()
+        assert source.count(text) == 1, f"{name} has changed"
+        (copy / name).write_text(source.replace(text, f"{addition}\n{text}"))
+    lab.env["PYTHONPATH"] = str(copy.parent)
+    lab.local(cores=8)
+    tasks = [Task("b/slow", 2), Task("b/early", parents=("b/slow",))]
+    tasks += (Task(f"b/{name}") for name in ("dropped", "doubled", "twice", "mute", "sound"))
+    lab.run("submit --batch b", lab.jsonl(task.job() for task in tasks))
+    problems = conclude(lab, lab.reader.store, tasks, [], process_patience=0.5).problems
+    for process in lab.processes("sleep 1000"):
+        process.kill()
+    for *_, finding in BREAKS:
+        assert any(finding in problem for problem in problems), problems
+    assert any(problem.startswith("block ") for problem in problems)
+    assert not any("b/sound" in problem for problem in problems)
+
+
+def test_a_rerun_is_excused_only_by_a_strike_on_its_agent_at_that_time():
+    witness = ["start b/j 11 1 100", "start b/j 12 2 110", "end b/j 12 2 111"]
+
+    def unexcused(*strikes):
+        verdict = judge([Task("b/j")], witness, strikes, Dump())
+        assert "b/j is lost, and should be done" in verdict.problems
+        return not verdict.reruns and any("ran again" in problem for problem in verdict.problems)
+
+    assert not unexcused(Strike("kill agent", 1, 104, 105))
+    assert unexcused() and unexcused(Strike("kill agent", 3, 104, 105)) and unexcused(Strike("kill agent", 1, 90, 91))
