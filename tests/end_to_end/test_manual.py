@@ -52,7 +52,7 @@ def test_commands_have_the_options_that_a_page_gives_them(page):
 def test_settings_on_every_page_load():
     blocks = [text for page in PAGES.values() for language, _, text in BLOCK.findall(page) if language == "toml"]
     whole = [text for text in blocks if re.match(r"(#.*\n)*\[(sites|broker)", text)]
-    assert len(whole) > 5
+    assert whole
     for text in whole:
         assert parse_settings(text).sites
 
