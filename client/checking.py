@@ -11,6 +11,10 @@ from ..broker.spool import Draft
 from ..config.errors import Unreachable, unknown
 from ..config.site import HERE, Site
 from ..config.units import format_duration
+from ..lrm.advice import is_hopeless
+from ..lrm.discover import excesses
+from ..lrm.errors import SiteError
+from ..lrm.runner import runner_for
 from . import changing
 from .session import Session
 from .submitting import batch_name, submit
@@ -40,11 +44,13 @@ def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Fi
     yield Finding("RabbitMQ", "ok", "answers")
     chosen = [site for name, site in sites.items() if name in names or not names]
     for site in chosen:
+        with contextlib.suppress(SiteError):  # its block will fail in the same way, and say more
+            for excess in excesses(site, runner_for(site, session.settings.home)):
+                yield Finding(f"site {site.name}", "warning", excess)
         if site.lrm == "manual" and not session.reader.live_blocks(site.name):
             yield Finding(f"site {site.name}", "warning", f"not tried; first start `pilotq agent --site {site.name}`")
-    yield from _probe(
-        session, [site for site in chosen if site.lrm != "manual" or session.reader.live_blocks(site.name)], timeout
-    )
+    if tried := [site for site in chosen if site.lrm != "manual" or session.reader.live_blocks(site.name)]:
+        yield from _probe(session, tried, timeout)
 
 
 def _probe(session: Session, sites: list[Site], timeout: float) -> Iterator[Finding]:
@@ -78,11 +84,13 @@ def _judge(session: Session, name: str, job: JobRecord, waited: float, timeout: 
     subject = f"site {name}"
     if job.state == "done":
         return Finding(subject, "ok", f"a job ran on {job.fields['host']} after {format_duration(waited)}")
-    failing = session.reader.site(name).get("health", "ok") != "ok"
+    stuck = [is_hopeless(block.fields.get("lrm_reason", "")) for block in session.reader.live_blocks(name)]
+    failing = session.reader.site(name).get("health", "ok") != "ok" or (bool(stuck) and all(stuck))
     if job.state in UNFINISHED and not failing and waited < timeout:
         return None
     report = why(session, job)
     said = [report["causes"][0], *report["sites"].values()]
     lines = [part[key] for part in said for key in ("cause", "error", "advice") if part.get(key)]
+    lines[0] = lines[0].removeprefix(f"at {name}, ")
     late = "" if failing or job.state not in UNFINISHED else f"no job ran within {format_duration(timeout)}: "
     return Finding(subject, "broken", late + "\n".join(line for line in lines if "pilotq check" not in line))

@@ -93,6 +93,7 @@ _RULES = (
         _BUSY,
     ),
 )
+_HOPELESS = re.compile(r"Partition(Config|TimeLimit|NodeLimit)|MaxWall|Max\w*PerJob|can never run", re.I)
 _RELEASE = {"slurm": "scontrol release", "lsf": "bresume", "htcondor": "condor_release"}
 
 
@@ -102,6 +103,11 @@ def advise(site: Site, reason: str) -> str | None:
     said = found[1] if (found := re.search(r"\bJobState=\S+ Reason=(\S+)", reason)) else reason
     text = next((text for pattern, text in _RULES if re.search(pattern, said, re.I)), None)
     return text and text.format_map(_settings(site))
+
+
+def is_hopeless(reason: str) -> bool:
+    """Whether a block that waits for this reason will wait for ever."""
+    return bool(_HOPELESS.search(reason))
 
 
 def _settings(site: Site) -> dict[str, object]:

@@ -1,23 +1,26 @@
-"""A first settings file, from what the batch system on this machine says of itself."""
+"""A first settings file, and a second look at one, from what the batch system says of itself."""
 
+import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import tomli_w
 
 from ..config.errors import BadInput
 from ..config.settings import parse_settings
 from ..config.site import Site
-from ..config.units import format_duration
+from ..config.units import counted, format_duration
 from .errors import SiteError
 from .registry import check_site
-from .runner import LocalRunner
-from .survey import SURVEYS, Offer
+from .runner import LocalRunner, Runner
+from .survey import SURVEYS, WITH_LIMITS, Offer
 
 _PATIENCE = 30.0
 _MOST_NODES = 16
 _LONGEST = 24 * 3600
 _MEMORY_SHARE = 0.95  # many sites keep some of a node's memory for the system
+_ELSEWHERE = r"(?:^|\s)(?:-[pqM]|--partition|--qos|--clusters?)"  # directives under which other limits hold
 _LOCAL = '[sites.local]\nlrm = "local"\n'
 
 
@@ -28,7 +31,9 @@ def discover() -> tuple[str, list[str]]:
         if not shutil.which(command):
             continue
         try:
-            text, remarks = settings_for(survey(_ask))
+            text, remarks = settings_for(
+                survey(partial(_ask, LocalRunner(Site("discover", command_timeout=_PATIENCE))))
+            )
         except (SiteError, BadInput) as error:
             notices.append(f"{command} is installed, but its batch system was passed over: {error}")
         else:
@@ -71,8 +76,22 @@ def settings_for(offer: Offer) -> tuple[str, list[str]]:
     return text, notices
 
 
-def _ask(argv: Sequence[str]) -> str:
-    outcome = LocalRunner(Site("discover", command_timeout=_PATIENCE)).run(argv)
+def excesses(site: Site, runner: Runner) -> Iterator[str]:
+    """Settings that allow blocks which the queue does not. A smallest block would not show them. Raises SiteError."""
+    if site.lrm not in WITH_LIMITS or any(re.search(_ELSEWHERE, line) for line in site.directives):
+        return
+    offer = WITH_LIMITS[site.lrm](partial(_ask, runner), site.queue or "")
+    if site.queue not in (None, offer.queue):
+        return
+    limit = f"and the queue {offer.queue} allows"
+    if site.max_block_time and 0 < offer.seconds < site.max_block_time:
+        yield f"max_block_time is {format_duration(site.max_block_time)}, {limit} {format_duration(offer.seconds)}"
+    if 0 < offer.widest < site.widest_block:
+        yield f"a block may have {counted(site.widest_block, 'node')}, {limit} {offer.widest}; set max_block_nodes"
+
+
+def _ask(runner: Runner, argv: Sequence[str]) -> str:
+    outcome = runner.run(argv)
     if outcome.status:
         raise SiteError(outcome.words().splitlines()[0])
     return outcome.stdout

@@ -1,6 +1,7 @@
 """What each batch system says of its queues and nodes.
 
-A survey gets a function that runs a command and returns its output. It raises SiteError if there is no usable answer.
+A survey gets a function that runs a command and returns its output, and the queue to look at if not the default one.
+It raises SiteError if there is no usable answer.
 """
 
 import re
@@ -27,7 +28,7 @@ class Node(NamedTuple):
 
 @dataclass
 class Offer:
-    """The queue that a job goes to by default. Zero stands for no limit, or none that is known."""
+    """One queue. Zero stands for no limit, or none that is known."""
 
     lrm: str
     queue: str | None = None
@@ -38,11 +39,11 @@ class Offer:
     parallel_environment: str | None = None
 
 
-def slurm(ask: Ask) -> Offer:
+def slurm(ask: Ask, wanted: str = "") -> Offer:
     listing = ask(["sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%s|%D|%c|%m|%G"])
     rows = [row for line in listing.splitlines() if len(row := line.split("|")) == 8 and row[1] == "up"]
     queues = list(dict.fromkeys(row[0] for row in rows))
-    queue = _choose(queues, [name for name in queues if name.endswith("*")])
+    queue = _choose(queues, [wanted, *(name for name in queues if name.endswith("*"))])
     offer = Offer("slurm", queue.rstrip("*"), queues=[name.rstrip("*") for name in queues])
     for name, _, limit, sizes, count, cores, memory, gres in rows:
         if name == queue:
@@ -52,13 +53,13 @@ def slurm(ask: Ask) -> Offer:
     return offer
 
 
-def pbs(ask: Ask) -> Offer:
+def pbs(ask: Ask, wanted: str = "") -> Offer:
     """PBS and Torque have the same commands, and differ in what they call a node's cores."""
     defaults = [server.get("default_queue", "") for _, server in records(ask(["qstat", "-B", "-f"]), "Server")]
     queues = {
         name: queue for name, queue in records(ask(["qstat", "-Q", "-f"]), "Queue") if queue.get("enabled") != "False"
     }
-    queue = _choose(list(queues), defaults)
+    queue = _choose(list(queues), [wanted, *defaults])
     nodes = [node for _, node in records(re.sub(r"(?m)^(?=\S)", "Node: ", ask(["pbsnodes", "-a"])), "Node")]
     return Offer(
         "torque" if any("np" in node for node in nodes) else "pbs",
@@ -70,9 +71,9 @@ def pbs(ask: Ask) -> Offer:
     )
 
 
-def sge(ask: Ask) -> Offer:
+def sge(ask: Ask, wanted: str = "") -> Offer:
     queues = ask(["qconf", "-sql"]).split()
-    queue = _choose(queues, ["all.q"])
+    queue = _choose(queues, [wanted, "all.q"])
     settings = _sge_settings(ask(["qconf", "-sq", queue]))
     names = [name for name in re.split(r"[\s,]+", settings.get("pe_list", "")) if name not in ("", "NONE")]
     rules = {name: _sge_settings(ask(["qconf", "-sp", name])).get("allocation_rule") for name in names}
@@ -83,15 +84,15 @@ def sge(ask: Ask) -> Offer:
     return Offer("sge", queue, nodes, _seconds(limit) or _number(limit), 0, queues, one_host)
 
 
-def lsf(ask: Ask) -> Offer:
+def lsf(ask: Ask, wanted: str = "") -> Offer:
     defaults = " ".join(re.findall(r"Default Queues?: *(.*)", ask(["bparams"]))).split()
     limits = {row[0]: row[1] for row in _rows(ask(["bqueues", "-o", "queue_name runlimit"]), 2)[1:]}
-    queue = _choose(list(limits), defaults)
+    queue = _choose(list(limits), [wanted, *defaults])
     nodes = Counter(Node(_number(row[3])) for row in _rows(ask(["bhosts", "-w"]), 4)[1:])
     return Offer("lsf", queue, nodes, _number(limits[queue]) * 60, 0, list(limits))
 
 
-def htcondor(ask: Ask) -> Offer:
+def htcondor(ask: Ask, wanted: str = "") -> Offer:
     listing = ask(["condor_status", "-constraint", "DynamicSlot =!= true", "-af", "TotalSlotCpus", "TotalSlotMemory"])
     offer = Offer("htcondor")
     for row in _rows(listing, 2):
@@ -101,7 +102,7 @@ def htcondor(ask: Ask) -> Offer:
     return offer
 
 
-def cobalt(ask: Ask) -> Offer:
+def cobalt(ask: Ask, wanted: str = "") -> Offer:
     """Cobalt does not say what a node has."""
     ask(["cqstat", "-q"])
     return Offer("cobalt")
@@ -109,6 +110,7 @@ def cobalt(ask: Ask) -> Offer:
 
 # By a command that only this batch system has. Several have a qstat.
 SURVEYS = {"sinfo": slurm, "pbsnodes": pbs, "bqueues": lsf, "qconf": sge, "cqstat": cobalt, "condor_status": htcondor}
+WITH_LIMITS = {"slurm": slurm, "pbs": pbs, "torque": pbs, "lsf": lsf, "sge": sge}
 
 
 def _choose(queues: Sequence[str], defaults: Iterable[str]) -> str:

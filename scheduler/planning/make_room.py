@@ -1,15 +1,17 @@
 """Blocks that give way to better ones, although jobs could use them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ...config.site import Site
 from ...config.units import counted, format_duration
 from .caps import Headroom
+from .explain import missing_nodes
 from .loads import Load
 from .model import BlockView
 from .supply import Supply, in_granules
+from .wanted import Need
 
-# A block is traded only for one this many times its size, since the trade costs a wait in the queue.
+# A block is traded only for one this many times larger or smaller, since the trade costs a wait in the queue.
 _WORTH_TRADING = 4
 
 
@@ -47,6 +49,17 @@ def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room:
     if larger < _WORTH_TRADING * block.nodes:
         return {}
     return {block.id: f"max_blocks is {site.max_blocks}, and jobs can use a block of {larger} nodes in its place"}
+
+
+def too_large(site: Site, needs: Sequence[Need], supplies: Sequence[Supply]) -> Iterator[tuple[Supply, int]]:
+    """Queued blocks of which the jobs need a part, but a small one, with the nodes of that part."""
+    for supply in supplies:
+        if not supply.started and supply.nodes >= _WORTH_TRADING:
+            others = [other for other in supplies if other is not supply]
+            lacking = [(need, places) for need in needs if (places := need.missing(others)) > 0]
+            nodes = in_granules(site, missing_nodes(lacking))
+            if 0 < nodes * _WORTH_TRADING <= supply.nodes:
+                yield supply, nodes
 
 
 def overtaken(

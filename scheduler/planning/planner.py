@@ -33,6 +33,7 @@ def plan_blocks(
     draft.resume()
     if allowance == "all":
         draft.split_again()
+        draft.trade_down()
     draft.grow(allowance, room_is_held=room_is_held)
     if allowance == "all" and draft.plan.submit:
         draft.trade_up()  # the new blocks may have used up max_blocks
@@ -50,6 +51,7 @@ class _Draft:
         self.blocks = {block.id: block for block in blocks}
         self.given = set(self.blocks)
         self.leaving: set[str] = set()  # not to be resumed
+        self.oversized: set[str] = set()  # but not yet for long enough to act
         self.plan = Plan(reasons=[*explain_misfits(site, demand), *explain_demand(site, self.loads)])
         self._needs: list[Need] | None = None
 
@@ -91,6 +93,16 @@ class _Draft:
         unneeded = shrink.surplus(self._asked_for(), self._supplies()) if reasons else set()
         self._end({block: why for block, why in reasons.items() if block not in unneeded})
 
+    def trade_down(self) -> None:
+        if any(block.state == "ending" for block in self.blocks.values()):
+            return
+        for supply, nodes in make_room.too_large(self.site, self._kept_for(), self._supplies()):
+            if shrink.surplus_for(supply, self.now) < shrink.patience(self.site):
+                self.oversized.add(supply.block.id)
+            else:
+                self._end({supply.block.id: f"the jobs that are left can use only {nodes} of its {supply.nodes} nodes"})
+                return
+
     def grow(self, allowance: Allowance, *, room_is_held: bool) -> None:
         shortfall = self._shortfall()
         self.plan.reasons.extend(explain_supply(self.loads, self._supplies(), shortfall))
@@ -123,7 +135,7 @@ class _Draft:
         if waiting := sum(load.waiting for load in loads):
             keep = f", but keep blocks as they should be ready within {format_duration(READY_SOON)}" if awaited else ""
             self.plan.reasons.append(f"jobs that wait on others ({waiting:,}) ask for no nodes{keep}")
-        surplus = shrink.surplus([*self._asked_for(), *self._wanted().to_keep(with_waiting=awaited)], supplies)
+        surplus = shrink.surplus(self._kept_for(), supplies)
         room, shortfall = self._room(), self._shortfall()
         capped = any(not room.blocks or room.nodes < need.narrowest for need, _ in shortfall)
         reasons = {}
@@ -143,7 +155,7 @@ class _Draft:
             if why:
                 reasons[block.id] = why
         self._end(reasons)
-        return replace(self.plan, surplus=frozenset(surplus - reasons.keys()))
+        return replace(self.plan, surplus=frozenset((surplus | self.oversized) - self.leaving))
 
     def _end(self, reasons: dict[str, str]) -> None:
         """Each block goes in the way that costs no job."""
@@ -180,6 +192,9 @@ class _Draft:
         if self._needs is None:
             self._needs = self._wanted().to_ask_for()
         return self._needs
+
+    def _kept_for(self) -> list[Need]:
+        return [*self._asked_for(), *self._wanted().to_keep(with_waiting=shrink.ready_soon(self.loads))]
 
     def _shortfall(self) -> Shortfall:
         supplies = self._supplies()

@@ -49,13 +49,17 @@ def _shed(needs: Sequence[Need], spare: list[int], candidates: Sequence[Supply])
     return shed
 
 
+def surplus_for(supply: Supply, now: float) -> float:
+    return 0.0 if supply.block.surplus_since is None else now - supply.block.surplus_since
+
+
 def why_surplus_goes(site: Site, supply: Supply, loads: Sequence[Load], now: float) -> str | None:
     """For a surplus block that is queued or busy; None while it stays."""
     if not loads and not supply.started:
         return "no job is left for it"
     if supply.started and site.lrm == "local":
         return None  # it costs nothing, and would be missed after a lull
-    waited = 0.0 if supply.block.surplus_since is None else now - supply.block.surplus_since
+    waited = surplus_for(supply, now)
     if waited < patience(site):
         return None
     return f"the jobs have had enough nodes without it for {format_duration(waited)}"

@@ -22,6 +22,12 @@ def test_surplus_queued_blocks_are_cancelled_largest_first():
     assert set(plan.cancel) == {"c"}
 
 
+def test_a_queued_block_far_wider_than_the_jobs_that_are_left_is_traded_for_a_small_one():
+    plan = plan_after(cluster(), [jobs(10)], [queued("a", 50)], 30)
+    assert (plan.cancel, sum(sizes(plan))) == ({"a": "the jobs that are left can use only 2 of its 50 nodes"}, 2)
+    assert actions(plan_after(cluster(), [jobs(200)], [queued("a", 50)], 30)) == {}
+
+
 def test_demand_that_dips_for_a_moment_cancels_nothing():
     site, blocks = cluster(), [queued("a", 5), queued("b", 5)]
     for now in range(0, 600, 5):
