@@ -34,6 +34,16 @@ def trees(leaders: Mapping[int, str | None]) -> dict[int, list[Member]]:
     return found
 
 
+def sessions_begun(job_id: str, since: float) -> Iterable[int]:
+    """The leaders of a job's sessions that began after a time on CLOCK_BOOTTIME."""
+    first_tick = int(since * os.sysconf("SC_CLK_TCK")) - 1
+    for member in _everyone():
+        if member.pid == member.session and _job_of(member.pid) == job_id:
+            fields = _read(member.pid, "stat").rpartition(b")")[2].split()
+            if fields and int(fields[19]) >= first_tick:
+                yield member.pid
+
+
 def send(members: Iterable[Member], number: int) -> None:
     for member in members:
         with contextlib.suppress(ProcessLookupError, PermissionError):

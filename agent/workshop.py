@@ -35,7 +35,8 @@ class Workshop:
     ) -> None:
         self._loop, self._site, self._workdir, self._log = loop, site, workdir, log
         self._environments, self._folders, self._on_end = environments, folders, on_end
-        self.processes = Processes(self._gone, Watchdog(str(folders.root)))
+        self._watchdog = Watchdog(str(folders.root))
+        self.processes = Processes(self._gone, self._watchdog)
         self._calls = Calls(loop, log, self.processes, workdir, self._finish)
         self._nothing = os.open(os.devnull, os.O_RDONLY)
         self._programs_since = 0.0
@@ -81,6 +82,7 @@ class Workshop:
     def _launch(self, run: Run) -> None:
         try:
             if not run.stop:
+                self._watchdog.expect(run.grant.id)
                 self.runs[run] = self._call(run) if "call" in run.grant.spec else self._spawn(run)
                 return
         except OSError as error:
@@ -88,6 +90,8 @@ class Workshop:
             run.stop = Stop("failed", f"it could not be started: {error.strerror}{where}")
         except ValueError as error:  # text that this node's locale can't encode
             run.stop = Stop("failed", f"it could not be started: {error}")
+        finally:
+            self._watchdog.expect("")
         run.ended = time.monotonic()
         # Not at once: a thousand jobs that can't start would nest a thousand calls.
         self._loop.call_later(0, lambda: self._finish(run))
