@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pilotq.lrm.errors import SiteError, SubmitRefused
+from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
 from pilotq.lrm.script import SETUP_OUTPUT_KEPT
 from support.basics import wait_for
@@ -57,8 +57,8 @@ def test_a_recycled_pid_is_neither_listed_nor_signalled(bench):
     system.cancel([earlier])
     assert (state(system, "pq-0", earlier), state(system, "pq-1")) == ("ended", "running")
     assert state(system, "pq-0", f"other-{lrm_id}") == "unknown"
-    with pytest.raises(SiteError, match="can't be signalled"):
-        system.cancel([f"other-{lrm_id}"])
+    system.cancel([f"other-{lrm_id}"])
+    assert state(system, "pq-1") == "running"
     system.cancel([lrm_id])
     wait_for(lambda: state(system, "pq-1") == "ended")
 
