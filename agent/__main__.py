@@ -11,8 +11,6 @@ import sys
 from pathlib import Path
 
 from ..config.errors import PilotqError, Unreachable
-from .node import Agent
-from .post import Post
 
 log = logging.getLogger("pilotq.agent")
 
@@ -33,13 +31,17 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s pilotq agent on {socket.gethostname()}: %(message)s")
     logging.getLogger("pika").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    gc.disable()  # the imports make little garbage, and looking for it would delay the first job
+    from .node import Agent
+    from .post import Post
+
+    gc.freeze()
+    gc.enable()
     try:
         post = Post(options)
         _allow_files(post.room.cores * _FILES_PER_CORE + 64)
         log.info("offering %d cores to site %s", post.room.cores, post.site.name)
-        agent = Agent(post)
-        gc.freeze()
-        return agent.run()
+        return Agent(post).run()
     except Unreachable as error:
         log.error("%s. If nodes reach the servers by another address, set `address` for the site", error)
         return error.exit_status

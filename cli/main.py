@@ -1,5 +1,6 @@
 """The `pilotq` command."""
 
+import gc
 import importlib
 import io
 import os
@@ -67,6 +68,7 @@ def pilotq() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # collecting during the imports would add a fifth to a short command
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -85,4 +87,5 @@ def main() -> None:
     except OSError as error:
         say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         os._exit(1)
+    gc.freeze()  # and so would collecting at exit
     sys.exit(status)
