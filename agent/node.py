@@ -222,7 +222,11 @@ class Agent:
 
     def _before_sync(self, report: Report) -> None:
         if report.results:
-            self._log.flush()
+            safe = self._log.flush()
+            report.results = [
+                result if result.get("log_last", 0) < safe else verdict.without_output(result)
+                for result in report.results
+            ]
 
     def _answered(self, report: Report, answer: Answer | BaseException) -> None:
         if isinstance(answer, BaseException):

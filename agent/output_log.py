@@ -26,6 +26,7 @@ class OutputLog:
         self.path = path
         self.size = self._flushed = os.write(self._fd, MAGIC)
         self.error: OSError | None = None  # once set, nothing more is written
+        self._spoiled = False
 
     def output(self, run: Run, stream: Stream, data: bytes) -> None:
         """Keeps a job's output up to `max_output`, and marks the cut."""
@@ -53,8 +54,15 @@ class OutputLog:
             return
         run.log_last, self.size = self.size, end
 
-    def flush(self) -> None:
-        """Before a result is reported, so that a done job's output outlives the node, and other hosts can read it."""
-        if (size := self.size) > self._flushed:
-            os.fdatasync(self._fd)
-            self._flushed = size
+    def flush(self) -> int:
+        """Before a result is reported, so that a done job's output outlives the node, and other hosts can read it.
+
+        Returns how much of the log is safe. A network file system reports a full disk only here, and only once.
+        """
+        if (size := self.size) > self._flushed and not self._spoiled:
+            try:
+                os.fdatasync(self._fd)
+                self._flushed = size
+            except OSError as error:
+                self.error, self._spoiled = error, True
+        return self._flushed

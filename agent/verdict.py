@@ -45,6 +45,12 @@ def result(run: Run, longest: float | None = None, own_offer: float = math.inf) 
     return fields
 
 
+def without_output(fields: dict[str, Any]) -> dict[str, Any]:
+    """In place of a result whose output could not be stored."""
+    kept = {name: fields[name] for name in ("id", "ticket", "started", "ended", "log_from")}
+    return kept | {"outcome": "preempted", "reason": "its agent could not write its output"}
+
+
 def longest_offer(run: Run, sites: Collection[Site]) -> float:
     names = eligible(run.shape, sites)
     return max((site.longest_job for site in sites if site.name in names), default=math.inf)

@@ -59,3 +59,22 @@ def test_a_job_that_kills_its_agents_is_set_apart_and_fails_alone(lab):
     assert "the last three with the node to itself" in lab.run("why b/poison").stdout
     assert (neighbour["state"], neighbour["attempts"]) == ("done", 4)
     wait_for(lambda: not lab.processes("sleep 1000"), "the watchdogs to kill the jobs")
+
+
+QUOTA_AT_SYNC = """import os
+def fdatasync(descriptor, real=os.fdatasync):
+    if os.path.exists(full := os.path.join(os.path.dirname(__file__), "full")):
+        os.remove(full)
+        raise OSError(122, os.strerror(122))
+    real(descriptor)
+os.fdatasync = fdatasync
+"""
+
+
+def test_a_quota_that_shows_only_at_sync_requeues_the_job_without_blame(lab):
+    """As on NFS, which can't be had here, so the one call is made to fail."""
+    lab.write("nfs/sitecustomize.py", QUOTA_AT_SYNC)
+    lab.local(poll_interval="0.2s", env={"PYTHONPATH": str(lab.write("nfs/full", "").parent)})
+    assert lab.run("run --batch b -- sh -c", "echo run $PILOTQ_ATTEMPT").stdout == "run 2\n"
+    assert [run.outcome for run in lab.reader.job("b/1").earlier_runs] == ["preempted"]
+    assert "Disk quota exceeded" in lab.reader.blocks()[0].fields["farewell"]
