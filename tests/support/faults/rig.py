@@ -1,6 +1,7 @@
 """What a trial breaks: supervised servers, a network in front of them, and a user with two sites."""
 
 import contextlib
+import math
 import os
 import time
 from urllib.parse import urlsplit
@@ -19,6 +20,7 @@ from ..lab import Lab
 from .checker import Strike, read_witness
 from .disk import small_disk
 from .network import Network
+from .workload import LONG_JOBS
 
 LEASE = 6
 HEARTBEAT = 4  # of AMQP
@@ -93,12 +95,12 @@ class Rig(contextlib.ExitStack):
         return self.agents(site)
 
     def busy_agent(self, random):
-        def busy():
-            runs = (run for runs in self.runs().values() for run in runs)
-            working = {run.agent for run in runs if run.end_line > 1e18 and psutil.pid_exists(run.pid)}
-            return [agent for agent in self.agents() if agent.pid in working]
-
-        agents = wait_for(busy, "an agent to run a job", 120, 0.2)
+        """One that has a job now, a long one if possible. If all have ended meanwhile, any."""
+        going = {job: runs[-1] for job, runs in self.runs().items() if runs[-1].ended == math.inf}
+        long = [run for job, run in going.items() if job.partition("/")[2] in map(str, range(LONG_JOBS))]
+        pids = {run.agent for run in long or going.values()}
+        agents = wait_for(self.agents, "an agent", 120)
+        agents = [agent for agent in agents if agent.pid in pids] or agents
         return agents[int(random.random() * len(agents))]
 
     def runs(self):

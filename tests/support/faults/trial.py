@@ -6,8 +6,6 @@ import time
 from dataclasses import dataclass
 from random import Random
 
-import psutil
-
 from pilotq.broker.admission import admit
 from pilotq.broker.spool import Draft, Spool
 from pilotq.config.fields import check_fields, completed
@@ -115,6 +113,6 @@ class _Trial:
             if rig.reader.batch(batch).counts["done"] < len(probes):
                 return False
             pids = {int(agent["pid"]) for agent in rig.reader.agents().values()}
-            return rig.reader.scheduler() and all(map(psutil.pid_exists, pids & struck))
+            return rig.reader.scheduler() and (pids & struck) <= {agent.pid for agent in rig.agents()}
 
         wait_for(lambda: patiently(recovered), f"{batch} to be done", _PATIENCE, 0.1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+LONG_JOBS = 4  # at the head of each wave
 # Appends to one local file are atomic and ordered, so the file's order is the order of events.
 _SCRIPT = (
     'echo "start $PILOTQ_JOB $$ $PPID $EPOCHREALTIME" >>witness; echo "$PILOTQ_JOB $$"; [ $1 = 0 ] || sleep $1; '
@@ -28,15 +29,15 @@ def wave(random, batch, size, earlier):
     """Mostly very short jobs, with a few that outlast a fault. `earlier` is the wave before, if any."""
     tasks = []
     for number in range(size):
-        seconds = random.choice((2, 4, 6)) if number < 4 else random.choice((0, 0, 0, 0.02, 0.1, 0.4))
+        seconds = random.choice((2, 4, 6)) if number < LONG_JOBS else random.choice((0, 0, 0, 0.02, 0.1, 0.4))
         # Shallow, so that few are skipped, and the long ones hold up little.
-        sources = tasks[4 : size // 2] + list(earlier[: size // 2])
+        sources = tasks[LONG_JOBS : size // 2] + list(earlier[: size // 2])
         parents = {random.choice(sources).id for _ in range(random.choice((0, 0, 1, 2)) if sources else 0)}
         if number == size - 1 and earlier:
             parents.add(earlier[0].id.partition("/")[0])
         fails = number >= size // 3 and random.random() < 0.003
         more = {"cores": 2} if random.random() < 0.02 else {}
-        parents = () if number < 4 else tuple(sorted(parents))
+        parents = () if number < LONG_JOBS else tuple(sorted(parents))
         tasks.append(Task(f"{batch}/{number}", seconds, parents, 7 * fails, random.randrange(2), more))
     return tasks
 
