@@ -7,6 +7,7 @@ import sys
 import click
 
 from ..config.units import parse_duration
+from ..config.variables import without_secrets
 from .common import config_option, connect, say, settings
 
 
@@ -85,7 +86,7 @@ def agent(site: str, cores: int | None, walltime: str | None) -> None:
         session = Session(loaded, Purpose.SUBMIT, say, schedule=not own_servers(loaded))
     argv = agent_argv(session, site, cores=cores, walltime=seconds)
     # Jobs can read their agent's environment, and the contact file has the secrets.
-    os.execve(argv[0], argv, {name: value for name, value in os.environ.items() if not name.endswith(_URLS)})
+    os.execve(argv[0], argv, without_secrets(os.environ))
 
 
 _URLS = ("PILOTQ_AMQP_URL", "PILOTQ_REDIS_URL")

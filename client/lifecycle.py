@@ -1,6 +1,7 @@
 """`up`, `down`, and the scheduler in the foreground."""
 
 import contextlib
+import os
 import time
 
 from ..broker.contact import Contact
@@ -12,6 +13,7 @@ from ..broker.records import BlockRecord
 from ..config.errors import BadInput, Unreachable
 from ..config.settings import Settings
 from ..config.site import Site
+from ..config.variables import without_secrets
 from .session import Notify, Purpose, Session
 
 _RELEASE_SECONDS = 90.0
@@ -62,6 +64,8 @@ def run_scheduler(settings: Settings, notify: Notify) -> int:
     files.make_home(settings.home)
     if not session.own_servers:
         for_nodes = Contact.read(files.nodes_contact_path(settings.home))
+    for name in os.environ.keys() - without_secrets(os.environ).keys():
+        del os.environ[name]  # blocks inherit it
     with contextlib.closing(session):
         return Service(contact, for_nodes, settings.home, None).run()
 

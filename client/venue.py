@@ -10,6 +10,7 @@ from ..broker.private.need import own_servers
 from ..config.errors import BadInput, PilotqError
 from ..config.settings import Settings
 from ..config.site import HERE, Site
+from ..config.variables import without_secrets
 from ..lrm.allocation import Allocation, current_allocation, here_command
 from ..lrm.environment import surrounding_lrm
 from .by_hand import agent_argv
@@ -59,7 +60,12 @@ class Venue:
         argv = agent_argv(self.session, HERE)
         with open(files.open_log(self._settings.home, HERE), "wb") as log:
             self._agents = subprocess.Popen(
-                here_command(self._allocation, argv), stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+                here_command(self._allocation, argv),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=without_secrets(os.environ),
+                process_group=0,
             )
 
     def check(self) -> None:

@@ -9,7 +9,11 @@ _OF_ONE_PROCESS = (
 )
 
 
-def without_private(env: Mapping[str, str]) -> dict[str, str]:
+def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    """Also without their copies under other names."""
     secrets = {env[name] for name in _SECRETS if env.get(name)}
-    dropped = (*_SECRETS, *_OF_ONE_PROCESS)
-    return {name: value for name, value in env.items() if name and name not in dropped and value not in secrets}
+    return {name: value for name, value in env.items() if name not in _SECRETS and value not in secrets}
+
+
+def without_private(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in without_secrets(env).items() if name and name not in _OF_ONE_PROCESS}

@@ -1,11 +1,12 @@
 """A thread of the scheduler that does one kind of work, so that nothing it waits for delays any other."""
 
+import contextlib
 import logging
 import threading
 from abc import ABC, abstractmethod
 
 from ..broker.connection import Deposed
-from ..config.errors import BadInput, Unreachable
+from ..config.errors import BadInput, PilotqError, Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -53,4 +54,5 @@ class Worker(ABC):
                 log.exception("%s failed, and will try again", self._thread.name)
                 pause = 5.0
             self._alarm.wait(0 if self._stopped else pause)
-        self.finish()
+        with contextlib.suppress(PilotqError):
+            self.finish()

@@ -13,6 +13,7 @@ from pathlib import Path
 import filelock
 
 from ...config.errors import Unreachable
+from ...config.variables import without_secrets
 from ..contact import Contact
 from . import files, listening, other_host, programs, stopping
 from .identity import create_identity
@@ -22,7 +23,6 @@ from .state import SERVERS, SILENCE, Request, State, Watch, current_state, numbe
 _TIMEOUT = 300.0
 _MOST_LAUNCHES = 5
 _BEATS_TO_SETTLE = 3
-_URL_VARIABLES = ("PILOTQ_AMQP_URL", "PILOTQ_REDIS_URL")
 
 
 class Startup:
@@ -109,7 +109,7 @@ class Startup:
             listening.resolve(name)
         request.listen = listening.merged(request.listen, self.need.listen)
         if self.need.scheduler and not request.scheduler:
-            request.scheduler, request.env, request.umask = self.need.scheduler, _environment(), _umask()
+            request.scheduler, request.env, request.umask = self.need.scheduler, without_secrets(os.environ), _umask()
 
     def launch(self, previous: State | None) -> None:
         orphans = previous is not None and previous.living().keys() - {"supervisor"}
@@ -134,7 +134,12 @@ class Startup:
         command = [sys.executable, "-P", "-m", f"{__package__}.supervisor", str(self.home), str(number)]
         with open(files.open_log(self.home, "supervisor"), "wb") as log:
             failed = self.launches > _MOST_LAUNCHES or subprocess.call(
-                command, env=_environment(), stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                command,
+                env=without_secrets(os.environ),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         if failed:
             raise Unreachable(f"the supervisor ended. {files.last_lines(files.log_path(self.home, 'supervisor'))}")
@@ -151,10 +156,6 @@ class Startup:
         if message not in self.said:
             self.said.add(message)
             self._notify(message)
-
-
-def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _URL_VARIABLES}
 
 
 def _umask() -> int:
