@@ -1,0 +1,34 @@
+"""State that was saved with format 1 opens whole. Never save `format-1` again to make this pass."""
+
+from pilotq.broker.amqp import decode_work, lane_queue
+from support.recount import Dump, discrepancies
+from support.saved_state import SAVED, restore
+
+
+def test_format_1_is_read_and_its_work_goes_on(private_lab):
+    lab = private_lab
+    queues, reports = restore(SAVED / "format-1", lab)
+    reader = lab.reader
+    assert not discrepancies(Dump.of(reader.store))
+    states = {name: job["state"] for name, job in lab.jobs("unfinished").items()}
+    assert states == {"gated": "skipped"} | {name: name for name in ("running", "queued", "waiting", "cancelled")}
+    for line, records in {"batches": reader.batches(), "blocks": reader.blocks()}.items():
+        for saved, record in zip(reports[line], records, strict=True):
+            assert saved.items() <= record.to_json().items()
+    ((*_, body),) = queues[lane_queue("pilotq", "local", "cores=1")]["messages"]
+    ticket = int(reader.job("unfinished/queued").fields["ticket"])
+    assert decode_work(bytes.fromhex(body)) == [("unfinished/queued", ticket)]
+
+    for saved, row in zip(reports["jobs finished"], lab.rows("jobs finished"), strict=True):
+        assert saved.items() <= row.items()
+    assert lab.run("logs finished/done", text=False).stdout == b"out\n\xff\0"
+    assert lab.run("logs --stderr finished/failed").stdout == "why\n"
+
+    lab.open()
+    lab.run("retry finished")
+    lab.wait_until("finished", done=3)
+    lab.wait_until("unfinished", done=4, cancelled=1)
+    lab.wait_until("amqp", done=1)
+    assert lab.run("logs unfinished/running").stdout == "run 2\n"
+    assert lab.run("logs unfinished/queued").stdout == "é\n"
+    assert not discrepancies(Dump.of(lab.reader.store))
