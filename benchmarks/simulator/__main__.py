@@ -17,7 +17,7 @@ def main():
     parser = argparse.ArgumentParser(description="Time and node-hours of pilotq's planner and of three baselines.")
     parser.add_argument("workloads", nargs="*", help="the default is every trace, million and trickle")
     parser.add_argument("--traces", type=Path, default=TRACES, help="a folder of id,program,runtime_s,after files")
-    parser.add_argument("--seeds", type=int, default=20, help="clusters for each workload; a tenth for million")
+    parser.add_argument("--seeds", type=int, default=40, help="clusters for each workload; a twentieth for million")
     parser.add_argument("--first-seed", type=int, default=1000, help="the planner was tuned on seeds below 1000")
     parser.add_argument("--load", type=float, default=MACHINE.load, help="the share that other users ask for")
     parser.add_argument("--json", type=Path, help="write every run here")
@@ -34,7 +34,7 @@ def main():
     for name in options.workloads or makers:
         print(name, file=sys.stderr)
         workload = makers[name]()
-        count = max(options.seeds // 10, 1) if name == "million" else options.seeds
+        count = max(options.seeds // 20, 1) if name == "million" else options.seeds
         seeds = range(options.first_seed, options.first_seed + count)
         results[name] = {way: [simulate(workload, way, seed=n, machine=machine) for n in seeds] for way in STRATEGIES}
     print(table(results))

@@ -10,8 +10,8 @@ PLAN_INTERVAL = 5.0
 
 
 class Planned:
-    def __init__(self, workload, cluster, site, *, times_stated=True, one_batch=True):
-        self.site, self.clock, self._one_batch = site, cluster.clock, one_batch
+    def __init__(self, workload, cluster, site, *, times_stated=True):
+        self.site, self.clock = site, cluster.clock
         self.pilots = Pilots(
             workload, cluster, times_stated=times_stated, longest_task=site.longest_job, job_time=site.job_time or 0.0
         )
@@ -53,16 +53,7 @@ class Planned:
         """The ledger measures one mean run time for each batch."""
         lanes = self.pilots.lanes.values()
         overall = _mean_run(lanes)
-        return [
-            Demand(
-                Shape(time=lane.time),
-                len(lane.ready),
-                lane.running,
-                overall if self._one_batch else _mean_run([lane]),
-                lane.waiting,
-            )
-            for lane in lanes
-        ]
+        return [Demand(Shape(time=lane.time), len(lane.ready), lane.running, overall, lane.waiting) for lane in lanes]
 
     def _view(self, block):
         job = block.job

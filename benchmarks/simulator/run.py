@@ -16,8 +16,8 @@ SITE = Site("simulated", "slurm", cores_per_node=MACHINE.cores_per_node, max_nod
 
 
 def _thrifty(workload, cluster, site):
-    """What a user can do for node-hours: a batch for each stated time, and a short idle_timeout."""
-    return Planned(workload, cluster, replace(site, idle_timeout=10.0), one_batch=False)
+    """The two settings that trade time for node-hours."""
+    return Planned(workload, cluster, replace(site, idle_timeout=10.0, min_work=600.0))
 
 
 BASELINES = {"job per task": JobPerTask, "one block": OneBlock, "scaled by count": ScaledByCount}
