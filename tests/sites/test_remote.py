@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import sys
 import pytest
 
 from pilotq.config.version import FORMAT, VERSION
-from support.basics import wait_for
+from support.basics import ROOT, wait_for
 from support.sshd import sshd
 
 pytestmark = pytest.mark.cluster
@@ -62,6 +63,16 @@ def answer_prompt(lab, line, prompt, answer):
     finally:
         os.close(terminal)
         os.close(its_side)
+
+
+def test_the_manuals_commands_reach_a_cluster(far_slurm, lab):
+    lab.env |= far_slurm.env
+    lab.configure(cluster={"lrm": "slurm", "ssh": far_slurm.host, "address": "127.0.0.2"})
+    lab.write("reads/a b.fq", "1\n2\n3\n")
+    commands = re.search("```sh\n(.*?)```", (ROOT / "docs/guides/several-sites.md").read_text(), re.S)[1]
+    for command in commands.splitlines():
+        lab.run("", *shlex.split(command, comments=True)[1:])
+    assert lab.lines("a b.count") == ["3"]
 
 
 def test_jobs_run_on_through_a_cut_connection(far_slurm, lab):

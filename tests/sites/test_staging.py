@@ -136,6 +136,18 @@ def test_outputs_keep_what_their_links_hold_and_follow_a_link_to_another_disk(la
     assert not list(lab.home.glob("sites/*/scratch/*/*"))
 
 
+def test_jobs_leave_a_site_that_their_inputs_cannot_reach(lab):
+    each = {"lrm": "local", "cores_per_node": 2, "idle_timeout": "10m"}
+    lab.configure(full=each, sound=each)
+    lab.run("submit --batch warm --array 1-4 -- sh -c", lab.until())
+    lab.wait_until("warm", running=4)
+    (lab.home / "sites/full/inputs").write_text("in the way")
+    lab.open()
+    lab.run("run --batch b --inputs open --array 1-12 -- true")
+    assert {(job["site"], job["attempts"]) for job in lab.jobs("b").values()} == {("sound", 1)}
+    assert "full: inputs were not sent" in (lab.home / "logs/scheduler.log").read_text()
+
+
 def test_a_stale_attempt_never_overwrites_the_outputs(lab):
     each = {"lrm": "local", "cores_per_node": 1, "lease": "3s", "idle_timeout": "10m"}
     lab.configure(one=each, two=each)
