@@ -9,6 +9,7 @@ import click
 from ..config.errors import BadInput
 from ..config.units import format_size
 from .common import config_option, connect, say, show
+from .completion import complete_batch
 
 _PORT = 8790
 _EXTRAS = {"top": ("textual",), "web": ("flask", "matplotlib", "prometheus_client", "waitress")}
@@ -73,7 +74,7 @@ def web(port: int | None, host: str, token_file: Path | None) -> None:
 
 
 @click.command()
-@click.argument("batch")
+@click.argument("batch", shell_complete=complete_batch)
 @click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="[default: BATCH.html]")
 @config_option
 def report(batch: str, output: Path | None) -> None:

@@ -116,8 +116,8 @@ def _draw_borders(plot: Axes, scene: Scene, layout: Layout) -> None:
 
 
 def _label(plot: Axes, band: Band, height: float) -> None:
-    size = counted(band.cores, "core") if band.nodes == 1 else counted(band.nodes, "node")
-    site, name = _shortened(band.block.site, 10), _shortened(band.block.id, 18)
+    size = counted(band.cores, "core") if band.nodes == 1 else f"{band.nodes:,} nodes of {band.cores}"
+    site, name = _shortened(band.block.site, 9), _shortened(band.block.id, 18)
     style: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points", "ha": "right"}
     at, roomy = (0, band.top + height / 2), height >= 28
     plot.annotate(name, at, (-10, 3 if roomy else -4), annotation_clip=False, **style)

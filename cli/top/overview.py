@@ -38,7 +38,8 @@ class Overview(LiveScreen[Look]):
     def compose(self) -> ComposeResult:
         yield Static(Text("pilotq", "bold"), id="headline")
         yield Static(id="trouble")
-        yield from (self._batches, self._causes, self._sites, self._blocks)
+        yield from (table.add_class("fitted") for table in (self._batches, self._causes, self._sites))
+        yield self._blocks
         yield Footer()
 
     def read(self) -> Look:

@@ -9,7 +9,7 @@ from ..common import plain
 
 Cell = Text | str | int | None
 
-_WIDEST = 200
+_WIDEST, _FRAME_LINES = 200, 3
 
 
 class Table(DataTable[Text]):
@@ -46,6 +46,8 @@ class Table(DataTable[Text]):
             self.add_row(*row, key=key)
         self.move_cursor(row=self.get_row_index(chosen) if chosen and chosen in texts else row_before, scroll=False)
         self.scroll_to(x, y, animate=False)
+        if self.has_class("fitted"):
+            self.styles.height = len(texts) + _FRAME_LINES  # `auto` misses rows that came while it was hidden
 
 
 def _text(cell: Cell) -> Text:
