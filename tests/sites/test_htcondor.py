@@ -1,4 +1,4 @@
-"""Real agents in blocks of HTCondor and Grid Engine."""
+"""Real agents in blocks of HTCondor. The tests of sharing and staging have them on Grid Engine."""
 
 import os
 
@@ -24,22 +24,11 @@ def htcondor():
             (folder / "condor_submit").chmod(0o700)
         with sshd(pool.env | {"PATH": f"{folder}:{pool.dir}/bin:/usr/bin:/bin"}) as server:
             site = {"lrm": "htcondor", "ssh": server.host, "address": "127.0.0.2", "workdir": str(workdir)}
-            yield pool, server.env, site, "condor_vacate_job", ["condor_q", "-af", "ClusterId"]
+            yield pool, server.env, site
 
 
-@pytest.fixture
-def sge():
-    with clusters.sge() as cluster:
-        yield cluster, cluster.env, {"lrm": "sge", "parallel_environment": "smp"}, "qdel", ["qstat"]
-
-
-@pytest.fixture(params=["htcondor", "sge"])
-def system(request):
-    return request.getfixturevalue(request.param)
-
-
-def test_jobs_run_and_survive_the_loss_of_their_block(system, lab):
-    cluster, env, site, evict, listing = system
+def test_jobs_run_and_survive_the_loss_of_their_block(htcondor, lab):
+    cluster, env, site = htcondor
     lab.env |= env
     lab.configure(pool=site | {"cores_per_node": 2, "max_nodes": 1, "poll_interval": "1s"})
     script = '[ "$PILOTQ_ATTEMPT" -gt 1 ] || [ {index} -gt 2 ] || sleep 600; echo {index} on "$PILOTQ_CORES"'
@@ -47,7 +36,7 @@ def test_jobs_run_and_survive_the_loss_of_their_block(system, lab):
     lab.wait_until("b", running=2)
     assert lab.json("status")["sites"]["pool"]["cores"] == 2
     (first,) = lab.rows("blocks")
-    assert cluster.run([evict, first["lrm_id"]]).returncode == 0
+    assert cluster.run(["condor_vacate_job", first["lrm_id"]]).returncode == 0
 
     lab.wait_until("b", done=6)
     jobs = lab.jobs("b")
@@ -56,4 +45,6 @@ def test_jobs_run_and_survive_the_loss_of_their_block(system, lab):
     assert lab.run("logs b/2").stdout == "2 on 1\n"
     assert lab.json("status")["sites"]["pool"]["health"] == "ok"
     lab.run("down")
-    wait_for(lambda: not cluster.run(listing).stdout.strip(), "the blocks to leave the batch system", interval=0.3)
+    wait_for(
+        lambda: not cluster.run(["condor_q", "-af", "ClusterId"]).stdout, "the blocks to leave the pool", interval=0.3
+    )
