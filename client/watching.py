@@ -8,7 +8,8 @@ from ..broker.records import UNFINISHED, BatchRecord, JobRecord
 from ..config.errors import PilotqError, Unreachable
 from .session import Session
 
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS, _GATHER_SECONDS = 0.25, 0.05
+_FEW = 20
 OUTAGE_SECONDS = 3600.0
 
 
@@ -32,7 +33,7 @@ def watch(
             check_running(session, name)
         return after, jobs, record
 
-    wait = 0.0
+    wait, unfinished = 0.0, 0
     while True:
         after, jobs, record = session.steadily(functools.partial(look, wait), OUTAGE_SECONDS)
         # Jobs may have ended between the two reads, so a settled batch gets one more.
@@ -44,6 +45,10 @@ def watch(
         if left <= 0 and not settled:
             raise TimeoutError(f"{record.unfinished:,} jobs of batch {name} are unfinished")
         wait = 0.0 if settled else min(left, _LOOK_SECONDS)
+        # While quiet jobs trickle in and the end is far off, one look can take in several.
+        if not jobs and 0 < unfinished - record.unfinished < _FEW < record.counts["waiting"]:
+            time.sleep(min(wait, _GATHER_SECONDS))
+        unfinished = record.unfinished
 
 
 def wait_for_job(session: Session, job_id: str) -> JobRecord | None:

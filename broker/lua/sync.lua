@@ -192,5 +192,7 @@ if agent.lent and reply.orders == 'work' then reply.orders = 'pause' end
 reply.lent = agent.lent
 reply.lanes = view_lanes(agent)
 reply.scheduled = number(call('HGET', prefix .. 'scheduler', 'until')) > now
-if #request.results + #request.claims > 0 and call('SCARD', prefix .. 'groups') > 0 then signal('scheduler') end
+-- A result frees room, for which jobs may move between sites. A claim matters only if a lane can be refilled.
+if #request.results > 0 and call('SCARD', prefix .. 'groups') > 0 then signal('scheduler') end
+if #request.claims > 0 and number(call('HGET', prefix .. 'counts', 'ready')) > 0 then signal('scheduler') end
 return finish(reply)
