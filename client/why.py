@@ -126,6 +126,11 @@ class _Inquiry:
         return next(filter(None, obstacles), None) or (reasons[-1] if reasons else "no block is asked for"), None
 
     def _queued(self, site: Site, queued: list[BlockRecord], useful_agents: int) -> tuple[str, str | None]:
+        if all("started" in block.fields for block in queued):
+            since = format_duration(self._survey.snapshot.now - (queued[0].seconds("started") or 0))
+            cause = f"{counted(len(queued), 'block')} started {since} ago, and no agent there has connected yet"
+            return cause, f"if that lasts, see: pilotq logs {queued[0].id}"
+        queued = [block for block in queued if "started" not in block.fields]
         waited = format_duration(self._survey.snapshot.now - (queued[0].seconds("submitted") or 0))
         reasons = dict.fromkeys(block.fields["lrm_reason"] for block in queued if "lrm_reason" in block.fields)
         if self._ask_sites and (lrm_id := queued[0].lrm_id) and "said" not in self.sites[site.name]:

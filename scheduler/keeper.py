@@ -19,7 +19,7 @@ from ..lrm.runner import runner_for
 from .gateway import Gateway
 from .planning.breaker import Breaker
 from .planning.model import NewBlock, Plan
-from .reconcile import Absence, Change, needs_cancelling, reconcile, why_it_ends
+from .reconcile import Absence, Change, needs_cancelling, proves_site, reconcile, why_it_ends
 from .survey import Survey, digest
 from .worker import Worker
 
@@ -42,6 +42,7 @@ class Keeper(Worker):
         self._cancelled: dict[str, float] = {}
         self._failed_blocks: list[str] = []
         self._seen: set[tuple[str, str, bool]] = set()
+        self._proofs: set[str] = set()
         self._polled = self._changed = self._calm = self._planned = 0.0
         self._poll_error: SiteError | None = None
         self._has_staged = False
@@ -80,7 +81,7 @@ class Keeper(Worker):
         """Returns whether the ledger has changed, so that it is worth looking again at once."""
         site, now = self._site, survey.snapshot.now
         blocks = survey.blocks[site.name]
-        self._notice(blocks)
+        self._notice(blocks, now)
         awaited = any(group.waiting and not group.paused for group in survey.snapshot.groups)
         ends = {block.id: closing or why_it_ends(block, site, now, awaited=awaited) for block in blocks}
         # Through the ledger alone, so that idle nodes are freed even while the batch system is away.
@@ -107,14 +108,14 @@ class Keeper(Worker):
             return sum(self._submit(new, now) for new in plan.submit if self._breaker.allowance(now) != "none") > 0
         return changed
 
-    def _notice(self, blocks: list[BlockRecord]) -> None:
+    def _notice(self, blocks: list[BlockRecord], now: float) -> None:
         seen = {(block.id, block.state, bool(block.count("agents"))) for block in blocks}
         if seen - self._seen:
             self._changed = time.monotonic()
-        known = {block for block, _, has_agents in self._seen if has_agents}
-        if any(has_agents and block not in known for block, _, has_agents in seen):
+        proofs = {block.id for block in blocks if proves_site(block, self._breaker.error, self._site, now)}
+        if proofs - self._proofs:
             self._breaker = self._breaker.succeeded()
-        self._seen = seen
+        self._seen, self._proofs = seen, proofs | (self._proofs & {block.id for block in blocks})
 
     def _rest(self, survey: Survey) -> None:
         self._poll_error, self._calm = None, time.monotonic()

@@ -12,6 +12,7 @@ from ..lrm.model import BlockStatus
 _MISSES_TO_END = 2
 # Cobalt, and sites that cache their listings, leave a new job out for a while.
 _GRACE_POLLS = 4
+_PROVING_POLLS = 4
 _LEAVING_SECONDS = 30.0
 _AWAITED_SECONDS = 300.0
 _ON_PURPOSE = re.compile(r"cancel|preempt|deadline|removed", re.I)
@@ -70,6 +71,12 @@ def why_it_ends(block: BlockRecord, site: Site, now: float, *, awaited: bool) ->
     if block.count("aside") >= max(block.count("agents"), 1):
         return "all its nodes fail every job"
     return None
+
+
+def proves_site(block: BlockRecord, last_failure: str, site: Site, now: float) -> bool:
+    """Whether it shows that blocks work. Where agents connected and then failed, connecting is not enough."""
+    lasted = now - (block.seconds("started") or now) > _PROVING_POLLS * site.poll_interval
+    return block.count("agents") > 0 and (lasted or not _AGENT_FAILED.search(last_failure))
 
 
 def needs_cancelling(block: BlockRecord, now: float) -> bool:

@@ -93,6 +93,8 @@ def digest(site: Site, *, of_blocks: bool = False) -> str:
 
 def view(block: BlockRecord, site: Site, now: float) -> BlockView:
     state: Any = "queued" if block.state == "submitting" else block.state
+    if block.count("joined") and not block.count("agents"):
+        state = "ending"  # how it ended is for the batch system to say, and not for the planner
     started = None if state == "queued" else block.seconds("started")
     agents = 1 if site.lrm == "local" else block.nodes
     expected = agents if started and now - started > _JOINING_SECONDS else min(block.count("joined"), agents)

@@ -13,9 +13,9 @@ from datetime import datetime
 from pathlib import Path
 
 import tomli_w
-from tests.support.clusters import Cluster, open_folder, slurm
 
 from pilotq.config.settings import parse_settings
+from tests.support.clusters import Cluster, open_folder, slurm
 
 from .cluster import Machine
 from .run import simulate

@@ -1,6 +1,5 @@
 import pytest
-
-from blocks.stage import Stage, SlurmStage
+from blocks.stage import SlurmStage, Stage
 
 
 @pytest.fixture

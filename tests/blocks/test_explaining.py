@@ -67,6 +67,18 @@ def test_why_gives_slurms_own_reason_and_its_advice_cures_it(slurm, lab):
     assert lab.run("why b").stdout == "every job is done\n"
 
 
+def test_why_tells_a_slow_setup_from_a_wait_in_the_queue(slurm, lab):
+    slurm.configure(setup=["echo loading modules", lab.until()])
+    lab.run("submit --batch b -- true")
+    (block,) = wait_for(lambda: [block for block in slurm.blocks() if block["started"]], "the block to start")
+    (cause,) = lab.json("why b")["causes"]
+    assert "no agent there has connected yet" in cause["cause"]
+    assert cause["advice"].endswith(f"pilotq logs {block['id']}")
+    wait_for(lambda: "loading modules" in lab.run("logs", block["id"]).stdout, "the log to show the set-up")
+    lab.open()
+    lab.run("wait b")
+
+
 def test_why_tells_a_full_site_from_a_busy_cluster(slurm, lab):
     slurm.configure(max_nodes=1)
     slurm.hold("b", 10)

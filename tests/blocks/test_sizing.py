@@ -8,7 +8,7 @@ pytestmark = pytest.mark.cluster
 
 
 def test_twenty_jobs_get_three_nodes_outlive_scancel_and_leave_an_empty_queue(slurm, lab):
-    slurm.configure(idle_timeout="2s", poll_interval="30s")
+    slurm.configure(max_nodes=3, idle_timeout="2s", poll_interval="30s")
     slurm.hold("b", 20, "--time", "5m")
     lab.wait_until("b", running=20)
     assert sum(map(int, slurm.queue("%D"))) == 3
@@ -22,6 +22,7 @@ def test_twenty_jobs_get_three_nodes_outlive_scancel_and_leave_an_empty_queue(sl
     assert {(job["state"], job["attempts"] - job["requeues"]) for job in lab.jobs("b").values()} == {("done", 1)}
     slurm.wait_for_empty_queue()
     assert sum(block["nodes"] for block in slurm.blocks()) == 6
+    assert ["CANCELLED" in block["reason"] for block in slurm.blocks()] == [True] * 3 + [False] * 3
     assert slurm.site()["health"] == "ok"
 
 

@@ -1,10 +1,10 @@
 """Nodes wanted, their split and their length."""
 
 import pytest
+from planning.world import actions, busy, carried_out, cluster, idle, jobs, queued, sizes, words
 
 from pilotq.scheduler.planning.length import overallocated
 from pilotq.scheduler.planning.planner import plan_blocks
-from planning.world import actions, busy, carried_out, cluster, idle, jobs, queued, sizes, words
 
 GIB = 1 << 30
 
@@ -50,6 +50,12 @@ def test_jobs_that_trickle_into_a_block_with_free_cores_ask_for_nothing():
     for running in range(5):
         block = busy("a", 1, running) if running else idle("a", 1)
         assert actions(plan_blocks(cluster(), [jobs(1, running)], [block], 3.0 * running)) == {}
+
+
+def test_a_batchs_quick_first_step_does_not_pace_its_jobs_that_state_longer_times():
+    quick = jobs(0, 1, time=5, run_time=0.1)
+    assert sum(sizes(first_plan(quick, jobs(79, time=600, run_time=0.1)))) == 10
+    assert sum(sizes(first_plan(quick, jobs(79, time=5, run_time=0.1)))) == 1
 
 
 def test_a_manual_site_gets_no_blocks():

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from planning.world import actions, asked_for, carried_out, cluster
 
 from pilotq.config.shape import Shape, eligible, misfit
 from pilotq.scheduler.planning.model import BlockView, Demand, SiteStanding
 from pilotq.scheduler.planning.planner import plan_blocks
 from pilotq.scheduler.planning.shares import share_demand
 from pilotq.scheduler.planning.split import split
-from planning.world import actions, asked_for, carried_out, cluster
 
 NOW = 100_000.0
 GIB = 1 << 30

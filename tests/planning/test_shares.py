@@ -1,8 +1,9 @@
 """Jobs that several sites could run."""
 
+from planning.world import cluster, jobs
+
 from pilotq.scheduler.planning.model import SiteStanding
 from pilotq.scheduler.planning.shares import share_demand
-from planning.world import cluster, jobs
 
 SITES = [cluster("a", max_nodes=10), cluster("b", max_nodes=30)]
 

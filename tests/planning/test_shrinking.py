@@ -1,7 +1,8 @@
 """When blocks are cancelled, drained, resumed and released."""
 
-from pilotq.scheduler.planning.planner import plan_blocks
 from planning.world import actions, busy, carried_out, cluster, idle, jobs, queued, sizes
+
+from pilotq.scheduler.planning.planner import plan_blocks
 
 
 def plan_after(site, demand, blocks, seconds, now=10.0):

@@ -4,8 +4,8 @@ import importlib
 from types import SimpleNamespace
 
 import pytest
-
 from planning.world import cluster
+
 from support.basics import ROOT, outside_data
 
 
