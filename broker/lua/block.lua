@@ -2,6 +2,13 @@
 
 local ENDED_BLOCKS_KEPT = 10000
 
+-- Agents that fell silent while their site was out of reach may still run jobs. They get a lease to return in.
+local function may_be_busy(block)
+  if number(block.busy_cores) > 0 then return true end
+  local site = site_record(block.site)
+  return number(block.unheard) > 0 and (site.trouble or now < number(site.reached_again) + block.lease)
+end
+
 local block = load('block', request.id)
 if not block and request.fields.state == 'submitting' then
   block = blank('block', request.id)
@@ -10,7 +17,7 @@ if not block and request.fields.state == 'submitting' then
   list_block(block)
 elseif not block or block.state == 'ended' or (request.expect and not request.expect:find(block.state, 1, true)) then
   return cmsgpack.pack(false)
-elseif request.if_idle and number(block.busy_cores) > 0 then
+elseif request.if_idle and may_be_busy(block) then
   return cmsgpack.pack(false)
 end
 

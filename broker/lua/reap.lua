@@ -8,6 +8,10 @@ for _, id in ipairs(call('ZRANGEBYSCORE', prefix .. 'leases', '-inf', stamp(now)
     local block = load('block', agent.block)
     local expected = (agent.ends and now > number(agent.ends)) or not block or block.state == 'ending'
     dismiss(agent, 'lost', 'the agent on ' .. agent.host .. ' sent no heartbeat for ' .. agent.lease .. 's', not expected)
+    if block then
+      add(block, 'unheard', 1)
+      set(block, 'lease', agent.lease)
+    end
     reaped = reaped + 1
   end
 end

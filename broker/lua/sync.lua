@@ -19,6 +19,7 @@ local function join_block(agent, hello)
   if not block then return end
   add(block, 'agents', 1)
   add(block, 'joined', 1)
+  if agent.heartbeat and number(block.unheard) > 0 then add(block, 'unheard', -1) end
   if block.manual then set(block, 'nodes', math.max(number(block.nodes), block.agents)) end
   if block.state == 'submitting' or block.state == 'queued' then
     set(block, 'state', 'running')

@@ -11,7 +11,7 @@ from ..basics import wait_for
 
 def start_work(lab, running, batch="b"):
     """Twice as many jobs as can run, which all wait for the gate `batch`. Returns the ids of the blocks."""
-    script = f"echo {{index}} >> {batch}.started; {lab.until(batch)}"
+    script = f"echo {{index}} >> {lab.dir}/{batch}.started; {lab.until(batch)}"
     lab.run(f"submit --batch {batch} --array 1-{2 * running} -- sh -c", script)
     lab.wait_until(batch, running=running, queued=running)
     wait_for(lambda: len(lab.lines(f"{batch}.started")) == running, "the jobs to start")
@@ -22,7 +22,7 @@ def assert_carries_on(lab, blocks, batch="b"):
     lab.open(batch)
     wait_for(lambda: not lab.reader.batch(batch).unfinished, f"{batch} to end", 120)
     jobs = lab.jobs(batch)
-    assert {(job["state"], job["attempts"], job["requeues"]) for job in jobs.values()} == {("done", 1, 0)}
+    assert {(job["state"], job["attempts"], job["requeues"]) for job in jobs.values()} == {("done", 1, 0)}, jobs
     assert sorted(lab.lines(f"{batch}.started")) == sorted(jobs)
     assert [block.id for block in lab.reader.blocks()] == blocks
 

@@ -1,18 +1,20 @@
-"""RabbitMQ's limits, restarts and losses, with no command to help."""
+"""The private servers' limits, restarts and losses."""
 
 import contextlib
 import shutil
+import socket
+from urllib.parse import urlsplit
 
 import pika
 import psutil
 import pytest
 
 from pilotq.broker.amqp import lane_queue, parameters
-from pilotq.broker.private import probe, service
+from pilotq.broker.private import listening, probe, service
 from pilotq.broker.publisher import Publisher
 from support.basics import wait_for
 from support.faults.catalogue import frozen
-from support.faults.outage import assert_carries_on, start_work
+from support.faults.outage import assert_carries_on, kill_everything, start_work
 from support.lab import Lab
 
 
@@ -72,3 +74,16 @@ def test_queues_that_were_lost_are_rebuilt_from_the_ledger(lab):
         channel = connection.channel()
         assert channel.queue_declare(lane_queue(lab.namespace, "local", "cores=1"), passive=True)
         wait_for(lambda: channel.queue_declare("pilotq.intake", durable=True).method.consumer_count, "the intake")
+
+
+def test_up_works_after_an_unclean_stop_even_if_the_ports_were_taken(lab):
+    blocks, before = start_work(lab, 2, "moved"), lab.contact
+    assert kill_everything(lab) == 4
+    with contextlib.ExitStack() as stack:
+        for url in (before.amqp, before.redis):
+            port = urlsplit(url).port
+            wait_for(lambda port=port: listening.is_free(port, ["127.0.0.1"]), "the port to be free")
+            stack.enter_context(socket.create_server(("127.0.0.1", port)))
+        lab.run("up")
+    assert lab.contact.amqp != before.amqp and lab.contact.redis != before.redis
+    assert_carries_on(lab, blocks, "moved")
