@@ -11,7 +11,16 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          options: { force_inspection: true, show_root_heading: true, show_source: false, show_if_no_docstring: true }
+          paths: [.]
+          options:
+            filters: ["!^_"]
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
 markdown_extensions: [attr_list, mkdocs-click, pymdownx.superfences, tables]
 validation: { omitted_files: warn, anchors: warn }
 nav:

@@ -13,13 +13,13 @@ def node_room(site: Site, allocation: Allocation | None, nodes: int, cores: int 
     if site.lrm == "local":
         gpus = _devices(site.gpus_per_node * nodes)
         return Room(site.cores_per_node * nodes, (site.memory_per_node or physical) * nodes, gpus)
-    granted = allocation and allocation.cores
+    granted = allocation.cores if allocation else None
     allowed = len(os.sched_getaffinity(0))
     bounds = [site.cores_per_node, *filter(None, [granted])]
     # A mask that covers the whole machine says nothing, and a site may declare more cores than there are.
     if allowed < (os.cpu_count() or 0) or (not granted and site.cores_per_node == ANY_CORES):
         bounds.append(allowed)
-    memory = min(filter(None, (site.memory_per_node, allocation and allocation.memory)), default=physical)
+    memory = min(filter(None, (site.memory_per_node, allocation.memory if allocation else None)), default=physical)
     gpus = allocation.gpus if allocation and allocation.gpus else _devices(site.gpus_per_node)
     if site.gpus_per_node == ANY_GPUS and "CUDA_VISIBLE_DEVICES" not in os.environ:
         gpus = allocation.gpus if allocation else []

@@ -14,7 +14,7 @@ from ..config.version import VERSION
 from .common import config_option, say
 
 # Each command's module is imported only when it is needed, so that a short run starts quickly.
-_SECTIONS = {
+_SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Run jobs": {"running": ("run", "submit", "wait"), "changing": ("cancel", "retry", "forget")},
     "Look": {
         "listing": ("status", "batches", "jobs", "blocks", "usage"),

@@ -28,7 +28,7 @@ class Filter:
         get = job.fields.get
         return (
             job.state in self.states
-            and (not self.exit_codes or get("exit_code") in map(str, self.exit_codes))
+            and (not self.exit_codes or get("exit_code", "") in map(str, self.exit_codes))
             and (self.name is None or fnmatch.fnmatchcase(job.id.partition("/")[2], self.name))
             and (self.reason is None or self.reason.casefold() in f"{get('reason')}\n{get('stderr', '')}".casefold())
         )

@@ -16,7 +16,7 @@ _OBJECT = re.compile(r'\{\s*"[^"]*"\s*:')
 def read_jobs(path: str, defaults: Spec) -> Iterator[Draft]:
     if path.lower().endswith((".csv", ".tsv")):
         raise BadInput(f"{path} is a table; run a command for each row with --each {path} -- COMMAND {{column}}")
-    is_json = path.lower().endswith((".jsonl", ".ndjson", ".json")) or None
+    is_json: bool | None = path.lower().endswith((".jsonl", ".ndjson", ".json")) or None
     name = label(path)
     for number, line in enumerate(read_lines(path), 1):
         line = line.strip(" \t\n\ufeff")
