@@ -15,6 +15,7 @@ from redis.retry import Retry
 from ..config.errors import BadInput, PilotqError, Unreachable
 from ..config.version import FORMAT
 from .contact import Contact, address_of
+from .listener import check_listener
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -84,6 +85,7 @@ class Store:
             self.redis = redis.Redis.from_url(
                 contact.redis,
                 protocol=2,
+                redis_connect_func=functools.partial(_greet, contact),
                 decode_responses=True,
                 encoding_errors="surrogateescape",
                 socket_connect_timeout=_CONNECT_SECONDS,
@@ -152,6 +154,14 @@ class Store:
 
     def close(self) -> None:
         self.redis.close()
+
+
+def _greet(contact: Contact, connection: Any) -> None:
+    try:
+        check_listener(contact.redis, contact.owner)
+    except ConnectionError as error:
+        raise redis.ConnectionError(str(error)) from None
+    connection.on_connect()
 
 
 def _too_new(address: str, found: str) -> BadInput:

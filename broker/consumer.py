@@ -12,6 +12,7 @@ from pika.adapters.select_connection import IOLoop as Loop
 
 from .amqp import decode_work, lane_queue, parameters, unreachable
 from .contact import Contact
+from .listener import check_listener
 
 __all__ = ["Consumer", "Delivery", "Loop"]
 
@@ -92,6 +93,11 @@ class Consumer:
         contact = self._contact()
         self._namespace = contact.namespace
         lost = functools.partial(self._lost, contact)
+        try:
+            check_listener(contact.amqp, contact.owner)
+        except ConnectionError as error:
+            lost(None, error)
+            return
         self._connection = pika.SelectConnection(parameters(contact), self._open_channel, lost, lost, self._loop)
 
     def _open_channel(self, connection: Any) -> None:

@@ -19,6 +19,7 @@ class Contact:
     ca: str | None = field(default=None, repr=False)  # PEM text of the authority that signed the servers' certificates
     check_hostname: bool = True  # off for a private authority, which signs for no one but these servers
     patience: float = 60.0  # how long a new agent tries to connect
+    owner: int | None = None  # of private servers on loopback: the user who must be the one that listens
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1)

@@ -11,6 +11,7 @@ import pika.exceptions
 from ..config.errors import Unreachable
 from .amqp import encode_work, lane_queue, parameters, unreachable
 from .contact import Contact
+from .listener import check_listener
 
 _CONFIRM_SECONDS = 30.0
 _REJECTED_BYTES = 64 << 20
@@ -24,6 +25,7 @@ class _Link:
         self._contact = contact
         self._connection: Any = None
         with self._reaching():
+            check_listener(contact.amqp, contact.owner)
             self._connection = pika.Connection(parameters(contact))
             self._channel: Any = self._connection.channel()
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ...config.errors import Unreachable
@@ -48,9 +48,10 @@ class Identity:
         return f"amqp{secure}://{USER}:{self.passwords[server]}@{host}:{port}/%2F"
 
     def local_contact(self, namespace: str, bound: Sequence[str]) -> Contact:
+        plain = Contact(self.url("rabbitmq"), self.url("redis"), namespace, owner=os.geteuid())
         if has_plain_redis(bound):
-            return Contact(self.url("rabbitmq"), self.url("redis"), namespace)
-        return Contact(self.url("rabbitmq"), self.url("redis", LOOPBACK), namespace, self.ca, check_hostname=False)
+            return plain
+        return replace(plain, redis=self.url("redis", LOOPBACK), ca=self.ca, check_hostname=False)
 
     def tls_contact(self, namespace: str, host: str) -> Contact:
         return Contact(self.url("rabbitmq", host), self.url("redis", host), namespace, self.ca, check_hostname=False)

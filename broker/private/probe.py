@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from ..contact import Contact
+from ..listener import check_listener
 
 _TIMEOUT = 3.0
 _METHOD_FRAME = struct.Struct(">BHI")  # type, channel, size
@@ -18,7 +19,7 @@ class Refused(Exception):
 
 
 def redis_answers(contact: Contact) -> bool:
-    with contextlib.suppress(OSError), _connect(contact.redis, contact.ca) as link, link.makefile("rb") as replies:
+    with contextlib.suppress(OSError), _connect(contact.redis, contact) as link, link.makefile("rb") as replies:
         link.sendall(f"AUTH {urlsplit(contact.redis).password}\r\nPING\r\n".encode())
         return [replies.readline(200), replies.readline(200)] == [b"+OK\r\n", b"+PONG\r\n"]
     return False
@@ -33,7 +34,7 @@ def rabbitmq_answers(contact: Contact) -> bool:
     login += b"\x05en_US"
     with (
         contextlib.suppress(OSError, struct.error),
-        _connect(contact.amqp, contact.ca) as link,
+        _connect(contact.amqp, contact) as link,
         link.makefile("rb") as replies,
     ):
         for message in (b"AMQP\0\0\x09\x01", _METHOD_FRAME.pack(1, 0, len(login)) + login + b"\xce"):
@@ -58,15 +59,16 @@ def _long(data: bytes) -> bytes:
 
 
 @contextlib.contextmanager
-def _connect(url: str, ca: str | None) -> Iterator[socket.socket]:
+def _connect(url: str, contact: Contact) -> Iterator[socket.socket]:
     parts = urlsplit(url)
     with socket.create_connection((parts.hostname, parts.port or 0), _TIMEOUT) as link:
         if parts.scheme in ("redis", "amqp"):
+            check_listener(url, contact.owner)
             yield link
             return
         import ssl
 
-        context = ssl.create_default_context(cadata=ca)
+        context = ssl.create_default_context(cadata=contact.ca)
         context.check_hostname = False
         with context.wrap_socket(link) as secured:
             yield secured

@@ -9,9 +9,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from pilotq.broker.connection import Store
+from pilotq.broker.consumer import Consumer, Loop
 from pilotq.broker.contact import Contact
-from pilotq.broker.private import service
+from pilotq.broker.private import probe, service
 from pilotq.broker.private.files import nodes_contact_path
+from pilotq.broker.publisher import Publisher
+from pilotq.config.errors import Unreachable
 from support import stranger
 from support.basics import wait_for
 from support.clusters import open_folder
@@ -19,6 +23,10 @@ from support.faults.network import Network
 from support.lab import Lab
 
 NOBODY, SYSTEM_PYTHON = 65534, "/usr/bin/python3"
+AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": "/", "env": {}}
+needs_a_second_user = pytest.mark.skipif(
+    os.geteuid() or not os.path.exists(SYSTEM_PYTHON), reason="needs root, and the system's Python"
+)
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +43,7 @@ def owner():
         yield lab
 
 
-@pytest.mark.skipif(os.geteuid() or not os.path.exists(SYSTEM_PYTHON), reason="needs root, and the system's Python")
+@needs_a_second_user
 def test_another_user_can_neither_submit_nor_read_nor_find_a_secret(owner):
     folder, contact = owner.dir.parent, owner.contact
     owner.write("input", "confidential-input").chmod(0o600)
@@ -50,8 +58,7 @@ def test_another_user_can_neither_submit_nor_read_nor_find_a_secret(owner):
     given["pids"] += [process.pid for process in owner.processes()]
     given |= {"redis": urlsplit(contact.redis).port, "amqp": urlsplit(contact.amqp).port}
     with open(stranger.__file__) as script:
-        as_nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": "/", "env": {}, "stdin": script}
-        got = json.loads(subprocess.check_output([SYSTEM_PYTHON, "-", json.dumps(given)], **as_nobody))
+        got = json.loads(subprocess.check_output([SYSTEM_PYTHON, "-", json.dumps(given)], stdin=script, **AS_NOBODY))
 
     assert got["uid"] == NOBODY and got["redis"] == ["-NOAUTH"] * 2 and not got["rabbitmq"]
     assert not got["writable"]
@@ -62,6 +69,41 @@ def test_another_user_can_neither_submit_nor_read_nor_find_a_secret(owner):
     assert "a file that is open" in seen and "pilotq.agent" in seen and "redis-server" in seen
     for secret in ("confidential", urlsplit(contact.amqp).password, urlsplit(contact.redis).password):
         assert secret not in seen
+
+
+SQUATTER = """import select, socket, sys
+server, links = socket.create_server(("127.0.0.1", 0)), []
+print(server.getsockname()[1], flush=True)
+while sys.stdin not in (ready := select.select([sys.stdin, server, *links], [], [])[0]):
+    for link in ready:
+        if link is server:
+            links.append(server.accept()[0])
+        else:
+            print(link.recv(4096).decode("latin-1"), end="")
+            links.remove(link)
+            link.close()
+"""
+
+
+@needs_a_second_user
+def test_nothing_is_sent_to_another_user_who_has_taken_a_servers_port(owner):
+    def overheard(contact):
+        options = AS_NOBODY | {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([SYSTEM_PYTHON, "-c", SQUATTER], **options) as squatter:
+            port = squatter.stdout.readline().strip()
+            taken = replace(contact, amqp=f"amqp://me:word@127.0.0.1:{port}", redis=f"redis://:word@127.0.0.1:{port}")
+            assert not probe.redis_answers(taken) and not probe.rabbitmq_answers(taken)
+            for connect in (Store(taken).check_format, lambda: Publisher(taken)):
+                with pytest.raises(Unreachable):
+                    connect()
+            consumer = Consumer(loop := Loop(), lambda: taken, "local", print, print)
+            consumer.close()
+            loop.close()
+            return squatter.communicate("")[0], consumer.trouble
+
+    heard, trouble = overheard(owner.contact)
+    assert not heard and "taken by another user" in trouble
+    assert "word" in overheard(replace(owner.contact, owner=None))[0]
 
 
 @pytest.fixture
