@@ -4,11 +4,12 @@ import argparse
 import json
 import os
 
-from . import agent_cost, crowd, packing, scale, speed
+from . import agent_cost, crowd, packing, scale, speed, three_sites
 
 _ALL = (
     *(speed.short_jobs, speed.many_jobs, speed.busy_slots, speed.chain, speed.calls),
     *(packing.workflows, packing.mixed_widths, scale.million, scale.fan, agent_cost.agent, crowd.crowd),
+    three_sites.three_sites,
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 
