@@ -1,8 +1,13 @@
 """Settings from batch systems that are not installed here, imitated after their manuals."""
 
+import os
+from dataclasses import replace
+
 import pytest
 
-from pilotq.lrm.discover import discover
+from pilotq.config.site import Site
+from pilotq.lrm.discover import discover, excesses
+from pilotq.lrm.runner import LocalRunner
 
 QSTAT = """
 [[ $1 == -B ]] && exec printf 'Server: s\\n    default_queue = work\\n'
@@ -44,6 +49,18 @@ def test_pbs_and_torque_are_told_apart(bench, monkeypatch, lrm, node):
     assert (site.lrm, site.queue, site.cores_per_node, site.memory_per_node) == (lrm, "work", 32, 95 << 30)
     assert (site.max_nodes, site.max_block_nodes, site.max_block_time) == (3, 2, 12 * 3600)
     assert "own: debug\n" in notices
+
+
+def test_settings_are_held_against_the_limits_of_their_own_queue(bench, monkeypatch):
+    bench.command("qstat", QSTAT)
+    monkeypatch.setenv("PATH", f"{bench.command('pbsnodes', 'true')}:{os.environ['PATH']}")
+    site = Site("cluster", "pbs", max_nodes=3, max_block_time=86400.0)
+    assert list(excesses(site, LocalRunner(site))) == [
+        "max_block_time is 24h, and the queue work allows 12h",
+        "a block may have 3 nodes, and the queue work allows 2; set max_block_nodes",
+    ]
+    for other in ({"queue": "debug"}, {"queue": "hidden"}, {"directives": ("-q debug",)}):
+        assert list(excesses(replace(site, **other), LocalRunner(site))) == []
 
 
 def test_lsf(bench, monkeypatch):
