@@ -55,7 +55,8 @@ class History:
         """The batch's jobs that agents run, or are about to."""
         agents = self._store.get("zrange", "leases", 0, -1)
         held = self._store.get_each("smembers", [f"held:{agent}" for agent in agents])
-        return sorted(job_id for ids in held for job_id in ids if job_id.startswith(f"{batch}/"))
+        mine = (job_id for ids in held for job_id in ids if job_id.startswith(f"{batch}/"))
+        return sorted(mine, key=lambda job_id: (len(job_id), job_id))
 
     def requeued_ids(self, batch: str, after: str) -> tuple[str, list[str]]:
         """The next position in the events, and the jobs that were requeued after this one."""

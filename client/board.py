@@ -1,6 +1,5 @@
 """All that the live views show at a glance. It comes from the ledger's counters, so it costs the same for any size."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,12 +72,11 @@ class Boards:
 
 
 def telling_jobs(reader: Reader, batch: str, most: int) -> list[JobRecord]:
-    """Up to `most` each of the running jobs, those that ended last, and the first that were submitted."""
-    history = History(reader.store)
-    first = itertools.islice(next(reader.member_pages(batch), ()), most)
-    return reader.jobs(
-        list(dict.fromkeys([*history.held_ids(batch)[:most], *history.last_ended_ids(batch, most), *first]))
-    )
+    """All of a small batch. Else up to `most` each of the running jobs, the last to end and the first submitted."""
+    history, ids = History(reader.store), next(reader.member_pages(batch), [])
+    if len(ids) > 3 * most:
+        ids = [*history.held_ids(batch)[:most], *history.last_ended_ids(batch, most), *ids[:most]]
+    return reader.jobs(list(dict.fromkeys(ids)))
 
 
 def ran_for(job: JobRecord, now: float) -> float | None:

@@ -49,7 +49,8 @@ class LogScreen(LiveScreen[Page]):
         log.border_title, log.border_subtitle = page.title, Text(plain(page.log.note or ""))
         # Someone who has scrolled up is reading, and is left in peace.
         if not before or before.title != page.title or (before.log != page.log and log.is_vertical_scroll_end):
-            log.clear().write(plain(page.log.text.replace("\r\n", "\n").replace("\r", "\n")), scroll_end=True)
+            log.clear().write(plain(page.log.text.replace("\r\n", "\n").replace("\r", "\n")))
+            self.call_after_refresh(log.scroll_end, animate=False, x_axis=False)
         elif before.log != page.log:
             self.page = page._replace(log=before.log)
 

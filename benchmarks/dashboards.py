@@ -1,0 +1,110 @@
+"""What `top`, a scrape and `report` cost with a million jobs, beside a thousand. It prints JSON Lines.
+
+The jobs are stored and ended by the ledger's real scripts, but their agents are played and run no process.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from pilotq.broker.private import service
+from pilotq.broker.spool import Draft
+from pilotq.cli.top.app import Top
+from pilotq.client.session import Purpose, Session
+from pilotq.client.submitting import submit
+from pilotq.config.settings import load_settings
+from pilotq.web.metrics import exposition
+
+from .played_agents import play
+from .pool import Pool
+
+_ROUNDS = 5
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.dashboards", description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1_000_000)
+    parser.add_argument("--report", type=Path, help="keep the larger report here")
+    options = parser.parse_args()
+    for count in (1000, options.jobs):
+        with tempfile.TemporaryDirectory(prefix="pilotq-benchmark-") as folder:
+            figures = _measure(Pool(folder), count)
+            if options.report:
+                shutil.copy(Path(folder, "many.html"), options.report)
+        print(json.dumps({"jobs": count} | {name: round(value, 3) for name, value in figures.items()}), flush=True)
+
+
+def _measure(running, count):
+    running.configure(cluster={"lrm": "manual", "cores_per_node": 32})
+    os.environ.clear()
+    os.environ.update(running.env)
+    settings = load_settings(running.dir / "pilotq.toml")
+    try:
+        session = Session(settings, Purpose.SUBMIT, lambda text: print(text, file=sys.stderr), schedule=False)
+        session.keep_alive = lambda: None
+        session.editor.set_wish("up")
+        drafts = (Draft({"command": ["./analyse", str(n)]}, "made up") for n in range(count))
+        submit(lambda: session, session.reader.sites(), "many", drafts)
+        figures = asyncio.run(_top(session, "pending"))
+        play(session.store, "many", "cluster", blocks=8, nodes=8, cores=32)
+        redis = session.store.redis
+        redis.config_set("slowlog-log-slower-than", 1000, "slowlog-max-len", 100_000)
+        redis.slowlog_reset()
+        figures |= asyncio.run(_top(session, "ended"))
+        figures["scrape s"] = statistics.median(_timed(lambda: exposition(session.reader)) for _ in range(_ROUNDS))
+        figures |= _report(running)
+        calls = [call["duration"] / 1000 for call in redis.slowlog_get(100_000)]
+        return figures | {"longest call to Redis ms": max(calls, default=1)}
+    finally:
+        service.shut_down(settings)
+
+
+async def _top(session, when):
+    """From its start to a filled screen, and from Enter to a filled list of jobs."""
+    app, began = Top(session), time.perf_counter()
+
+    async def filled(table):
+        while not any(found.row_count for found in app.screen.query(table)):
+            await asyncio.sleep(0.005)
+
+    async with app.run_test(size=(120, 40)) as pilot:
+        await filled("#batches")
+        first, opened = time.perf_counter() - began, []
+        for _ in range(_ROUNDS):
+            began = time.perf_counter()
+            await pilot.press("enter")
+            await filled("#jobs")
+            opened.append(time.perf_counter() - began)
+            await pilot.press("escape")
+    return {f"top, first screen s, {when}": first, f"top, list of jobs s, {when}": statistics.median(opened)}
+
+
+def _report(running):
+    began, command = time.perf_counter(), running.start("report many", stderr=subprocess.DEVNULL)
+    _, status, used = os.wait4(command.pid, 0)
+    if status:
+        raise RuntimeError("pilotq report failed")
+    return {
+        "report s": time.perf_counter() - began,
+        "report CPU s": used.ru_utime + used.ru_stime,
+        "report memory MB": used.ru_maxrss / 1000,
+        "report file MB": (running.dir / "many.html").stat().st_size / 1e6,
+    }
+
+
+def _timed(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""The block picture says what happened."""
+
+import importlib
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from pilotq.broker.editor import Revival
+from pilotq.broker.history import History
+from pilotq.broker.records import BatchRecord, BlockRecord
+from pilotq.broker.spool import Draft
+from pilotq.client.forecast import Forecast
+from pilotq.client.session import Purpose, Session
+from pilotq.client.submitting import submit
+from pilotq.config.settings import load_settings
+from pilotq.web import filling
+from pilotq.web.layout import lay_out
+from pilotq.web.picture import Scene, draw_blocks
+from pilotq.web.runs import Outcome, RunLog, Runs
+from pilotq.web.story import Chronicle
+from support.basics import ROOT
+
+
+def block(name, submitted=0, started=1, ended=100, nodes=1, cores=4):
+    fields = {"site": "s", "state": "ended", "submitted": submitted, "started": started, "ended": ended}
+    return BlockRecord(name, {key: str(n) for key, n in (fields | {"nodes": nodes, "cores_per_node": cores}).items()})
+
+
+def runs_on_one_node(*rows):
+    """Each is a start, an end, cores and an outcome."""
+    table = np.array([(started, ended, 0, cores, outcome) for started, ended, cores, outcome in rows], float)
+    return lay_out([block("b")], {"b": ["n"]}, (), 100), Runs(table, [("b", "n")], None)
+
+
+def overlap(one, other):
+    return all(max(a[0], b[0]) < min(a[1], b[1]) - 1e-6 for a, b in ((one[:2], other[:2]), (one[2:], other[2:])))
+
+
+def test_each_run_is_as_tall_as_its_cores_and_covers_no_other():
+    rng, free_at, rows = random.Random(1), [1.0] * 4, []
+    for _ in range(80):
+        cores = rng.choice((1, 1, 2, 3))
+        free_at.sort()
+        rows.append((free_at[cores - 1], free_at[cores - 1] + rng.uniform(0.2, 2), cores, Outcome.DONE))
+        free_at[:cores] = [rows[-1][1]] * cores
+    layout, runs = runs_on_one_node(*rows)
+    boxes = list(filling.boxes(layout, runs))
+    heights = np.bincount([number for number, _ in boxes], [box.bottom - box.top for _, box in boxes])
+    assert heights == pytest.approx(runs.rows[:, 3] * layout.row_height / 4)
+    assert not any(overlap(one, other) for (_, one), (_, other) in itertools.combinations(boxes, 2))
+
+
+def test_pixels_show_the_busy_share_and_never_lose_a_failure():
+    layout, runs = runs_on_one_node((0, 50, 3, Outcome.DONE), (70.2, 70.201, 1, Outcome.FAILED))
+    image = filling.pixels(layout, runs, 0, 100, 100)
+    assert (image[:, :50] == Outcome.DONE).mean() == 0.75
+    assert np.argwhere(image[:, 50:] != filling.IDLE).tolist() == [[0, 20]]
+    assert image[0, 70] == Outcome.FAILED
+
+
+def test_many_blocks_share_rows_without_covering_each_other():
+    rng = random.Random(1)
+    blocks = [block(f"b{n}", n, n + 1, n + rng.uniform(2, 9), rng.randint(1, 5)) for n in range(200)]
+    layout = lay_out(blocks, {}, (), 300)
+    spans = [(band.submitted, band.ended, band.first_row, band.first_row + band.rows) for band in layout.bands]
+    assert not any(overlap(*pair) for pair in itertools.combinations(spans, 2))
+    assert len(layout.row_tops) < 60
+
+
+def test_the_picture_of_the_most_blocks_that_the_ledger_keeps_stays_small():
+    rng, count = np.random.default_rng(1), 200_000
+    blocks = [block(f"b{n}", n, n + 5, n + 200, nodes=10) for n in range(10_000)]
+    places = [(one.id, f"n{node}") for one in blocks for node in range(3)]
+    place = rng.integers(len(places), size=count)
+    started = place // 3 + rng.uniform(5, 150, count)
+    rows = np.column_stack([started, started + 20, place, np.full(count, 4), rng.integers(5, size=count)])
+    picture = draw_blocks(Scene(0, 10_200, 10_200, blocks, (), Runs(rows, places, None)), str)
+    assert picture.nodes_per_row > 1 and "<image" in picture.svg
+    assert len(picture.svg) < 4e6
+
+
+@pytest.fixture
+def played(inside, monkeypatch):
+    """A session with no scheduler, and a function that has a batch's jobs ended by played agents."""
+    monkeypatch.syspath_prepend(ROOT)
+    play = importlib.import_module("benchmarks.played_agents").play
+    inside.configure(site={"lrm": "manual", "cores_per_node": 8})
+    session = Session(load_settings(None), Purpose.SUBMIT, print, schedule=False)
+
+    def end(batch, **options):
+        play(session.store, batch, "site", blocks=2, nodes=2, cores=8, **options)
+
+    def add(batch, count):
+        submit(lambda: session, session.reader.sites(), batch, (Draft({"command": "true"}, "") for _ in range(count)))
+
+    yield session, add, end
+    session.close()
+
+
+def test_every_run_is_counted_once_however_it_is_read(played):
+    session, add, end = played
+    add("b", 3000)
+    end("b", per_call=10, failing=0.05, requeued=0.05)
+    reader, history = session.reader, History(session.store)
+    early = RunLog(history, "b")
+    assert not early.catch_up(deadline=0) and 0 < early.jobs_read < 3000
+    early.catch_up()
+    failed = reader.failed_jobs("b", 3000)
+    session.editor.retry("b", [Revival(job.id, 0, job.fields["shape"], None) for job in failed], last=True)
+    end("b", failing=0)
+    for log in (early, RunLog(history, "b")):
+        log.catch_up()
+        counts = np.bincount(log.runs(0).rows[:, 4].astype(int))
+        assert counts[Outcome.DONE] == 3000
+        assert counts[Outcome.FAILED] == len(failed) > 0
+        assert counts[Outcome.REQUEUED] == reader.batch("b").number("requeues") > 0
+
+
+def test_cores_that_another_batch_used_do_not_look_idle(played):
+    session, add, end = played
+    add("mine", 20)
+    add("theirs", 20)
+    end("theirs", failing=0, requeued=0)
+    end("mine", failing=0, requeued=0)
+    chronicle, mine = Chronicle(session.reader), session.batch("mine")
+    chronicle.catch_up(mine)
+    svg = chronicle.story(mine, lambda _: None).picture.svg
+    assert (svg.count("\ndone, "), svg.count("\nanother batch, ")) == (20, 20)
+
+
+def batch(done, running, run_time, total=1000):
+    counts = {"total": total, "done": done, "running": running, "ready": total - done - running}
+    return BatchRecord(
+        "b", {key: str(n) for key, n in (counts | {"runs": done, "run_seconds": done * run_time}).items()}
+    )
+
+
+def test_time_left_goes_by_run_times_for_long_jobs_and_by_the_rate_for_short_ones():
+    long, short = Forecast(), Forecast()
+    assert long.time_left(batch(0, 100, 3600), 0) is None
+    assert long.time_left(batch(100, 100, 3600), 10) == 8.5 * 3600
+    short.time_left(batch(100, 4, 0.001), 0)
+    assert short.time_left(batch(200, 4, 0.001), 10) == 80

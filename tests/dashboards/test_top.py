@@ -1,0 +1,140 @@
+"""`pilotq top`, driven by its keys."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import pty
+import select
+import threading
+import time
+
+import pytest
+from dashboards.campaign import MARKUP, NAME
+
+from pilotq.cli.top.app import Top
+from pilotq.client.session import Purpose, Session
+from pilotq.config.errors import Unreachable
+from pilotq.config.settings import load_settings
+from support.basics import wait_for
+
+
+@pytest.fixture
+def session(campaign, monkeypatch):
+    for name, value in campaign.env.items():
+        monkeypatch.setenv(name, value)
+    with contextlib.closing(Session(load_settings(campaign.dir / "pilotq.toml"), Purpose.LOOK, print)) as session:
+        yield session
+
+
+def driving(test):
+    @functools.wraps(test)
+    def run(**fixtures):
+        asyncio.run(test(**fixtures))
+
+    return run
+
+
+def screen_text(app):
+    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+
+
+async def sees(pilot, *texts, without=None):
+    """Until one line of the screen has all the texts."""
+    deadline = time.monotonic() + 60
+    while True:
+        screen = screen_text(pilot.app)
+        found = any(all(text in line for text in texts) for line in screen.splitlines())
+        if found and not (without and without in screen):
+            return
+        assert time.monotonic() < deadline, f"{texts} never showed on\n{screen}"
+        await asyncio.sleep(0.1)
+
+
+async def choose(pilot, table, key):
+    """Moves the cursor down to the row."""
+    for _ in range(pilot.app.screen.query_one(table).get_row_index(key)):
+        await pilot.press("down")
+
+
+@driving
+async def test_a_cause_leads_to_the_failed_jobs_log_with_markup_as_text(session):
+    async with Top(session).run_test(size=(150, 40)) as pilot:
+        await sees(pilot, "night", "100%", "took")
+        await choose(pilot, "#batches", "night")
+        await sees(pilot, "failed", "it exited with code 3", MARKUP)
+        await sees(pilot, "local", "ok", "0 of")
+        await pilot.press("tab", "enter")
+        await sees(pilot, f"night/{NAME}", "failed")
+        await sees(pilot, MARKUP)
+        await pilot.press("home")
+        await sees(pilot, "│ first")
+        await pilot.press("s")
+        await sees(pilot, "│ to stdout", without=MARKUP)
+        await pilot.press("escape", "tab", "tab", "enter")
+        await sees(pilot, "offering 4 cores")
+
+
+@driving
+async def test_a_batch_lists_its_jobs_and_then_only_the_failed(session):
+    async with Top(session).run_test(size=(150, 40)) as pilot:
+        await sees(pilot, "night")
+        await choose(pilot, "#batches", "night")
+        await pilot.press("enter")
+        await sees(pilot, "child", "skipped")
+        await pilot.press("f")
+        await sees(pilot, NAME, "failed", without="fine-")
+        await pilot.press("enter")
+        await sees(pilot, MARKUP)
+
+
+@driving
+async def test_progress_moves_and_the_cursor_stays_on_its_batch(campaign, session):
+    async with Top(session).run_test(size=(100, 30)) as pilot:
+        await sees(pilot, "night")
+        await choose(pilot, "#batches", "night")
+        campaign.run("submit --batch moving --array 1-8 -- sh -c", f"[ {{index}} -le 2 ] || {campaign.until()}")
+        await sees(pilot, "moving", "25%", "about", "left")
+        campaign.open()
+        await sees(pilot, "moving", "100%", "took")
+        await pilot.press("enter")
+        await sees(pilot, "second-try")
+
+
+@driving
+async def test_keys_work_while_the_ledger_is_silent_and_an_outage_is_shown(session, monkeypatch):
+    asked, released = threading.Event(), threading.Event()
+
+    def silent():
+        asked.set()
+        released.wait(90)
+        raise Unreachable("Redis is out of reach")
+
+    async with Top(session).run_test(size=(100, 30)) as pilot:
+        await sees(pilot, "night")
+        with monkeypatch.context() as patch:
+            patch.setattr(session.store, "now", silent)
+            assert await asyncio.to_thread(asked.wait, 90)
+            await pilot.press("t")
+            assert not pilot.app.current_theme.dark
+            released.set()
+            await sees(pilot, "out of reach")
+        await sees(pilot, "night", without="out of reach")
+
+
+def test_the_command_draws_on_a_terminal_and_q_ends_it(campaign):
+    screen, terminal = pty.openpty()
+    process = campaign.start("top", stdin=terminal, stdout=terminal, stderr=terminal)
+    drawn = bytearray()
+
+    def read():
+        while select.select([screen], [], [], 0)[0]:
+            drawn.extend(os.read(screen, 65536))
+        return drawn
+
+    wait_for(lambda: b"night" in read(), "the batch to be drawn", 90)
+    os.write(screen, b"q")
+    wait_for(lambda: read() and process.poll() is not None, "top to end")
+    os.close(screen)
+    os.close(terminal)
+    assert process.returncode == 0
