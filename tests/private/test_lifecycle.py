@@ -61,7 +61,7 @@ def test_urls_are_refused_while_private_servers_run_unless_they_are_theirs(home)
 def test_with_own_servers_only_the_scheduler_is_kept(home, new_home):
     contact = home.up()
     other = new_home(amqp=contact.amqp, redis=contact.redis, namespace="other")
-    assert other.up() == replace(contact, namespace="other")
+    assert other.up() == replace(contact, namespace="other", owner=None)
     assert other.pids().keys() == {"supervisor", "scheduler"}
     assert other.down() and probe.both_answer(contact)
 
