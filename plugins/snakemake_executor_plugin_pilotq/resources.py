@@ -1,0 +1,27 @@
+"""A step's resources as a job's fields. Pure."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pilotq import BadInput
+
+_GRES = re.compile(r"(?:^|,)gpu(?::[^:,]*[^:,\d][^:,]*)?(?::(\d+))?(?=,|$)")  # gpu, gpu:2, gpu:a100:2
+_MB = 1_000_000
+
+
+def job_fields(threads: int, resources: Mapping[str, Any]) -> dict[str, Any]:
+    def number(name: str) -> float:
+        try:
+            return float(resources.get(name) or 0)
+        except ValueError:
+            raise BadInput(f"the resource {name} must be a number, and is {resources[name]!r}") from None
+
+    cores, gres = max(threads, 1), _GRES.search(str(resources.get("gres", "")))
+    return {
+        "cores": cores,
+        "memory": (number("mem_mb_per_cpu") * cores or number("mem_mb")) * _MB,
+        "time": number("runtime") * 60,
+        "gpus": int(number("gpu") or number("nvidia_gpu") or (int(gres[1] or 1) if gres else 0)),
+        "sites": str(resources.get("pilotq_sites") or "").replace(",", " ").split(),
+    }

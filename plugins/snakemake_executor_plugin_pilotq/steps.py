@@ -1,0 +1,81 @@
+"""One run of a workflow, as one batch that grows as its steps become ready."""
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pilotq import Job, PilotqError
+from pilotq.broker.records import JobRecord
+from pilotq.broker.spool import Draft
+from pilotq.client.output import Outputs
+from pilotq.client.submitting import batch_name, submit
+from pilotq.client.venue import Venue
+from pilotq.client.watching import OUTAGE_SECONDS, check_running
+from pilotq.client.why import why
+from pilotq.config.fields import completed
+from pilotq.config.job import spec_of
+from pilotq.config.settings import load_settings
+from pilotq.config.site import HERE
+
+_WAIT_SECONDS = 0.5
+_NAME_LETTERS = 100
+
+
+class Steps:
+    def __init__(self, config: str | None, notify: Callable[[str], None]) -> None:
+        self._venue = Venue(load_settings(config), notify)
+        self._session = self._venue.session
+        self._numbers, self._position, self._exists = itertools.count(1), "0", False
+        self.batch = batch_name(None, "snakemake")
+
+    def new_name(self, title: str) -> str:
+        """Unique in the batch, and fit for a file and a shell."""
+        return f"{next(self._numbers)}-{re.sub(r'[^A-Za-z0-9_.+=-]+', '_', title)[:_NAME_LETTERS]}"
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        """All of them, or with `BadInput` none."""
+        venue, defaults = self._venue, {"sites": [HERE]} if self._venue.here else {}
+        drafts = [Draft(completed(spec_of(job), defaults), str(job.name)) for job in jobs]
+        submit(lambda: self._session, self._session.steadily(venue.sites), self.batch, drafts)
+        self._exists = True
+        venue.open()
+
+    def ended(self) -> list[JobRecord]:
+        """Since the last call. It waits a moment for one."""
+
+        def look() -> tuple[str, list[JobRecord]]:
+            check_running(self._session, self.batch)
+            self._session.batch(self.batch)  # which raises if the batch has been forgotten
+            return self._session.reader.ended(self.batch, self._position, _WAIT_SECONDS)
+
+        self._venue.check()
+        self._position, jobs = self._session.steadily(look, OUTAGE_SECONDS)
+        return jobs
+
+    def holdup(self) -> str | None:
+        """Why no step runs, if none does."""
+        session = self._session
+        batch = session.steadily(lambda: session.batch(self.batch), OUTAGE_SECONDS)
+        if batch.counts["running"] or not batch.unfinished:
+            return None
+        report = session.steadily(lambda: why(session, batch, ask_sites=False), OUTAGE_SECONDS)
+        causes = [cause["cause"] for cause in report["causes"] if cause["state"] == "pending"]
+        return "\n".join(filter(None, [*causes, *(site["error"] for site in report["sites"].values())]))
+
+    def save_log(self, job: JobRecord, folder: Path) -> Path:
+        path = folder / f"{job.id}.log"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            try:
+                file.writelines(data for _, data in Outputs(self._session).logged(job))
+            except PilotqError as error:
+                file.write(f"{job.fields.get('stderr', '')}\n[pilotq: {error}]\n".encode(errors="replace"))
+        return path
+
+    def close(self) -> None:
+        """Cancels what has not ended, since nobody would check its outputs."""
+        if self._exists:
+            self._session.steadily(lambda: self._session.editor.cancel_batch(self.batch))
+        self._venue.close()
+        self._session.close()
