@@ -29,6 +29,7 @@ def server():
 def reach(lab, server, **settings):
     """Makes it the lab's one site, and returns its workdir."""
     lab.env |= server.env
+    settings["env"] = {"TEST_LAB": lab.env["TEST_LAB"]}  # so that the lab knows the processes there as its own
     lab.configure(far={"lrm": "local", "ssh": server.host, "cores_per_node": 2, "max_nodes": 1, **settings})
     return server.home / ".pilotq" / lab.namespace / "far"
 
@@ -132,7 +133,8 @@ def test_a_site_that_wants_a_person_says_so_and_goes_on_after_login(server, lab)
     wait_for(lambda: health(lab) == "needs login", "the site to ask for a login")
     for command in ("status", "why b"):
         assert lab.run(command).stdout.count("pilotq login far") == 1
-    assert "pilotq login far" in lab.run("logs b/1", status=1).stderr
+    running = next(job["id"] for job in lab.jobs("b").values() if job["state"] == "running")
+    assert "pilotq login far" in lab.run("logs", running, status=1).stderr
     lab.open()
     answer_prompt(lab, "login far", b"passphrase", b"open sesame\n")
     lab.wait_until("b", done=3)
