@@ -110,12 +110,13 @@ class Processes:
         limited = any(run.shape.memory for run in runs.values())
         if not runs or (not limited and now - self._gauged < _IDLE_GAUGE_SECONDS):
             return
+        began = time.thread_time()  # the clock on the wall would count others' load too
         for pid, members in _trees({pid: self._living[pid] for pid in runs}).items():
             if (stop := _over_memory(runs[pid], members)) and not runs[pid].stop:
                 runs[pid].stop = stop
                 self.stop([self._living[pid]], signal.SIGKILL, 0)
         # On a machine with very many processes, looking must not take more than a twentieth of a core.
-        self._gauged = now + max(20 * (time.monotonic() - now) - _GAUGE_SECONDS, 0)
+        self._gauged = now + max(20 * (time.thread_time() - began) - _GAUGE_SECONDS, 0)
 
 
 def _over_memory(run: Run, members: list[trees.Member]) -> Stop | None:

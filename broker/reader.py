@@ -43,6 +43,11 @@ class Reader:
                 return
             yield [f"{batch}/{name}" for name in names]
 
+    def outer_members(self, batch: str) -> list[str]:
+        """The ids of a batch's first and last jobs."""
+        pages = (self.store.get("lrange", f"members:{batch}", *span) for span in ((0, PAGE - 1), (-PAGE, -1)))
+        return list(dict.fromkeys(f"{batch}/{name}" for page in pages for name in page))
+
     def batch_jobs(self, batch: str, states: Iterable[str] = STATES) -> Iterator[JobRecord]:
         record, wanted = self.batch(batch), set(states)
         if record is None or not any(record.counts[state] for state in wanted):
@@ -160,11 +165,6 @@ class Reader:
 
     def has_client(self) -> bool:
         return bool(self.store.get("exists", "client"))
-
-    def timeline(self, since: float, until: float) -> list[tuple[float, dict[str, int]]]:
-        """Samples of `pending` and `running` jobs, and of `cores` and `busy_cores`, over all sites."""
-        entries = self.store.get("xrange", "timeline", int(since * 1000), int(until * 1000))
-        return [(int(at.split("-")[0]) / 1000, {key: int(n) for key, n in row.items()}) for at, row in entries]
 
     def snapshot(self, sites: Iterable[str]) -> Snapshot:
         names = list(sites)

@@ -51,8 +51,9 @@ def retry(
     """
     resources, session = check_fields(given_fields(options)), connect(to_work=True)
     chosen = changing.Filter(states or UNSUCCESSFUL, exit_codes, pattern, reason)
-    count = changing.retry(session, session.find(target), chosen, resources)
-    say(f"retrying {counted(count, 'job')}" + (f"; follow with `pilotq wait {target}`" if count else ""))
+    count, batch = changing.retry(session, session.find(target), chosen, resources), target.partition("/")[0]
+    hint = f"follow with `pilotq wait {batch}`" if count else f"`pilotq why {batch}` shows what did not succeed"
+    say(f"retrying {counted(count, 'job')}; {hint}")
 
 
 @click.command()

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from ..config.errors import BadInput
 from ..config.units import counted, format_duration
 from .common import config_option, connect, json_option, settings, show, show_json
 from .completion import complete_batch
@@ -55,17 +54,20 @@ def why(target: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("target", metavar="JOB|BLOCK", shell_complete=complete_batch)
+@click.argument("target", metavar="JOB|BATCH|BLOCK", shell_complete=complete_batch)
 @click.option("--stderr", is_flag=True, help="Print a job's stderr instead of its stdout.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until it has ended.")
 @config_option
 def logs(target: str, stderr: bool, follow: bool) -> None:
-    """Print the output of a job or a block, byte for byte.
+    """Print the output of a job, a batch or a block, byte for byte.
+
+    A batch's comes job by job, in the order submitted.
 
     \b
     Examples:
       pilotq logs night/17 --stderr
       pilotq logs -f night/merge
+      pilotq logs night > all.txt
     """
     from ..agent.output_log import Stream
     from ..broker.records import JobRecord
@@ -77,11 +79,9 @@ def logs(target: str, stderr: bool, follow: bool) -> None:
         pieces = outputs.of_block(block, follow=follow)
     else:
         found = session.find(target)
-        if not isinstance(found, JobRecord):
-            if found.total != 1:
-                raise BadInput(f"{found.name} is a batch; name one of its jobs, as in {found.name}/1")
-            found = next(session.reader.batch_jobs(found.name))
-        pieces = outputs.follow(found, stream) if follow else outputs.read(found, stream)
+        jobs = [found] if isinstance(found, JobRecord) else session.reader.batch_jobs(found.name)
+        read = outputs.follow if follow else outputs.read
+        pieces = (piece for job in jobs for piece in read(job, stream))
     for piece in pieces:
         sys.stdout.buffer.write(piece)
         sys.stdout.buffer.flush()

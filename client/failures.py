@@ -51,7 +51,8 @@ def _advice(job: JobRecord) -> str:
     retry = f"pilotq retry {job.batch}"
     if found := _OUT_OF_MEMORY.search(f"{reason} {job.fields.get('stderr', '')}"):
         # A job that was refused memory may have held very little.
-        more = format_size(2 * max(spec.get("memory", 1 << 30), int(job.fields.get("max_rss", 0))))
+        held = max(spec.get("memory", 1 << 30), int(job.fields.get("max_rss", 0)))
+        more = format_size(1 << (2 * held - 1).bit_length())
         return f"give it more: {retry} --reason {shlex.quote(found[0])} --memory {more}"
     if "at its timeout" in reason:
         return f"give it longer: {retry} --reason timeout --timeout {format_duration(2 * spec['timeout'])}"

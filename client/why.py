@@ -1,6 +1,7 @@
 """Why jobs wait or failed, and what to change."""
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
@@ -20,6 +21,7 @@ from .overview import trouble
 from .session import Session
 
 MOST_FAILURES_READ = 5000
+_PARENT_BATCH = re.compile(r"it runs after (?:a job of batch )?([^/,]+)")
 
 
 def why(session: Session, target: BatchRecord | JobRecord, *, ask_sites: bool = True) -> dict[str, Any]:
@@ -49,7 +51,7 @@ class _Inquiry:
         return [
             *causes,
             Cause("waiting", counts["waiting"], "they run after jobs that have not ended"),
-            Cause("skipped", counts["skipped"], "a job that they run after did not succeed", "retry that job"),
+            self._skipped(batch),
             Cause("cancelled", counts["cancelled"], "cancelled by the user", f"pilotq retry {name} --state cancelled"),
             Cause("running", counts["running"], "nothing holds them up"),
         ]
@@ -71,9 +73,28 @@ class _Inquiry:
         elif job.state == "running":
             ran = format_duration(self._survey.snapshot.now - float(job.fields["started"]))
             cause = Cause("running", 1, f"it has run on {get('host')} for {ran}", None, earlier)
+        elif job.state == "skipped":
+            cause = Cause("skipped", 1, job.fields["reason"], self._unskipping(job))
         else:
             cause = Cause(job.state, 1, get("reason") or "it succeeded")
         return [replace(cause, examples=[job.id])]
+
+    def _skipped(self, batch: BatchRecord) -> Cause:
+        count = batch.counts["skipped"]
+        cause = Cause("skipped", count, "a job that they run after did not succeed")
+        # The ends of a batch are where the steps after a fan-out stand, and reading all could take minutes.
+        ends = self._reader.jobs(self._reader.outer_members(batch.name)) if count else []
+        if not (jobs := [job for job in ends if job.state == "skipped"][:3]):
+            return replace(cause, advice=f"see which: pilotq jobs {batch.name} --state skipped")
+        details = [f"{job.id}: {job.fields['reason']}" for job in jobs]
+        return replace(cause, advice=self._unskipping(jobs[0]), details=details)
+
+    def _unskipping(self, job: JobRecord) -> str | None:
+        if not (parent := _PARENT_BATCH.match(job.fields["reason"])):
+            return None
+        if not self._reader.batch(parent[1]):
+            return f"the batch {parent[1]} has been forgotten, so submit them again in a new batch"
+        return f"they follow by themselves once it succeeds: pilotq retry {parent[1]}"
 
     def _pending(self, shape: Shape, batch: BatchRecord) -> tuple[str, str | None]:
         if batch.paused:

@@ -31,7 +31,7 @@ def create_app(lookout: Lookout, token: str) -> Flask:
     def check_token() -> Response | None:
         if access.admits(request, token):
             return None
-        refusal = "This needs the token. Open the address that `pilotq web` printed.\n"
+        refusal = "This needs the token. Add ?token=TOKEN to the address; `pilotq web` said where the token is.\n"
         return Response(refusal, 401, {"WWW-Authenticate": "Bearer"}, "text/plain")
 
     @app.url_defaults

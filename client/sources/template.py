@@ -39,8 +39,10 @@ class Template:
     def __init__(self, fields: Mapping[str, Any], columns: Collection[str]) -> None:
         keys = {key(column) for column in columns}
         for name in sorted(mentioned(fields) - keys):
-            known = ", ".join(f"{{{column}}}" for column in columns)
+            known = ", ".join(f"'{{{column}}}'" if " " in column else f"{{{column}}}" for column in columns)
             raise BadInput(f"unknown placeholder {{{name}}}; known: {known}. For plain braces write {{{{{name}}}}}")
+        for name in sorted(keys & mentioned({"command": " ".join(fields["command"])}) - mentioned(fields)):
+            raise BadInput(f"the shell has split {{{name}}} at its space; write it in quotes: '{{{name}}}'")
         self._parts = {text: _split(text, keys) for value in fields.values() for text in _texts(value)}
         self._varying = {field: value for field, value in fields.items() if any("{" in t for t in _texts(value))}
         self._fixed = check_fields({field: value for field, value in fields.items() if field not in self._varying})

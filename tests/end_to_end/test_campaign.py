@@ -99,3 +99,17 @@ def test_a_node_that_fails_every_job_is_set_aside(lab):
     lab.run("run --batch b --array 1-100 -- sh -c", "[ $SLURMD_NODENAME = good ] && sleep 0.03", status=None)
     assert lab.reader.batch("b").counts["done"] >= 95
     assert "it failed every job" in lab.json("status")["sites"]["mine"]["nodes_aside"]["bad"]
+
+
+def test_logs_of_a_batch_come_in_the_order_submitted(lab):
+    lab.run("run -q --batch b --array 1-3 -- sh -c", "sleep 0.$((4 - {index})); echo {index}")
+    assert lab.run("logs b").stdout == "1\n2\n3\n"
+
+
+def test_why_names_what_a_skipped_job_ran_after(lab):
+    lab.run("run --batch first -- false", status=1)
+    lab.run("run --batch second --after first -- true", status=1)
+    said = lab.run("why second").stdout
+    assert "second/1: it runs after a job of batch first" in said and "pilotq retry first" in said
+    lab.run("forget first")
+    assert "first has been forgotten" in lab.run("why second/1").stdout

@@ -85,3 +85,10 @@ def test_whole_numbers_may_be_written_as_data_frames_write_them():
     assert check_fields({"cores": 2.0, "gpus": "1.0"}) == {"cores": 2, "gpus": 1}
     with pytest.raises(BadInput, match="whole number"):
         check_fields({"cores": 2.5})
+
+
+def test_a_placeholder_that_the_shell_has_split_is_refused(tmp_path):
+    (table := tmp_path / "t.csv").write_text("Sample ID\n7\n")
+    assert next(Source(each=str(table), command=["echo", "{Sample ID}"]).drafts({})).spec["command"] == ["echo", "7"]
+    with pytest.raises(BadInput, match="write it in quotes"):
+        Source(each=str(table), command=["echo", "{Sample", "ID}"]).drafts({})
