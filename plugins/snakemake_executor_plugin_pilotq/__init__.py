@@ -1,5 +1,6 @@
 """`snakemake --executor pilotq`. Snakemake finds this package by its name, and imports it in every step."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Optional
 
@@ -15,6 +16,9 @@ class ExecutorSettings(ExecutorSettingsBase):
     config: Optional[str] = field(  # noqa: UP045 - Snakemake's argument parser knows no other spelling
         default=None, metadata={"help": "pilotq's settings file. By default it is found as `pilotq run` finds it."}
     )
+
+    def __post_init__(self) -> None:
+        self.started_in = os.getcwd()  # Snakemake is yet to enter its --directory
 
 
 common_settings = CommonSettings(

@@ -31,9 +31,8 @@ class Executor(RemoteExecutor):
         if self.workflow.remote_execution_settings.immediate_submit:
             raise WorkflowError("pilotq does not support --immediate-submit; leave Snakemake running")
         try:
-            with contextlib.chdir(self.workflow.workdir_init):
-                config = self.executor_settings and self.executor_settings.config
-                self._steps = Steps(config, lambda text: self.logger.info(f"pilotq: {text}"))
+            with contextlib.chdir(self.executor_settings.started_in):
+                self._steps = Steps(self.executor_settings.config, lambda text: self.logger.info(f"pilotq: {text}"))
         except pilotq.PilotqError as error:
             raise WorkflowError(f"pilotq: {error}") from None
         self._ended: dict[str, JobRecord] = {}  # a job may end before Snakemake has noted its submission

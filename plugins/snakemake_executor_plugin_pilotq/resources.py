@@ -8,6 +8,7 @@ from pilotq import BadInput
 
 _GRES = re.compile(r"(?:^|,)gpu(?::[^:,]*[^:,\d][^:,]*)?(?::(\d+))?(?=,|$)")  # gpu, gpu:2, gpu:a100:2
 _MB = 1_000_000
+_LEAST_MB = 500  # Snakemake itself runs inside each job, and counts against its memory
 
 
 def job_fields(threads: int, resources: Mapping[str, Any]) -> dict[str, Any]:
@@ -18,10 +19,11 @@ def job_fields(threads: int, resources: Mapping[str, Any]) -> dict[str, Any]:
             raise BadInput(f"the resource {name} must be a number, and is {resources[name]!r}") from None
 
     cores, gres = max(threads, 1), _GRES.search(str(resources.get("gres", "")))
+    memory = number("mem_mb_per_cpu") * cores or number("mem_mb")
     return {
         "cores": cores,
-        "memory": (number("mem_mb_per_cpu") * cores or number("mem_mb")) * _MB,
+        "memory": memory and max(memory, _LEAST_MB) * _MB,
         "time": number("runtime") * 60,
         "gpus": int(number("gpu") or number("nvidia_gpu") or (int(gres[1] or 1) if gres else 0)),
-        "sites": str(resources.get("pilotq_sites") or "").replace(",", " ").split(),
+        "sites": tuple(str(resources.get("pilotq_sites") or "").replace(",", " ").split()),
     }
