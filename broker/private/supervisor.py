@@ -150,9 +150,12 @@ class Supervisor:
         assert self.identity
         if not all(name in self.identity.ports for name in SERVERS):
             return
-        contact = self.identity.local_contact(self.home.name, bound)
+        contacts = [self.identity.local_contact(self.home.name, bound)]
+        if bound:  # RabbitMQ opens its TLS port a while after the plain one
+            contacts.append(self.identity.tls_contact(self.home.name, listening.LOOPBACK))
+        answers = probe.redis_answers if server.name == "redis" else probe.rabbitmq_answers
         try:
-            server.answers = (probe.redis_answers if server.name == "redis" else probe.rabbitmq_answers)(contact)
+            server.answers = all(map(answers, contacts))
         except probe.Refused:
             log.warning("RabbitMQ's data lacks the account; setting the data aside")
             stopping.stop({server.name: process}, self.beat, force=True)
