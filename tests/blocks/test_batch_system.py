@@ -74,7 +74,7 @@ def test_the_id_is_found_in_any_dress_and_a_cancel_reaches_it(slurm, lab):
         'form=$(cat "$lab/form$(wc -l <"$lab/accepted")"); printf "$form\\n" $($real "$@" | tee -a "$lab/accepted")',
     )
     # Without a listing, the ids can only have come from sbatch.
-    slurm.command("squeue", '[ -e "$lab/listing" ] && exec $real "$@"; exit 0')
+    slurm.command("squeue", "exit 0")
     slurm.configure(poll_interval="30s")
     slurm.close_queue()
     slurm.hold("b", 32)

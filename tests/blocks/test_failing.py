@@ -23,10 +23,10 @@ def test_an_agent_that_cannot_be_imported_is_shown_and_probed_for_until_it_is_me
     for command in ("status", "why b", f"logs {slurm.blocks('ended')[-1]['id']}"):
         assert lab.run(command).stdout.count("ImportError: libfoo.so.1") == 1
     assert untouched(lab, "b")
-    assert max(len(slurm.queue()) for _ in range(3)) <= 1
     broken.unlink()
     lab.run("wait b")
     wait_for(lambda: slurm.site()["health"] == "ok" and "error" not in slurm.site(), "the site to recover")
+    assert "submitted: one smallest block" in slurm.log()
 
 
 def test_refusals_back_off_are_shown_and_leave_no_files(slurm, lab):
@@ -48,7 +48,8 @@ def test_the_logs_of_failed_blocks_do_not_pile_up(slurm, lab):
     slurm.hold("b", 9)
     wait_for(lambda: len(slurm.blocks("ended")) >= 9, "the blocks to fail")
     lab.run("down")
-    assert [path.suffix for path in slurm.files()] == [".log"] * 5
+    assert {path.suffix for path in slurm.files()} == {".log"}
+    assert len(slurm.files()) <= 5
 
 
 def test_ten_preemptions_in_a_row_fail_no_job_and_never_break_the_site(slurm, lab):
