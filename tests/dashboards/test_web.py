@@ -128,7 +128,9 @@ def test_a_request_without_the_token_gets_nothing(web, path):
         fetch(url, headers={"Authorization": "Bearer wrong"}),
         *(fetch(with_token + wrong) for wrong in ("", web.token[:-1], "%C3%A9")),
     }
-    assert answers == {(401, "This needs the token. Open the address that `pilotq web` printed.\n")}
+    assert answers == {
+        (401, "This needs the token. Add ?token=TOKEN to the address; `pilotq web` said where the token is.\n")
+    }
 
 
 @pytest.mark.parametrize("path", ["batch?name=none", "job?id=night/%ff", "block?id=", "job?"])
