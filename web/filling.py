@@ -62,9 +62,9 @@ def pixels(layout: Layout, runs: Runs, start: float, end: float, width: int) -> 
         rows = runs.rows[runs.rows[:, 4] == outcome]
         places, edges = rows[:, 2].astype(int), np.clip((rows[:, :2] - start) * width / (end - start), 0, width)
         shares[outcome] = _coverage(row_of[places], edges, rows[:, 3] / cores_of[places], row_count, width)
-    heights = shares * layout.row_height
+    heights, least = shares * layout.row_height, 2 if layout.row_height >= 8 else 1
     for outcome in _RARE:
-        heights[outcome] = np.where(shares[outcome] > 1e-9, np.maximum(heights[outcome], 1), 0)
+        heights[outcome] = np.where(shares[outcome] > 1e-9, np.maximum(heights[outcome], least), 0)
     bottoms = np.cumsum(heights, axis=0)
     image = np.full((layout.height, width), IDLE, np.uint8)
     for line in range(layout.row_height):

@@ -105,18 +105,21 @@ def _draw_shares(plot: Axes, scene: Scene, layout: Layout, width: int) -> None:
 
 
 def _draw_borders(plot: Axes, scene: Scene, layout: Layout) -> None:
-    """Between the nodes of a block, or between blocks where those touch."""
+    """Between the nodes of a block, or between blocks where those touch. A row's top holds its failures."""
+    lines = []
     if layout.labelled and layout.row_height >= 8:
         tops = [(band, band.top + row * layout.row_height) for band in layout.bands for row in range(1, band.rows)]
-        lines = [Box(band.submitted, band.ended, top - 0.75, top + 0.75) for band, top in tops]
-        _fill(plot, scene, lines, [], [], facecolor=THEME["card"], linewidth=0, zorder=3)
+        lines = [Box(band.submitted, band.ended, top - 1, top) for band, top in tops]
     elif not layout.labelled and len(layout.bands) <= _NOTED_BLOCKS and layout.row_height >= 3:
-        frames = [_box(band, layout, band.submitted, band.ended) for band in layout.bands]
-        _fill(plot, scene, frames, [], [], fill=False, edgecolor=THEME["card"], linewidth=1, zorder=3)
+        boxes = [_box(band, layout, band.submitted, band.ended) for band in layout.bands]
+        lines = [box._replace(top=box.bottom - 1) for box in boxes]
+    _fill(plot, scene, lines, [], [], facecolor=THEME["card"], linewidth=0, zorder=3)
 
 
 def _label(plot: Axes, band: Band, height: float) -> None:
-    size = counted(band.cores, "core") if band.nodes == 1 else f"{band.nodes:,} nodes of {band.cores}"
+    size = (
+        counted(band.cores, "core") if band.nodes == 1 else f"{band.nodes:,} \N{MULTIPLICATION SIGN} {band.cores} cores"
+    )
     site, name = _shortened(band.block.site, 9), _shortened(band.block.id, 18)
     style: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points", "ha": "right"}
     at, roomy = (0, band.top + height / 2), height >= 28

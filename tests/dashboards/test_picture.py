@@ -56,7 +56,7 @@ def test_pixels_show_the_busy_share_and_never_lose_a_failure():
     layout, runs = runs_on_one_node((0, 50, 3, Outcome.DONE), (70.2, 70.201, 1, Outcome.FAILED))
     image = filling.pixels(layout, runs, 0, 100, 100)
     assert (image[:, :50] == Outcome.DONE).mean() == 0.75
-    assert np.argwhere(image[:, 50:] != filling.IDLE).tolist() == [[0, 20]]
+    assert np.argwhere(image[:, 50:] != filling.IDLE).tolist() == [[0, 20], [1, 20]]
     assert image[0, 70] == Outcome.FAILED
 
 
