@@ -65,9 +65,17 @@ class Post:
     def hello(self) -> dict[str, Any]:
         room, lifetime = self.room, self.lifetime
         return {
-            "site": self.site.name, "block": self.block, "host": self.host, "pid": os.getpid(),
-            "cores": room.cores, "gpus": len(room.gpus), "memory": room.memory,
-            "log": self.log_path, "version": VERSION, "lease": self.site.lease, "manual": self._manual,
+            "site": self.site.name,
+            "block": self.block,
+            "host": self.host,
+            "pid": os.getpid(),
+            "cores": room.cores,
+            "gpus": len(room.gpus),
+            "memory": room.memory,
+            "log": self.log_path,
+            "version": VERSION,
+            "lease": self.site.lease,
+            "manual": self._manual,
             "block_started": lifetime.block_started,
             "deadline": None if lifetime.deadline == math.inf else lifetime.deadline,
             "walltime": lifetime.walltime and round(lifetime.walltime),
