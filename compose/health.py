@@ -3,6 +3,7 @@
 import http.client
 import socket
 import sys
+from collections.abc import Callable
 
 from pilotq.broker.connection import Store
 from pilotq.broker.private.need import own_servers
@@ -34,8 +35,10 @@ def _ledger() -> Reader:
     return Reader(Store(contact))
 
 
+_CHECKS: dict[str, Callable[..., str | None]] = {"scheduler": scheduler, "agent": agent, "web": web}
+
 if __name__ == "__main__":
     try:
-        sys.exit({"scheduler": scheduler, "agent": agent, "web": web}[sys.argv[1]](*sys.argv[2:]))
+        sys.exit(_CHECKS[sys.argv[1]](*sys.argv[2:]))
     except (PilotqError, OSError) as error:
         sys.exit(str(error))
