@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,12 @@ from support.servers import real_servers
 
 def pytest_addoption(parser):
     parser.addoption("--clusters", action="store_true", help="also run tests on real batch systems and sshd")
+
+
+def pytest_configure():
+    # A run in the background or under nohup ignores these, and so would the commands that the tests signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_collection_modifyitems(config, items):
