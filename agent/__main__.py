@@ -31,6 +31,7 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s pilotq agent on {socket.gethostname()}: %(message)s")
     logging.getLogger("pika").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.modules["tornado"] = None  # type: ignore[assignment]  # tenacity would load it wherever it is installed
     gc.disable()  # the imports make little garbage, and looking for it would delay the first job
     from .node import Agent
     from .post import Post

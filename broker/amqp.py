@@ -1,7 +1,7 @@
 """What publishers and consumers of RabbitMQ share: how to connect, the queues' names, and the work message."""
 
-import ssl
 import zlib
+from urllib.parse import urlsplit
 
 import msgpack
 import pika
@@ -9,24 +9,26 @@ import pika
 from ..config.errors import BadInput, Unreachable
 from ..config.version import FORMAT
 from .contact import Contact, address_of
+from .tls import tls_context
 
 _CONNECT_SECONDS = 10.0
 _NAME_ROOM = 40
 
 
 def parameters(contact: Contact) -> pika.URLParameters:
+    secure = contact.amqp.startswith("amqps://") and (contact.ca or "ssl_options" not in contact.amqp)
     try:
-        result = pika.URLParameters(contact.amqp)
+        # For amqps pika would load the system's authorities, which takes a fifth of an agent's start.
+        result = pika.URLParameters(contact.amqp.replace("amqps", "amqp", 1) if secure else contact.amqp)
     except (ValueError, TypeError, SyntaxError):
         # The library's own message may quote the password.
         raise BadInput("the amqp URL is malformed; write amqp://USER:PASSWORD@HOST:PORT, with / # ? in %XX") from None
     result.socket_timeout = result.stack_timeout = _CONNECT_SECONDS
     result.blocked_connection_timeout = 30
     result.heartbeat = result.heartbeat or 30
-    if contact.amqp.startswith("amqps://") and (contact.ca or "ssl_options" not in contact.amqp):
-        context = ssl.create_default_context(cadata=contact.ca)
-        context.check_hostname = contact.check_hostname
-        result.ssl_options = pika.SSLOptions(context, result.host)
+    if secure:
+        result.port = urlsplit(contact.amqp).port or result.DEFAULT_SSL_PORT
+        result.ssl_options = pika.SSLOptions(tls_context(contact), result.host)
     return result
 
 

@@ -16,6 +16,7 @@ from ..config.errors import BadInput, PilotqError, Unreachable
 from ..config.version import FORMAT
 from .contact import Contact, address_of
 from .listener import check_listener
+from .tls import redis_options
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -79,7 +80,6 @@ class Store:
 
     def _open(self) -> None:
         contact = self.contact
-        secure = contact.redis.startswith("rediss://")
         try:
             self.address = address_of(contact.redis)
             self.redis = redis.Redis.from_url(
@@ -91,7 +91,7 @@ class Store:
                 socket_connect_timeout=_CONNECT_SECONDS,
                 socket_timeout=self._reply_seconds,
                 retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-                **({"ssl_ca_data": contact.ca, "ssl_check_hostname": contact.check_hostname} if secure else {}),
+                **redis_options(contact),
             )
         except ValueError:
             # The library's own message may quote the password.

@@ -14,8 +14,10 @@ import redis
 import trustme
 
 from pilotq.broker import amqp
+from pilotq.broker.connection import Store
 from pilotq.broker.contact import Contact
 from pilotq.broker.private import probe, service
+from pilotq.config.errors import Unreachable
 from pilotq.config.site import Site
 from pilotq.lrm.tunnel import Tunnel
 from support.sshd import HOST, sshd
@@ -72,12 +74,16 @@ def test_rabbitmq_needs_its_password_and_has_no_guest(contact):
             probe.rabbitmq_answers(replace(contact, amqp=with_login(contact.amqp, login)))
 
 
-def test_clients_accept_only_the_private_authority(home, contacts):
+def test_clients_accept_only_the_private_authority(home, contacts, tmp_path, monkeypatch):
+    """The servers stand for an impostor whose certificate the system trusts."""
     contact = contacts["tls"]
     assert contact.amqp.startswith("amqps://") and contact.redis.startswith("rediss://")
     misled = replace(contact, ca=trustme.CA().cert_pem.bytes().decode())
-    with pytest.raises(redis.ConnectionError, match="CERTIFICATE_VERIFY_FAILED"):
-        home.redis(misled).ping()
+    (tmp_path / "system.pem").write_text(contact.ca)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))
+    with pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
+        Store(misled).now()
+    assert Store(contact).now()
     with socket.create_connection(endpoint(contact.amqp)) as link, pytest.raises(ssl.SSLCertVerificationError):
         amqp.parameters(misled).ssl_options.context.wrap_socket(link)
     pika.Connection(amqp.parameters(contact)).close()

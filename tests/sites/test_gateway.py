@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import redis
 
+from pilotq.broker.amqp import parameters
 from pilotq.broker.connection import Store
 from pilotq.broker.contact import Contact
 from pilotq.broker.private.programs import find_servers
@@ -56,3 +57,12 @@ def test_a_redis_on_a_socket_is_reached_through_the_tunnel(tmp_path):
         gateway.keep(contact, contact)
         Store(Contact.read(server.home / "work/contact.json")).redis.set("through", "the tunnel")
         assert redis.Redis(unix_socket_path=str(socket), password="secret", db=2).get("through") == b"the tunnel"
+
+
+@pytest.mark.parametrize(
+    ("url", "port", "secure"),
+    [("amqps://u:p@host", 5671, True), ("amqps://u:p@host:5672", 5672, True), ("amqp://u:p@host", 5672, False)],
+)
+def test_a_url_without_a_port_has_its_schemes(url, port, secure):
+    found = parameters(Contact(url, "redis://host"))
+    assert (found.port, bool(found.ssl_options)) == (port, secure)
