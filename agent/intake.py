@@ -106,6 +106,14 @@ class Intake:
             self._returns.append(run.claim)
         self.held.clear()
 
+    def spare(self, freed: list[str], time_left: float) -> list[str]:
+        """Of the lanes whose jobs have just ended, those whose room nothing else is waiting for."""
+        if not self.is_empty or self.holding:
+            return []
+        shapes = {lane: parse_shape(lane) for lane in freed}
+        plain = {lane for lane, shape in shapes.items() if not (shape.staged or shape.whole_nodes)}
+        return [lane for lane in freed if lane in plain and shapes[lane].time_needed(self._site) <= time_left]
+
     def fill(self, report: Report) -> None:
         self._sent, self._unsent = self._unsent, []
         report.claims = [(*claim, state.gpus is not None) for claim, state in self._claiming.items()]
@@ -135,6 +143,13 @@ class Intake:
             else:
                 self.known.discard(claim)
         self.known.difference_update(report.returns)
+        for lane, grant in answer.passed:
+            self.known.add(claim := (grant.id, grant.ticket))
+            if may_start:
+                self.held.append(Run(grant, lane, parse_shape(lane), now, []))
+                self._in_hand[lane] += 1
+            else:
+                self._returns.append(claim)
         self._views = answer.lanes
         self._claimed += self._sent
         if len(self.paces) > 2 * len(self._views) + 100:

@@ -48,6 +48,7 @@ class Agent:
         self._unreported: dict[Run, None] = {}  # claimed ahead, and started since the last report
         self._doubted: list[tuple[float, Run]] = []
         self._results: list[dict[str, Any]] = []
+        self._freed: list[str] = []  # the lanes of those that succeeded
         self._orders = "pause"
         self._closing: Stop | None = None
         self._in_flight: Report | None = None
@@ -112,6 +113,7 @@ class Agent:
         self._room.give(run.shape, run.gpus)
         if run.status == 0:
             self._intake.paces[run.lane].record(run.started, run.ended)
+            self._freed.append(run.lane)
         if not run.stop and (self._log.error or (self._signal and run.shape.checkpoint)):
             self._doubted.append((math.inf, run))
         elif seconds := verdict.doubt(run):
@@ -154,7 +156,7 @@ class Agent:
         intake.acknowledge()
         if not self._in_flight:
             self._sync_if_due(now)
-        hot = workshop.processes.need_attention or self._doubted or not intake.is_empty
+        hot = workshop.processes.need_attention or self._doubted or self._unreported or not intake.is_empty
         tick = _HOT_TICK if hot and not self._courier.trouble else _BUSY_TICK
         self._soon(tick if workshop.runs or hot or intake.expecting else min(_IDLE_TICK, self._site.lease / 8))
 
@@ -203,12 +205,14 @@ class Agent:
         heartbeat = now - self._reconciled > self._site.lease / 4
         finished = self._closing and not (self._workshop.runs or self._doubted) and intake.is_empty
         # While jobs are in hand nothing waits for the ledger, so results gather and share one call.
-        news = (self._results or self._unreported) and (not intake.held or since > 2 * _HOT_TICK)
+        gathered = since > 2 * _HOT_TICK
+        news = (self._results and not intake.held) or (gathered and (self._results or self._unreported))
         looking = intake.expecting and since > _LOOK_AGAIN_SECONDS
         if not (heartbeat or finished or news or looking or self._nudged or intake.has_news):
             return
         report = Report(results=self._results, log_size=self._log.size, closing=bool(self._closing))
         report.starts = [(*run.claim, run.started, run.log_from) for run in self._unreported]
+        report.freed = intake.spare(self._freed, self._lifetime.left(now))
         intake.fill(report)
         if heartbeat or self._nudged:
             settled = {*report.returns, *((result["id"], result["ticket"]) for result in report.results)}
@@ -216,7 +220,7 @@ class Agent:
             self._reconciled = now - random.uniform(0, self._site.lease / 40)
         if finished and self._closing:
             report.leaving = self._closing.reason
-        self._results, self._unreported, self._nudged = [], {}, False
+        self._results, self._freed, self._unreported, self._nudged = [], [], {}, False
         self._in_flight, self._sent = report, now
         self._courier.send(report)
 

@@ -21,6 +21,7 @@ class Report:
     starts: list[tuple[str, int, float, int]] = field(default_factory=list)  # of jobs claimed ahead: when, log offset
     results: list[dict[str, Any]] = field(default_factory=list)
     returns: list[Claim] = field(default_factory=list)  # claimed, but never started
+    freed: list[str] = field(default_factory=list)  # the lane of each result whose room a child may take at once
     jobs: list[Claim] | None = None  # all that it has, when it wants them reconciled
     holding: str | None = None  # the lane that it keeps room free for
     log_size: int = 0
@@ -55,6 +56,7 @@ class Answer(NamedTuple):
     scheduled: bool  # a scheduler is active
     returning: bool  # the agent had been given up for lost
     lent: bool  # its node is part of another agent's multi-node job
+    passed: list[tuple[str, Grant]]  # children of its results, with their lanes, claimed ahead for it
 
 
 class Syncer:
@@ -77,6 +79,7 @@ class Syncer:
             reply.get("scheduled", False),
             reply.get("returning", False),
             "lent" in reply,
+            [(lane, self._grant(*grant)) for lane, grant in reply.get("passed", ())],
         )
 
     def _grant(self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, rare: Any = None) -> Grant:

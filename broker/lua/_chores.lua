@@ -110,8 +110,7 @@ function steps.forget(chore)
   discard(load('batch', name))
 end
 
--- Ends every script that changes something.
-local function finish(reply)
+local function do_chores()
   local i = 1
   while chores[i] do
     local chore = chores[i]
@@ -124,6 +123,12 @@ local function finish(reply)
     end
     i = i + 1
   end
+  chores = {}
+end
+
+-- Ends every script that changes something.
+local function finish(reply)
+  do_chores()
   write_counters()
   write_records()
   for channel in pairs(signals) do call('PUBLISH', prefix .. channel, '') end

@@ -3,7 +3,7 @@
 local FINAL = {done = true, failed = true, cancelled = true, skipped = true}
 local ALONE_AFTER_LOSSES, FAIL_AFTER_LOSSES, HISTORY_BYTES = 3, 6, 4000
 
-local counts, ended, moved_groups, chores = {}, {}, {}, {}
+local counts, ended, moved_groups, chores, unblocked = {}, {}, {}, {}, {}
 
 local function is_gate(id) return id:byte() == 64 end
 local function load_job(id) return load(is_gate(id) and 'gate' or 'job', id) end
@@ -130,6 +130,7 @@ local function follow_parents(job, cause)
     move(job, 'skipped', {reason = cause or 'a job that it runs after did not succeed', ended = stamp(now)})
   elseif number(job.pending) == 0 then
     move(job, is_gate(job._id) and 'done' or 'ready')
+    if job.state == 'ready' then unblocked[#unblocked + 1] = job end
   end
 end
 

@@ -132,6 +132,25 @@ local function reconcile(agent)
   return stale
 end
 
+local function total(state) return number(call('HGET', prefix .. 'counts', state)) + (counts[state] or 0) end
+
+-- While no other job waits anywhere, children take their parents' room at once: a queue would only delay them.
+local function pass_on(agent)
+  do_chores()
+  if #unblocked == 0 or total('ready') + total('queued') > #unblocked then return nil end
+  local room, passed = {}, {}
+  for _, shape in ipairs(request.freed) do room[shape] = (room[shape] or 0) + 1 end
+  for _, job in ipairs(unblocked) do
+    room[job.shape] = (room[job.shape] or 0) - 1
+    if room[job.shape] < 0 or job.state ~= 'ready' or batch_of(job).paused then return nil end
+  end
+  for i, job in ipairs(unblocked) do
+    move(job, 'queued', {site = agent.site, ticket = next_serial('ticket')})
+    passed[i] = {job.shape, claim(agent, 'work', job._id, job.ticket, false)}
+  end
+  return passed
+end
+
 local function view_lanes(agent)
   local lanes, block_size = {}, call('SCARD', prefix .. 'crew:' .. agent.block)
   for _, shape in ipairs(call('SMEMBERS', prefix .. 'lanes:' .. agent.site)) do
@@ -185,6 +204,7 @@ if request.leaving then
 end
 
 local available = reply.orders == 'work' and not request.closing
+reply.passed = available and not agent.lent and #request.freed > 0 and pass_on(agent) or nil
 local idle = available and not agent.lent and call('EXISTS', prefix .. 'held:' .. agent._id) == 0
 offer(agent, available)
 call(idle and 'SADD' or 'SREM', prefix .. 'idle:' .. agent.block, agent._id)
@@ -196,4 +216,5 @@ reply.scheduled = number(call('HGET', prefix .. 'scheduler', 'until')) > now
 -- A result frees room, for which jobs may move between sites. A claim matters only if a lane can be refilled.
 if #request.results > 0 and call('SCARD', prefix .. 'groups') > 0 then signal('scheduler') end
 if #request.claims > 0 and number(call('HGET', prefix .. 'counts', 'ready')) > 0 then signal('scheduler') end
+if reply.passed and #reply.passed == #request.results + #request.returns then signals.scheduler = nil end
 return finish(reply)
