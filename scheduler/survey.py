@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,18 +62,23 @@ class Survey:
         return plan_blocks(
             self.sized(name),
             self.demand(name),
-            [view(block, self.sites[name], now) for block in self.blocks[name] if "manual" not in block.fields],
+            self._views(name, (block for block in self.blocks[name] if "manual" not in block.fields)),
             now,
             spent_node_hours=self._spent(name),
             allowance=self.breaker(name).allowance(now),
         )
+
+    def _views(self, name: str, blocks: Iterable[BlockRecord]) -> list[BlockView]:
+        site = self.sites[name]
+        settings = digest(site, of_blocks=True)
+        return [_view(block, site, settings, self.snapshot.now) for block in blocks]
 
     def _spent(self, name: str) -> float:
         return float(self.records[name].get("node_seconds", 0)) / 3600
 
     def _standing(self, name: str) -> SiteStanding:
         site = self.sites[name]
-        views = [view(block, site, self.snapshot.now) for block in self.blocks[name]]
+        views = self._views(name, self.blocks[name])
         queued = [block for block in views if block.state == "queued"]
         return SiteStanding(
             broken=self.breaker(name).is_open or "trouble" in self.records[name],
@@ -91,7 +96,7 @@ def digest(site: Site, *, of_blocks: bool = False) -> str:
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:12]
 
 
-def view(block: BlockRecord, site: Site, now: float) -> BlockView:
+def _view(block: BlockRecord, site: Site, settings: str, now: float) -> BlockView:
     state: Any = "queued" if block.state == "submitting" else block.state
     if block.count("joined") and not block.count("agents"):
         state = "ending"  # how it ended is for the batch system to say, and not for the planner
@@ -111,5 +116,5 @@ def view(block: BlockRecord, site: Site, now: float) -> BlockView:
         min(lost * block.nodes // max(agents, 1), block.nodes),
         "resplit" in block.fields,
         block.seconds("surplus_since"),
-        block.fields.get("settings") != digest(site, of_blocks=True),
+        block.fields.get("settings") != settings,
     )
