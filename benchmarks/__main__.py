@@ -21,7 +21,7 @@ def main():
         epilog="\n".join(f"{name:13} {benchmark.__doc__}" for name, benchmark in BENCHMARKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="by default all, which take about 40 minutes")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default all, which take about 50 minutes")
     parser.add_argument("--rounds", type=int, default=3, help="of alternating runs")
     options = parser.parse_args()
     for name in set(options.names) - BENCHMARKS.keys():

@@ -95,7 +95,7 @@ def _host(contact, names, go):
 
 
 def crowd(rounds):
-    """They all connect at once and work for a lease. Then Redis and RabbitMQ are killed, so that all reconnect."""
+    """They connect at once and work; Redis and RabbitMQ are killed, so that all reconnect; then they idle."""
     with pool(mine={"lrm": "manual", "cores_per_node": 1}) as running:
         running.time("submit --batch b --array 1-100000 -- /bin/true")
         reader, context = running.reader, multiprocessing.get_context("spawn")
@@ -121,7 +121,10 @@ def crowd(rounds):
             events = reader.store.get("xrange", "events")
             figures["leases lost"] = sum(fields["event"] == "agent lost" for _, fields in events)
             figures["jobs requeued"] = int(reader.batch("b").fields.get("requeues", 0))
-            return figures | {"agents": len(reader.agents()), "jobs done": reader.counts()["done"]}
+            figures |= {"agents": len(reader.agents()), "jobs done": reader.counts()["done"]}
+            running.time("cancel b")
+            time.sleep(1.5 * _JOB_SECONDS)  # until the last timer has fired
+            return figures | {f"idle: {name}": load for name, load in _server_loads(running).items()}
         finally:
             for host in hosts:
                 host.kill()

@@ -1,6 +1,5 @@
 """Three unequal sites against one site of their summed size."""
 
-import json
 import statistics
 from collections import Counter
 
@@ -32,7 +31,3 @@ def three_sites(rounds):
 
 def _site(cores):
     return {"lrm": "local", "cores_per_node": cores}
-
-
-if __name__ == "__main__":
-    print(json.dumps({name: round(value, 3) for name, value in three_sites(3).items()}))
