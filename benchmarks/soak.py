@@ -2,7 +2,7 @@
 
     python -m benchmarks.soak [--seeds 1 2 3 4 5] [--faults 42] [--wave 480]
 
-It needs the `test` extra, and root for the full disk. The defaults take about 40 minutes.
+It needs the `test` extra, and root for the full disk. The defaults take about 25 minutes.
 """
 
 import argparse
