@@ -46,7 +46,8 @@ class _Agent:
         since, self._called = self._called, time.monotonic()
         turn, results = (self._called - since) / (len(jobs) // self._cores + 1), []
         for n, job in enumerate(jobs):
-            started, luck = since + n // self._cores * turn, rng.random()
+            # A rerun is not backdated, or it could start before its earlier run.
+            started, luck = self._called if job.solo else since + n // self._cores * turn, rng.random()
             result = {"id": job.id, "ticket": job.ticket, "log_from": 0, "outcome": "done", "exit_code": 0}
             if luck < failing:
                 error = rng.choice(_ERRORS).format(n=job.ticket)
