@@ -105,7 +105,7 @@ class Keeper(Worker):
         # A large submission appears piece by piece, and blocks sized for its first piece would be too small.
         self._calm = self._calm if survey.snapshot.chores else time.monotonic()
         if not changed and (not survey.snapshot.chores or time.monotonic() - self._calm > _SETTLE_SECONDS):
-            return sum(self._submit(new, now) for new in plan.submit if self._breaker.allowance(now) != "none") > 0
+            return sum(self._submit(new) for new in plan.submit if self._breaker.allowance(now) != "none") > 0
         return changed
 
     def _notice(self, blocks: list[BlockRecord], now: float) -> None:
@@ -159,7 +159,7 @@ class Keeper(Worker):
             tail = ""
             with contextlib.suppress(SiteError):
                 tail = self._batch_system.log_tail(block.id)
-            self._fail(f"block {block.id}: {fields['reason']}\n{tail}".strip(), now)
+            self._fail(f"block {block.id}: {fields['reason']}\n{tail}".strip())
         elif change.kind != "note":
             log.info("%s: block %s: %s", self._site.name, block.id, fields["reason"])
         if change.kind == "ended":
@@ -204,7 +204,7 @@ class Keeper(Worker):
             self._batch_system.cancel(due.values())
             self._known |= due.keys()
 
-    def _submit(self, new: NewBlock, now: float) -> bool:
+    def _submit(self, new: NewBlock) -> bool:
         site, leader = self._site, self._leader
         request = BlockRequest(leader.new_block_id(), new.nodes, self._batch_system.walltime(new.walltime))
         record: Fields = {
@@ -223,7 +223,7 @@ class Keeper(Worker):
             lrm_id = self._batch_system.submit(request)
         except SubmitRefused as error:
             leader.put_block(request.id, {"state": "ended", "reason": f"it was refused: {error}"})
-            self._fail(f"a block was refused: {error}", now)
+            self._fail(f"a block was refused: {error}")
             return False
         except SiteError as error:
             leader.put_block(request.id, {"lrm_reason": f"its submission had no clear outcome: {error}"})
@@ -233,9 +233,10 @@ class Keeper(Worker):
         leader.put_block(request.id, {"state": "queued"}, expect=["submitting"])
         return True
 
-    def _fail(self, error: str, now: float) -> None:
+    def _fail(self, error: str) -> None:
         log.warning("%s: %s", self._site.name, error)
-        self._breaker = self._breaker.failed(now, error, self._site)
+        # The clock is read afresh, or a batch command that is slow to fail would use up the pause.
+        self._breaker = self._breaker.failed(self._leader.store.now(), error, self._site)
 
     def _record(self, before: Mapping[str, str], plan: Plan, trouble: SiteError | None) -> None:
         breaker: Breaker = self._breaker

@@ -31,11 +31,13 @@ def test_an_agent_that_cannot_be_imported_is_shown_and_probed_for_until_it_is_me
 
 def test_refusals_back_off_are_shown_and_leave_no_files(slurm, lab):
     slurm.configure(poll_interval="0.1s")
-    slurm.command("sbatch", 'date +%s.%N >>"$lab/tries"; echo "sbatch: error: account x has expired" >&2; exit 1')
+    refuse_slowly = 'sleep 0.3; echo "sbatch: error: account x has expired" >&2; exit 1'
+    slurm.command("sbatch", f'date +%s.%N >>"$lab/tries"; {refuse_slowly}')
     lab.run("submit --batch b --array 1-600 -- true")
     slurm.wait_for_failures(5)
     tries = [float(line) for line in lab.lines("tries")]
-    assert all(later - earlier > 0.18 * 2**step for step, (earlier, later) in enumerate(pairwise(tries[:5])))
+    pauses = [later - earlier - 0.3 for earlier, later in pairwise(tries[:5])]
+    assert all(pause > 0.19 * 2**step for step, pause in enumerate(pauses)), pauses
     said = lab.run("why b").stdout
     assert "account x has expired" in said
     assert "set another project" in said
