@@ -53,13 +53,14 @@ def environment(path: str, cores: int) -> dict[str, str]:
     erlang = [
         # A node that is already named when RabbitMQ boots is left as it is: no epmd, and no distribution port.
         # RabbitMQ still asks for that port's number, and erl_epmd_port answers in epmd's place.
-        f"-sname {_NODE} -start_epmd false -dist_listen false -erl_epmd_port 1 -noinput",
+        f"-sname {_NODE} -erl_epmd_port 1 -noinput",
         f"+S {threads}:{threads} +SDcpu {threads}:{threads} +SDio 4 +sbwt none +sbwtdcpu none +sbwtdio none",
     ]
     return {
         "PATH": path,
         "HOME": _HERE,
         "LANG": "C.UTF-8",
+        "ERL_FLAGS": "-start_epmd false -dist_listen false",  # also for the node that RabbitMQ runs later to start epmd
         "ERL_CRASH_DUMP_SECONDS": "0",  # a dump would hold the password
         "RABBITMQ_ALLOW_INPUT": "true",  # makes the script exec Erlang, so that there is one process to watch
         "RABBITMQ_NODENAME": _NODE,

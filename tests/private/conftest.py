@@ -50,7 +50,8 @@ class Home:
         found = set()
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if f"{process.cwd()}/".startswith(f"{self.path}/") and process.pid != os.getpid():
+                folders = (process.cwd(), process.environ().get("PWD"))  # a daemon leaves its folder
+                if any(f"{folder}/".startswith(f"{self.path}/") for folder in folders) and process.pid != os.getpid():
                     found |= {process, *process.children(recursive=True)}
         return found
 

@@ -60,6 +60,14 @@ def test_only_the_servers_own_ports_are_open_and_only_on_loopback(home, contacts
     assert "epmd" not in {process.name() for process in home.everything()}
 
 
+def test_rabbitmqs_later_attempt_to_start_epmd_starts_none(home):
+    """It runs such a node after a minute."""
+    server = next(process for process in home.everything() if process.name().startswith("beam"))
+    starter = ["erl", "-sname", "epmd-starter", "-noinput", "-s", "erlang", "halt"]
+    subprocess.run(starter, env=server.environ(), cwd=server.cwd(), capture_output=True, timeout=60)
+    assert "epmd" not in {process.name() for process in home.everything()}
+
+
 def test_redis_needs_its_password(home, contact):
     assert home.redis(contact).ping()
     for login in ("", ":wrong@"):
