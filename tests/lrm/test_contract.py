@@ -14,6 +14,7 @@ from pilotq.lrm.errors import SiteError, SubmitRefused
 from pilotq.lrm.model import BlockRequest
 from pilotq.lrm.registry import BUILT_IN, adapter_for, check_site, effective
 
+# This is written against the first release, so it must never change.
 PLUGIN = """
 from pilotq.lrm.adapter import Adapter, Listed, last_match, nonblank_lines, stated, unreadable
 from pilotq.lrm.model import BlockStatus
