@@ -33,8 +33,8 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.modules["tornado"] = None  # type: ignore[assignment]  # tenacity would load it wherever it is installed
     gc.disable()  # the imports make little garbage, and looking for it would delay the first job
-    from .node import Agent
-    from .post import Post
+    from .context import Post
+    from .loop import Agent
 
     gc.freeze()
     gc.enable()

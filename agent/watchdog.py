@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 
-from . import trees
+from .execution import trees
 
 _WAIT = 'trap "" TERM INT HUP USR1 USR2; read -r word; [ "$word" = done ] || exec "$@"'
 _PID_BYTES = 4

@@ -9,7 +9,7 @@ from unittest import mock
 
 import psutil
 
-from pilotq.client.by_hand import agent_argv
+from pilotq.client.control.manual_agent import agent_argv
 from pilotq.client.session import Purpose, Session
 from pilotq.config.settings import load_settings
 

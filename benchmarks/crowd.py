@@ -8,13 +8,13 @@ import resource
 import threading
 import time
 
-from pilotq.agent.courier import Courier
-from pilotq.broker.connection import Store
-from pilotq.broker.consumer import Consumer, Loop
-from pilotq.broker.signals import listen
-from pilotq.broker.sync import Report, Syncer
+from pilotq.agent.reporting.ledger_sync import Courier
 from pilotq.config.site import Site
-from pilotq.config.version import VERSION
+from pilotq.ledger.connection import Store
+from pilotq.ledger.signals import listen
+from pilotq.ledger.sync import Report, Syncer
+from pilotq.model.version import VERSION
+from pilotq.queues.consumer import Consumer, Loop
 
 from .pool import cpu_seconds, pool, wait_for
 

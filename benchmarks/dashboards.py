@@ -15,12 +15,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from pilotq.broker.private import service
-from pilotq.broker.spool import Draft
 from pilotq.cli.top.app import Top
 from pilotq.client.session import Purpose, Session
-from pilotq.client.submitting import submit
+from pilotq.client.submit.submitting import submit
 from pilotq.config.settings import load_settings
+from pilotq.ledger.spool import Draft
+from pilotq.servers import service
 from pilotq.web.metrics import exposition
 
 from .played_agents import play

@@ -3,9 +3,9 @@
 import random
 import time
 
-from pilotq.broker.leader import Leader
-from pilotq.broker.reader import Reader
-from pilotq.broker.sync import Report, Syncer
+from pilotq.ledger.leader import Leader
+from pilotq.ledger.reader import Reader
+from pilotq.ledger.sync import Report, Syncer
 
 _ERRORS = ("ValueError: bad row {n}", "MemoryError", "OSError: can't open /data/{n}.fastq", "Segmentation fault")
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 import tomli_w
 
-from pilotq.broker.connection import Store
-from pilotq.broker.contact import Contact
-from pilotq.broker.private import service
-from pilotq.broker.reader import Reader
+from pilotq.config.contact import Contact
+from pilotq.ledger.connection import Store
+from pilotq.ledger.reader import Reader
+from pilotq.servers import service
 
 PILOTQ = [sys.executable, "-P", "-m", "pilotq"]
 

@@ -7,10 +7,10 @@ from ..config.errors import PilotqError
 
 def complete_batch(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     """Pressing Tab starts no server."""
-    from ..broker.connection import Store
-    from ..broker.private import service
-    from ..broker.reader import Reader
     from ..config.settings import load_settings
+    from ..ledger.connection import Store
+    from ..ledger.reader import Reader
+    from ..servers import service
 
     try:
         contact = service.running(load_settings(context.meta.get("config")))

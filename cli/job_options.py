@@ -8,7 +8,7 @@ import click
 from ..config.errors import BadInput
 
 if TYPE_CHECKING:
-    from ..client.sources.choice import Source
+    from ..client.submit.sources.choice import Source
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -81,7 +81,7 @@ def given_fields(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def given_source(options: dict[str, Any]) -> "Source":
-    from ..client.sources.choice import Source
+    from ..client.submit.sources.choice import Source
 
     paths = options["paths"]
     if len(paths) > 1 and not options["files"]:

@@ -10,7 +10,7 @@ import sys
 import click
 
 from ..config.errors import PilotqError, unknown
-from ..config.version import VERSION
+from ..model.version import VERSION
 from .common import config_option, say
 
 # Each command's module is imported only when it is needed, so that a short run starts quickly.
@@ -34,7 +34,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        members = vars(importlib.import_module(f".{_MODULES[cmd_name]}", __package__)).values()
+        members = vars(importlib.import_module(f".commands.{_MODULES[cmd_name]}", __package__)).values()
         return next((one for one in members if isinstance(one, click.Command) and one.name == cmd_name), None)
 
     def resolve_command(

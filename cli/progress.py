@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..broker.records import BatchRecord
+from ..model.records import BatchRecord
 from .common import plain, say, tally
 
 _BAR_AFTER = 0.3  # a shorter run is over before the bar's library has loaded

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ..agent.output_log import Stream
-from ..broker.records import UNSUCCESSFUL, JobRecord
-from ..broker.spool import Draft
 from ..config.errors import BadInput, unknown
-from ..config.fields import check_fields, completed
 from ..config.job import Job, spec_of
+from ..config.jobs.fields import check_fields, completed
 from ..config.settings import load_settings
 from ..config.site import HERE
-from . import changing
-from .output import Outputs
+from ..ledger.spool import Draft
+from ..model.output import Stream
+from ..model.records import UNSUCCESSFUL, JobRecord
+from .control import changing
+from .inspect.output import Outputs
+from .inspect.watching import watch
 from .session import Session
-from .submitting import batch_name, submit
-from .venue import Venue
-from .watching import watch
+from .submit.submitting import batch_name, submit
+from .submit.target import Venue
 
 log = logging.getLogger("pilotq")
 

@@ -8,16 +8,16 @@ from dataclasses import replace
 from enum import Enum
 from typing import TypeVar
 
-from ..broker.connection import Store
-from ..broker.editor import Editor
-from ..broker.presence import has_died
-from ..broker.private import service
-from ..broker.private.need import own_servers
-from ..broker.reader import Reader
-from ..broker.records import BatchRecord, JobRecord
 from ..config.errors import BadInput, Unreachable, unknown
 from ..config.settings import Settings
 from ..config.site import HERE
+from ..ledger.connection import Store
+from ..ledger.editor import Editor
+from ..ledger.reader import Reader
+from ..model.records import BatchRecord, JobRecord
+from ..servers import service
+from ..servers.presence import has_died
+from ..servers.requirements import own_servers
 from .sites import apply_sites, declared_sites
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ class Session:
         self.editor.note_client(self.settings.broker.idle_stop)
         if self._schedule and not self.has_scheduler():
             if self.own_servers:
-                from ..broker.publisher import open_intake
+                from ..queues.publisher import open_intake
 
                 open_intake(self.store.contact)
             home, idle_stop = str(self.settings.home), str(self.settings.broker.idle_stop)

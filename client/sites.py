@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from ..broker.editor import Editor, sites_digest
-from ..broker.reader import Reader
 from ..config.errors import BadInput
+from ..config.jobs.fit import eligible, refusals
 from ..config.settings import Settings, here_site
-from ..config.shape import eligible, refusals
 from ..config.site import HERE, Site
+from ..ledger.editor import Editor, sites_digest
+from ..ledger.reader import Reader
 from ..lrm.registry import effective
 
 

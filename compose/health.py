@@ -5,11 +5,11 @@ import socket
 import sys
 from collections.abc import Callable
 
-from pilotq.broker.connection import Store
-from pilotq.broker.private.need import own_servers
-from pilotq.broker.reader import Reader
 from pilotq.config.errors import PilotqError
 from pilotq.config.settings import load_settings
+from pilotq.ledger.connection import Store
+from pilotq.ledger.reader import Reader
+from pilotq.servers.requirements import own_servers
 
 
 def scheduler() -> str | None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from .fields import Spec, check_fields, completed
+from .jobs.fields import Spec, check_fields, completed
 
 Path = str | os.PathLike[str]
 

@@ -1,4 +1,4 @@
-"""Durations and sizes, to and from text."""
+"""Reads durations and sizes from text."""
 
 import re
 
@@ -31,21 +31,3 @@ def parse_size(text: str) -> int:
         raise BadInput(f"{text[:40]!r} is not a size; give a unit, as in 512M or 8G")
     power = _PREFIXES.index(match[2].upper()) + 1 if match[2] else 0
     return int(float(match[1]) * (1 << 10 * power))
-
-
-def format_duration(seconds: float) -> str:
-    if seconds < 10:
-        return f"{round(seconds, 2):g}s"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return "".join(f"{count}{unit}" for count, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if count)
-
-
-def format_size(size: float) -> str:
-    power = min(max(int(size).bit_length() - 1, 0) // 10, len(_PREFIXES))
-    return f"{round(size / (1 << 10 * power), 2):g}{('B' + _PREFIXES)[power]}"
-
-
-def counted(count: float, noun: str) -> str:
-    """`1 node`, `1,200 nodes`."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"

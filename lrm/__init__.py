@@ -1,1 +1,1 @@
-"""Batch systems, node launchers, and the runners that execute their commands."""
+"""All the code that knows one batch system (local resource manager, or LRM) from another."""

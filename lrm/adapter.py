@@ -10,8 +10,9 @@ from typing import ClassVar, NamedTuple
 
 from ..config.errors import BadInput
 from ..config.site import Site
-from .errors import SiteError
-from .model import BlockRequest, BlockStatus, Outcome
+from ..remote.errors import SiteError
+from ..remote.outcome import Outcome
+from .model import BlockRequest, BlockStatus
 
 _ANSWER_LOST = re.compile(
     r"time[d ]*out|send/recv|zero bytes|receiv|connection (reset|closed)|broken pipe|end of file|premature end", re.I

@@ -3,7 +3,7 @@
 import re
 
 from ..config.site import Site
-from ..config.units import format_duration, format_size
+from ..model.text import format_duration, format_size
 
 _TIME = "blocks are longer than the batch system allows; lower max_block_time (now {time}), or choose another queue"
 _WIDTH = "blocks are wider than the batch system allows; lower max_block_nodes (now {width}), or choose another queue"

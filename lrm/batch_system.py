@@ -6,11 +6,13 @@ from dataclasses import replace
 from itertools import groupby
 
 from ..config.site import Site
+from ..remote.errors import SiteError
+from ..remote.runner import Runner
 from .adapter import Adapter, Listed
-from .errors import SiteError, SubmitRefused
+from .commands import run_command
+from .errors import SubmitRefused
 from .model import BlockRequest, BlockStatus
 from .registry import adapter_for
-from .runner import Runner
 from .script import render
 
 __all__ = ["BatchSystem", "BlockRequest", "BlockStatus"]
@@ -48,7 +50,7 @@ class BatchSystem:
             raise SubmitRefused(str(error)) from error
         text = adapter.submit_input(request, script)
         stdin = None if text is None else text.encode(errors="surrogateescape")
-        outcome = self.runner.run(argv, stdin, cwd=f"{self.site.workdir}/blocks")
+        outcome = run_command(self.runner, argv, stdin, cwd=f"{self.site.workdir}/blocks")
         if lrm_id := adapter.parse_id(outcome.stdout):
             return lrm_id
         if not adapter.refused(outcome):
@@ -63,12 +65,12 @@ class BatchSystem:
             return {}
         adapter = self._resolved()
         return match_blocks(
-            blocks, adapter.parse_status(self.runner.run(adapter.status_argv(blocks, self.runner.user())))
+            blocks, adapter.parse_status(run_command(self.runner, adapter.status_argv(blocks, self.runner.user())))
         )
 
     def cancel(self, lrm_ids: Iterable[str]) -> None:
         if ids := list(lrm_ids):
-            outcome = self.runner.run(self.adapter.cancel_argv(ids))
+            outcome = run_command(self.runner, self.adapter.cancel_argv(ids))
             if not self.adapter.cancelled(outcome):
                 raise SiteError(outcome.words())
 
@@ -77,7 +79,7 @@ class BatchSystem:
         argv = self.adapter.explain_argv(lrm_id)
         if argv is None:
             return ""
-        outcome = self.runner.run(argv)
+        outcome = run_command(self.runner, argv)
         return outcome.words() if outcome.status else self.adapter.parse_explanation(outcome)
 
     def log_path(self, block_id: str) -> str:

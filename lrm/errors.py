@@ -1,19 +1,9 @@
-"""What can go wrong on a site."""
+"""The errors that an adapter may raise. Plug-ins import them from here."""
 
-from ..config.errors import PilotqError
+from ..remote.errors import LoginNeeded, MissingFile, SiteError
 
-
-class SiteError(PilotqError):
-    """The site or its batch system gave no usable answer. What was asked for may or may not have happened."""
+__all__ = ["LoginNeeded", "MissingFile", "SiteError", "SubmitRefused"]
 
 
 class SubmitRefused(SiteError):
     """The batch system surely did not accept the block."""
-
-
-class LoginNeeded(SiteError):
-    """ssh wants a password, a second factor or a host key's approval."""
-
-
-class MissingFile(SiteError):
-    """What should be copied does not exist, so trying again won't help."""

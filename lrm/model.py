@@ -1,11 +1,13 @@
 """What goes to a batch system, and what comes back."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from ..remote.outcome import Outcome
+
+__all__ = ["BlockRequest", "BlockStatus", "Outcome", "State"]
 
 State = Literal["queued", "running", "ended", "stuck", "unknown"]
-
-_MESSAGE_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,3 @@ class BlockStatus:
     state: State  # "stuck" is an error or a hold, from which it never starts by itself
     reason: str = ""
     node_failed: bool = False
-
-
-class Outcome(NamedTuple):
-    """How a command ended. A signal gives 128 plus its number and a missing program 127, as in a shell."""
-
-    status: int
-    stdout: str
-    stderr: str
-
-    def words(self) -> str:
-        """What the command said, short enough for a message."""
-        said = "\n".join(text.strip()[:_MESSAGE_CHARACTERS] for text in (self.stderr, self.stdout) if text.strip())
-        return said or f"exit status {self.status}, and no output"

@@ -24,7 +24,7 @@ BUILT_IN = {
 def adapter_for(name: str) -> type[Adapter]:
     if name in BUILT_IN:
         module, _, attribute = BUILT_IN[name].partition(":")
-        adapter: type[Adapter] = getattr(import_module(f".{module}", __package__), attribute)
+        adapter: type[Adapter] = getattr(import_module(f".adapters.{module}", __package__), attribute)
         return adapter
     from importlib.metadata import entry_points
 

@@ -7,10 +7,10 @@ again to become a login shell, and on each node if the launcher doesn't pass the
 import sys
 
 from ..config.site import Site
+from ..remote.shell import join, quote, quote_path
 from .adapter import Adapter
 from .launchers import LAUNCHERS
 from .model import BlockRequest
-from .shell import join, quote, quote_path
 
 SETUP_OUTPUT_KEPT = 256 * 1024
 SETUP_OUTPUT_LIMIT = 16 * 1024 * 1024

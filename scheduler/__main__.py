@@ -5,9 +5,9 @@ import os
 import sys
 from pathlib import Path
 
-from ..broker.contact import Contact
-from ..broker.private.files import contact_path, nodes_contact_path
+from ..config.contact import Contact
 from ..config.errors import BadInput
+from ..servers.files import contact_path, nodes_contact_path
 from .service import Service
 
 if __name__ == "__main__":

@@ -9,14 +9,15 @@ import socket
 import time
 from pathlib import Path
 
-from ..broker.connection import Deposed, Store
-from ..broker.contact import Contact
-from ..broker.editor import Editor
-from ..broker.leader import Leader
-from ..broker.reader import Reader
+from ..config.contact import Contact
 from ..config.errors import Unreachable
-from .term import Term
-from .warden import silence
+from ..ledger.connection import Deposed, Store
+from ..ledger.editor import Editor
+from ..ledger.leader import Leader
+from ..ledger.reader import Reader
+from ..servers.presence import has_died, own_mark
+from .active import Term
+from .leases import silence
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,11 @@ class Service:
         identity, standing_by = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}", False
         while not (self._signalled or self._done):
             with contextlib.suppress(Unreachable, Deposed):
-                leader = Leader(self._store, identity)
+                leader = Leader(self._store, identity, own_mark())
                 self._store.check_format()
-                if leader.renew(silence(self._reader.sites()), None):
+                present = self._reader.scheduler()
+                dead = present["id"] if present and has_died(present) else None
+                if leader.renew(silence(self._reader.sites()), None, dead=dead):
                     log.info("leading, with epoch %d", leader.epoch)
                     standing_by = False
                     Term(leader, self._home, self._for_nodes).serve(self._is_over)

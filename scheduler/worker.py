@@ -5,8 +5,8 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 
-from ..broker.connection import Deposed
 from ..config.errors import BadInput, PilotqError, Unreachable
+from ..ledger.connection import Deposed
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from flask import Request
 
-from ..broker.private import files
 from ..config.errors import BadInput
+from ..servers import files
 
 _TOKEN = re.compile(rb"[A-Za-z0-9_.~-]{16,200}")
 

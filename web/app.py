@@ -7,7 +7,7 @@ from flask import Flask, Response, request
 from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException
 
-from ..client.lookout import Lookout
+from ..client.inspect.read_only import Lookout
 from ..config.errors import Unreachable
 from . import access, metrics, pages
 from .views import Views, page

@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..broker.reader import Reader
-from ..client.board import Boards
+from ..client.inspect.dashboard import Boards
+from ..ledger.reader import Reader
 
 _OF_BATCH = {
     "requeues": "Times that its jobs were requeued.",

@@ -11,11 +11,11 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ..client.board import block_spans, ran_for
-from ..client.excerpts import command_of
-from ..config.units import counted, format_duration, format_size
-from ..config.version import VERSION
-from .drawing import COLOURS
+from ..client.inspect.dashboard import block_spans, ran_for
+from ..client.inspect.excerpts import command_of
+from ..model.text import counted, format_duration, format_size
+from ..model.version import VERSION
+from .pictures.drawing import COLOURS
 
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*[mK]")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"

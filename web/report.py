@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from ..broker.records import BatchRecord
-from ..client.board import Progress
+from ..client.inspect.dashboard import Progress
+from ..client.inspect.why import why
 from ..client.session import Session
-from ..client.why import why
 from ..config.errors import BadInput
+from ..model.records import BatchRecord
+from .batch_history import Chronicle
 from .pages import render
-from .story import Chronicle
 
 _FAILED_JOBS = 200
 _CAUSES = 30

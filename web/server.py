@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from waitress.server import create_server
 
-from ..client.lookout import Lookout
+from ..client.inspect.read_only import Lookout
 from ..client.session import Session
 from ..config.errors import BadInput
 from .app import create_app

@@ -6,15 +6,15 @@ from typing import Any
 
 from flask import abort, request, url_for
 
-from ..agent.output_log import Stream
-from ..broker.records import BatchRecord
-from ..client import excerpts
-from ..client.board import Boards, telling_jobs
-from ..client.lookout import Paced
+from ..client.inspect import excerpts
+from ..client.inspect.dashboard import Boards, telling_jobs
+from ..client.inspect.read_only import Paced
+from ..client.inspect.why import why
 from ..client.session import Session
-from ..client.why import why
+from ..model.output import Stream
+from ..model.records import BatchRecord
 from . import pages
-from .story import Chronicle, Story
+from .batch_history import Chronicle, Story
 
 _READING_SECONDS = 1.5
 _JOBS_EACH = 15

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 
-from pilotq.config.shape import time_class
+from pilotq.config.jobs.fit import time_class
 
 from .progress import Progress
 

@@ -1,6 +1,6 @@
 """pilotq: the real planner decides, and this carries its plans out."""
 
-from pilotq.config.shape import Shape
+from pilotq.model.shape import Shape
 from pilotq.scheduler.planning.model import BlockView, Demand
 from pilotq.scheduler.planning.planner import plan_blocks
 

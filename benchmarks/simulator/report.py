@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import asdict
 
-from pilotq.config.units import format_duration
+from pilotq.model.text import format_duration
 
 from .run import BASELINES
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 from textual.app import App
 from textual.binding import BindingType
 
-from ...client.lookout import Lookout
+from ...client.inspect.read_only import Lookout
 from ...client.session import Session
 from .overview import Overview
 

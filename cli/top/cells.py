@@ -5,9 +5,9 @@ from typing import Any
 
 from rich.text import Text
 
-from ...broker.records import BlockRecord, JobRecord
-from ...client.board import Progress, block_spans, ran_for
-from ...config.units import format_duration
+from ...client.inspect.dashboard import Progress, block_spans, ran_for
+from ...model.records import BlockRecord, JobRecord
+from ...model.text import format_duration
 from .table import Cell
 
 BATCH = ("Batch", "Progress", "Jobs", "Done", "Failed", "Running", "Time")

@@ -7,10 +7,10 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.widgets import Footer, Static
 
-from ...broker.records import BatchRecord, JobRecord
-from ...client.board import telling_jobs
-from ...client.lookout import Lookout
-from ...config.units import counted
+from ...client.inspect.dashboard import telling_jobs
+from ...client.inspect.read_only import Lookout
+from ...model.records import BatchRecord, JobRecord
+from ...model.text import counted
 from ..common import tally
 from . import cells
 from .live import LiveScreen

@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Static
 
-from ...client.lookout import Lookout
+from ...client.inspect.read_only import Lookout
 from ...config.errors import PilotqError
 from ..common import plain
 

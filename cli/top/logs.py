@@ -7,12 +7,12 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.widgets import Footer, Log, Static
 
-from ...agent.output_log import Stream
-from ...broker.records import UNFINISHED, JobRecord
-from ...client import excerpts
-from ...client.lookout import Lookout
-from ...client.why import why
+from ...client.inspect import excerpts
+from ...client.inspect.read_only import Lookout
+from ...client.inspect.why import why
 from ...config.errors import BadInput
+from ...model.output import Stream
+from ...model.records import UNFINISHED, JobRecord
 from ..common import plain
 from . import cells
 from .live import LiveScreen

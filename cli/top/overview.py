@@ -7,9 +7,9 @@ from textual import on
 from textual.app import ComposeResult
 from textual.widgets import Footer, Static
 
-from ...client.board import Board, Boards
-from ...client.lookout import Lookout, Paced
-from ...client.why import why
+from ...client.inspect.dashboard import Board, Boards
+from ...client.inspect.read_only import Lookout, Paced
+from ...client.inspect.why import why
 from ..common import plain
 from . import cells
 from .jobs import Jobs

@@ -12,9 +12,9 @@ from xml.sax.xmlreader import Locator
 from defusedxml import DefusedXmlException
 from defusedxml.expatreader import create_parser
 
+from ...model.text import format_size
 from ..errors import BadInput
 from ..limits import SETTINGS_BYTES
-from ..units import format_size
 from .report import Report
 
 _PROLOG = re.compile(rb"(?:\xef\xbb\xbf)?(?:<\?xml[^>]*>)?")

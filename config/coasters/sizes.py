@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from ...model.text import counted
 from ..site import Site
-from ..units import counted
 from . import values
 from .pool import Pool
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from ...model.text import format_duration
 from ..site import Site
-from ..units import format_duration
 from . import values
 from .pool import Pool
 

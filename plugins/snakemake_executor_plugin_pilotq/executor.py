@@ -17,7 +17,7 @@ import pilotq
 from .resources import job_fields
 
 if TYPE_CHECKING:
-    from pilotq.broker.records import JobRecord
+    from pilotq.model.records import JobRecord
 
 _LOGS = Path(".snakemake", "pilotq_logs")
 _REST_SECONDS = 0.05

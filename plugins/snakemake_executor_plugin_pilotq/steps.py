@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pilotq import Job, PilotqError
-from pilotq.broker.records import JobRecord
-from pilotq.broker.spool import Draft
-from pilotq.client.output import Outputs
-from pilotq.client.submitting import batch_name, submit
-from pilotq.client.venue import Venue
-from pilotq.client.watching import OUTAGE_SECONDS, check_running
-from pilotq.client.why import why
-from pilotq.config.fields import completed
+from pilotq.client.inspect.output import Outputs
+from pilotq.client.inspect.watching import OUTAGE_SECONDS, check_running
+from pilotq.client.inspect.why import why
+from pilotq.client.submit.submitting import batch_name, submit
+from pilotq.client.submit.target import Venue
 from pilotq.config.job import spec_of
+from pilotq.config.jobs.fields import completed
 from pilotq.config.settings import load_settings
 from pilotq.config.site import HERE
+from pilotq.ledger.spool import Draft
+from pilotq.model.records import JobRecord
 
 _WAIT_SECONDS = 0.5
 _NAME_LETTERS = 100

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from ...config.shape import misfit
+from ...config.jobs.fit import misfit
 from ...config.site import Site
-from ...config.units import counted, format_duration
+from ...model.text import counted, format_duration
 from .caps import Headroom
+from .demand.loads import GUESSED_RUN_TIME, Load
+from .demand.packing import nodes_filled
 from .grow import Shortfall
-from .loads import GUESSED_RUN_TIME, Load
 from .model import Demand
-from .packing import nodes_filled
 from .supply import Supply
 
 

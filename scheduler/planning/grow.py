@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...config.site import Site
-from ...config.units import counted, format_duration
+from ...model.text import counted, format_duration
 from .caps import Headroom
+from .demand.loads import Load
+from .demand.needs import Need
 from .length import block_length, shortest_walltime, time_step
-from .loads import Load
 from .model import NewBlock
 from .split import split
 from .supply import Supply, in_granules
-from .wanted import Need
 
 Shortfall = Sequence[tuple[Need, int]]  # needs, widest first, with the places that each lacks
 

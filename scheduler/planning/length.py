@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 
 from ...config.site import Site
-from ...config.units import counted, format_duration
 from ...lrm.registry import adapter_for
-from .loads import Load, pace
+from ...model.text import counted, format_duration
+from .demand.loads import Load, pace
 
 
 def overallocated(site: Site, job_time: float) -> float:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from ...config.site import Site
-from ...config.units import counted, format_duration
+from ...model.text import counted, format_duration
 from .caps import Headroom
+from .demand.loads import Load
+from .demand.needs import Need
 from .explain import missing_nodes
-from .loads import Load
 from .model import BlockView
 from .supply import Supply, in_granules
-from .wanted import Need
 
 # A block is traded only for one this many times larger or smaller, since the trade costs a wait in the queue.
 _WORTH_TRADING = 4

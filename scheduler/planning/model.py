@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ...config.shape import Shape
+from ...model.shape import Shape
 
 Allowance = Literal["all", "probe", "none"]  # what a site's breaker lets it submit
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...config.site import Site
-from ...config.units import counted, format_duration
+from ...model.text import counted, format_duration
 from . import make_room, shrink
 from .caps import Headroom, headroom
+from .demand.loads import sum_loads
+from .demand.needs import READY_SOON, Need, Wanted
 from .explain import explain_caps, explain_demand, explain_misfits, explain_supply, missing_nodes
 from .grow import Shortfall, new_blocks
-from .loads import sum_loads
 from .model import Allowance, BlockView, Demand, Plan
 from .supply import Supply, supply_of
-from .wanted import READY_SOON, Need, Wanted
 
 
 def plan_blocks(

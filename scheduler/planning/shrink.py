@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from ...config.site import Site
-from ...config.units import format_duration
-from .loads import GUESSED_RUN_TIME, Load
+from ...model.text import format_duration
+from .demand.loads import GUESSED_RUN_TIME, Load
+from .demand.needs import READY_SOON, Need
 from .supply import Supply
-from .wanted import READY_SOON, Need
 
 
 def patience(site: Site) -> float:

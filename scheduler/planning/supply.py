@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ...config.site import Site
-from .loads import Load
+from .demand.loads import Load
 from .model import BlockView
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from pilotq.broker.records import BlockRecord
 from pilotq.config.site import Site
 from pilotq.lrm.model import BlockStatus
-from pilotq.scheduler.reconcile import Absence, proves_site, reconcile
+from pilotq.model.records import BlockRecord
+from pilotq.scheduler.blocks.reconcile import Absence, proves_site, reconcile
 
 SITE = Site("cluster", "slurm", poll_interval=30.0, command_timeout=60.0)
 

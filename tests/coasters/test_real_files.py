@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from pilotq.config.errors import BadInput
-from pilotq.config.shape import Shape, misfit
+from pilotq.config.jobs.fit import misfit
+from pilotq.model.shape import Shape
 from pilotq.scheduler.planning.model import BlockView, Demand
 from pilotq.scheduler.planning.planner import plan_blocks
 from support.basics import outside_data

@@ -11,7 +11,7 @@ import pika
 import pytest
 import redis
 
-from pilotq.broker.contact import Contact
+from pilotq.config.contact import Contact
 from support.basics import wait_for
 from support.lab import Lab
 from support.stack import Stack

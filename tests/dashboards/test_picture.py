@@ -7,19 +7,19 @@ import random
 import numpy as np
 import pytest
 
-from pilotq.broker.editor import Revival
-from pilotq.broker.history import History
-from pilotq.broker.records import BatchRecord, BlockRecord
-from pilotq.broker.spool import Draft
-from pilotq.client.forecast import Forecast
+from pilotq.client.inspect.forecast import Forecast
 from pilotq.client.session import Purpose, Session
-from pilotq.client.submitting import submit
+from pilotq.client.submit.submitting import submit
 from pilotq.config.settings import load_settings
-from pilotq.web import filling
-from pilotq.web.layout import lay_out
-from pilotq.web.picture import Scene, draw_blocks
-from pilotq.web.runs import Outcome, RunLog, Runs
-from pilotq.web.story import Chronicle
+from pilotq.ledger.editor import Revival
+from pilotq.ledger.history import History
+from pilotq.ledger.spool import Draft
+from pilotq.model.records import BatchRecord, BlockRecord
+from pilotq.web.batch_history import Chronicle
+from pilotq.web.pictures import filling
+from pilotq.web.pictures.layout import lay_out
+from pilotq.web.pictures.picture import Scene, draw_blocks
+from pilotq.web.pictures.runs import Outcome, RunLog, Runs
 from support.basics import ROOT
 
 

@@ -12,7 +12,7 @@ import click
 import pytest
 
 from pilotq.cli.main import pilotq
-from pilotq.config.fields import FIELDS
+from pilotq.config.jobs.fields import FIELDS
 from pilotq.config.settings import Broker, parse_settings
 from pilotq.config.site import Site
 from support.basics import ROOT

@@ -11,43 +11,43 @@ from support.recount import Dump
 # A file, text in it, what is put before that text, and what the checker must then say.
 BREAKS = [
     (
-        "broker/lua/_jobs.lua",
+        "ledger/lua/_jobs.lua",
         "  if job.state ~= 'waiting' then return end",
         "if job._id == 'b/early' and job.state == 'waiting' then move(job, 'ready') end",
         "b/early started before its parent b/slow was done",
     ),
     (
-        "broker/lua/sync.lua",
+        "ledger/lua/sync.lua",
         "    hand_to(job, agent._id)\n    if not gather_peers",
         "if id == 'b/dropped' then return move(job, 'done') end",
         "b/dropped is done after 0 whole runs",
     ),
     (
-        "broker/lua/_verdicts.lua",
+        "ledger/lua/_verdicts.lua",
         "  local outcome = result.outcome",
         "if job._id == 'b/doubled' and not job.requeues then return requeue(job, 'lost', '', ended_at) end",
         "b/doubled ran again although its agent was not lost",
     ),
     (
-        "broker/lua/_jobs.lua",
+        "ledger/lua/_jobs.lua",
         "    note_end(job)",
         "if job._id == 'b/twice' then note_end(job) end",
         "b/twice is done, and has ended 2 times",
     ),
     (
-        "broker/lua/_jobs.lua",
+        "ledger/lua/_jobs.lua",
         "    note_end(job)",
         "if job._id == 'b/slow' then add(batch_of(job), 'failed', 1) end",
         "batch b failed is 1, and a recount gives 0",
     ),
     (
-        "broker/lua/_verdicts.lua",
+        "ledger/lua/_verdicts.lua",
         "  local outcome = result.outcome",
         "if job._id == 'b/mute' then set(job, 'log_last', nil) end",
         "b/mute is done, and its output is not that of a whole run",
     ),
     (
-        "broker/lua/block.lua",
+        "ledger/lua/block.lua",
         "  set(block, 'ended', stamp(now))",
         "set(block, 'state', 'ending')",
         "is left over",

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from pilotq.broker import signals
-from pilotq.broker.connection import Store
-from pilotq.broker.private import service
+from pilotq.ledger import signals
+from pilotq.ledger.connection import Store
+from pilotq.servers import service
 from support.basics import wait_for
 from support.faults.catalogue import frozen
 from support.faults.network import Network

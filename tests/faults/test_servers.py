@@ -9,9 +9,10 @@ import pika
 import psutil
 import pytest
 
-from pilotq.broker.amqp import lane_queue, parameters
-from pilotq.broker.private import listening, probe, service
-from pilotq.broker.publisher import Publisher
+from pilotq.queues.amqp import lane_queue, parameters
+from pilotq.queues.publisher import Publisher
+from pilotq.servers import listening, service
+from pilotq.servers.programs import probe
 from support.basics import wait_for
 from support.faults.catalogue import frozen
 from support.faults.outage import assert_carries_on, kill_everything, start_work

@@ -4,8 +4,8 @@ import json
 import subprocess
 import sys
 
-from pilotq.broker.private import service
-from pilotq.config.version import FORMAT
+from pilotq.model.version import FORMAT
+from pilotq.servers import service
 from support.basics import wait_for
 from support.recount import Dump
 

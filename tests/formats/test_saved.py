@@ -1,6 +1,6 @@
 """State that was saved with format 1 opens whole. Never save `format-1` again to make this pass."""
 
-from pilotq.broker.amqp import decode_work, lane_queue
+from pilotq.queues.amqp import decode_work, lane_queue
 from support.recount import Dump, discrepancies
 from support.saved_state import SAVED, restore
 

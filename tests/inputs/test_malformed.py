@@ -11,19 +11,21 @@ import tomli_w
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pilotq.broker.publisher import Message
-from pilotq.broker.spool import Spool
 from pilotq.client.sites import declared_sites
-from pilotq.client.sources.choice import Source
-from pilotq.client.sources.template import Template
+from pilotq.client.submit.sources.choice import Source
+from pilotq.client.submit.sources.template import Template
 from pilotq.config.errors import BadInput
-from pilotq.config.fields import FIELDS
-from pilotq.config.placing import Placer
+from pilotq.config.jobs.fields import FIELDS
+from pilotq.config.jobs.fit import memory_class, time_class
+from pilotq.config.jobs.placement import Placer
 from pilotq.config.settings import parse_settings
-from pilotq.config.shape import memory_class, parse_shape, time_class
 from pilotq.config.site import Site
-from pilotq.config.units import format_duration, parse_duration, parse_size
-from pilotq.scheduler.messages import read_job
+from pilotq.config.units import parse_duration, parse_size
+from pilotq.ledger.spool import Spool
+from pilotq.model.shape import parse_shape
+from pilotq.model.text import format_duration
+from pilotq.queues.publisher import Message
+from pilotq.scheduler.ingest.messages import read_job
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck))
 

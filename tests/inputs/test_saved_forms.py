@@ -2,9 +2,9 @@
 
 import pytest
 
-from pilotq.client.sources.choice import Source
+from pilotq.client.submit.sources.choice import Source
 from pilotq.config.errors import BadInput
-from pilotq.config.fields import check_fields
+from pilotq.config.jobs.fields import check_fields
 from pilotq.config.settings import load_settings
 
 TABLE = "sample,file\n007,größe 1.fa\n1e3,b.fa\n"

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from pilotq.broker import connection
-from pilotq.broker.connection import Deposed
-from pilotq.broker.leader import Leader
-from pilotq.broker.submission import Submission
+from pilotq.ledger import connection
+from pilotq.ledger.connection import Deposed
+from pilotq.ledger.leader import Leader
+from pilotq.ledger.submission import Submission
 from support.ledger.model import Model, state_after
 from support.ledger.play import Play
 from support.recount import Dump, discrepancies

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from pilotq.broker.admission import admit
-from pilotq.broker.spool import Draft, Spool
-from pilotq.broker.sync import Report
-from pilotq.config.placing import Placer
+from pilotq.config.jobs.placement import Placer
+from pilotq.ledger.admission import admit
+from pilotq.ledger.spool import Draft, Spool
+from pilotq.ledger.sync import Report
 from support.ledger.play import SITES, Play
 from support.recount import Dump, discrepancies
 

@@ -8,11 +8,12 @@ import pytest
 from pilotq.config.settings import parse_settings
 from pilotq.config.site import Site
 from pilotq.lrm.batch_system import BatchSystem
-from pilotq.lrm.discover import discover
-from pilotq.lrm.model import BlockStatus, Outcome
+from pilotq.lrm.discovery.queues import SURVEYS
+from pilotq.lrm.discovery.settings import discover
+from pilotq.lrm.model import BlockStatus
 from pilotq.lrm.registry import effective
-from pilotq.lrm.runner import LocalRunner
-from pilotq.lrm.survey import SURVEYS
+from pilotq.remote.outcome import Outcome
+from pilotq.remote.runner import LocalRunner
 from support.basics import wait_for
 from support.clusters import open_folder
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from pilotq.lrm.allocation import current_allocation, here_command, job_share, without_batch_variables
-from pilotq.lrm.environment import command_environment
-from pilotq.lrm.hostlist import expand
+from pilotq.lrm.allocation.current import current_allocation, here_command, job_share, without_batch_variables
+from pilotq.lrm.allocation.environment import command_environment
+from pilotq.lrm.allocation.hostlist import expand
 
 HOST = socket.gethostname()
 

@@ -10,9 +10,10 @@ import pytest
 
 from pilotq.config.errors import BadInput
 from pilotq.config.site import Site
-from pilotq.lrm.errors import SiteError, SubmitRefused
+from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
 from pilotq.lrm.registry import BUILT_IN, adapter_for, check_site, effective
+from pilotq.remote.errors import SiteError
 
 # This is written against the first release, so it must never change.
 PLUGIN = """

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 
 from pilotq.config.site import Site
-from pilotq.config.version import VERSION
-from pilotq.lrm.deploy import deploy, deployed_version, is_current
-from pilotq.lrm.errors import SiteError
-from pilotq.lrm.ssh import SshRunner
+from pilotq.model.version import VERSION
+from pilotq.remote.errors import SiteError
+from pilotq.remote.ssh.deploy import deploy, deployed_version, is_current
+from pilotq.remote.ssh.runner import SshRunner
 from support.sshd import HOST, sshd
 
 pytestmark = pytest.mark.cluster
 
-WHERE = "import os, pilotq.broker.connection as c, pika, redis, msgpack, tenacity, cloudpickle as p; print(c.__file__)"
+WHERE = "import os, pilotq.ledger.connection as c, pika, redis, msgpack, tenacity, cloudpickle as p; print(c.__file__)"
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from pilotq.config.site import Site
-from pilotq.lrm.discover import discover, excesses
-from pilotq.lrm.runner import LocalRunner
+from pilotq.lrm.discovery.settings import discover, excesses
+from pilotq.remote.runner import LocalRunner
 
 QSTAT = """
 [[ $1 == -B ]] && exec printf 'Server: s\\n    default_queue = work\\n'

@@ -12,15 +12,16 @@ from pilotq.config.errors import BadInput
 from pilotq.config.settings import parse_settings
 from pilotq.config.site import Site
 from pilotq.lrm.advice import advise
+from pilotq.lrm.allocation.end_time import lsf_end, pbs_end
+from pilotq.lrm.allocation.hostlist import expand
 from pilotq.lrm.batch_system import match_blocks
-from pilotq.lrm.discover import settings_for
-from pilotq.lrm.end_time import lsf_end, pbs_end
-from pilotq.lrm.errors import SiteError
-from pilotq.lrm.hostlist import expand
-from pilotq.lrm.model import Outcome, State
+from pilotq.lrm.discovery.queues import SURVEYS
+from pilotq.lrm.discovery.settings import settings_for
+from pilotq.lrm.model import State
 from pilotq.lrm.registry import BUILT_IN, adapter_for
-from pilotq.lrm.shell import join
-from pilotq.lrm.survey import SURVEYS
+from pilotq.remote.errors import SiteError
+from pilotq.remote.outcome import Outcome
+from pilotq.remote.shell import join
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from pilotq.lrm.advice import advise
-from pilotq.lrm.allocation import current_allocation
-from pilotq.lrm.errors import SiteError, SubmitRefused
+from pilotq.lrm.allocation.current import current_allocation
+from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
-from pilotq.lrm.runner import LocalRunner
+from pilotq.remote.errors import SiteError
+from pilotq.remote.runner import LocalRunner
 from support import clusters
 from support.basics import wait_for
 

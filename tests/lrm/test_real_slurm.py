@@ -8,9 +8,10 @@ import time
 import pytest
 
 from pilotq.lrm.advice import advise
-from pilotq.lrm.allocation import current_allocation, here_command, job_share, without_batch_variables
-from pilotq.lrm.errors import SiteError, SubmitRefused
+from pilotq.lrm.allocation.current import current_allocation, here_command, job_share, without_batch_variables
+from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
+from pilotq.remote.errors import SiteError
 from support import clusters
 from support.basics import wait_for
 

@@ -6,10 +6,12 @@ import pytest
 
 from pilotq.config.site import Site
 from pilotq.lrm.advice import advise
-from pilotq.lrm.end_time import pbs_end
-from pilotq.lrm.errors import SiteError, SubmitRefused
-from pilotq.lrm.model import BlockRequest, Outcome
+from pilotq.lrm.allocation.end_time import pbs_end
+from pilotq.lrm.errors import SubmitRefused
+from pilotq.lrm.model import BlockRequest
 from pilotq.lrm.registry import adapter_for
+from pilotq.remote.errors import SiteError
+from pilotq.remote.outcome import Outcome
 from support.basics import outside_data
 
 REQUEST = BlockRequest("pq-1", 1, 60)

@@ -4,8 +4,8 @@ import psutil
 import pytest
 
 from pilotq.config.site import Site
-from pilotq.lrm.errors import SiteError
-from pilotq.lrm.runner import LocalRunner
+from pilotq.remote.errors import SiteError
+from pilotq.remote.runner import LocalRunner
 from support.basics import wait_for
 
 runner = LocalRunner(Site("a"))

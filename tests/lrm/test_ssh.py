@@ -13,9 +13,10 @@ import pytest
 
 from pilotq.config.errors import BadInput
 from pilotq.config.site import Site
-from pilotq.lrm.errors import LoginNeeded, SiteError
-from pilotq.lrm.runner import LocalRunner, runner_for
-from pilotq.lrm.ssh import SshRunner, login, logout
+from pilotq.remote.connect import runner_for
+from pilotq.remote.errors import LoginNeeded, SiteError
+from pilotq.remote.runner import LocalRunner
+from pilotq.remote.ssh.runner import SshRunner, login, logout
 from support.basics import wait_for
 from support.sshd import HOST, sshd
 

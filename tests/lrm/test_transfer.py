@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from pilotq.config.site import Site
-from pilotq.lrm.errors import MissingFile, SiteError
-from pilotq.lrm.transfer import pull, push, remove_trees
+from pilotq.remote.errors import MissingFile, SiteError
+from pilotq.remote.transfer import pull, push, remove_trees
 from support.basics import wait_for
 from support.sshd import HOST, sshd
 

@@ -17,9 +17,9 @@ import psutil
 import pytest
 
 from pilotq.config.site import Site
-from pilotq.lrm.errors import LoginNeeded, SiteError
-from pilotq.lrm.ssh import SshRunner
-from pilotq.lrm.tunnel import Tunnel
+from pilotq.remote.errors import LoginNeeded, SiteError
+from pilotq.remote.ssh.runner import SshRunner
+from pilotq.remote.ssh.tunnel import Tunnel
 from support.basics import wait_for
 from support.sshd import HOST, is_gone, sshd
 

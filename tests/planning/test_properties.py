@@ -8,10 +8,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from planning.world import actions, asked_for, carried_out, cluster
 
-from pilotq.config.shape import Shape, eligible, misfit
+from pilotq.config.jobs.fit import eligible, jobs_per_node, misfit, time_needed
+from pilotq.model.shape import Shape
+from pilotq.scheduler.planning.demand.shares import share_demand
 from pilotq.scheduler.planning.model import BlockView, Demand, SiteStanding
 from pilotq.scheduler.planning.planner import plan_blocks
-from pilotq.scheduler.planning.shares import share_demand
 from pilotq.scheduler.planning.split import split
 
 NOW = 100_000.0
@@ -84,7 +85,7 @@ def random_state(rng):
             started = NOW - rng.random() * walltime
             index = rng.randrange(len(demand))
             shape = demand[index].shape
-            count = rng.randint(0, nodes // shape.nodes * shape.per_node(site))
+            count = rng.randint(0, nodes // shape.nodes * jobs_per_node(shape, site))
             count = min(count, (site.max_jobs or math.inf) - sum(row.running for row in demand))
             demand[index] = replace(demand[index], running=demand[index].running + count)
             cores = count * (shape.nodes * site.cores_per_node if shape.whole_nodes else shape.cores)
@@ -95,11 +96,11 @@ def random_state(rng):
 
 
 def nodes_usable(site, row):
-    return math.ceil(min(row.pending, site.max_jobs or math.inf) / row.shape.per_node(site)) * row.shape.nodes
+    return math.ceil(min(row.pending, site.max_jobs or math.inf) / jobs_per_node(row.shape, site)) * row.shape.nodes
 
 
 def fits(site, block, shape):
-    return block.nodes >= shape.nodes and site.offered_time(block.walltime) >= shape.time_needed(site)
+    return block.nodes >= shape.nodes and site.offered_time(block.walltime) >= time_needed(shape, site)
 
 
 @seeded
@@ -137,7 +138,7 @@ def test_no_block_could_spare_a_granule(rng):
     sizes = [block.nodes for block in asked_for(site, [row])]
 
     def at_once(sizes):
-        places = sum(size // row.shape.nodes * row.shape.per_node(site) for size in sizes)
+        places = sum(size // row.shape.nodes * jobs_per_node(row.shape, site) for size in sizes)
         return min(places, row.pending, site.max_jobs or math.inf)
 
     for index, size in enumerate(sizes):

@@ -2,8 +2,8 @@
 
 from planning.world import cluster, jobs
 
+from pilotq.scheduler.planning.demand.shares import share_demand
 from pilotq.scheduler.planning.model import SiteStanding
-from pilotq.scheduler.planning.shares import share_demand
 
 SITES = [cluster("a", max_nodes=10), cluster("b", max_nodes=30)]
 

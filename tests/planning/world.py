@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from pilotq.config.shape import Shape
 from pilotq.config.site import Site
+from pilotq.model.shape import Shape
 from pilotq.scheduler.planning.model import BlockView, Demand
 from pilotq.scheduler.planning.planner import plan_blocks
 

@@ -6,14 +6,14 @@ import sys
 import psutil
 import pytest
 
-from pilotq.broker.connection import Store
-from pilotq.broker.private import service
 from pilotq.config.settings import Broker, Settings
+from pilotq.ledger.connection import Store
+from pilotq.servers import service
 
 # What any command does first, in a process of its own. It then stays until its stdin ends.
 COMMAND = """
 import pathlib, sys
-from pilotq.broker.private import service
+from pilotq.servers import service
 from pilotq.config.settings import Broker, Settings
 settings = Settings(Broker(address=sys.argv[2] or None), {}, pathlib.Path(sys.argv[1]))
 contact = service.ensure_up(settings, sys.argv[3:], lambda message: None)

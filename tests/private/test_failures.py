@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from pilotq.broker.private import files, programs
 from pilotq.config.errors import BadInput, Unreachable
+from pilotq.servers import files
+from pilotq.servers.programs import finding
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def test_old_servers_are_passed_over_and_a_hopeless_cache_folder_is_explained(to
     monkeypatch.setenv("PATH", str(tmp_path / "sbin"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "my cache"))
     with pytest.raises(Unreachable, match=r"XDG_CACHE_HOME.*apt install rabbitmq-server"):
-        programs.find_servers(print)
+        finding.find_servers(print)
 
 
 def test_a_home_that_cannot_be_made_is_explained(new_home, tmp_path):

@@ -9,9 +9,10 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from pilotq.broker.private import probe, service
 from pilotq.config.errors import BadInput
 from pilotq.config.settings import Broker
+from pilotq.servers import service
+from pilotq.servers.programs import probe
 from support.basics import wait_for
 
 EVERYONE = {"supervisor", "redis", "rabbitmq", "scheduler"}

@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from pilotq.broker.contact import Contact
-from pilotq.broker.private import probe, service
+from pilotq.config.contact import Contact
+from pilotq.servers import service
+from pilotq.servers.programs import probe
 from support.basics import wait_for
 
 pytestmark = pytest.mark.cluster

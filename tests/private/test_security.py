@@ -13,13 +13,14 @@ import pytest
 import redis
 import trustme
 
-from pilotq.broker import amqp
-from pilotq.broker.connection import Store
-from pilotq.broker.contact import Contact
-from pilotq.broker.private import probe, service
+from pilotq.config.contact import Contact
 from pilotq.config.errors import Unreachable
 from pilotq.config.site import Site
-from pilotq.lrm.tunnel import Tunnel
+from pilotq.ledger.connection import Store
+from pilotq.queues import amqp
+from pilotq.remote.ssh.tunnel import Tunnel
+from pilotq.servers import service
+from pilotq.servers.programs import probe
 from support.sshd import HOST, sshd
 
 SITE = Site("cluster", lrm="slurm", ssh=HOST, address="127.0.0.2")

@@ -3,7 +3,7 @@
 import pytest
 from blocks.stage import SlurmStage
 
-from pilotq.broker.private import service
+from pilotq.servers import service
 from support.basics import wait_for
 from support.release import Installation
 

@@ -8,7 +8,7 @@ import pickle
 
 import pika
 
-from pilotq.broker.amqp import lane_queue, parameters
+from pilotq.queues.amqp import lane_queue, parameters
 from support.basics import wait_for
 from support.faults.outage import assert_carries_on, start_work
 from support.lab import Lab

@@ -9,13 +9,14 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from pilotq.broker.connection import Store
-from pilotq.broker.consumer import Consumer, Loop
-from pilotq.broker.contact import Contact
-from pilotq.broker.private import probe, service
-from pilotq.broker.private.files import nodes_contact_path
-from pilotq.broker.publisher import Publisher
+from pilotq.config.contact import Contact
 from pilotq.config.errors import Unreachable
+from pilotq.ledger.connection import Store
+from pilotq.queues.consumer import Consumer, Loop
+from pilotq.queues.publisher import Publisher
+from pilotq.servers import service
+from pilotq.servers.files import nodes_contact_path
+from pilotq.servers.programs import probe
 from support import stranger
 from support.basics import wait_for
 from support.clusters import open_folder

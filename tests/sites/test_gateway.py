@@ -6,14 +6,14 @@ import subprocess
 import pytest
 import redis
 
-from pilotq.broker.amqp import parameters
-from pilotq.broker.connection import Store
-from pilotq.broker.contact import Contact
-from pilotq.broker.private.programs import find_servers
+from pilotq.config.contact import Contact
 from pilotq.config.site import Site
-from pilotq.lrm.errors import SiteError
-from pilotq.lrm.runner import runner_for
-from pilotq.scheduler.gateway import Gateway, check_fit_for_a_tunnel
+from pilotq.ledger.connection import Store
+from pilotq.queues.amqp import parameters
+from pilotq.remote.connect import runner_for
+from pilotq.remote.errors import SiteError
+from pilotq.scheduler.blocks.agent_access import Gateway, check_fit_for_a_tunnel
+from pilotq.servers.programs.finding import find_servers
 from support.basics import wait_for
 from support.sshd import sshd
 

@@ -12,7 +12,7 @@ import sys
 
 import pytest
 
-from pilotq.config.version import FORMAT, VERSION
+from pilotq.model.version import FORMAT, VERSION
 from support.basics import ROOT, wait_for
 from support.sshd import sshd
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pilotq.lrm.environment import command_environment
+from pilotq.lrm.allocation.environment import command_environment
 
 from .basics import ROOT
 

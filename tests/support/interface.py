@@ -147,7 +147,10 @@ def _metrics(lab):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
-        with contextlib.closing(Lab(Path(folder))) as lab:
-            facts = {*command_facts(), *setting_facts(), *python_facts(), *output_facts(lab)}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stdout(sys.stderr),
+        contextlib.closing(Lab(Path(folder))) as lab,
+    ):
+        facts = {*command_facts(), *setting_facts(), *python_facts(), *output_facts(lab)}
     print("\n".join(sorted(facts)))

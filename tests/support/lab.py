@@ -12,11 +12,11 @@ import sys
 import psutil
 import tomli_w
 
-from pilotq.broker.connection import Store
-from pilotq.broker.contact import Contact
-from pilotq.broker.private.files import contact_path
-from pilotq.broker.reader import Reader
-from pilotq.lrm.environment import command_environment
+from pilotq.config.contact import Contact
+from pilotq.ledger.connection import Store
+from pilotq.ledger.reader import Reader
+from pilotq.lrm.allocation.environment import command_environment
+from pilotq.servers.files import contact_path
 
 from .basics import wait_for
 

@@ -16,10 +16,10 @@ from pathlib import Path
 import pika
 import psutil
 
-from pilotq.broker.amqp import lane_queue, parameters
-from pilotq.broker.private import service
 from pilotq.config.settings import Broker, Settings
-from pilotq.config.version import FORMAT
+from pilotq.model.version import FORMAT
+from pilotq.queues.amqp import lane_queue, parameters
+from pilotq.servers import service
 
 from .basics import ROOT, wait_for
 from .lab import Lab

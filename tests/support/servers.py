@@ -4,9 +4,9 @@ import contextlib
 import os
 from pathlib import Path
 
-from pilotq.broker.contact import Contact
-from pilotq.broker.private import service
+from pilotq.config.contact import Contact
 from pilotq.config.settings import Broker, Settings
+from pilotq.servers import service
 
 
 @contextlib.contextmanager

@@ -6,7 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pilotq.broker.private import listening, programs, rabbitmq_server
+from pilotq.servers import listening
+from pilotq.servers.programs import finding, rabbitmq_server
 
 from .basics import ROOT, wait_for
 
@@ -19,7 +20,7 @@ class Stack:
 
     def __init__(self, model, variables, folder, env):
         self._model, self._variables, self._folder, self._env = model, variables, folder, env
-        self._programs, self._path = programs.find_servers(print)
+        self._programs, self._path = finding.find_servers(print)
         self.ports, self.processes = {}, {}
         for port in (port for service in model["services"].values() for port in service.get("ports", ())):
             self.ports[str(port["target"])] = str(listening.free_port(["127.0.0.1"], [*map(int, self.ports.values())]))
@@ -91,7 +92,7 @@ class Stack:
         copied = re.findall(r"^COPY (?:--\S+ )*(compose/\S+) (\S+)$", (ROOT / "compose/Dockerfile").read_text(), re.M)
         sources = {target: str(ROOT / source) for source, target in copied}
         first, *rest = (sources.get(word) or self._inside(name, word) for word in words)
-        return [*programs.get(first, [first]), *rest]
+        return [*finding.get(first, [first]), *rest]
 
     def _options(self, name):
         root, service = self._folder / name, self._model["services"][name]

@@ -12,7 +12,7 @@ import time
 
 import psutil
 
-from pilotq.broker.private import service
+from pilotq.servers import service
 
 from ..basics import wait_for
 from .disk import filled

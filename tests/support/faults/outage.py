@@ -4,7 +4,7 @@ import time
 
 import psutil
 
-from pilotq.broker.private import service
+from pilotq.servers import service
 
 from ..basics import wait_for
 

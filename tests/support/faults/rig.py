@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from pilotq.broker.connection import Store
-from pilotq.broker.contact import Contact
-from pilotq.broker.private import service
-from pilotq.broker.reader import Reader
+from pilotq.config.contact import Contact
 from pilotq.config.errors import Unreachable
 from pilotq.config.settings import Broker, Settings
+from pilotq.ledger.connection import Store
+from pilotq.ledger.reader import Reader
+from pilotq.servers import service
 
 from ..basics import wait_for
 from ..lab import Lab

@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass
 from random import Random
 
-from pilotq.broker.admission import admit
-from pilotq.broker.spool import Draft, Spool
-from pilotq.config.fields import check_fields, completed
-from pilotq.config.placing import Placer
+from pilotq.config.jobs.fields import check_fields, completed
+from pilotq.config.jobs.placement import Placer
+from pilotq.ledger.admission import admit
+from pilotq.ledger.spool import Draft, Spool
 
 from ..basics import wait_for
 from ..recount import Dump

@@ -8,15 +8,15 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from pilotq.broker.admission import admit
-from pilotq.broker.connection import Store
-from pilotq.broker.editor import Editor, Revival
-from pilotq.broker.leader import Leader
-from pilotq.broker.reader import Reader
-from pilotq.broker.spool import Draft, Spool
-from pilotq.broker.sync import Report, Syncer
-from pilotq.config.placing import Placer
+from pilotq.config.jobs.placement import Placer
 from pilotq.config.site import Site
+from pilotq.ledger.admission import admit
+from pilotq.ledger.connection import Store
+from pilotq.ledger.editor import Editor, Revival
+from pilotq.ledger.leader import Leader
+from pilotq.ledger.reader import Reader
+from pilotq.ledger.spool import Draft, Spool
+from pilotq.ledger.sync import Report, Syncer
 
 SITES = [Site(name, "slurm", cores_per_node=8) for name in ("east", "west")]
 _FOR_EVER = 100_000  # no lease ends until the play says so

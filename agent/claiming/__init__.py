@@ -1,0 +1,1 @@
+"""Decides which jobs the agent takes."""

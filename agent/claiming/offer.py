@@ -1,0 +1,31 @@
+"""What this node offers: never more than its allocation grants."""
+
+import os
+
+from ...config.site import ANY_CORES, ANY_GPUS, Site
+from ...lrm.allocation.current import Allocation
+from .node_resources import Room
+
+
+def node_room(site: Site, allocation: Allocation | None, nodes: int, cores: int | None) -> Room:
+    """`nodes` is how many a local block's one agent stands for, and `cores` what the user told this agent."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if site.lrm == "local":
+        gpus = _devices(site.gpus_per_node * nodes)
+        return Room(site.cores_per_node * nodes, (site.memory_per_node or physical) * nodes, gpus)
+    granted = allocation.cores if allocation else None
+    allowed = len(os.sched_getaffinity(0))
+    bounds = [site.cores_per_node, *filter(None, [granted])]
+    # A mask that covers the whole machine says nothing, and a site may declare more cores than there are.
+    if allowed < (os.cpu_count() or 0) or (not granted and site.cores_per_node == ANY_CORES):
+        bounds.append(allowed)
+    memory = min(filter(None, (site.memory_per_node, allocation.memory if allocation else None)), default=physical)
+    gpus = allocation.gpus if allocation and allocation.gpus else _devices(site.gpus_per_node)
+    if site.gpus_per_node == ANY_GPUS and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        gpus = allocation.gpus if allocation else []
+    return Room(cores or min(bounds), memory, gpus[: site.gpus_per_node])
+
+
+def _devices(count: int) -> list[str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return ([str(index) for index in range(count)] if visible is None else [*filter(None, visible.split(","))])[:count]

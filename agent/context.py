@@ -1,0 +1,115 @@
+"""Who and where an agent is: all that is settled before it takes its first job."""
+
+import contextlib
+import logging
+import math
+import os
+import secrets
+import socket
+import time
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import tenacity
+
+from ..config.contact import Contact
+from ..config.errors import BadInput, Unreachable, unknown
+from ..config.site import Site
+from ..ledger.connection import Store
+from ..ledger.reader import Reader
+from ..lrm.allocation.current import current_allocation
+from ..model.version import VERSION
+from .claiming.offer import node_room
+from .lifetime import Lifetime
+
+log = logging.getLogger(__name__)
+
+
+class Post:
+    def __init__(self, options: Namespace) -> None:
+        self._contact_path: Path = options.contact.absolute()
+        try:
+            self._contact = Contact.read(self._contact_path)
+        except (OSError, ValueError) as error:
+            raise BadInput(f"can't read {self._contact_path} from {socket.gethostname()}: {error}") from None
+        self.patience = self._contact.patience
+        self.store = Store(self._contact)
+        sites = self._read_sites()
+        if options.site not in sites:
+            raise unknown("site", options.site, sites)
+        self.sites = list(sites.values())
+        self.site = site = sites[options.site]
+        self.store.set_patience(min(max(site.lease / 3, 2), 20))
+        self._manual = options.block is None
+        self._allocation = allocation = current_allocation(os.environ)
+        self.host = allocation.node if allocation else socket.gethostname()
+        self.id = f"{self.host}-{os.getpid()}-{secrets.token_hex(3)}"
+        self.block: str = options.block or self._own_block()
+        self.room = node_room(site, allocation, options.nodes, options.cores)
+        self.lifetime = self._lifetime(options)
+        self.workdir = Path(options.workdir or self._contact_path.parent).absolute()
+        self.workdir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.workdir / "logs").mkdir(mode=0o700, exist_ok=True)
+        self.log_path = str(self.workdir / "logs" / f"{self.id}.log")
+
+    def contact(self) -> Contact:
+        """Read afresh, since the servers may have come back elsewhere."""
+        with contextlib.suppress(OSError, ValueError):
+            self._contact = Contact.read(self._contact_path)
+        return self._contact
+
+    def follow_servers(self) -> None:
+        self.store.use(self.contact())
+
+    def hello(self) -> dict[str, Any]:
+        room, lifetime = self.room, self.lifetime
+        return {
+            "site": self.site.name,
+            "block": self.block,
+            "host": self.host,
+            "pid": os.getpid(),
+            "cores": room.cores,
+            "gpus": len(room.gpus),
+            "memory": room.memory,
+            "log": self.log_path,
+            "version": VERSION,
+            "lease": self.site.lease,
+            "manual": self._manual,
+            "block_started": lifetime.block_started,
+            "deadline": None if lifetime.deadline == math.inf else lifetime.deadline,
+            "walltime": lifetime.walltime and round(lifetime.walltime),
+            "lrm_id": self._allocation.id if self._allocation else None,
+        }
+
+    def _read_sites(self) -> dict[str, Site]:
+        for attempt in tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Unreachable),
+            wait=tenacity.wait_random_exponential(0.2, 5),
+            stop=tenacity.stop_after_delay(self.patience),
+            before_sleep=_complain_once,
+            reraise=True,
+        ):
+            with attempt:
+                self.follow_servers()
+                self.store.check_format()
+                sites = Reader(self.store).sites()
+        return sites
+
+    def _own_block(self) -> str:
+        """Agents that the user starts in one allocation form one block."""
+        allocation = self._allocation
+        return f"{self.site.name}-{allocation.lrm}-{allocation.id}" if allocation else f"{self.site.name}-{self.id}"
+
+    def _lifetime(self, options: Namespace) -> Lifetime:
+        now, walltime = time.monotonic(), options.walltime
+        if walltime is None and self._manual and self._allocation and (end := self._allocation.end_time()):
+            walltime = max(end - time.time(), 1)
+        # The script's clock may be another node's. A start in the future, or past the end, can only be its error.
+        age = time.time() - options.started if options.started else 0
+        return Lifetime(self.site, now - (age if 0 < age < (walltime or math.inf) else 0), walltime, now)
+
+
+def _complain_once(state: tenacity.RetryCallState) -> None:
+    if state.attempt_number == 1 and state.outcome:
+        log.warning("%s", state.outcome.exception())

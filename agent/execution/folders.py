@@ -1,0 +1,100 @@
+"""A folder of its own for a job with inputs or outputs. All of this may be slow, so it runs outside the main loop."""
+
+import contextlib
+import errno
+import glob
+import os
+import shutil
+from pathlib import Path
+
+from ...config.jobs.streams import stream_path
+from ...config.site import Site
+from ..run import Run, Stop
+
+
+class Folders:
+    def __init__(self, site: Site, workdir: Path, agent: str) -> None:
+        self._workdir = workdir
+        scratch = Path(os.path.expandvars(site.scratch)).expanduser() if site.scratch else workdir / "scratch"
+        self.root = workdir / scratch / f"pilotq-{agent}"
+
+    def prepare(self, run: Run) -> None:
+        """Inputs are copied, so that a job that alters one harms no other."""
+        folder = self.root / str(run.grant.ticket)
+        run.folder = str(folder)
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir()
+            for mirror, name in run.grant.files:
+                source, target = self._workdir / "inputs" / mirror / name, folder / name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if source.is_dir():
+                    shutil.copytree(source, target, dirs_exist_ok=True)
+                else:
+                    shutil.copy2(source, target)
+        except OSError as error:
+            run.stop = run.stop or Stop("failed", f"its inputs could not be put in its folder: {error}")
+
+    def finish(self, run: Run) -> None:
+        """Moves a successful run's outputs to where the scheduler collects them, and removes the rest."""
+        assert run.folder
+        outbox = self._workdir / "outbox" / str(run.grant.ticket)
+        try:
+            if run.status == 0 and not run.stop:
+                self._send(run, Path(run.folder), outbox)
+        except OSError as error:
+            _remove(outbox)
+            run.stop = Stop("failed", f"its outputs could not be stored: {error}")
+        _remove(run.folder)
+
+    def _send(self, run: Run, folder: Path, outbox: Path) -> None:
+        grant, names = run.grant, set()
+        for pattern in grant.spec.get("outputs", ()):
+            found = [pattern] if (folder / pattern).exists() else glob.glob(pattern, root_dir=folder, recursive=True)
+            if not found:
+                run.stop = Stop("failed", f"it exited 0, but did not write its output {pattern}")
+                return
+            names.update(found)
+        streams = (
+            stream_path(grant.spec[key], grant.id, grant.attempt) for key in ("stdout", "stderr") if key in grant.spec
+        )
+        names.update(name for name in streams if not os.path.isabs(name))
+        outbox.parent.mkdir(mode=0o700, exist_ok=True)
+        shutil.rmtree(outbox, ignore_errors=True)
+        outbox.mkdir()
+        for name in sorted(map(Path, names)):
+            if (folder / name).exists() and not (outbox / name).exists():  # else it went with a folder above it
+                (outbox / name).parent.mkdir(parents=True, exist_ok=True)
+                _carry(folder / name, outbox / name)
+
+
+def _carry(source: Path, target: Path, above: frozenset[Path] = frozenset()) -> None:
+    """Links are replaced by what they point to, since that is about to be removed."""
+    real = Path(os.path.realpath(source))
+    if not (real.is_dir() or real.is_file()) or real in above:
+        if not above:
+            raise OSError(f"{source.name} is neither a file nor a folder")
+    elif not os.access(real, os.R_OK):  # or it would stop every transfer that it is part of
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(source))
+    elif real.is_dir():
+        target.mkdir()
+        for entry in source.iterdir():
+            _carry(entry, target / entry.name, above | {real})
+    else:
+        try:
+            os.link(real, target)
+        except OSError:
+            shutil.copy2(real, target)
+
+
+def _remove(folder: str | Path) -> None:
+    """Also the folders that a job has made read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):
+        with contextlib.suppress(OSError):
+            os.chmod(folder, 0o700)
+            for parent, names, _ in os.walk(folder):
+                for path in (Path(parent, name) for name in names):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)

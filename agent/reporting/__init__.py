@@ -1,0 +1,1 @@
+"""Records the jobs' output, and reports their results to the ledger."""

@@ -1,0 +1,57 @@
+"""An agent's log: the output of all its jobs in one file. docs/reference/formats.md describes it."""
+
+import os
+
+from ...model.output import HEADER, MAGIC, Stream
+from ..run import Run
+
+_TAIL_BYTES = 800
+
+
+class OutputLog:
+    def __init__(self, path: str, max_output: int) -> None:
+        self._max_output = max_output
+        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        self.path = path
+        self.size = self._flushed = os.write(self._fd, MAGIC)
+        self.error: OSError | None = None  # once set, nothing more is written
+        self._spoiled = False
+
+    def output(self, run: Run, stream: Stream, data: bytes) -> None:
+        """Keeps a job's output up to `max_output`, and marks the cut."""
+        if stream is Stream.STDERR:
+            run.stderr_tail = (run.stderr_tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        room = self._max_output - run.output_bytes
+        run.output_bytes += len(data)
+        if len(data) <= room:
+            self.append(run, stream, data)
+        elif room >= 0:
+            mark = f"\n[pilotq: output was cut here, at max_output ({self._max_output:,} bytes)]\n"
+            self.append(run, stream, data[:room] + mark.encode())
+
+    def append(self, run: Run, stream: Stream, data: bytes) -> None:
+        if self.error:
+            return
+        name, before = run.grant.id.encode(), -1 if run.log_last is None else run.log_last
+        record = memoryview(HEADER.pack(stream, len(name), len(data), run.grant.ticket, before) + name + data)
+        end = self.size + len(record)
+        try:
+            while record:
+                record = record[os.write(self._fd, record) :]
+        except OSError as error:
+            self.error = error
+            return
+        run.log_last, self.size = self.size, end
+
+    def flush(self) -> int:
+        """Before a result is reported, so that a done job's output outlives the node, and other hosts can read it.
+
+        Returns how much of the log is safe. A network file system reports a full disk only here, and only once.
+        """
+        if (size := self.size) > self._flushed and not self._spoiled:
+            try:
+                os.fdatasync(self._fd)
+                self._flushed = size
+            except OSError as error:
+                self.error, self._spoiled = error, True
+        return self._flushed

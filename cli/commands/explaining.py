@@ -1,0 +1,124 @@
+"""why, logs and plan."""
+
+import sys
+import textwrap
+from typing import Any
+
+import click
+
+from ...model.text import counted, format_duration
+from ..common import config_option, connect, json_option, settings, show, show_json
+from ..completion import complete_batch
+from ..job_options import TakesCommand, given_fields, given_source, job_arguments
+
+_PICTURE_COLUMNS = 50
+
+
+@click.command()
+@click.argument("target", metavar="JOB|BATCH", default="last", shell_complete=complete_batch)
+@json_option
+@config_option
+def why(target: str, as_json: bool) -> None:
+    """Say why jobs wait or failed, and what to change.
+
+    \b
+    Examples:
+      pilotq why night
+      pilotq why night/17
+    """
+    from ...client.inspect.why import why as ask
+
+    session = connect()
+    report = ask(session, session.find(target))
+    if as_json:
+        show_json(report)
+        return
+    if not report["causes"]:
+        show("every job is done")
+    for cause in report["causes"]:
+        show(f"{cause['count']:,} {cause['state']}: {cause['cause']}")
+        if cause["count"] > 1 and cause["examples"]:
+            show(f"    such as {', '.join(cause['examples'])}")
+        for line in cause["details"]:
+            show(f"    | {line}")
+        if cause["advice"]:
+            show(f"    -> {cause['advice']}")
+    for name, site in report["sites"].items():
+        show(f"\nsite {name}: {site['health']}")
+        for text in filter(None, (site["error"], site.get("said"))):
+            show(textwrap.indent(text, "    | "))
+        if site["advice"]:
+            show(f"    -> {site['advice']}")
+        for line in (*site["plan"], *(f"{host} is set aside: {why}" for host, why in site["nodes_aside"].items())):
+            show(f"    {line}")
+
+
+@click.command()
+@click.argument("target", metavar="JOB|BATCH|BLOCK", shell_complete=complete_batch)
+@click.option("--stderr", is_flag=True, help="Print a job's stderr instead of its stdout.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until it has ended.")
+@config_option
+def logs(target: str, stderr: bool, follow: bool) -> None:
+    """Print the output of a job, a batch or a block, byte for byte.
+
+    A batch's comes job by job, in the order submitted.
+
+    \b
+    Examples:
+      pilotq logs night/17 --stderr
+      pilotq logs -f night/merge
+      pilotq logs night > all.txt
+    """
+    from ...client.inspect.output import Outputs
+    from ...model.output import Stream
+    from ...model.records import JobRecord
+
+    session, stream = connect(), Stream.STDERR if stderr else Stream.STDOUT
+    outputs = Outputs(session)
+    if block := session.reader.block(target):
+        pieces = outputs.of_block(block, follow=follow)
+    else:
+        found = session.find(target)
+        jobs = [found] if isinstance(found, JobRecord) else session.reader.batch_jobs(found.name)
+        read = outputs.follow if follow else outputs.read
+        pieces = (piece for job in jobs for piece in read(job, stream))
+    for piece in pieces:
+        sys.stdout.buffer.write(piece)
+        sys.stdout.buffer.flush()
+
+
+@click.command(cls=TakesCommand)
+@click.option("--script", is_flag=True, help="Show the batch script of each site's first block.")
+@json_option
+@job_arguments
+@config_option
+def plan(script: bool, as_json: bool, **options: Any) -> None:
+    """Show the blocks that jobs would ask for, and why.
+
+    It needs no server and no batch system, and submits nothing.
+
+    \b
+    Examples:
+      pilotq plan jobs.txt --time 5m
+      pilotq plan --script --array 1-200 --cores 4 -- ./simulate {index}
+    """
+    from ...client.sites import declared_sites
+    from ...client.submit.planning import plan as make_plan
+
+    loaded, drafts = settings(), given_source(options).drafts(given_fields(options))
+    report = make_plan(declared_sites(loaded), loaded.home, drafts, script=script)
+    if as_json:
+        show_json(report)
+        return
+    for name, site in report["sites"].items():
+        blocks = site["blocks"]
+        show(f"{name}: {counted(sum(block['nodes'] for block in blocks), 'node')} in {counted(len(blocks), 'block')}")
+        for reason in site["reasons"]:
+            show(f"  {reason}")
+        widest = max((block["nodes"] for block in blocks), default=1)
+        for block in blocks:
+            bar = "#" * -(-block["nodes"] * min(_PICTURE_COLUMNS, widest) // widest)
+            length = format_duration(block["walltime"]) if block["walltime"] else "no limit"
+            show(f"  {counted(block['nodes'], 'node'):>12} x {length:<9} {bar}")
+        if "script" in site:
+            show(f"\n{site['script']}")

@@ -1,0 +1,126 @@
+"""up, down, scheduler, agent, env and redis-cli."""
+
+import os
+import shlex
+import sys
+
+import click
+
+from ...config.units import parse_duration
+from ...config.variables import without_secrets
+from ..common import config_option, connect, say, settings
+
+
+@click.command()
+@config_option
+def up() -> None:
+    """Keep the servers and the scheduler up until `down`.
+
+    Other commands start them as needed, and then they stop by themselves.
+
+    \b
+    Example:
+      pilotq up
+    """
+    from ...client.control import lifecycle
+
+    lifecycle.up(settings(), say)
+    say("up")
+
+
+@click.command()
+@config_option
+def down() -> int:
+    """Release every block, keep every job, and stop the servers.
+
+    \b
+    Example:
+      pilotq down
+    """
+    from ...client.control import lifecycle
+
+    left = lifecycle.down(settings(), say)
+    for block in left:
+        say(f"{block.site} did not confirm the end of block {block.id} ({block.lrm_id}); cancel it there")
+    say("down")
+    return int(bool(left))
+
+
+@click.command()
+@config_option
+def scheduler() -> None:
+    """Run the scheduler in the foreground.
+
+    If another one leads, this one stands by and takes over when that fails.
+
+    \b
+    Example:
+      pilotq scheduler --config /etc/pilotq.toml
+    """
+    from ...client.control import lifecycle
+
+    status = lifecycle.run_scheduler(settings(), say)
+    sys.stderr.flush()
+    os._exit(status)  # a thread may be waiting for a batch system that hangs
+
+
+@click.command()
+@click.option("--site", required=True, help="The site whose jobs it takes.")
+@click.option("--cores", type=click.IntRange(1), help="Offer so many cores, instead of those that were granted.")
+@click.option("--walltime", metavar="DURATION", help="How long it may run, if the batch system doesn't say.")
+@config_option
+def agent(site: str, cores: int | None, walltime: str | None) -> None:
+    """Run an agent in the foreground, as from your own batch script.
+
+    \b
+    Example:
+      srun --ntasks-per-node=1 pilotq agent --site mine
+    """
+    from ...client.control.manual_agent import agent_argv
+    from ...client.session import Purpose, Session
+    from ...servers.requirements import own_servers
+
+    loaded, seconds = settings(), parse_duration(walltime) if walltime else None
+    session = Session(loaded, Purpose.WORK, say, schedule=not own_servers(loaded))
+    if site not in session.reader.sites() and site in loaded.sites:
+        session = Session(loaded, Purpose.SUBMIT, say, schedule=not own_servers(loaded))
+    argv = agent_argv(session, site, cores=cores, walltime=seconds)
+    # Jobs can read their agent's environment, and the contact file has the secrets.
+    os.execve(argv[0], argv, without_secrets(os.environ))
+
+
+_URLS = ("PILOTQ_AMQP_URL", "PILOTQ_REDIS_URL")
+
+
+@click.command()
+@config_option
+def env() -> None:
+    """Print export lines with the servers' URLs, which are secret.
+
+    \b
+    Example:
+      eval "$(pilotq env)"
+    """
+    from ...client.session import Purpose, Session
+    from ...queues.publisher import open_intake
+
+    contact = Session(settings(), Purpose.SUBMIT, say).store.contact
+    open_intake(contact)
+    for name, url in zip(_URLS, (contact.amqp, contact.redis), strict=True):
+        print(f"export {name}={shlex.quote(url)}")
+
+
+@click.command("redis-cli", context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@config_option
+def redis_cli(arguments: tuple[str, ...]) -> None:
+    """Open the ledger with redis-cli.
+
+    \b
+    Example:
+      pilotq redis-cli hgetall pilotq:job:night/17
+    """
+    from ...servers import service
+
+    argv, secrets = service.redis_cli(connect().store.contact, say)
+    os.execve(argv[0], [*argv, *arguments], os.environ | secrets)

@@ -1,0 +1,1 @@
+"""Changes jobs, and starts, checks and stops pilotq."""

@@ -1,0 +1,84 @@
+"""Cancelling, retrying and forgetting."""
+
+import fnmatch
+import itertools
+import json
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from ...config.errors import BadInput
+from ...config.jobs.fields import Spec, completed
+from ...config.jobs.placement import Placer
+from ...ledger.editor import Revival
+from ...ledger.reader import PAGE
+from ...model.records import UNSUCCESSFUL, BatchRecord, JobRecord
+from ..session import Session
+
+RESOURCES = ("cores", "memory", "gpus", "nodes", "time", "timeout", "priority", "retries", "sites")
+
+
+@dataclass(frozen=True)
+class Filter:
+    states: Collection[str] = UNSUCCESSFUL
+    exit_codes: Collection[int] = ()
+    name: str | None = None  # a glob
+    reason: str | None = None  # text in its reason, or at the end of its stderr
+
+    def admits(self, job: JobRecord) -> bool:
+        get = job.fields.get
+        return (
+            job.state in self.states
+            and (not self.exit_codes or get("exit_code", "") in map(str, self.exit_codes))
+            and (self.name is None or fnmatch.fnmatchcase(job.id.partition("/")[2], self.name))
+            and (self.reason is None or self.reason.casefold() in f"{get('reason')}\n{get('stderr', '')}".casefold())
+        )
+
+
+def cancel(session: Session, target: BatchRecord | JobRecord) -> int:
+    if isinstance(target, JobRecord):
+        return session.editor.cancel_jobs([target.id])
+    return session.editor.cancel_batch(target.name)
+
+
+def retry(session: Session, target: BatchRecord | JobRecord, chosen: Filter, resources: Spec) -> int:
+    """Returns how many jobs will run again. Skipped jobs follow by themselves once their parents are retried."""
+    batch = target.batch if isinstance(target, JobRecord) else target.name
+    session.editor.finish_chores()
+    before = session.batch(batch)
+    placer = Placer(session.reader.sites().values())
+
+    def revivals() -> Iterator[Revival]:
+        jobs: Iterable[JobRecord] = [target] if isinstance(target, JobRecord) else []
+        for job in jobs or session.reader.batch_jobs(batch, chosen.states):
+            # A skipped job has not tried its own resources, so it keeps them unless it is asked for by itself.
+            follows = job.state == "skipped" and not jobs and set(chosen.states) != {"skipped"}
+            if chosen.admits(job) and not follows:
+                yield _revival(job, resources, placer)
+
+    for _ in revivals():  # a job that would fit no site refuses the whole retry
+        pass
+    retried, pending = 0, revivals()
+    while page := list(itertools.islice(pending, PAGE)):
+        retried += session.editor.retry(batch, page, last=False)
+    session.editor.retry(batch, [], last=True)
+    session.editor.finish_chores()
+    return retried + max(before.counts["skipped"] - session.batch(batch).counts["skipped"], 0)
+
+
+def forget(session: Session, batch: BatchRecord) -> None:
+    logs = session.reader.logs(batch.name)
+    if not session.editor.forget(batch.name):
+        raise BadInput(f"the batch {batch.name} is not finished; wait for it, or `pilotq cancel {batch.name}`")
+    from .log_cleanup import remove_unused_logs
+
+    remove_unused_logs(session, logs)
+
+
+def _revival(job: JobRecord, resources: Spec, placer: Placer) -> Revival:
+    override = json.loads(job.fields.get("override", "{}")) | resources
+    spec = job.spec | resources
+    try:
+        lane = placer.lane(completed(spec, {}))
+    except BadInput as error:
+        raise BadInput(f"{job.id}: {error}") from None
+    return Revival(job.id, int(job.fields.get("life", 0)), lane, json.dumps(override) if override else None)

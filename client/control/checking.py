@@ -1,0 +1,96 @@
+"""Trying the servers, and one smallest real block on each site."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...config.errors import Unreachable, unknown
+from ...config.site import HERE, Site
+from ...ledger.spool import Draft
+from ...lrm.advice import is_hopeless
+from ...lrm.discovery.settings import excesses
+from ...model.records import UNFINISHED, JobRecord
+from ...model.text import format_duration
+from ...queues.publisher import open_intake
+from ...remote.connect import runner_for
+from ...remote.errors import SiteError
+from ..inspect.why import why
+from ..session import Session
+from ..submit.submitting import batch_name, submit
+from . import changing
+
+_PROBE_SECONDS = 30.0
+
+
+class Finding(NamedTuple):
+    subject: str
+    verdict: str  # ok, warning or broken
+    text: str
+
+
+def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Finding]:
+    sites = {name: site for name, site in session.reader.sites().items() if name != HERE}
+    for name in set(names) - sites.keys():
+        raise unknown("site", name, sites)
+    yield Finding("settings", "ok", str(session.settings.path or "no file, so one site: this machine"))
+    risks = session.store.durability_risks()
+    yield Finding("Redis", "warning" if risks else "ok", "; ".join(risks) or f"answers at {session.store.address}")
+    try:
+        open_intake(session.store.contact)
+    except Unreachable as error:
+        yield Finding("RabbitMQ", "broken", str(error))
+        return
+    yield Finding("RabbitMQ", "ok", "answers")
+    chosen = [site for name, site in sites.items() if name in names or not names]
+    for site in chosen:
+        with contextlib.suppress(SiteError):  # its block will fail in the same way, and say more
+            for excess in excesses(site, runner_for(site, session.settings.home)):
+                yield Finding(f"site {site.name}", "warning", excess)
+        if site.lrm == "manual" and not session.reader.live_blocks(site.name):
+            yield Finding(f"site {site.name}", "warning", f"not tried; first start `pilotq agent --site {site.name}`")
+    if tried := [site for site in chosen if site.lrm != "manual" or session.reader.live_blocks(site.name)]:
+        yield from _probe(session, tried, timeout)
+
+
+def _probe(session: Session, sites: list[Site], timeout: float) -> Iterator[Finding]:
+    batch, reader, began = batch_name(None, "check"), session.reader, session.store.now()
+    drafts = []
+    for site in sites:
+        session.editor.reset_site(site.name)
+        spec = {"name": site.name, "command": ["true"], "sites": [site.name], "priority": 5}
+        drafts.append(Draft(spec | {"time": min(_PROBE_SECONDS, site.longest_job / 2)}, f"site {site.name}"))
+    submit(lambda: session, reader.sites(), batch, drafts)
+    open_sites = {site.name for site in sites}
+    try:
+        while open_sites:
+            time.sleep(0.1)
+            session.keep_alive()
+            for job in reader.jobs([f"{batch}/{name}" for name in sorted(open_sites)]):
+                name, waited = job.id.partition("/")[2], session.store.now() - began
+                if finding := _judge(session, name, job, waited, timeout):
+                    open_sites.remove(name)
+                    yield finding
+    finally:
+        with contextlib.suppress(Unreachable):
+            session.editor.cancel_batch(batch)
+            changing.forget(session, session.batch(batch))
+            for block in () if reader.snapshot(()).groups else reader.blocks(100):
+                if (block.seconds("submitted") or 0) >= began and "manual" not in block.fields:
+                    session.editor.release_block(block.id, "the check is over")
+
+
+def _judge(session: Session, name: str, job: JobRecord, waited: float, timeout: float) -> Finding | None:
+    subject = f"site {name}"
+    if job.state == "done":
+        return Finding(subject, "ok", f"a job ran on {job.fields['host']} after {format_duration(waited)}")
+    stuck = [is_hopeless(block.fields.get("lrm_reason", "")) for block in session.reader.live_blocks(name)]
+    failing = session.reader.site(name).get("health", "ok") != "ok" or (bool(stuck) and all(stuck))
+    if job.state in UNFINISHED and not failing and waited < timeout:
+        return None
+    report = why(session, job)
+    said = [report["causes"][0], *report["sites"].values()]
+    lines = [part[key] for part in said for key in ("cause", "error", "advice") if part.get(key)]
+    lines[0] = lines[0].removeprefix(f"at {name}, ")
+    late = "" if failing or job.state not in UNFINISHED else f"no job ran within {format_duration(timeout)}: "
+    return Finding(subject, "broken", late + "\n".join(line for line in lines if "pilotq check" not in line))

@@ -1,0 +1,1 @@
+"""Reads the state, output and cost of jobs, and explains why they wait."""

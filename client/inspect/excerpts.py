@@ -1,0 +1,50 @@
+"""The end of a log, as text of a size that a screen can take."""
+
+import shlex
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ...config.errors import PilotqError, Unreachable
+from ...model.output import Stream
+from ...model.records import BlockRecord, JobRecord
+from ...model.text import format_size
+from ..session import Session
+from .output import Outputs
+
+_BYTES = 32 << 10
+_COMMAND_LETTERS = 1000
+
+
+class Excerpt(NamedTuple):
+    text: str
+    note: str | None = None  # why this is not all
+
+
+def of_job(session: Session, job: JobRecord, stream: Stream) -> Excerpt:
+    """If the log can't be read, the ledger still has the last lines of a failure's stderr."""
+    is_stderr = stream is Stream.STDERR
+    whole = shlex.join(["pilotq", "logs", job.id, *(["--stderr"] if is_stderr else [])])
+    return _tail(lambda: Outputs(session).read(job, stream), whole, job.fields.get("stderr", "") if is_stderr else "")
+
+
+def of_block(session: Session, block: BlockRecord) -> Excerpt:
+    return _tail(lambda: Outputs(session).of_block(block, follow=False), f"pilotq logs {block.id}", "")
+
+
+def command_of(job: JobRecord) -> str:
+    command = job.spec.get("command", "a Python call")
+    line: str = command if isinstance(command, str) else shlex.join(command)
+    return line if len(line) <= _COMMAND_LETTERS else f"{line[:_COMMAND_LETTERS]} ..."
+
+
+def _tail(pieces: Callable[[], Iterable[bytes]], whole: str, fallback: str) -> Excerpt:
+    kept, size = b"", 0
+    try:
+        for piece in pieces():
+            kept, size = (kept + piece[-_BYTES:])[-_BYTES:], size + len(piece)
+    except Unreachable:
+        raise
+    except (PilotqError, OSError) as error:
+        return Excerpt(fallback, str(error))
+    note = f"the last {format_size(_BYTES)} of {format_size(size)}; for all: {whole}" if size > _BYTES else None
+    return Excerpt(kept.decode(errors="replace"), note)

@@ -1,0 +1,31 @@
+"""How long a batch has left. Pure."""
+
+from collections import deque
+
+from ...model.records import BatchRecord
+
+_WINDOW_SECONDS = 30.0
+_LEAST_SECONDS = 3.0
+_RUNS_PER_WINDOW = 5
+
+
+class Forecast:
+    """Of one batch, if it keeps the cores that it has. It learns from each look."""
+
+    def __init__(self) -> None:
+        self._looks: deque[tuple[float, int]] = deque()
+
+    def time_left(self, batch: BatchRecord, now: float) -> float | None:
+        self._looks.append((now, batch.total - batch.unfinished))
+        while now - self._looks[0][0] > _WINDOW_SECONDS:
+            self._looks.popleft()
+        if not batch.unfinished or batch.paused or not batch.number("runs"):
+            return None
+        run_time, running = batch.number("run_seconds") / batch.number("runs"), batch.counts["running"]
+        span, ended = (last - first for last, first in zip(self._looks[-1], self._looks[0], strict=True))
+        # The rate of ends includes all overhead, but it leaps about unless many rounds of jobs have been seen.
+        if ended > 0 and span >= max(_LEAST_SECONDS, _RUNS_PER_WINDOW * run_time):
+            return batch.unfinished * span / ended
+        if running:
+            return run_time * (batch.unfinished - running / 2) / running
+        return None

@@ -1,0 +1,163 @@
+"""Reading jobs' output from their agents' logs."""
+
+import functools
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...config.errors import BadInput, PilotqError
+from ...config.jobs.streams import stream_path
+from ...model.output import HEADER, MAGIC, Stream
+from ...model.records import UNFINISHED, BlockRecord, JobRecord
+from ...remote.connect import runner_for
+from ...remote.runner import LocalRunner, Runner
+from ..session import Session
+
+_WINDOW = 1 << 20
+_LAG_SECONDS = 5.0  # a shared file system may show another host's writes late
+_FOLLOW_SECONDS = 0.2
+
+
+class _Record(NamedTuple):
+    stream: int
+    ticket: int
+    before: int
+    start: int  # of its data
+    size: int
+
+
+class _Log:
+    """Read in large windows, since each read may be a call over ssh."""
+
+    def __init__(self, runner: Runner, path: str) -> None:
+        self._runner, self.path = runner, path
+        self._start, self._data = 0, b""
+        if self._read(0, len(MAGIC)) not in (MAGIC, b""):
+            raise BadInput(f"{path} is not an output log that this pilotq can read; upgrade pilotq")
+
+    def record(self, offset: int) -> _Record | None:
+        if len(header := self.span(offset, HEADER.size)) < HEADER.size:
+            return None
+        stream, name_size, size, ticket, before = HEADER.unpack(header)
+        return _Record(stream, ticket, before, offset + HEADER.size + name_size, size)
+
+    def span(self, offset: int, size: int) -> bytes:
+        if not self._start <= offset <= offset + size <= self._start + len(self._data):
+            going_back = offset < self._start
+            self._start = max(offset - _WINDOW // 2, 0) if going_back else offset
+            self._data = self._read(self._start, _WINDOW + size)
+        return self._data[offset - self._start : offset - self._start + size]
+
+    def _read(self, offset: int, size: int) -> bytes:
+        try:
+            return self._runner.read(self.path, offset, size)
+        except FileNotFoundError:
+            raise PilotqError(f"the log {self.path} is gone, or can't be seen from this host") from None
+
+
+class Outputs:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._logs: dict[str, _Log] = {}
+        self._runners: dict[str, Runner] = {}
+
+    def logged(self, job: JobRecord) -> Iterator[tuple[int, bytes]]:
+        """What its latest run wrote to the log, in order, each piece with its stream."""
+        if "log_last" in job.fields:
+            yield from self._backwards(self._log(job), int(job.fields["log_last"]))
+        elif "agent" in job.fields and job.state != "done" and "exit_code" not in job.fields:
+            yield from (piece for _, piece in self._forwards(job, int(job.fields["log_from"])))
+
+    def read(self, job: JobRecord, stream: Stream) -> Iterator[bytes]:
+        """One stream, from its file if the job named one."""
+        if stream.name.lower() in job.spec and "agent" in job.fields:
+            return self._from_file(job, stream, 0)
+        return (data for kind, data in self.logged(job) if kind == stream)
+
+    def follow(self, job: JobRecord, stream: Stream) -> Iterator[bytes]:
+        """Until the job has ended. Each new run is followed from its start."""
+        run, position, reader = None, 0, self._session.reader
+        to_file = stream.name.lower() in job.spec
+        while True:
+            if job.fields.get("run") != run:
+                run, position = job.fields["run"], 0 if to_file else int(job.fields["log_from"])
+            for data in self._from_file(job, stream, position) if run and to_file else ():
+                position += len(data)
+                yield data
+            for end, (kind, data) in self._forwards(job, position) if run and not to_file else ():
+                position = end
+                if kind == stream:
+                    yield data
+            if job.state not in UNFINISHED:
+                return
+            time.sleep(_FOLLOW_SECONDS)
+            job = self._session.steadily(functools.partial(reader.job, job.id)) or job
+
+    def of_block(self, block: BlockRecord, *, follow: bool) -> Iterator[bytes]:
+        """What its script and its agents said."""
+        runner, position = self.runner(block.site), 0
+        while True:
+            try:
+                while data := runner.read(f"{runner.site.workdir}/blocks/{block.id}.log", position, _WINDOW):
+                    position += len(data)
+                    yield data
+            except FileNotFoundError:
+                if not follow or block.state == "ended":
+                    raise PilotqError(f"the block {block.id} has no log: {block.to_json()['reason']}") from None
+            if not follow or block.state == "ended":
+                return
+            time.sleep(_FOLLOW_SECONDS)
+            block = self._session.steadily(functools.partial(self._session.reader.block, block.id)) or block
+
+    def runner(self, site: str) -> Runner:
+        if site not in self._runners:
+            self._runners[site] = runner_for(self._session.reader.all_sites()[site], self._session.settings.home)
+        return self._runners[site]
+
+    def _log(self, job: JobRecord) -> _Log:
+        agent = job.fields["agent"]
+        if agent not in self._logs:
+            if len(self._logs) >= 32:
+                self._logs.clear()
+            site, path = self._session.reader.log_of(job.batch, agent)
+            self._logs[agent] = _Log(self.runner(site), path)
+        return self._logs[agent]
+
+    def _backwards(self, log: _Log, last: int) -> Iterator[tuple[int, bytes]]:
+        deadline = time.monotonic() + _LAG_SECONDS
+        while not ((record := log.record(last)) and len(log.span(record.start, record.size)) == record.size):
+            if time.monotonic() > deadline:
+                raise PilotqError(f"the log {log.path} is shorter than its agent wrote it")
+            time.sleep(0.1)
+        records = [record]
+        while records[-1].before >= 0 and (earlier := log.record(records[-1].before)):
+            records.append(earlier)
+        for record in reversed(records):
+            yield record.stream, log.span(record.start, record.size)
+
+    def _forwards(self, job: JobRecord, position: int) -> Iterator[tuple[int, tuple[int, bytes]]]:
+        """With the position after each record. Other jobs' records come as empty pieces."""
+        log, ticket, last = self._log(job), int(job.fields["run"]), float(job.fields.get("log_last", "inf"))
+        while position <= last and (record := log.record(position)):
+            data = log.span(record.start, record.size)
+            if len(data) < record.size:
+                return
+            position = record.start + record.size
+            yield position, (record.stream, data) if record.ticket == ticket else (0, b"")
+
+    def _from_file(self, job: JobRecord, stream: Stream, position: int) -> Iterator[bytes]:
+        name = stream_path(job.spec[stream.name.lower()], job.id, int(job.fields["attempts"]))
+        runner = self.runner(self._session.reader.log_of(job.batch, job.fields["agent"])[0])
+        folder = self._session.reader.folder_of(job)
+        if job.shape.staged and not os.path.isabs(name):
+            runner = LocalRunner(runner.site)
+        elif runner.site.ssh:
+            folder = os.path.join(runner.site.workdir, job.spec.get("cwd", ""))
+        try:
+            while data := runner.read(os.path.join(folder, name), position, _WINDOW):
+                position += len(data)
+                yield data
+        except FileNotFoundError:
+            if job.state not in UNFINISHED:
+                raise PilotqError(f"its {stream.name.lower()} went to {name}, which is not in {folder}") from None

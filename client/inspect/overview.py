@@ -1,0 +1,50 @@
+"""The state of jobs and sites, as `status` reports it."""
+
+from typing import Any
+
+from ...config.site import HERE
+from ...ledger.reader import Reader
+from ...model.records import STATES, BatchRecord, JobRecord
+
+
+def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dict[str, Any]:
+    report: dict[str, Any]
+    if isinstance(target, JobRecord):
+        report = {"jobs": {state: int(state == target.state) for state in STATES}, "job": target.to_json()}
+    elif target:
+        report = {"jobs": target.counts, "batch": target.to_json()}
+    else:
+        report = {"jobs": reader.counts()}
+    return report | {"sites": site_reports(reader), "trouble": trouble(reader)}
+
+
+def trouble(reader: Reader) -> str | None:
+    """What holds up every site."""
+    if reader.wish() == "down":
+        return "pilotq was stopped with `pilotq down`; `pilotq up` lets the jobs go on"
+    return (reader.scheduler() or {}).get("trouble") or None
+
+
+def site_reports(reader: Reader) -> dict[str, dict[str, Any]]:
+    sites = reader.sites()
+    snapshot, reports = reader.snapshot(sites), {}
+    for name, site in sites.items():
+        record, blocks, capacity = reader.site(name), reader.live_blocks(name), snapshot.sites[name]
+        if name == HERE and not blocks:
+            continue
+        started = [block for block in blocks if block.count("joined")]
+        reports[name] = {
+            "lrm": site.lrm,
+            "health": record.get("health", "ok"),
+            "error": record.get("error") or record.get("sending_error") or record.get("fetching_error"),
+            "blocks": len(blocks),
+            "nodes": sum(block.nodes for block in started),
+            "nodes_queued": sum(block.nodes for block in blocks if block.state in ("submitting", "queued")),
+            "agents": capacity.agents,
+            "cores": capacity.cores,
+            "busy_cores": sum(block.count("busy_cores") for block in blocks),
+            "queued": sum(group.queued.get(name, 0) for group in snapshot.groups),
+            "running": sum(group.running.get(name, 0) for group in snapshot.groups),
+            "nodes_aside": reader.nodes_aside(name),
+        }
+    return reports

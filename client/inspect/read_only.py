@@ -1,0 +1,59 @@
+"""A connection for views that stay open: it follows the servers, and never starts them again."""
+
+import contextlib
+import time
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from ...config.errors import Unreachable
+from ...servers import service
+from ..session import Session
+
+T = TypeVar("T")
+
+_REST_PER_WORK = 5
+_ANSWERS_KEPT = 32
+
+
+class Lookout:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._noted = 0.0
+
+    def read(self, action: Callable[[], T]) -> T:
+        """Starting the servers here would undo a `pilotq down`."""
+        try:
+            self._note()
+            return action()
+        except Unreachable:
+            if not (contact := service.running(self.session.settings)):
+                raise Unreachable("pilotq is not running; this view goes on after `pilotq up`") from None
+            self.session.store.use(contact)
+            return action()
+
+    def stay(self) -> None:
+        """Keeps servers that were started on demand from stopping while nobody reads."""
+        with contextlib.suppress(Unreachable):
+            self.read(lambda: None)
+
+    def _note(self) -> None:
+        idle_stop = self.session.settings.broker.idle_stop
+        if time.monotonic() - self._noted > idle_stop / 4:
+            self.session.editor.note_client(idle_stop)
+            self._noted = time.monotonic()
+
+
+class Paced(Generic[T]):
+    """Keeps each answer for five times as long as it took, so that watching costs a login node little."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, tuple[float, T]] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        began, kept = time.monotonic(), self._answers.get(key)
+        if kept and began < kept[0]:
+            return kept[1]
+        answer, now = compute(), time.monotonic()
+        recent = list(self._answers.items())[-_ANSWERS_KEPT:]
+        self._answers = dict(recent) | {key: (now + _REST_PER_WORK * (now - began), answer)}
+        return answer

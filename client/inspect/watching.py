@@ -1,0 +1,66 @@
+"""Waiting for jobs."""
+
+import functools
+import time
+from collections.abc import Iterator
+
+from ...config.errors import PilotqError, Unreachable
+from ...model.records import UNFINISHED, BatchRecord, JobRecord
+from ..session import Session
+
+_LOOK_SECONDS, _GATHER_SECONDS = 0.25, 0.05
+_FEW = 20
+OUTAGE_SECONDS = 3600.0
+
+
+class Stopped(PilotqError):
+    exit_status = Unreachable.exit_status
+
+
+def watch(
+    session: Session, name: str, position: str, *, notable: bool = False, timeout: float | None = None
+) -> Iterator[tuple[BatchRecord, list[JobRecord]]]:
+    """The batch as it stands and the jobs that have ended since `position`, again and again until it has settled.
+
+    With `notable`, jobs that are done and wrote nothing are left out.
+    """
+    deadline, settled = None if timeout is None else time.monotonic() + timeout, False
+
+    def look(wait: float) -> tuple[str, list[JobRecord], BatchRecord]:
+        after, jobs = session.reader.ended(name, position, wait, notable=notable)
+        record = session.batch(name)
+        if after == position and not record.settled:
+            check_running(session, name)
+        return after, jobs, record
+
+    wait, unfinished = 0.0, 0
+    while True:
+        after, jobs, record = session.steadily(functools.partial(look, wait), OUTAGE_SECONDS)
+        # Jobs may have ended between the two reads, so a settled batch gets one more.
+        if settled and after == position and record.settled:
+            return
+        position, settled = after, record.settled
+        yield record, jobs
+        left = _LOOK_SECONDS if deadline is None else deadline - time.monotonic()
+        if left <= 0 and not settled:
+            raise TimeoutError(f"{record.unfinished:,} jobs of batch {name} are unfinished")
+        wait = 0.0 if settled else min(left, _LOOK_SECONDS)
+        # While quiet jobs trickle in and the end is far off, one look can take in several.
+        if not jobs and 0 < unfinished - record.unfinished < _FEW < record.counts["waiting"]:
+            time.sleep(min(wait, _GATHER_SECONDS))
+        unfinished = record.unfinished
+
+
+def wait_for_job(session: Session, job_id: str) -> JobRecord | None:
+    """None if its batch was paused first."""
+    batch = job_id.partition("/")[0]
+    for _ in watch(session, batch, session.reader.end_position(batch), notable=True):
+        job = session.steadily(lambda: session.reader.job(job_id))
+        if job and job.state not in UNFINISHED:
+            return job
+    return None
+
+
+def check_running(session: Session, batch: str) -> None:
+    if session.reader.wish() == "down":
+        raise Stopped(f"pilotq was stopped with `pilotq down`. Every job is kept; `pilotq wait {batch}` goes on")

@@ -1,0 +1,198 @@
+"""Why jobs wait or failed, and what to change."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from ...config.jobs.fit import misfit, refusals, time_needed
+from ...config.site import HERE, Site
+from ...lrm.advice import advise
+from ...lrm.batch_system import BatchSystem
+from ...model.records import BatchRecord, BlockRecord, JobRecord
+from ...model.shape import Shape
+from ...model.text import counted, format_duration, format_size
+from ...remote.connect import runner_for
+from ...remote.errors import SiteError
+from ...scheduler.blocks.planner_input import Survey
+from ..session import Session
+from .failures import Cause, failure_causes
+from .overview import trouble
+
+MOST_FAILURES_READ = 5000
+_PARENT_BATCH = re.compile(r"it runs after (?:a job of batch )?([^/,]+)")
+
+
+def why(session: Session, target: BatchRecord | JobRecord, *, ask_sites: bool = True) -> dict[str, Any]:
+    """Causes, the largest first within each state, and what each site that they involve says for itself."""
+    inquiry = _Inquiry(session, ask_sites)
+    causes = inquiry.of_job(target) if isinstance(target, JobRecord) else inquiry.of_batch(target)
+    return {"causes": [asdict(cause) for cause in causes if cause.count], "sites": inquiry.sites}
+
+
+class _Inquiry:
+    def __init__(self, session: Session, ask_sites: bool) -> None:
+        self._session, self._reader, self._ask_sites = session, session.reader, ask_sites
+        self._survey = Survey.take(self._reader, self._reader.sites())
+        self._agents: list[Mapping[str, str]] | None = None
+        self.sites: dict[str, dict[str, Any]] = {}
+
+    def of_batch(self, batch: BatchRecord) -> list[Cause]:
+        counts, name = batch.counts, batch.name
+        failed = self._reader.failed_jobs(name, MOST_FAILURES_READ)
+        causes = failure_causes(failed)
+        causes.append(Cause("failed", counts["failed"] - len(failed), "not read", f"pilotq jobs {name} --state failed"))
+        merged: dict[tuple[str, str | None], int] = Counter()
+        for group in self._survey.snapshot.groups:
+            if group.batch == name and (pending := group.ready + sum(group.queued.values())):
+                merged[self._pending(group.shape, batch)] += pending
+        causes += (Cause("pending", count, *said) for said, count in sorted(merged.items(), key=lambda item: -item[1]))
+        return [
+            *causes,
+            Cause("waiting", counts["waiting"], "they run after jobs that have not ended"),
+            self._skipped(batch),
+            Cause("cancelled", counts["cancelled"], "cancelled by the user", f"pilotq retry {name} --state cancelled"),
+            Cause("running", counts["running"], "nothing holds them up"),
+        ]
+
+    def of_job(self, job: JobRecord) -> list[Cause]:
+        get, earlier = job.fields.get, [f"earlier: {job.fields['reason']}"] if "reason" in job.fields else []
+        if job.state == "failed":
+            return failure_causes([job])
+        if job.state in ("ready", "queued"):
+            cause = Cause("pending", 1, *self._pending(job.shape, self._session.batch(job.batch)), earlier)
+        elif job.state == "waiting":
+            names = job.spec.get("after", ())
+            parents = self._reader.jobs([*(f"{job.batch}/{name}" for name in names), *names])
+            left = [f"{parent.id} is {parent.state}" for parent in parents if parent.state != "done"]
+            cause = Cause("waiting", 1, f"it runs after others, of which {get('pending')} have not ended", None, left)
+        elif job.state == "running" and get("holder", "").startswith("collector:"):
+            self._describe(job.fields["site"])
+            cause = Cause("running", 1, f"it has run, and its outputs are being fetched from {get('site')}")
+        elif job.state == "running":
+            ran = format_duration(self._survey.snapshot.now - float(job.fields["started"]))
+            cause = Cause("running", 1, f"it has run on {get('host')} for {ran}", None, earlier)
+        elif job.state == "skipped":
+            cause = Cause("skipped", 1, job.fields["reason"], self._unskipping(job))
+        else:
+            cause = Cause(job.state, 1, get("reason") or "it succeeded")
+        return [replace(cause, examples=[job.id])]
+
+    def _skipped(self, batch: BatchRecord) -> Cause:
+        count = batch.counts["skipped"]
+        cause = Cause("skipped", count, "a job that they run after did not succeed")
+        # The ends of a batch are where the steps after a fan-out stand, and reading all could take minutes.
+        ends = self._reader.jobs(self._reader.outer_members(batch.name)) if count else []
+        if not (jobs := [job for job in ends if job.state == "skipped"][:3]):
+            return replace(cause, advice=f"see which: pilotq jobs {batch.name} --state skipped")
+        details = [f"{job.id}: {job.fields['reason']}" for job in jobs]
+        return replace(cause, advice=self._unskipping(jobs[0]), details=details)
+
+    def _unskipping(self, job: JobRecord) -> str | None:
+        if not (parent := _PARENT_BATCH.match(job.fields["reason"])):
+            return None
+        if not self._reader.batch(parent[1]):
+            return f"the batch {parent[1]} has been forgotten, so submit them again in a new batch"
+        return f"they follow by themselves once it succeeds: pilotq retry {parent[1]}"
+
+    def _pending(self, shape: Shape, batch: BatchRecord) -> tuple[str, str | None]:
+        if batch.paused:
+            return f"the batch is paused, because {batch.paused}", f"mend the failures, then: pilotq retry {batch.name}"
+        if stopped := trouble(self._reader):
+            return stopped, None
+        refused = refusals(shape, self._survey.sites.values())
+        usable = [name for name, refusal in refused.items() if refusal is None]
+        if not usable:
+            said = "; ".join(f"at {name} {refusal}" for name, refusal in refused.items())
+            return f"no site can run them: {said}", "change the settings, or cancel them and retry with less"
+        answers = [(name, *self._at_site(shape, self._survey.sites[name])) for name in usable]
+        advice = "; ".join(dict.fromkeys(advice for _, _, advice in answers if advice))
+        return "; ".join(f"at {name}, {cause}" for name, cause, _ in answers), advice or None
+
+    def _at_site(self, shape: Shape, site: Site) -> tuple[str, str | None]:
+        survey, name = self._survey, site.name
+        record, blocks = survey.records[name], survey.blocks[name]
+        self._describe(name)
+        if "trouble" in record:
+            return "the site does not answer", None
+        if shape.staged and "sending_error" in record:
+            return "their inputs can't be sent", None
+        running = sum(group.running.get(name, 0) for group in survey.snapshot.groups)
+        if site.max_jobs and running >= site.max_jobs:
+            return f"{counted(running, 'job')} run, which is max_jobs", "raise max_jobs"
+        agents = [agent for agent in self._offering() if agent["site"] == name]
+        obstacles = [_obstacle(shape, site, agent, survey.snapshot.now) for agent in agents]
+        queued = [block for block in blocks if block.state in ("submitting", "queued")]
+        if queued:
+            return self._queued(site, queued, len(obstacles) - sum(map(bool, obstacles)))
+        if None in obstacles:
+            busy, cores = sum(block.count("busy_cores") for block in blocks), survey.snapshot.sites[name].cores
+            capped = site.lrm not in ("local", "manual") and sum(block.nodes for block in blocks) >= site.max_nodes
+            return f"they wait for room: {busy:,} of {cores:,} cores are busy", "raise max_nodes" if capped else None
+        if survey.breaker(name).is_open:
+            wait = format_duration(max(survey.breaker(name).retry_at - survey.snapshot.now, 0))
+            return f"blocks fail to start; the next try is in {wait}", f"mend it, and try it with: pilotq check {name}"
+        if name == HERE:
+            return next(filter(None, obstacles), "no allocation is offering its nodes"), "run again with --here"
+        if site.lrm == "manual":
+            return next(filter(None, obstacles), "no agent is running"), f"start one: pilotq agent --site {name}"
+        if too_large := misfit(shape, survey.sized(name)):
+            return f"{too_large}, going by its last node", "cancel them, and retry with less"
+        reasons = self.sites[name]["plan"]
+        if spent := next((reason for reason in reasons if "but max_node_hours is" in reason), None):
+            return spent, "raise max_node_hours, which counts all that the site has ever spent"
+        if asked := next((reason for reason in reasons if reason.startswith("asking for")), None):
+            return f"pilotq is {asked}", None
+        return next(filter(None, obstacles), None) or (reasons[-1] if reasons else "no block is asked for"), None
+
+    def _queued(self, site: Site, queued: list[BlockRecord], useful_agents: int) -> tuple[str, str | None]:
+        if all("started" in block.fields for block in queued):
+            since = format_duration(self._survey.snapshot.now - (queued[0].seconds("started") or 0))
+            cause = f"{counted(len(queued), 'block')} started {since} ago, and no agent there has connected yet"
+            return cause, f"if that lasts, see: pilotq logs {queued[0].id}"
+        queued = [block for block in queued if "started" not in block.fields]
+        waited = format_duration(self._survey.snapshot.now - (queued[0].seconds("submitted") or 0))
+        reasons = dict.fromkeys(block.fields["lrm_reason"] for block in queued if "lrm_reason" in block.fields)
+        if self._ask_sites and (lrm_id := queued[0].lrm_id) and "said" not in self.sites[site.name]:
+            with contextlib.suppress(SiteError):
+                system = BatchSystem(site, runner_for(site, self._session.settings.home))
+                status = system.status({queued[0].id: lrm_id}).get(queued[0].id)
+                reasons = dict.fromkeys([status.reason]) | reasons if status and status.reason else reasons
+                self.sites[site.name]["said"] = system.explain(lrm_id) or None
+        cause = "the running blocks are full, and " if useful_agents else ""
+        cause += f"{counted(len(queued), 'block')} ({counted(sum(block.nodes for block in queued), 'node')}) "
+        cause += f"queued for {waited}" + (f": {'; '.join(reasons)}" if reasons else "")
+        said = [*reasons, self.sites[site.name].get("said") or ""]
+        return cause, next(filter(None, (advise(site, reason) for reason in said if reason)), None)
+
+    def _describe(self, name: str) -> None:
+        if name not in self.sites:
+            record = self._survey.records[name]
+            error = record.get("error") or record.get("sending_error") or record.get("fetching_error")
+            self.sites[name] = {
+                "health": record.get("health", "ok"),
+                "error": error,
+                "advice": error and advise(self._survey.sites[name], error),
+                "plan": self._survey.plan(name).reasons,
+                "nodes_aside": self._reader.nodes_aside(name),
+            }
+
+    def _offering(self) -> Iterator[Mapping[str, str]]:
+        if self._agents is None:
+            self._agents = [agent for agent in self._reader.agents().values() if "offering" in agent]
+        return iter(self._agents)
+
+
+def _obstacle(shape: Shape, site: Site, agent: Mapping[str, str], now: float) -> str | None:
+    """Why this agent would not take such a job even if it were idle."""
+    for resource, show in (("cores", "{} cores".format), ("gpus", "{} GPUs".format), ("memory", format_size)):
+        if (needed := getattr(shape, resource)) > (offered := int(float(agent[resource]))):
+            return f"they need {show(needed)}, and its agents offer {show(offered)}"
+    left = float(agent.get("ends", "inf")) - now
+    if time_needed(shape, site) > left:
+        return (
+            f"they need {format_duration(time_needed(shape, site))}, and its agents have {format_duration(left)} left"
+        )
+    return None

@@ -1,0 +1,1 @@
+"""Turns what a user gives into stored jobs."""

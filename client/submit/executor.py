@@ -1,0 +1,273 @@
+"""A `concurrent.futures.Executor` whose calls are jobs."""
+
+import atexit
+import base64
+import concurrent.futures
+import contextlib
+import functools
+import itertools
+import json
+import logging
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any, ParamSpec, TypeVar
+
+from ...config.errors import PilotqError, Unreachable
+from ...config.jobs.fields import check_fields, completed
+from ...config.jobs.placement import Placer
+from ...config.settings import load_settings
+from ...config.site import HERE
+from ...ledger.submission import CHUNK, Entry, Submission
+from ...model.output import IN_LOG, Stream
+from ...model.records import JobRecord
+from ..control import changing
+from ..inspect.output import Outputs
+from ..inspect.watching import OUTAGE_SECONDS, check_running
+from .pickling import Packed, Packer, Part, unpack_exception
+from .submitting import batch_name, submitter_context
+from .target import Venue
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+log = logging.getLogger("pilotq")
+
+
+class _Call(Future[Any]):
+    def __init__(self, executor: "Executor", name: str) -> None:
+        super().__init__()
+        self._executor, self.name = executor, name
+
+    def cancel(self) -> bool:
+        if not self.done():
+            self._executor._cancel([self])
+        return self.cancelled()
+
+    def running(self) -> bool:
+        return not self.done() and self._executor._has_started(self)
+
+    def mark_cancelled(self) -> None:
+        if super().cancel():
+            self.set_running_or_notify_cancel()
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs functions, lambdas and closures in warm interpreters on the nodes. The keywords are a job's fields."""
+
+    def __init__(
+        self,
+        *,
+        cores: int = 1,
+        memory: int | str | None = None,
+        gpus: int = 0,
+        time: float | str | None = None,
+        timeout: float | str | None = None,
+        priority: int = 0,
+        retries: int = 0,
+        sites: Sequence[str] = (),
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        config: str | os.PathLike[str] | None = None,
+        here: bool | None = None,
+    ) -> None:
+        settings = load_settings(config)
+        self._venue = Venue(settings, log.info, here)
+        resources = {"cores": cores, "memory": memory, "gpus": gpus, "time": time, "timeout": timeout}
+        placing = {"priority": priority, "retries": retries, "sites": [HERE] if self._venue.here else sites}
+        spec = completed(check_fields({**resources, **placing, "cwd": cwd, "env": env}) | {"call": True}, {})
+        self._spec = {key: value for key, value in spec.items() if key != "call"}
+        placer = Placer(self._venue.sites().values())
+        self._lane, self._staged_lane = placer.lane(spec), placer.lane(spec | {"inputs": True})
+        self._session, self._batch = self._venue.session, batch_name(None, "executor")
+        python = [sys.executable, "{}.{}".format(*sys.version_info), [os.path.abspath(path) for path in sys.path]]
+        self._context = submitter_context(export=True) | {"python": python}
+        self._packer, self._outputs = Packer(settings.home / "calls" / self._batch), Outputs(self._session)
+        self._numbers = itertools.count(1)
+        self._changed = threading.Condition()
+        self._sending = threading.Lock()
+        self._unsent: dict[str, Entry] = {}
+        self._open: dict[str, _Call] = {}
+        self._closed = False
+        self._broken: BaseException | None = None
+        self._threads = [
+            threading.Thread(target=self._serve, args=[f], daemon=True) for f in (self._send, self._receive)
+        ]
+        for thread in self._threads:
+            thread.start()
+        atexit.register(self.shutdown)
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        call = _Call(self, str(next(self._numbers)))
+        self._refuse_if_closed()
+        try:
+            entry = self._entry(call.name, self._packer.function(fn), self._packer.pack((args, kwargs)))
+        except Exception as error:
+            call.set_exception(error)
+            return call
+        with self._changed:
+            self._refuse_if_closed()
+            self._unsent[call.name], self._open[call.name] = entry, call
+            if len(self._unsent) == 1:
+                self._changed.notify_all()
+        return call
+
+    def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Any) -> Iterator[T]:
+        with contextlib.suppress(Exception):  # each call then reports why it can't be pickled
+            fn = Packed(self._packer.pack(fn))
+        return super().map(fn, *iterables, **options)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        if cancel_futures:
+            self._cancel(list(self._open.values()))
+        if wait:
+            try:
+                for thread in self._threads:
+                    thread.join()
+            except KeyboardInterrupt:
+                self._abandon()
+                raise
+            finally:
+                atexit.unregister(self.shutdown)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is KeyboardInterrupt:
+            self._abandon()
+        self.shutdown()
+
+    def _refuse_if_closed(self) -> None:
+        if self._broken:
+            raise BrokenExecutor(str(self._broken)) from self._broken
+        if self._closed:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def _entry(self, name: str, function: Part, arguments: Part) -> Entry:
+        spec = {"call": [function.text, arguments.text], **self._spec}
+        if function.path or arguments.path:
+            spec["inputs"] = [part.path for part in (function, arguments) if part.path]
+        return Entry(name, json.dumps(spec), self._staged_lane if "inputs" in spec else self._lane, 0)
+
+    def _serve(self, loop: Callable[[], None]) -> None:
+        try:
+            loop()
+        except Exception as error:
+            with self._changed:
+                self._broken, self._closed, calls = error, True, list(self._open.values())
+                self._open.clear()
+                self._unsent.clear()
+                self._changed.notify_all()
+            for call in calls:
+                call.set_exception(BrokenExecutor(str(error)))
+
+    def _send(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._unsent or self._closed)
+            with self._sending:
+                with self._changed:
+                    entries = [self._unsent.pop(name) for name in list(itertools.islice(self._unsent, 4 * CHUNK))]
+                if entries:
+                    self._session.steadily(functools.partial(self._store, entries), OUTAGE_SECONDS)
+                    self._venue.open()
+                elif self._closed:
+                    return
+
+    def _store(self, entries: list[Entry]) -> None:
+        with Submission(self._session.store, self._batch, self._context) as submission:
+            if submission.stored_specs([f"{self._batch}/{entries[0].name}"])[0]:
+                return  # an earlier try got through
+            for start in range(0, len(entries), CHUNK):
+                submission.add_jobs(entries[start : start + CHUNK])
+            submission.seal()
+        self._session.editor.finish_chores(self._batch, "admitting")
+
+    def _receive(self) -> None:
+        session, position = self._session, "0"
+
+        def look() -> tuple[str, dict[str, str], list[JobRecord]]:
+            after, values, others = session.reader.ended_calls(self._batch, position, 0.25)
+            if after == position:
+                check_running(session, self._batch)
+            return after, values, others
+
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._open or self._closed)
+                if not self._open:
+                    break
+            position, values, others = session.steadily(look, OUTAGE_SECONDS)
+            for name, value in values.items():
+                if call := self._open.pop(name, None):
+                    _resolve(call, base64.b64decode(value))
+            for job in others:
+                if call := self._open.pop(job.id.partition("/")[2], None):
+                    self._settle(call, job)
+        self._threads[0].join()
+        self._packer.close()
+        with contextlib.suppress(Unreachable):
+            if batch := session.reader.batch(self._batch):
+                changing.cancel(session, batch)
+                changing.forget(session, batch)
+            self._venue.close()
+
+    def _settle(self, call: _Call, job: JobRecord) -> None:
+        if job.state == "cancelled":
+            call.mark_cancelled()
+            return
+        try:
+            value = job.fields.get("value")
+            if value is None:
+                raise PilotqError(
+                    f"the call failed: {job.fields.get('reason')}\n{job.fields.get('stderr', '')}".strip()
+                )
+            data = b"".join(self._outputs.read(job, Stream.VALUE)) if value == IN_LOG else base64.b64decode(value)
+        except PilotqError as error:
+            call.set_exception(error)
+            return
+        if job.state == "done":
+            _resolve(call, data)
+        else:
+            call.set_exception(unpack_exception(data))
+
+    def _cancel(self, calls: list[_Call]) -> None:
+        """Those that have not started."""
+        with self._sending:
+            with self._changed:
+                names = {call.name for call in calls if self._unsent.pop(call.name, None)}
+            sent = [f"{self._batch}/{call.name}" for call in calls if call.name not in names and not call.done()]
+            for start in range(0, len(sent), CHUNK):
+                page = sent[start : start + CHUNK]
+                self._session.editor.cancel_jobs(page, unstarted=True)
+                names |= {
+                    job.id.partition("/")[2] for job in self._session.reader.jobs(page) if job.state == "cancelled"
+                }
+        for call in calls:
+            if call.name in names:
+                if self._open.pop(call.name, None):
+                    call.mark_cancelled()
+                else:
+                    Future.cancel(call)  # the receiver is about to do the rest
+
+    def _has_started(self, call: _Call) -> bool:
+        job = self._session.reader.job(f"{self._batch}/{call.name}")
+        return bool(job and job.state == "running")
+
+    def _abandon(self) -> None:
+        """Ctrl-C stops the calls that run, too."""
+        self.shutdown(wait=False, cancel_futures=True)
+        self._session.editor.cancel_batch(self._batch)
+
+
+def _resolve(call: _Call, data: bytes) -> None:
+    try:
+        value = pickle.loads(data)
+    except Exception as error:
+        call.set_exception(error)
+    else:
+        call.set_result(value)

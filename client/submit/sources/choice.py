@@ -1,0 +1,54 @@
+"""Which form of JOBS the user gave."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ....config.errors import BadInput
+from ....config.jobs.fields import check_fields, completed
+from ....ledger.spool import Draft
+from .job_file import read_jobs
+from .text import label
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str | None = None
+    command: Sequence[str] = ()
+    array: str | None = None
+    each: str | None = None
+    files: str | None = None
+
+    @property
+    def title(self) -> str:
+        """What a batch with no name is named after."""
+        named = self.file or self.each or next(iter(self.command), "")
+        return os.path.splitext(os.path.basename(named))[0]
+
+    def drafts(self, fields: Mapping[str, Any]) -> Iterator[Draft]:
+        """`fields` are the unchecked defaults from options."""
+        drafts = self._read(fields)
+        if not (first := next(drafts, None)):  # what a failed export leaves must not pass for success
+            raise BadInput(f"{label(self.file or self.each or '')} holds no jobs")
+        return itertools.chain([first], drafts)
+
+    def _read(self, fields: Mapping[str, Any]) -> Iterator[Draft]:
+        sweeps = {name: value for name in ("array", "each", "files") if (value := getattr(self, name)) is not None}
+        if len(sweeps) > 1:
+            raise BadInput("give only one of --array, --each and --files")
+        if self.file and (self.command or sweeps):
+            hint = "; put the pattern of --files in quotes" if self.files else ""
+            raise BadInput(f"unexpected {self.file!r}: give a file of jobs, or -- COMMAND, but not both{hint}")
+        if self.file:
+            return read_jobs(self.file, check_fields(fields))
+        if not self.command:
+            raise BadInput("give a file of jobs, or - for stdin, or a command after --")
+        fields = {**fields, "command": list(self.command)}
+        if not sweeps:
+            return iter([Draft(completed(check_fields(fields), {}), "the command")])
+        from .sweeps import array, each, files
+
+        ((name, value),) = sweeps.items()
+        return {"array": array, "each": each, "files": files}[name](value, fields)

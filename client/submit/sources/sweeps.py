@@ -1,0 +1,67 @@
+"""One job for each number, row or file."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+from ....config import limits
+from ....config.errors import BadInput
+from ....ledger.spool import Draft
+from .table import Table
+from .template import Template, key, mentioned
+
+_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::([1-9]\d{0,17}))?)?", re.ASCII)
+
+
+def array(text: str, fields: Mapping[str, Any]) -> Iterator[Draft]:
+    """Jobs are named by their numbers, so a wider range later adds to the same batch."""
+    spans = []
+    for part in text.split(","):
+        match = _RANGE.fullmatch(part.strip())
+        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))):
+            raise BadInput(f"--array: {part[:40]!r} is not a rising range; write it like 1-1000, 0-99:10 or 1,5-8")
+        spans.append((span, len(match[1])))
+    if sum(len(span) for span, _ in spans) > limits.BATCH_JOBS:
+        raise BadInput(f"--array: a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
+    template = Template({"name": "{index}", **fields}, ["index"])
+    numbers = (str(number).zfill(width) for span, width in spans for number in span)
+    return _drafts(template, ["index"], ((f"index {number}", [number]) for number in numbers))
+
+
+def each(path: str, fields: Mapping[str, Any]) -> Iterator[Draft]:
+    table = Table(path, mentioned(fields))
+    named = [column for column in table.columns if column]
+    try:
+        template = Template(fields, named if "index" in map(key, named) else [*named, "index"])
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    return _drafts(template, table.columns, table.rows(template.used))
+
+
+def files(pattern: str, fields: Mapping[str, Any]) -> Iterator[Draft]:
+    if not (paths := sorted(glob.iglob(os.path.expanduser(pattern), recursive=True))):
+        raise BadInput(f"--files: nothing matches {pattern!r} in {os.getcwd()}")
+    columns = ["path", "stem", "filename", "folder"]
+    return _drafts(Template(fields, [*columns, "index"]), columns, map(_of_file, paths), kept=1)
+
+
+def _of_file(path: str) -> tuple[str, list[str]]:
+    parsed = PurePath(path)
+    # A program would take a leading dash for an option.
+    return path, [f"./{path}" if path.startswith("-") else path, parsed.stem, parsed.name, str(parsed.parent)]
+
+
+def _drafts(
+    template: Template, columns: list[str], rows: Iterable[tuple[str, list[str]]], kept: int | None = None
+) -> Iterator[Draft]:
+    keys = [key(column) for column in columns]
+    for number, (origin, cells) in enumerate(rows, 1):
+        try:
+            spec = template.fill({"index": str(number), **dict(zip(keys, cells, strict=True))})
+        except BadInput as error:
+            raise BadInput(f"{origin}: {error}") from None
+        spec["params"] = [pair for pair in zip(columns[:kept], cells, strict=False) if pair[0]]
+        yield Draft(spec, origin)

@@ -1,0 +1,96 @@
+"""Where submitted jobs go: to the sites in force, or to the nodes of the user's own allocation."""
+
+import functools
+import os
+import subprocess
+from dataclasses import replace
+
+from ...config.errors import BadInput, PilotqError
+from ...config.settings import Settings
+from ...config.site import HERE, Site
+from ...config.variables import without_secrets
+from ...lrm.allocation.current import Allocation, current_allocation, here_command
+from ...lrm.allocation.environment import surrounding_lrm
+from ...servers import files, service
+from ...servers.requirements import own_servers
+from ..control.manual_agent import agent_argv
+from ..session import Notify, Purpose, Session
+from ..sites import declared_sites
+
+
+class Venue:
+    """With `here` None, an allocation that has no settings file is used."""
+
+    def __init__(self, settings: Settings, notify: Notify, here: bool | None = None) -> None:
+        self._settings, self._notify = settings, notify
+        inside = surrounding_lrm(os.environ) is not None
+        if here and not inside:
+            raise BadInput("--here needs an allocation, such as that of salloc or a batch script, and found none")
+        self._defers = not settings.path and bool(own_servers(settings) or "PILOTQ_JOB" in os.environ)
+        self.here = inside and not (settings.path or self._defers) if here is None else here
+        self._agents: subprocess.Popen[bytes] | None = None
+
+    @functools.cached_property
+    def session(self) -> Session:
+        settings = self._settings
+        session = Session(settings, Purpose.WORK if self.here else Purpose.SUBMIT, self._notify)
+        if self.here and self._allocation.hosts != [os.uname().nodename]:
+            # Other nodes must reach the servers.
+            session.store.use(service.ensure_up(replace(settings, sites=self.sites()), None, self._notify))
+        return session
+
+    def sites(self) -> dict[str, Site]:
+        """Those that jobs are checked against."""
+        if not self.here:
+            return self.session.reader.sites() if self._defers else declared_sites(self._settings)
+        site, allocation = declared_sites(self._settings)[HERE], self._allocation
+        granted = replace(site, max_nodes=len(allocation.hosts), memory_per_node=allocation.memory)
+        if allocation.cores:
+            granted = replace(granted, cores_per_node=allocation.cores, gpus_per_node=len(allocation.gpus))
+        return {HERE: granted}
+
+    def open(self) -> None:
+        """Starts an agent on each node of the allocation, unless they are there. They outlive this process."""
+        if not self.here or (self._agents and self._agents.poll() is None):
+            return
+        block = self.session.reader.block(self._block)
+        if block and block.state == "running":
+            return
+
+        argv = agent_argv(self.session, HERE)
+        with open(files.open_log(self._settings.home, HERE), "wb") as log:
+            self._agents = subprocess.Popen(
+                here_command(self._allocation, argv),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=without_secrets(os.environ),
+                process_group=0,
+            )
+
+    def check(self) -> None:
+        if self._agents and self._agents.poll() is not None:
+            said = files.last_lines(files.log_path(self._settings.home, HERE), 5)
+            raise PilotqError(
+                f"this allocation's agents have ended; to resume, run again with the same --batch. {said}"
+            )
+
+    def close(self) -> None:
+        """Frees the nodes for the rest of the user's script, unless other jobs need them."""
+        if self._agents and self._agents.poll() is None:
+            groups = self.session.reader.snapshot(()).groups
+            if not any(HERE in group.shape.sites and not group.paused for group in groups):
+                if not self.session.editor.release_block(self._block, "its work is done"):
+                    self._agents.terminate()
+                self._agents.wait()
+
+    @functools.cached_property
+    def _allocation(self) -> Allocation:
+
+        allocation = current_allocation(os.environ)
+        assert allocation
+        return allocation
+
+    @property
+    def _block(self) -> str:
+        return f"{HERE}-{self._allocation.lrm}-{self._allocation.id}"

@@ -1,0 +1,1 @@
+"""Checks a job's fields, and finds the sites that can run it."""

@@ -1,0 +1,171 @@
+"""Checks a job's fields, wherever they come from, and gives each its stored form."""
+
+import math
+import os
+import re
+import signal
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .. import limits
+from ..checks import check_range, check_variables
+from ..errors import BadInput, unknown
+from ..units import parse_duration, parse_size
+from .streams import STREAM_FIELDS, STREAMS
+
+Spec = dict[str, Any]
+
+_UNFIT_FOR_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+_DEFAULTS = {"cores": 1, "gpus": 0, "nodes": 1, "priority": 0, "retries": 0, "memory": 0, "time": 0}
+_LONGEST = 10 * 366 * 86400
+
+
+def check_fields(fields: Mapping[str, Any]) -> Spec:
+    """Numbers become seconds and bytes. A field that is None counts as not given."""
+    spec = {}
+    for key, value in fields.items():
+        if key not in _CHECKS:
+            raise unknown("field", str(key), _CHECKS)
+        if value is not None:
+            try:
+                spec[key] = _CHECKS[key](value)
+            except BadInput as error:
+                raise BadInput(str(error) if str(error).startswith(key) else f"{key}: {error}") from None
+    return spec
+
+
+def completed(spec: Spec, defaults: Spec) -> Spec:
+    """A whole job from checked fields, without those that only repeat pilotq's own defaults."""
+    whole = defaults | spec
+    if "env" in defaults and "env" in spec:
+        whole["env"] = defaults["env"] | spec["env"]
+    if "command" not in whole and "call" not in whole:
+        raise BadInput('command is missing; a job is like {"command": ["echo", "hello"]}')
+    if len(whole) > 2:
+        whole = {key: value for key, value in whole.items() if value not in (_DEFAULTS.get(key), [], {})}
+        if "inputs" in whole or "outputs" in whole:
+            for key in STREAMS[1:]:
+                if key in whole and not os.path.isabs(whole[key]):
+                    _inside(whole[key])
+    return whole
+
+
+def _text(value: Any) -> str:
+    if type(value) is not str:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(value, str):
+            raise BadInput(f"expected text, got {type(value).__name__}" + _quote_it(value))
+    if "\0" in value:
+        raise BadInput("it holds a NUL character; a file saved as UTF-16 has those, so save it as UTF-8")
+    try:
+        size = len(value) if value.isascii() else len(value.encode(errors="surrogateescape"))
+    except UnicodeEncodeError:
+        raise BadInput("it holds half of a surrogate pair, which is no character") from None
+    if size > limits.COMMAND_BYTES:
+        raise BadInput("it is longer than the 128K that Linux allows; put the text in a file")
+    return str(value)
+
+
+def _quote_it(value: Any) -> str:
+    return f'; write "{value}"' if type(value) in (int, float) and abs(value) < 1e30 else ""
+
+
+def _path(value: Any) -> str:
+    if not (text := _text(value)):
+        raise BadInput("it is empty")
+    return text
+
+
+def _each(check: Callable[[Any], str]) -> Callable[[Any], list[str]]:
+    return lambda value: [check(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _command(value: Any) -> str | list[str]:
+    command = [_text(word) for word in value] if isinstance(value, list | tuple) else _text(value)
+    if not (command and command[0] if isinstance(command, list) else command.strip()):
+        raise BadInput("it is empty")
+    return command
+
+
+def _name(value: Any, most: int = limits.NAME_BYTES) -> str:
+    name = str(value) if type(value) is int and abs(value) < 1e30 else _text(value)
+    if not name or _UNFIT_FOR_NAME.search(name) or len(name.encode()) > most:
+        raise BadInput(f"{name[:60]!r} must be 1 to {limits.NAME_BYTES} bytes of UTF-8, with no control character")
+    return name
+
+
+def _environment(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise BadInput(f"expected a map of names to text, got {type(value).__name__}")
+    env = {_text(name): _text(str(item) if type(item) is int else item) for name, item in value.items()}
+    check_variables(env)
+    return env
+
+
+def _whole(key: str, least: int, most: int) -> Callable[[Any], int]:
+    def check(value: Any) -> int:
+        # Data frames write whole numbers as 2.0.
+        if isinstance(value, str | float) and re.fullmatch(r"\s*[+-]?\d{1,12}(\.0+)?\s*", str(value), re.ASCII):
+            value = int(float(value))
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise BadInput(f"expected a whole number, got {value!r:.40}")
+        check_range(key, max(min(int(value), 10**18), -(10**18)), least, most)
+        return int(value)
+
+    return check
+
+
+def _amount(key: str, parse: Callable[[str], float], least: float, most: float) -> Callable[[Any], float]:
+    def check(value: Any) -> float:
+        amount = parse(value) if isinstance(value, str) else value
+        if isinstance(amount, bool) or not isinstance(amount, int | float) or not abs(amount) < 1e30:
+            raise BadInput(f"expected a number or text with a unit, got {type(value).__name__}")
+        check_range(key, amount, least, most)
+        return math.ceil(amount) if key == "memory" or amount == int(amount) else float(amount)
+
+    return check
+
+
+def _stream(value: Any) -> str:
+    for match in _PLACEHOLDER.finditer(path := _path(value)):
+        if match[1] is not None and match[1] not in STREAM_FIELDS:
+            raise unknown("placeholder", match[1], STREAM_FIELDS)
+    return path
+
+
+def _inside(value: Any) -> str:
+    path = os.path.normpath(_path(value))
+    if os.path.isabs(path) or path == "." or ".." in path.split("/"):
+        raise BadInput(f"{path[:200]!r} is not inside the job's folder; give a relative path, and set cwd")
+    return path
+
+
+def _signal(value: Any) -> str:
+    name = value.name if isinstance(value, signal.Signals) else "SIG" + _text(value).upper().removeprefix("SIG")
+    if name not in signal.Signals.__members__ or name in ("SIGKILL", "SIGSTOP"):
+        raise BadInput(f"{value!r:.40} is no signal that a job can catch; use one like USR1 or TERM")
+    return name
+
+
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "command": _command,
+    "name": _name,
+    "after": _each(lambda value: _name(value, limits.NAME_BYTES + 101)),
+    "cwd": _path,
+    "env": _environment,
+    "cores": _whole("cores", 1, 100_000),
+    "memory": _amount("memory", parse_size, 0, 1 << 49),
+    "gpus": _whole("gpus", 0, 1000),
+    "nodes": _whole("nodes", 1, 100_000),
+    "time": _amount("time", parse_duration, 0, _LONGEST),
+    "timeout": _amount("timeout", parse_duration, 0.001, _LONGEST),
+    "priority": _whole("priority", -5, 5),
+    "retries": _whole("retries", 0, 1000),
+    "sites": _each(_name),
+    **dict.fromkeys(STREAMS, _stream),
+    "inputs": _each(_path),
+    "outputs": _each(_inside),
+    "checkpoint": _signal,
+}
+FIELDS = tuple(_CHECKS)

@@ -1,0 +1,88 @@
+"""Decides which sites can run a job of a given shape."""
+
+import math
+from collections.abc import Collection, Iterable
+
+from ...model.shape import Shape
+from ...model.text import counted, format_duration, format_size
+from ..site import HERE, Site
+
+CHECKPOINT_SLICE = 600.0
+
+
+_MIB = 1 << 20
+
+
+def time_needed(shape: Shape, site: Site) -> float:
+    """Returns the time that an agent must have left to take the job."""
+    stated = shape.time or site.job_time or 0.0
+    return min(stated, CHECKPOINT_SLICE, site.longest_job) if shape.checkpoint else stated
+
+
+def jobs_per_node(shape: Shape, site: Site) -> int:
+    """Returns how many such jobs one node of the site runs at once."""
+    counts = [site.cores_per_node // shape.cores]
+    if shape.memory and site.memory_per_node:
+        counts.append(site.memory_per_node // shape.memory)
+    if shape.gpus:
+        counts.append(site.gpus_per_node // shape.gpus)
+    return min(*counts, 1) if shape.whole_nodes else min(counts)
+
+
+def misfit(shape: Shape, site: Site) -> str | None:
+    """Why the site can never run such a job, naming the setting in the way; None if it can."""
+    if shape.cores > site.cores_per_node:
+        return f"it needs {shape.cores} cores, and cores_per_node is {site.cores_per_node}"
+    if site.memory_per_node and shape.memory > site.memory_per_node:
+        return f"it needs {format_size(shape.memory)}, and memory_per_node is {format_size(site.memory_per_node)}"
+    if shape.gpus > site.gpus_per_node:
+        return f"it needs {counted(shape.gpus, 'GPU')}, and gpus_per_node is {site.gpus_per_node}"
+    if shape.nodes > 1 and site.lrm == "local":
+        return f"it needs {shape.nodes} nodes, and a local site is one machine"
+    if shape.nodes > site.widest_block:
+        return f"it needs {shape.nodes} nodes, and max_nodes and max_block_nodes allow a block {site.widest_block}"
+    if site.max_block_time and time_needed(shape, site) > site.longest_job:
+        return (
+            f"it needs {format_duration(time_needed(shape, site))}, and max_block_time is "
+            f"{format_duration(site.max_block_time)}, which leaves a job {format_duration(site.longest_job)} "
+            "after start-up and reserve"
+        )
+    return None
+
+
+def refusals(shape: Shape, sites: Collection[Site]) -> dict[str, str | None]:
+    """For each site that the job may use, why it doesn't run there; None where it does."""
+    if shape.sites:
+        return {site.name: misfit(shape, site) for site in sites if site.name in shape.sites}
+    open_to_all = [site for site in sites if site.name != HERE]
+    kept_for_gpus = "its GPU nodes take only GPU jobs, unless the job names it in `sites`"
+    other_site_exists = any(not site.gpus_per_node for site in open_to_all)
+    return {
+        site.name: kept_for_gpus if site.gpus_per_node and not shape.gpus and other_site_exists else misfit(shape, site)
+        for site in open_to_all
+    }
+
+
+def eligible(shape: Shape, sites: Collection[Site]) -> list[str]:
+    """The names of the sites where the job runs."""
+    return [name for name, refusal in refusals(shape, sites).items() if refusal is None]
+
+
+def memory_class(memory: int, limits: Iterable[int]) -> int:
+    """Memory rounded up to one of few values, but never past a limit that it was within."""
+    mib = math.ceil(memory / _MIB)
+    decade = 10 ** (len(str(mib)) - 1)
+    rounded = min(_three_bits(mib), math.ceil(mib / decade) * decade) * _MIB
+    return min([rounded, *(limit for limit in limits if limit >= memory)])
+
+
+def time_class(seconds: float, limits: Iterable[float]) -> float:
+    """Time rounded up to one of few values, but never past a limit that it was within."""
+    rounded = min(_three_bits(math.ceil(seconds / unit)) * unit for unit in (1, 60, 3600))
+    # Whole milliseconds survive the trip through the ledger's text unchanged.
+    return min([float(rounded), *(math.floor(limit * 1000) / 1000 for limit in limits if seconds <= limit < rounded)])
+
+
+def _three_bits(number: int) -> int:
+    step = 1 << max(number.bit_length() - 3, 0)
+    return -(-number // step) * step

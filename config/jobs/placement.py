@@ -1,0 +1,51 @@
+"""From a job's fields to its shape, refusing a job that no site can run."""
+
+import functools
+from collections.abc import Collection
+
+from ...model.shape import Shape
+from ..errors import BadInput, unknown
+from ..site import Site
+from .fields import Spec
+from .fit import memory_class, refusals, time_class
+
+_MOST_EXACT_SHAPES = 32
+
+
+class Placer:
+    def __init__(self, sites: Collection[Site]) -> None:
+        self._sites = sites
+        self._exact: set[Shape] = set()
+        self._lane_of = functools.lru_cache(maxsize=4096)(self._classify)
+
+    def lane(self, spec: Spec, *, alone: bool = False) -> str:
+        get = spec.get
+        resources = (get("cores", 1), get("memory", 0), get("gpus", 0), get("nodes", 1), get("time", 0))
+        sites = tuple(sorted(set(spec["sites"]))) if "sites" in spec else ()
+        staged = "inputs" in spec or "outputs" in spec
+        return self._lane_of(Shape(*resources, get("priority", 0), sites, "checkpoint" in spec, staged, alone))
+
+    def _classify(self, shape: Shape) -> str:
+        known = [site.name for site in self._sites]
+        for name in set(shape.sites).difference(known):
+            raise unknown("site", name, known)
+        refused = refusals(shape, self._sites)
+        usable = [site for site in self._sites if refused.get(site.name, "") is None]
+        if not usable:
+            raise BadInput(
+                "no site can run this job. " + " ".join(f"At {name} {why}." for name, why in refused.items())
+            )
+        rounded = shape._replace(
+            memory=shape.memory and memory_class(shape.memory, (site.memory_per_node or 0 for site in usable)),
+            time=shape.time and time_class(shape.time, (site.longest_job for site in usable)),
+        )
+        # Where a node's memory or a block's length is unknown, rounding up might pass it.
+        if len(self._exact) < _MOST_EXACT_SHAPES:
+            exact = rounded._replace(
+                memory=rounded.memory if all(site.memory_per_node for site in usable) else shape.memory,
+                time=rounded.time if all(site.lrm != "manual" for site in usable) else shape.time,
+            )
+            if exact != rounded:
+                self._exact.add(exact)
+            return str(exact)
+        return str(rounded)

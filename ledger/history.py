@@ -1,0 +1,86 @@
+"""Reading what has happened, for the dashboards. Every call to Redis is small, however many jobs there are."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..model.records import BatchRecord
+from .connection import Store
+from .reader import PAGE
+
+_ENTRIES = 200
+_SAMPLES = 2000
+
+
+class Trace(NamedTuple):
+    """The fields of a job that place its runs, as the ledger spells them. One that it lacks is false."""
+
+    id: str
+    state: str
+    shape: str
+    block: str
+    host: str
+    hosts: str
+    started: str
+    ended: str
+    history: str
+    life: str
+
+
+class History:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def current_batches(self, newest: int) -> list[BatchRecord]:
+        """The unfinished ones and the newest, newest first."""
+        names = {group.partition("|")[0] for group in self._store.get("smembers", "groups")}
+        wanted = sorted(names.union(self._store.get("zrange", "batches", -newest, -1)))
+        hashes = self._store.get_each("hgetall", [f"batch:{name}" for name in wanted])
+        found = (BatchRecord(name, fields) for name, fields in zip(wanted, hashes, strict=True) if fields)
+        return sorted(found, key=lambda batch: -batch.number("serial"))
+
+    def batch_count(self) -> int:
+        return int(self._store.get("zcard", "batches"))
+
+    def ended_ids(self, batch: str, after: str) -> tuple[str, list[str]]:
+        """The next position, and some of the jobs that ended after this one ("0" at first). Retried jobs recur."""
+        entries = self._store.get("xrange", f"ended:{batch}", f"({after}", "+", _ENTRIES)
+        return entries[-1][0] if entries else after, _ids(entries)
+
+    def last_ended_ids(self, batch: str, most: int) -> list[str]:
+        """The latest first."""
+        entries = self._store.get("xrevrange", f"ended:{batch}", "+", "-", most)
+        return list(dict.fromkeys(reversed(_ids(entries[::-1]))))[:most]
+
+    def held_ids(self, batch: str) -> list[str]:
+        """The batch's jobs that agents run, or are about to."""
+        agents = self._store.get("zrange", "leases", 0, -1)
+        held = self._store.get_each("smembers", [f"held:{agent}" for agent in agents])
+        mine = (job_id for ids in held for job_id in ids if job_id.startswith(f"{batch}/"))
+        return sorted(mine, key=lambda job_id: (len(job_id), job_id))
+
+    def requeued_ids(self, batch: str, after: str) -> tuple[str, list[str]]:
+        """The next position in the events, and the jobs that were requeued after this one."""
+        ids = []
+        while entries := self._store.get("xrange", "events", f"({after}", "+", _SAMPLES):
+            after = entries[-1][0]
+            ids += [event["id"] for _, event in entries if event["event"] == "job requeued"]
+        return after, [job_id for job_id in ids if job_id.startswith(f"{batch}/")]
+
+    def traces(self, ids: Sequence[str]) -> Iterator[Trace]:
+        for start in range(0, len(ids), PAGE):
+            page = ids[start : start + PAGE]
+            rows = self._store.script("runs", {"ids": page})
+            yield from (Trace(job_id, *row) for job_id, row in zip(page, rows, strict=True) if row[0])
+
+    def timeline(self, since: float, until: float) -> list[tuple[float, dict[str, int]]]:
+        """Samples of `pending` and `running` jobs, `cores` and `busy_cores`. Each holds until the next."""
+        after = str(int(since * 1000))
+        entries = self._store.get("xrevrange", "timeline", after, "-", 1)
+        while page := self._store.get("xrange", "timeline", f"({after}", int(until * 1000), _SAMPLES):
+            entries += page
+            after = page[-1][0]
+        return [(int(at.partition("-")[0]) / 1000, {key: int(n) for key, n in row.items()}) for at, row in entries]
+
+
+def _ids(entries: list[Any]) -> list[str]:
+    return [line.split(" ", 2)[2] for _, entry in entries for line in entry["jobs"].split("\n")]

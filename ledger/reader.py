@@ -1,0 +1,192 @@
+"""Reading the ledger."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..config.site import Site
+from ..model.records import STATES, Backlog, BatchRecord, BlockRecord, Capacity, Group, JobRecord, Snapshot
+from .connection import Store, reaching
+
+PAGE = 500
+_QUIET = "."
+
+
+class Reader:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def counts(self) -> dict[str, int]:
+        stored = self.store.get("hgetall", "counts")
+        return {state: int(stored.get(state, 0)) for state in STATES}
+
+    def batch(self, name: str) -> BatchRecord | None:
+        fields = self.store.get("hgetall", f"batch:{name}")
+        return BatchRecord(name, fields) if fields and "forgetting" not in fields else None
+
+    def batches(self) -> list[BatchRecord]:
+        """Oldest first."""
+        return [BatchRecord(*pair) for pair in self._hashes("batch", self.store.get("zrange", "batches", 0, -1))]
+
+    def job(self, job_id: str) -> JobRecord | None:
+        return next(iter(self.jobs([job_id])), None)
+
+    def jobs(self, ids: list[str]) -> list[JobRecord]:
+        return [JobRecord(*pair) for pair in self._hashes("job", ids)]
+
+    def member_pages(self, batch: str) -> Iterator[list[str]]:
+        """The ids of a batch's jobs, in the order submitted."""
+        for start in itertools.count(0, PAGE):
+            if not (names := self.store.get("lrange", f"members:{batch}", start, start + PAGE - 1)):
+                return
+            yield [f"{batch}/{name}" for name in names]
+
+    def outer_members(self, batch: str) -> list[str]:
+        """The ids of a batch's first and last jobs."""
+        pages = (self.store.get("lrange", f"members:{batch}", *span) for span in ((0, PAGE - 1), (-PAGE, -1)))
+        return list(dict.fromkeys(f"{batch}/{name}" for page in pages for name in page))
+
+    def batch_jobs(self, batch: str, states: Iterable[str] = STATES) -> Iterator[JobRecord]:
+        record, wanted = self.batch(batch), set(states)
+        if record is None or not any(record.counts[state] for state in wanted):
+            return
+        # A finished batch holds still, so the walk can stop at the last job that is wanted.
+        left = None if record.unfinished else sum(record.counts[state] for state in wanted)
+        found = (job for page in self.member_pages(batch) for job in self.jobs(page) if job.state in wanted)
+        yield from itertools.islice(found, left)
+
+    def failed_jobs(self, batch: str, most: int) -> list[JobRecord]:
+        """A random sample, if there are more."""
+        return [
+            job for job in self.jobs(self.store.get("srandmember", f"failed:{batch}", most)) if job.state == "failed"
+        ]
+
+    def running_jobs(self) -> list[JobRecord]:
+        held = self.store.get_each("smembers", [f"held:{agent}" for agent in self.store.get("zrange", "leases", 0, -1)])
+        return [job for job in self.jobs([job_id for ids in held for job_id in ids]) if job.state == "running"]
+
+    def ended(self, batch: str, after: str, wait: float, *, notable: bool = False) -> tuple[str, list[JobRecord]]:
+        """The next position, and the jobs that ended since `after` ("0" at first) and were not retried.
+
+        With `notable`, jobs that are done and wrote nothing are left out.
+        """
+        position, ends = self._ends(batch, after, wait)
+        return position, self._still_ended([end for end in ends if not notable or end[1] != _QUIET])
+
+    def ended_calls(self, batch: str, after: str, wait: float) -> tuple[str, dict[str, str], list[JobRecord]]:
+        """Like `ended`, but of those that are not notable only the values, by name."""
+        position, ends = self._ends(batch, after, wait)
+        quiet = [job_id for _, mark, job_id in ends if mark == _QUIET]
+        values = self.store.script("values", {"ids": quiet}) if quiet else []
+        by_name = {job_id[len(batch) + 1 :]: value for job_id, value in zip(quiet, values, strict=True)}
+        return position, by_name, self._still_ended([end for end in ends if end[1] != _QUIET])
+
+    @reaching
+    def _ends(self, batch: str, after: str, wait: float) -> tuple[str, list[list[str]]]:
+        streams = self.store.redis.xread({self.store.key("ended", batch): after}, 20, round(wait * 1000) or None)
+        entries = streams[0][1] if streams else []
+        lines = [line.split(" ", 2) for _, entry in entries for line in entry["jobs"].split("\n")]
+        return entries[-1][0] if entries else after, lines
+
+    def _still_ended(self, ends: list[list[str]]) -> list[JobRecord]:
+        lives = {job_id: life for life, _, job_id in ends}
+        return [job for job in self.jobs(list(lives)) if job.fields.get("life", "0") == lives[job.id]]
+
+    def end_position(self, batch: str) -> str:
+        """The position for `ended` that leaves out all that has ended so far."""
+        last = self.store.get("xrevrange", f"ended:{batch}", "+", "-", 1)
+        return str(last[0][0]) if last else "0"
+
+    def context(self, batch: str, digest: str) -> dict[str, Any]:
+        """The folder and environment that a job was submitted from."""
+        context: dict[str, Any] = json.loads(self.store.get("hget", f"contexts:{batch}", digest) or "{}")
+        return context
+
+    def folder_of(self, job: JobRecord) -> str:
+        """The job's `cwd` on the host that it was submitted from."""
+        start = self.context(job.batch, job.fields["context"]).get("cwd", "/")
+        return str(os.path.normpath(os.path.join(start, os.path.expanduser(job.spec.get("cwd", "")))))
+
+    def logs(self, batch: str) -> dict[str, tuple[str, str]]:
+        """For each agent that ran jobs of the batch, its site and the path of its log."""
+        return self._places(f"logs:{batch}")
+
+    def log_of(self, batch: str, agent: str) -> tuple[str, str]:
+        site, _, path = self.store.get("hget", f"logs:{batch}", agent).partition(" ")
+        return site, path
+
+    def spare_logs(self) -> dict[str, tuple[str, str]]:
+        """Those of forgotten batches, which have not been removed yet."""
+        return self._places("spare_logs")
+
+    def _places(self, key: str) -> dict[str, tuple[str, str]]:
+        return {agent: place.partition(" ")[::2] for agent, place in self.store.get("hgetall", key).items()}
+
+    def block(self, block_id: str) -> BlockRecord | None:
+        return next((BlockRecord(*pair) for pair in self._hashes("block", [block_id])), None)
+
+    def blocks(self, last: int = 0) -> list[BlockRecord]:
+        """Oldest first."""
+        return [BlockRecord(*pair) for pair in self._hashes("block", self.store.get("lrange", "blocks", -last, -1))]
+
+    def live_blocks(self, site: str) -> list[BlockRecord]:
+        blocks = (BlockRecord(*pair) for pair in self._hashes("block", [*self.store.get("smembers", f"blocks:{site}")]))
+        return sorted(blocks, key=lambda block: (block.seconds("submitted"), block.id))
+
+    def agents(self) -> dict[str, dict[str, str]]:
+        """Those that hold a lease."""
+        return dict(self._hashes("agent", self.store.get("zrange", "leases", 0, -1)))
+
+    def site(self, name: str) -> dict[str, str]:
+        return dict(self.store.get("hgetall", f"site:{name}"))
+
+    def nodes_aside(self, site: str) -> dict[str, str]:
+        return dict(self.store.get("hgetall", f"aside:{site}"))
+
+    def scheduler(self) -> dict[str, str] | None:
+        """The active scheduler's record."""
+        leader = self.store.get("hgetall", "scheduler")
+        return dict(leader) if float(leader.get("until", 0)) > self.store.now() else None
+
+    def sites(self) -> dict[str, Site]:
+        """The sites in force: those that the scheduler and the agents use."""
+        stored = json.loads(self.store.get("hget", "settings", "sites") or "{}")
+        return {name: Site.from_json(site) for name, site in stored.items()}
+
+    def all_sites(self) -> dict[str, Site]:
+        """Also those that have been removed, whose blocks and logs may remain."""
+        stored = self.store.get("hgetall", "all_sites")
+        return {name: Site.from_json(json.loads(site)) for name, site in stored.items()}
+
+    def wish(self) -> str | None:
+        return self.store.get("get", "wish") or None
+
+    def has_client(self) -> bool:
+        return bool(self.store.get("exists", "client"))
+
+    def snapshot(self, sites: Iterable[str]) -> Snapshot:
+        names = list(sites)
+        now, groups, capacities, chores, ticket, digest = self.store.script("snapshot", {"sites": names})
+        by_site = {
+            name: Capacity(agents, cores, gpus, memory, node, {lane: Backlog(*rest) for lane, *rest in lanes})
+            for name, (agents, cores, gpus, memory, node, lanes) in zip(names, capacities, strict=True)
+        }
+        return Snapshot(now, [_group(*row) for row in sorted(groups)], by_site, chores, ticket, digest or None)
+
+    def _hashes(self, kind: str, ids: list[str]) -> list[tuple[str, dict[str, str]]]:
+        hashes = self.store.get_each("hgetall", [f"{kind}:{one}" for one in ids])
+        return [(one, fields) for one, fields in zip(ids, hashes, strict=True) if fields]
+
+
+def _group(name: str, flat: list[str], run_time: float | bool, paused: bool) -> Group:
+    counters = {key: count for key, text in zip(flat[::2], flat[1::2], strict=True) if (count := int(text))}
+
+    def by_site(state: str) -> dict[str, int]:
+        return {key.removeprefix(state): count for key, count in counters.items() if key.startswith(state)}
+
+    batch, _, lane = name.partition("|")
+    measured = None if run_time is False else float(run_time)
+    waiting, ready = counters.get("waiting", 0), counters.get("ready", 0)
+    return Group(batch, lane, waiting, ready, by_site("queued:"), by_site("running:"), measured, paused)

@@ -1,0 +1,118 @@
+"""A submission on the submitter's own disk, so that it can be checked whole in flat memory."""
+
+import graphlib
+import hashlib
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..config import limits
+from ..config.errors import BadInput
+from ..config.jobs.fields import Spec
+from ..config.jobs.placement import Placer
+from .submission import CHUNK
+
+_AFTER_SHOWN = 20
+_ENCODE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+_TABLES = """
+pragma journal_mode = off;
+create table job (name text unique, spec text, lane text, reply text, origin text, known integer default 0);
+create table link (child integer, mention text, parent text, primary key (child, mention)) without rowid;
+"""
+
+
+class Draft(NamedTuple):
+    spec: Spec  # checked and completed
+    origin: str  # for messages: "jobs.txt, line 7"
+    reply: str | None = None
+
+
+class Spool:
+    """Each job has a row in `job`, and one in `link` for each entry of its `after`."""
+
+    def __init__(self, batch: str, drafts: Iterable[Draft], placer: Placer) -> None:
+        self._batch, self._placer = batch, placer
+        self._database = sqlite3.connect("")  # a temporary file, which is used only once its cache is full
+        self._database.executescript(_TABLES)
+        self._current = ("", "")
+        self._links: list[tuple[int, str]] = []
+        self.size = 0
+        try:
+            self._database.executemany("insert into job values (?, ?, ?, ?, ?, 0)", self._rows(drafts))
+            self._store_links()
+        except sqlite3.IntegrityError:
+            name, origin = self._current
+            (first,) = next(self.rows("select origin from job where name = ?", name))
+            raise BadInput(f"{origin}: the name {name!r} is already taken ({first}); names must be unique") from None
+        except sqlite3.OperationalError as error:
+            raise BadInput(f"the jobs could not be held in a temporary file: {error}; set $TMPDIR") from None
+        self._refuse_cycles()
+
+    def rows(self, query: str, *values: Any) -> Iterator[Any]:
+        return self._database.execute(query, values)
+
+    def chunks(self, query: str) -> Iterator[list[Any]]:
+        cursor = self._database.execute(query)
+        return iter(lambda: cursor.fetchmany(CHUNK), [])
+
+    def change(self, statement: str, rows: Iterable[Any]) -> None:
+        self._database.executemany(statement, rows)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _rows(self, drafts: Iterable[Draft]) -> Iterator[tuple[str, str, str, str | None, str]]:
+        for number, (spec, origin, reply) in enumerate(drafts, 1):
+            self.size = number
+            name = spec.pop("name", None) or str(number)
+            if "after" in spec:
+                self._links += ((number, mention) for mention in spec["after"])
+                spec = _with_short_after(spec)
+                if len(self._links) > 10 * CHUNK:
+                    self._store_links()
+            text = _ENCODE(spec)
+            try:
+                if number > limits.BATCH_JOBS:
+                    raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
+                if len(text) > limits.JOB_BYTES:
+                    raise BadInput("a job may take at most 1M; pass large data in files")
+                lane = self._placer.lane(spec)
+            except BadInput as error:
+                raise BadInput(f"{origin}: {error}") from None
+            self._current = name, origin = name, origin.encode(errors="replace").decode()
+            yield name, text, lane, reply, origin
+
+    def _store_links(self) -> None:
+        self.change("insert or ignore into link values (?, ?, null)", self._links)
+        self._links.clear()
+
+    def _refuse_cycles(self) -> None:
+        own = f"{self._batch}/"
+        self.rows("update link set parent = ? || mention where mention in (select name from job)", own)
+        self.rows(
+            "update link set parent = mention where parent is null and substr(mention, 1, ?2) = ?1 "
+            "and substr(mention, ?2 + 1) in (select name from job)",
+            *(own, len(own)),
+        )
+        edges = "from link join job on name = substr(parent, ?)"
+        if not next(self.rows(f"select 1 {edges} where job.rowid >= child", len(own) + 1), None):
+            return
+        parents = defaultdict(list)
+        for child, parent in self.rows(f"select child, job.rowid {edges}", len(own) + 1):
+            parents[child].append(parent)
+        try:
+            graphlib.TopologicalSorter(parents).prepare()
+        except graphlib.CycleError as error:
+            jobs = [next(self.rows("select name, origin from job where rowid = ?", n)) for n in error.args[1][:-9:-1]]
+            path = " after ".join(name for name, _ in jobs) + (" ..." if len(error.args[1]) > 8 else "")
+            raise BadInput(f"{jobs[0][1]}: `after` is circular, so none of these could start: {path}") from None
+
+
+def _with_short_after(spec: Spec) -> Spec:
+    """A long list is kept as a digest, which is enough to notice that it has changed."""
+    after = sorted(set(spec["after"]))
+    if len(after) <= _AFTER_SHOWN:
+        return spec | {"after": after}
+    return spec | {"after": after[:_AFTER_SHOWN], "after_digest": hashlib.sha256(_ENCODE(after).encode()).hexdigest()}

@@ -1,0 +1,1 @@
+"""The built-in adapters, which submit, list and cancel blocks."""

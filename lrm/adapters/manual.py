@@ -1,0 +1,31 @@
+"""The user starts the agents, so there is nothing to submit, list or cancel."""
+
+from collections.abc import Mapping, Sequence
+
+from ...remote.outcome import Outcome
+from ..adapter import Adapter, Listed
+from ..errors import SubmitRefused
+from ..model import BlockRequest
+
+
+class Manual(Adapter):
+    unsupported = ("queue", "project", "directives", "exclusive", "parallel_environment", "setup", "launcher")
+    one_machine = True
+
+    def options(self, request: BlockRequest) -> list[list[str]]:
+        return []
+
+    def submit_argv(self, request: BlockRequest) -> list[str]:
+        raise SubmitRefused(f"a manual site gets no blocks; run `pilotq agent --site {self.site.name}` on its nodes")
+
+    def parse_id(self, stdout: str) -> str | None:
+        return None
+
+    def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
+        return ["true"]
+
+    def parse_status(self, outcome: Outcome) -> list[Listed]:
+        return []
+
+    def cancel_argv(self, lrm_ids: Sequence[str]) -> list[str]:
+        return ["true"]

@@ -1,0 +1,97 @@
+"""Slurm."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from ...remote.outcome import Outcome
+from ..adapter import Adapter, Listed, Reserved, clock, last_match, mebibytes, nonblank_lines, stated, unreadable
+from ..model import BlockRequest, BlockStatus, State
+
+_STATES: dict[str, State] = {
+    **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED"), "queued"),
+    # A completing block's agents may still be handing their jobs back, and its outcome is not shown yet.
+    **dict.fromkeys(("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING", "STAGE_OUT"), "running"),
+    **dict.fromkeys(("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"), "ended"),
+    **dict.fromkeys(("DEADLINE", "OUT_OF_MEMORY", "REVOKED"), "ended"),
+    **dict.fromkeys(("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"), "stuck"),
+}
+_HELD = re.compile(r"held|JobHoldMaxRequeue|DependencyNeverSatisfied|BadConstraints", re.I)
+_LINE = re.compile(r"(\d[\d_+]*)\|([A-Z_]+)\|([^|]*)\|(.*)", re.ASCII)
+_EXPLAINING = re.compile(r"\b(?:JobState|Reason|Partition|TimeLimit|StartTime|NumNodes|NumCPUs|QOS|Account)=\S+")
+
+
+class Slurm(Adapter):
+    prefix = "#SBATCH"
+    launchers = ("srun", "mpiexec", "aprun", "ssh", "single")
+    wall_granularity = 60
+    gone = "Invalid job id specified|already completing or completed"
+    reserved: ClassVar[Mapping[str, str]] = {
+        r"-J|--job-name": Reserved.NAMED,
+        r"-N|--nodes\b": Reserved.SIZED,
+        r"-t|--time(?![\w-])|--time-min": Reserved.TIMED,
+        r"-a|--array|--requeue|--wrap|-W|--wait(?![\w-])": Reserved.ONCE,
+        r"-o|--output|-e|--error": Reserved.LOGGED,
+        r"(?:-M|--clusters?)[= ]*\S*,": "a site is one cluster; declare a site for each",
+    }
+
+    def options(self, request: BlockRequest) -> list[list[str]]:
+        site = self.site
+        # Slurm refuses two ways of asking for one resource, so the user's way replaces ours.
+        memory = None if self.directive("--mem(?:-per-[cg]pu)?[= ]") else mebibytes(site.memory_per_node)
+        gpus = 0 if self.directive(r"--gres[= ]\S*gpu|--gpus|-G") else site.gpus_per_node
+        shaped = self.directive("--ntasks|-n|--cpus-per-|-c")
+        return stated(
+            ("--job-name=", request.id),
+            ("--nodes=", request.nodes),
+            ("--ntasks-per-node=", not shaped and 1),
+            ("--cpus-per-task=", not shaped and site.cores_per_node),
+            ("--mem=", memory and f"{memory}M"),
+            ("--gres=", gpus and f"gpu:{gpus}"),
+            ("--time=", clock(request.walltime)),
+            ("--partition=", site.queue),
+            ("--account=", site.project),
+            ("--exclusive", site.exclusive),
+            ("--output=", self.output(request)),
+            ("--open-mode=", "append"),
+            ("--no-requeue", True),
+            ("--no-kill", True),
+        )
+
+    def submit_argv(self, request: BlockRequest) -> list[str]:
+        return ["sbatch", "--parsable", *self.arguments(request), f"{request.id}.sh"]
+
+    def parse_id(self, stdout: str) -> str | None:
+        return last_match(r"(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?", stdout)
+
+    def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
+        # By name, because an unknown id fails just as a controller that is down does.
+        mine = [f"--user={user}", f"--name={','.join(blocks)}"]
+        return ["squeue", *self._cluster(), "--noheader", "--all", "--states=all", *mine, "--format=%i|%T|%j|%r"]
+
+    def parse_status(self, outcome: Outcome) -> list[Listed]:
+        rows = [_LINE.fullmatch(line) for line in nonblank_lines(outcome.stdout) if not line.startswith("CLUSTER: ")]
+        if outcome.status or not all(rows) or (not rows and "error" in outcome.stderr):
+            raise unreadable(outcome)
+        return [Listed(row[3], _status(row[1], row[2], row[4])) for row in rows if row]
+
+    def cancel_argv(self, lrm_ids: Sequence[str]) -> list[str]:
+        return ["scancel", *self._cluster(), *lrm_ids]
+
+    def explain_argv(self, lrm_id: str) -> list[str]:
+        return ["scontrol", *self._cluster(), "show", "job", lrm_id]
+
+    def parse_explanation(self, outcome: Outcome) -> str:
+        return " ".join(field for field in _EXPLAINING.findall(outcome.stdout) if not field.endswith("=(null)"))
+
+    def _cluster(self) -> list[str]:
+        """A job that was sent to another cluster is known only there."""
+        found = self.directive(r"(?:-M|--clusters?)[= ]*[\"']?([\w.-]+)")
+        return [f"--clusters={found[1]}"] if found else []
+
+
+def _status(lrm_id: str, word: str, reason: str) -> BlockStatus:
+    if word == "PENDING":
+        return BlockStatus(lrm_id, "stuck" if _HELD.search(reason) else "queued", "" if reason == "None" else reason)
+    failed = word in ("NODE_FAIL", "BOOT_FAIL")
+    return BlockStatus(lrm_id, _STATES.get(word, "unknown"), "" if word == "RUNNING" else word, failed)

@@ -1,0 +1,1 @@
+"""Describes the allocation that a process runs in."""

@@ -1,0 +1,1 @@
+"""Asks a batch system for its queues, nodes and limits."""

@@ -1,0 +1,98 @@
+"""A first settings file, and a second look at one, from what the batch system says of itself."""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import tomli_w
+
+from ...config.errors import BadInput
+from ...config.settings import parse_settings
+from ...config.site import Site
+from ...model.text import counted, format_duration
+from ...remote.errors import SiteError
+from ...remote.runner import LocalRunner, Runner
+from ..commands import run_command
+from ..registry import check_site
+from .queues import SURVEYS, WITH_LIMITS, Offer
+
+_PATIENCE = 30.0
+_MOST_NODES = 16
+_LONGEST = 24 * 3600
+_MEMORY_SHARE = 0.95  # many sites keep some of a node's memory for the system
+_ELSEWHERE = r"(?:^|\s)(?:-[pqM]|--partition|--qos|--clusters?)"  # directives under which other limits hold
+_LOCAL = '[sites.local]\nlrm = "local"\n'
+
+
+def discover() -> tuple[str, list[str]]:
+    """The text of a pilotq.toml with one site, and notices for the user. This submits nothing."""
+    notices: list[str] = []
+    for command, survey in SURVEYS.items():
+        if not shutil.which(command):
+            continue
+        try:
+            text, remarks = settings_for(
+                survey(partial(_ask, LocalRunner(Site("discover", command_timeout=_PATIENCE))))
+            )
+        except (SiteError, BadInput) as error:
+            notices.append(f"{command} is installed, but its batch system was passed over: {error}")
+        else:
+            return text, notices + remarks
+    return _LOCAL, [*notices, "no batch system answers here, so the one site is this machine"]
+
+
+def settings_for(offer: Offer) -> tuple[str, list[str]]:
+    """Raises BadInput if the offer makes no settings that load."""
+    kinds = {node: count for node, count in offer.nodes.items() if node.cores and count}
+    site: dict[str, object] = {
+        "lrm": offer.lrm,
+        "queue": offer.queue,
+        "parallel_environment": offer.parallel_environment,
+    }
+    notices = []
+    if kinds:
+        node = max(kinds, key=lambda kind: (kinds[kind], -kind.cores, -kind.gpus))
+        alike = sum(count for kind, count in kinds.items() if all(a >= b for a, b in zip(kind, node, strict=True)))
+        nodes, memory = min(alike, _MOST_NODES), int(node.mebibytes * _MEMORY_SHARE)
+        site |= {"cores_per_node": node.cores, "memory_per_node": memory and f"{memory}M", "gpus_per_node": node.gpus}
+        site["max_nodes"] = nodes
+        if len(kinds) > 1:
+            notices.append("the nodes differ; cores, memory and GPUs are those of the commonest kind")
+        if node.gpus:
+            notices.append("every block will ask for GPUs; remove gpus_per_node if your jobs need none")
+        if alike > nodes:
+            notices.append(f"max_nodes is a cautious {nodes}; there are {alike} such nodes")
+    else:
+        notices.append("the size of a node is unknown; set cores_per_node and memory_per_node")
+    site["max_block_nodes"] = offer.widest
+    site["max_block_time"] = format_duration(min(offer.seconds, _LONGEST)) if offer.seconds else None
+    if not offer.seconds:
+        notices.append("no time limit was found, so blocks last an hour at most; raise max_block_time for longer jobs")
+    if others := [queue for queue in offer.queues if queue != offer.queue]:
+        notices.append(f"other queues, each of which can be a site of its own: {', '.join(others)}")
+    notices.append("set project if the cluster charges an account, and then run: pilotq check")
+    text = tomli_w.dumps({"sites": {offer.lrm: {key: value for key, value in site.items() if value}}})
+    check_site(parse_settings(text).sites[offer.lrm])
+    return text, notices
+
+
+def excesses(site: Site, runner: Runner) -> Iterator[str]:
+    """Settings that allow blocks which the queue does not. A smallest block would not show them. Raises SiteError."""
+    if site.lrm not in WITH_LIMITS or any(re.search(_ELSEWHERE, line) for line in site.directives):
+        return
+    offer = WITH_LIMITS[site.lrm](partial(_ask, runner), site.queue or "")
+    if site.queue not in (None, offer.queue):
+        return
+    limit = f"and the queue {offer.queue} allows"
+    if site.max_block_time and 0 < offer.seconds < site.max_block_time:
+        yield f"max_block_time is {format_duration(site.max_block_time)}, {limit} {format_duration(offer.seconds)}"
+    if 0 < offer.widest < site.widest_block:
+        yield f"a block may have {counted(site.widest_block, 'node')}, {limit} {offer.widest}; set max_block_nodes"
+
+
+def _ask(runner: Runner, argv: Sequence[str]) -> str:
+    outcome = run_command(runner, argv)
+    if outcome.status:
+        raise SiteError(outcome.words().splitlines()[0])
+    return outcome.stdout

@@ -1,0 +1,1 @@
+"""States, reasons, resources and records. Nothing here does any I/O."""

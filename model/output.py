@@ -1,0 +1,20 @@
+"""The format of an agent's output log, which docs/reference/formats.md describes."""
+
+import struct
+from enum import IntEnum
+
+from .version import FORMAT
+
+MAGIC = b"pilotq-log %d\n" % FORMAT
+# The stream, the lengths of the job's id and of the data, the ticket, and the offset of the run's record before.
+HEADER = struct.Struct("<BHIQq")
+
+
+# A Python call's `value` is this word when the result is too large for the ledger.
+IN_LOG = "log"
+
+
+class Stream(IntEnum):
+    STDOUT = 1
+    STDERR = 2
+    VALUE = 3

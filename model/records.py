@@ -1,0 +1,210 @@
+"""The ledger's records, as Python reads them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .shape import Shape, parse_shape
+
+UNFINISHED = ("waiting", "ready", "queued", "running")
+UNSUCCESSFUL = ("failed", "cancelled", "skipped")
+STATES = (*UNFINISHED, "done", *UNSUCCESSFUL)
+
+
+def _float(text: str | None) -> float | None:
+    return None if text is None else float(text)
+
+
+def _int(text: str | None) -> int | None:
+    return None if text is None else int(float(text))
+
+
+class Run(NamedTuple):
+    """An earlier start of a job, which ended in a requeue or a retry."""
+
+    block: str
+    agent: str
+    host: str
+    started: float
+    ended: float
+    outcome: str  # failed, lost, walltime, preempted, checkpoint or node
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    id: str
+    fields: Mapping[str, str]
+
+    @property
+    def batch(self) -> str:
+        return self.id.partition("/")[0]
+
+    @property
+    def state(self) -> str:
+        return self.fields["state"]
+
+    @property
+    def shape(self) -> Shape:
+        return parse_shape(self.fields["shape"])
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """The job's own fields, with any that `retry` changed."""
+        return {**json.loads(self.fields["spec"]), **json.loads(self.fields.get("override", "{}"))}
+
+    @property
+    def earlier_runs(self) -> list[Run]:
+        rows = (line.split() for line in self.fields.get("history", "").splitlines())
+        return [Run(block, agent, host, float(start), float(end), how) for block, agent, host, start, end, how in rows]
+
+    def to_json(self) -> dict[str, Any]:
+        get = self.fields.get
+        return {
+            "id": self.id,
+            "name": self.id.partition("/")[2],
+            "state": self.state,
+            "exit_code": _int(get("exit_code")),
+            "attempts": int(get("attempts", 0)),
+            "requeues": int(get("requeues", 0)),
+            "site": get("site"),
+            "block": get("block"),
+            "host": get("host"),
+            "started": _float(get("started")),
+            "ended": None if self.state in UNFINISHED else _float(get("ended")),
+            "max_rss": _int(get("max_rss")),
+            "reason": get("reason"),
+        }
+
+
+@dataclass(frozen=True)
+class BatchRecord:
+    name: str
+    fields: Mapping[str, str]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {state: int(self.fields.get(state, 0)) for state in STATES}
+
+    @property
+    def total(self) -> int:
+        return int(self.fields.get("total", 0))
+
+    @property
+    def unfinished(self) -> int:
+        return sum(self.counts[state] for state in UNFINISHED)
+
+    @property
+    def paused(self) -> str | None:
+        return self.fields.get("paused")
+
+    @property
+    def settled(self) -> bool:
+        """Nothing more will happen to it until the user acts."""
+        return not self.unfinished or bool(self.paused and not self.counts["running"])
+
+    def number(self, name: str) -> float:
+        return float(self.fields.get(name, 0))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "total": self.total,
+            "jobs": self.counts,
+            "requeues": int(self.number("requeues")),
+            "paused": self.paused,
+            "created": self.number("created"),
+            "ended": None if self.unfinished else _float(self.fields.get("last_end")),
+        }
+
+
+@dataclass(frozen=True)
+class BlockRecord:
+    """`state` goes submitting, queued, running, perhaps draining, perhaps ending, and ended."""
+
+    id: str
+    fields: Mapping[str, str]
+
+    @property
+    def site(self) -> str:
+        return self.fields["site"]
+
+    @property
+    def state(self) -> str:
+        return self.fields["state"]
+
+    @property
+    def lrm_id(self) -> str | None:
+        return self.fields.get("lrm_id")
+
+    @property
+    def nodes(self) -> int:
+        return self.count("nodes")
+
+    def count(self, name: str) -> int:
+        return _int(self.fields.get(name)) or 0
+
+    def seconds(self, name: str) -> float | None:
+        return _float(self.fields.get(name))
+
+    def to_json(self) -> dict[str, Any]:
+        walltime = self.seconds("walltime")
+        return {
+            "id": self.id,
+            "site": self.site,
+            "lrm_id": self.lrm_id,
+            "state": self.state,
+            "nodes": self.nodes,
+            "walltime": None if walltime is None else round(walltime),
+            "reason": self.fields.get("lrm_reason") or self.fields.get("reason"),
+            "agents": self.count("agents"),
+            "busy_cores": self.count("busy_cores"),
+            **{name: self.seconds(name) for name in ("submitted", "started", "ended")},
+        }
+
+
+@dataclass(frozen=True)
+class Group:
+    """The unfinished jobs of one batch and shape."""
+
+    batch: str
+    lane: str  # the shape as the ledger spells it
+    waiting: int = 0
+    ready: int = 0
+    queued: Mapping[str, int] = field(default_factory=dict)  # by site
+    running: Mapping[str, int] = field(default_factory=dict)
+    run_time: float | None = None
+    paused: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return parse_shape(self.lane)
+
+
+class Backlog(NamedTuple):
+    """A lane's published jobs that nobody has claimed."""
+
+    jobs: int
+    oldest_ticket: int
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The sum of what a site's working agents offer."""
+
+    agents: int = 0
+    cores: int = 0
+    gpus: int = 0
+    memory: int = 0
+    node_memory: int = 0  # of the agent that joined last
+    lanes: Mapping[str, Backlog] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    now: float
+    groups: list[Group]
+    sites: Mapping[str, Capacity]
+    chores: int = 0
+    last_ticket: int = 0
+    settings_digest: str | None = None

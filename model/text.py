@@ -1,0 +1,21 @@
+"""Puts durations, sizes and counts into words."""
+
+_PREFIXES = "KMGT"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{round(seconds, 2):g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(f"{count}{unit}" for count, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if count)
+
+
+def format_size(size: float) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, len(_PREFIXES))
+    return f"{round(size / (1 << 10 * power), 2):g}{('B' + _PREFIXES)[power]}"
+
+
+def counted(count: float, noun: str) -> str:
+    """`1 node`, `1,200 nodes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"

@@ -1,0 +1,1 @@
+"""The RabbitMQ queues that carry work to agents and bring published jobs in."""

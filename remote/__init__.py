@@ -1,0 +1,1 @@
+"""Runs commands and copies files, on this machine or over ssh."""

@@ -1,0 +1,84 @@
+"""Run rsync on a list of files, for as long as it makes progress."""
+
+import math
+import os
+import select
+import subprocess
+import tempfile
+from collections.abc import Sequence
+
+from ..config.variables import without_secrets
+from .errors import SiteError
+from .outcome import Outcome
+from .process import kill_group
+from .runner import Runner
+from .ssh.runner import SshRunner, in_a_session
+
+_TIMED_OUT = 30
+_PLAIN_COPIES = ("--protect-args", "--copy-links", "--times", "--perms", "--chmod=Du+rwx")
+
+
+def send(runner: Runner, names: Sequence[str], source: str, target: str, by_content: bool) -> None:
+    """A file replaces a folder of its name."""
+    timeout = f"--timeout={math.ceil(runner.site.command_timeout)}"
+    options = ["--force", timeout, *(["--checksum"] if by_content else [])]
+    _copy(runner, names, [*options, "--", f"{source}/", _there(runner, target)], None)
+
+
+def fetch(runner: Runner, names: Sequence[str], source: str, target: str) -> None:
+    """In the middle of a file, a receiving rsync ignores --timeout. But it reports progress every second."""
+    arguments = ["--progress", "--outbuf=N", "--", _there(runner, source), f"{target}/"]
+    _copy(runner, names, arguments, runner.site.command_timeout + 1)
+
+
+def _copy(runner: Runner, names: Sequence[str], arguments: Sequence[str], silence: float | None) -> None:
+    # The folder itself keeps its permissions. A leading slash is dropped, and keeps "#name" from being a comment.
+    listed = b"".join(os.fsencode(f"/{name}\0") for name in names if name != ".")
+    master = runner.master if isinstance(runner, SshRunner) else None
+    shell = [f"--rsh={' '.join(master.bare_argv())}"] if master else []
+
+    def attempt() -> None:
+        try:
+            status, said = _run(
+                ["rsync", "--files-from=-", "--from0", *_PLAIN_COPIES, *shell, *arguments], listed, silence
+            )
+        except OSError as error:
+            raise SiteError(f"could not run rsync, which carries inputs and outputs: {error.strerror}") from None
+        if status == _TIMED_OUT:
+            raise SiteError(f"a transfer with {runner.site.name} stood still for longer than command_timeout")
+        if status and master and "Session open refused" in said:
+            raise master.failure(said)
+        if status:
+            raise SiteError(f"rsync with {runner.site.name} failed: {Outcome(status, '', said).words()}")
+
+    if listed and master:
+        in_a_session(master, attempt)
+    elif listed:
+        attempt()
+
+
+def _run(argv: Sequence[str], listed: bytes, silence: float | None) -> tuple[int, str]:
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
+        stdin.write(listed)
+        stdin.seek(0)
+        env = without_secrets(os.environ)
+        process = subprocess.Popen(
+            argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, env=env, start_new_session=True
+        )
+        assert process.stdout
+        try:
+            output = select.poll()
+            output.register(process.stdout, select.POLLIN)
+            while output.poll(silence and silence * 1000):
+                if not os.read(process.stdout.fileno(), 65536):
+                    status = process.wait()
+                    stderr.seek(0)
+                    return status, stderr.read(65536).decode(errors="replace")
+            return _TIMED_OUT, ""
+        finally:
+            kill_group(process)
+            process.stdout.close()
+
+
+def _there(runner: Runner, folder: str) -> str:
+    return f"site:{folder}/" if isinstance(runner, SshRunner) else f"{folder}/"

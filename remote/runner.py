@@ -1,0 +1,118 @@
+"""Commands and files on a site."""
+
+import contextlib
+import os
+import pwd
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ..config.site import Site
+from .errors import SiteError
+from .outcome import Outcome
+from .process import execute
+
+
+class Runner(ABC):
+    """Every method raises SiteError if the site can't be reached, or doesn't answer in `command_timeout`."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    @abstractmethod
+    def run(
+        self,
+        argv: Sequence[str],
+        stdin: bytes | None = None,
+        timeout: float | None = None,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Outcome:
+        """Runs a command. That it fails is an outcome, not an error.
+
+        `env` applies on this machine. Over ssh, a command gets the environment of a login there.
+        """
+
+    @abstractmethod
+    def user(self) -> str:
+        """The user's name there."""
+
+    @abstractmethod
+    def path(self, path: str) -> str:
+        """The absolute form of a path there."""
+
+    @abstractmethod
+    def write(self, path: str, data: bytes, mode: int = 0o600) -> None:
+        """Replace a file in one step. Missing folders are made, for the owner only."""
+
+    @abstractmethod
+    def read(self, path: str, offset: int = 0, size: int = -1) -> bytes:
+        """Part of a file, or FileNotFoundError. A negative offset counts from the end."""
+
+    @abstractmethod
+    def remove(self, *paths: str) -> None:
+        """Delete those of the files that exist."""
+
+
+class LocalRunner(Runner):
+    def run(
+        self,
+        argv: Sequence[str],
+        stdin: bytes | None = None,
+        timeout: float | None = None,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Outcome:
+        status, stdout, stderr = execute(
+            argv, stdin, timeout or self.site.command_timeout, cwd=cwd and self.path(cwd), env=env
+        )
+        return Outcome(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+    def user(self) -> str:
+        try:
+            return pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:  # a container may run under an id that has no name
+            return str(os.getuid())
+
+    def path(self, path: str) -> str:
+        return os.path.abspath(os.path.expanduser(path))
+
+    def write(self, path: str, data: bytes, mode: int = 0o600) -> None:
+        target = Path(self.path(path))
+        with _explained("write", path):
+            for folder in reversed(target.parents):
+                if not folder.is_dir():
+                    folder.mkdir(0o700, exist_ok=True)
+            descriptor, partial = tempfile.mkstemp(prefix=".part-", dir=target.parent)
+            try:
+                with open(descriptor, "wb") as file:
+                    os.fchmod(descriptor, mode)
+                    file.write(data)
+                os.replace(partial, target)
+            except BaseException:
+                os.unlink(partial)
+                raise
+
+    def read(self, path: str, offset: int = 0, size: int = -1) -> bytes:
+        try:
+            with open(self.path(path), "rb") as file:
+                file.seek(offset if offset >= 0 else max(os.fstat(file.fileno()).st_size + offset, 0))
+                return file.read(size)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise SiteError(f"could not read {path}: {error.strerror}") from None
+
+    def remove(self, *paths: str) -> None:
+        for path in paths:
+            with _explained("remove", path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                os.unlink(self.path(path))
+
+
+@contextlib.contextmanager
+def _explained(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SiteError(f"could not {verb} {path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Reaches a site through the system's OpenSSH."""

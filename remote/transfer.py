@@ -1,0 +1,206 @@
+"""Carry files to a site and back.
+
+Both ways the files are listed first and rsync copies just those, as plain files and folders. No link is ever made.
+"""
+
+import errno
+import hashlib
+import math
+import os
+import posixpath
+import shutil
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..config.site import Site
+from . import rsync
+from .connect import runner_for
+from .errors import MissingFile, SiteError
+from .outcome import Outcome
+from .process import execute
+from .runner import Runner
+from .shell import quote
+from .ssh.runner import SshRunner
+
+PARTIAL = ".pilotq-part-"  # how the folders begin that hold files on their way
+_COMPARED_BY_CONTENT = 16 << 20
+_WALK_TIMEOUTS = 10  # listing or removing a large tree takes longer than a batch command
+_MISSING, _OUTSIDE = 66, 67
+_LASTING = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)  # unlike a file server that is away
+
+_PREPARE = r"""
+umask 077 && mkdir -p -- "$1" && cd -- "$1" || exit
+while IFS= read -r -d '' name; do
+    [[ ! -d ./$name ]] || find "./$name" -print0 || exit
+done
+"""
+_LIST = rf"""
+names=()
+while IFS= read -r -d '' name; do names+=("./$name"); done
+cd -- "$1" 2>/dev/null || {{ printf %s "${{names[0]#./}}"; exit {_MISSING}; }}
+root=$(pwd -P)
+export root inside='[[ -e $name && $(realpath -- "$name")/ == "${{root%/}}"/* ]]'
+for name in "${{names[@]}}"; do
+    [[ -f $name || -d $name ]] || {{ printf %s "${{name#./}}"; exit {_MISSING}; }}
+    eval "$inside" || {{ printf %s "${{name#./}}"; exit {_OUTSIDE}; }}
+done
+printf '%s\0' "${{names[@]}}" | xargs -0 bash -c 'find -L "$@" \
+    -xtype l ! -exec bash -c "name=\$0; $inside" {{}} ";" -prune -o -type f -print0 -o -type d -print0' find
+"""
+_REMOVE = """
+status=0
+while IFS= read -r -d '' tree; do
+    rm -rf -- "$tree" 2>/dev/null && continue
+    find "$tree" -type d ! -perm -700 -exec chmod u+rwx {} ';'
+    rm -rf -- "$tree" || status=1
+done
+exit $status
+"""
+
+
+class OutOfBounds(MissingFile):
+    """A name or a link leads out of the folder. Trying again won't help either."""
+
+
+def push(site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str) -> None:
+    """Copy files and folders to the site, following links. Each file appears whole; unchanged ones are left alone.
+
+    A folder that is named loses there what it has lost here.
+    """
+    runner, source = runner_for(site, home), os.path.abspath(source_folder)
+    wanted, target = _relative(names, source), runner.path(target_folder)
+    found = dict(entry for name in wanted for entry in _walk(source, name, frozenset()))
+    folders = [name for name in wanted if stat.S_ISDIR(found[name].st_mode)]
+    status, listed, said = _bash(runner, f"set -- {quote(target)}{_PREPARE}", _terminated(folders), "listing files")
+    if status:
+        raise SiteError(f"could not prepare {target}: {_words(status, said)}")
+    remove_trees(site, home, [f"{target}/{name}" for name in _names(listed) if name not in found])
+    by_content = sum(details.st_size for details in found.values()) <= _COMPARED_BY_CONTENT
+    if not by_content:
+        # Large files are compared by size and whole seconds, which is all that some file systems keep. That would
+        # miss a later change within the second of this copy, so that second must be over.
+        newest = max(details.st_mtime for details in found.values())
+        time.sleep(left if 0 < (left := math.floor(newest) + 1.02 - time.time()) <= 1.02 else 0)
+    rsync.send(runner, list(found), source, target, by_content)
+
+
+def pull(site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str) -> None:
+    """Copy files and folders from the site. None appears until all have arrived.
+
+    Links within `source_folder` are followed. Others are passed over, or refused if they are named.
+    """
+    runner, target = runner_for(site, home), os.path.abspath(target_folder)
+    source, wanted = runner.path(source_folder), _relative(names, source_folder)
+    if not wanted:
+        return
+    listed = _list_there(runner, source, wanted)
+    # Named after the transfer, so that a repeat clears away what a killed one has left.
+    key = hashlib.sha256(os.fsencode("\0".join([site.name, source, *wanted]))).hexdigest()[:16]
+    staging = os.path.join(target, f"{PARTIAL}{key}")
+    try:
+        shutil.rmtree(staging, ignore_errors=True)
+        os.makedirs(target, exist_ok=True)
+        os.mkdir(staging, 0o700)
+        rsync.fetch(runner, listed, source, staging)
+        _move_into_place(staging, target)
+    except OSError as error:
+        raise SiteError(f"could not write {error.filename2 or error.filename}: {error.strerror}") from None
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def remove_trees(site: Site, home: Path, paths: Sequence[str]) -> None:
+    """Delete those of the files and folders on the site that exist. Links are not followed."""
+    if not paths:
+        return
+    runner = runner_for(site, home)
+    trees, own = [runner.path(path) for path in paths], runner.path("~")
+    for path, tree in zip(paths, trees, strict=True):
+        if not path or f"{own}/".startswith(f"{tree.rstrip('/')}/"):
+            raise SiteError(f"will not remove {path!r}: it is no job's folder")
+    status, _, said = _bash(runner, _REMOVE, _terminated(trees), "rm")
+    if status:
+        raise SiteError(f"could not remove folders on {site.name}: {_words(status, said)}")
+
+
+def _relative(names: Sequence[str], folder: str) -> list[str]:
+    for name in names:
+        if not name or "\0" in name or name.startswith("/") or ".." in name.split("/"):
+            raise OutOfBounds(f"{name!r} is no name within {folder}")
+    return list(dict.fromkeys(map(posixpath.normpath, names)))
+
+
+def _walk(folder: str, name: str, above: frozenset[tuple[int, int]]) -> Iterator[tuple[str, os.stat_result]]:
+    path = os.path.join(folder, name)
+    try:
+        details = os.stat(path)
+        children = os.listdir(path) if stat.S_ISDIR(details.st_mode) else []
+    except (FileNotFoundError, NotADirectoryError):
+        if above and not os.path.islink(path):  # it went while its folder was being listed
+            return
+        raise MissingFile(f"{path} {'is a link to nothing' if os.path.islink(path) else 'does not exist'}") from None
+    except OSError as error:
+        kind = MissingFile if error.errno in _LASTING else SiteError
+        raise kind(f"could not read {path}: {error.strerror}") from None
+    if not (stat.S_ISDIR(details.st_mode) or stat.S_ISREG(details.st_mode)):
+        if above:
+            return
+        raise MissingFile(f"{path} is neither a file nor a folder")
+    if not os.access(path, os.R_OK):
+        raise MissingFile(f"could not read {path}: {os.strerror(errno.EACCES)}")
+    identity = (details.st_dev, details.st_ino)
+    if identity not in above:  # else a link back to a folder above it
+        yield name, details
+        for child in (child for child in children if not child.startswith(PARTIAL)):
+            yield from _walk(folder, posixpath.normpath(f"{name}/{child}"), above | {identity})
+
+
+def _list_there(runner: Runner, folder: str, names: Sequence[str]) -> list[str]:
+    status, stdout, said = _bash(runner, f"set -- {quote(folder)}{_LIST}", _terminated(names), "listing files")
+    text, where = os.fsdecode(stdout), f"{folder} on {runner.site.name}"
+    if status == _MISSING:
+        raise MissingFile(f"{text} does not exist in {where}")
+    if status == _OUTSIDE:
+        raise OutOfBounds(f"{text} is a link that leads out of {where}")
+    only_loops = said.strip() and all(b"loop detected" in line for line in said.splitlines())
+    if status and not only_loops:
+        raise SiteError(f"could not list {where}: {_words(status, said)}")
+    return _names(stdout)
+
+
+def _move_into_place(staging: str, target: str) -> None:
+    root = Path(target).resolve()
+    folders = [(Path(parent), root / os.path.relpath(parent, staging), files) for parent, _, files in os.walk(staging)]
+    for _, folder, files in folders:
+        if not folder.resolve().is_relative_to(root):
+            raise OutOfBounds(f"{folder} is a link that leads out of {target}")
+        in_the_way = [folder] if os.path.lexists(folder) and not folder.is_dir() else []
+        for path in in_the_way + [folder / file for file in files if (folder / file).is_dir()]:
+            raise OutOfBounds(f"{path} is in the way: a file can't replace a folder, nor a folder a file")
+    for staged, folder, files in folders:
+        folder.mkdir(exist_ok=True)
+        for file in files:
+            os.replace(staged / file, folder / file)
+
+
+def _bash(runner: Runner, script: str, stdin: bytes, label: str) -> tuple[int, bytes, bytes]:
+    """In bytes, which `Runner.run` doesn't give, because a file's name need not be text."""
+    script = f"export LC_ALL=C\n{script}"  # in UTF-8, `read` takes the end of a name for the rest of a broken letter
+    timeout = runner.site.command_timeout * _WALK_TIMEOUTS
+    if isinstance(runner, SshRunner):
+        return runner.bash(script, stdin, timeout, label)
+    return execute(["bash", "-c", script], stdin, timeout, label=label)
+
+
+def _terminated(names: Sequence[str]) -> bytes:
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
+
+
+def _names(terminated: bytes) -> list[str]:
+    return [posixpath.normpath(os.fsdecode(name)) for name in terminated.split(b"\0") if name]
+
+
+def _words(status: int, stderr: bytes) -> str:
+    return Outcome(status, "", stderr.decode(errors="replace")).words()

@@ -1,0 +1,1 @@
+"""Submits, follows and ends each site's blocks."""

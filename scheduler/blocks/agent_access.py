@@ -1,0 +1,106 @@
+"""What a site's agents need before they start: the contact file and, over ssh, their program and a tunnel."""
+
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from ...config.contact import CONTACT_FILE, Contact
+from ...config.site import Site
+from ...remote.errors import SiteError
+from ...remote.runner import Runner
+from ...remote.ssh.deploy import deploy, remove_old_releases
+from ...remote.ssh.tunnel import Target, Tunnel
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_PORTS = {"amqp": 5672, "amqps": 5671, "redis": 6379, "rediss": 6379}
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+
+
+class Gateway:
+    def __init__(self, site: Site, home: Path, runner: Runner) -> None:
+        self._site, self._home, self._runner = site, home, runner
+        self._tunnel: Tunnel | None = None
+        self._written: Contact | None = None
+        self._deployed = False
+        self._failure = ""
+        self._retry_at, self._pause = 0.0, _SHORTEST_PAUSE
+
+    def keep(self, here: Contact, for_nodes: Contact, *, rewrite: bool = False) -> None:
+        """Cheap while nothing has changed. `rewrite` says that the site has no block yet. Raises `SiteError`."""
+        site = self._site
+        if site.ssh:
+            check_fit_for_a_tunnel(for_nodes)
+            self._tunnel = self._tunnel or Tunnel(site, self._home)
+            ends = self._tunnel.keep({"amqp": _target(for_nodes.amqp), "redis": _target(for_nodes.redis)})
+            amqp, redis = _moved(for_nodes.amqp, *ends["amqp"]), _moved(for_nodes.redis, *ends["redis"])
+            contact = replace(for_nodes, amqp=amqp, redis=redis, check_hostname=False)
+        elif site.address:
+            if isinstance(_target(for_nodes.redis), str):
+                raise SiteError("Redis is named by a unix:// socket, which has no `address`; name it by redis://")
+            amqp, redis = (_moved(url, site.address, _port(url)) for url in (for_nodes.amqp, for_nodes.redis))
+            contact = replace(for_nodes, amqp=amqp, redis=redis)
+        else:
+            contact = here if site.lrm == "local" else for_nodes
+        contact = replace(contact, patience=min(site.lease, site.orphan_timeout))
+        if rewrite or contact != self._written:
+            self._runner.write(f"{site.workdir}/{CONTACT_FILE}", contact.dumps().encode())
+            self._written = contact
+        if site.ssh and not self._deployed:  # last, since running agents need only the above
+            self._deploy(unused=rewrite)
+
+    def close(self) -> None:
+        if self._tunnel:
+            self._tunnel.close()
+        self._tunnel, self._deployed = None, False
+
+    def _deploy(self, *, unused: bool) -> None:
+        site = self._site
+        if time.monotonic() < self._retry_at:
+            raise SiteError(self._failure)
+        try:
+            deploy(site, self._home, lambda message: log.info("%s: %s", site.name, message))
+        except SiteError as error:  # each try sends the whole agent
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._failure, self._retry_at = str(error), time.monotonic() + self._pause
+            raise
+        if unused:
+            remove_old_releases(site, self._home)
+        self._deployed, self._failure, self._pause = True, "", _SHORTEST_PAUSE
+
+
+def check_fit_for_a_tunnel(contact: Contact) -> None:
+    """A tunnel shows the servers to everyone on the site, under the login node's name and as if from this host."""
+    amqp, redis = urlsplit(contact.amqp), urlsplit(contact.redis)
+    if not (redis.password or parse_qs(redis.query).get("password")):
+        raise SiteError("Redis has no password, and a tunnel would open it to the site's other users; give it one")
+    if unquote(amqp.password or "guest") == "guest":
+        raise SiteError(
+            "RabbitMQ is used as guest, and a tunnel would open that account to the site's other users; "
+            "use an account with a password of its own, and delete guest"
+        )
+    if (amqp.scheme == "amqps" or redis.scheme == "rediss") and not contact.ca:
+        raise SiteError(
+            "through a tunnel the servers' host names can't be checked, so under [broker] set ca_file to an "
+            "authority that signs for these servers only"
+        )
+
+
+def _target(url: str) -> Target:
+    parts = urlsplit(url)
+    return unquote(parts.path) if parts.scheme == "unix" else (parts.hostname or "localhost", _port(url))
+
+
+def _port(url: str) -> int:
+    parts = urlsplit(url)
+    return parts.port or _DEFAULT_PORTS[parts.scheme]
+
+
+def _moved(url: str, host: str, port: int) -> str:
+    parts = urlsplit(url)
+    if parts.scheme == "unix":  # its database is named in the query, which redis:// understands too
+        parts = parts._replace(scheme="redis", path="")
+    account, at, _ = parts.netloc.rpartition("@")
+    return parts._replace(netloc=f"{account}{at}{f'[{host}]' if ':' in host else host}:{port}").geturl()

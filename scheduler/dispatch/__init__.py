@@ -1,0 +1,1 @@
+"""Puts ready jobs into the sites' work queues."""

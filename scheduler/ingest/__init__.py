@@ -1,0 +1,1 @@
+"""Accepts the jobs that AMQP publishers send."""

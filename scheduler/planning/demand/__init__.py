@@ -1,0 +1,1 @@
+"""Works out how many nodes the jobs can use."""

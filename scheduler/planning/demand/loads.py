@@ -1,0 +1,92 @@
+"""Demand summed by shape, so that planning costs the same for a million jobs as for ten."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ....config.jobs.fit import jobs_per_node, misfit, time_needed
+from ....config.site import Site
+from ....model.shape import Shape
+from ..model import Demand
+
+GUESSED_RUN_TIME = 600.0
+
+
+@dataclass(frozen=True)
+class Load:
+    """All of a site's jobs of one shape."""
+
+    shape: Shape
+    pending: int
+    running: int
+    waiting: int
+    run_time: float  # the mean
+    longest_run: float  # of the batches' means
+    paced: int  # how many at once give each core `min_work` to do
+    time: float  # that a block must have left
+    cores: int  # that one job keeps from others, over all its nodes
+    nodes: float  # the same in nodes, counting memory and GPUs
+
+    @property
+    def work(self) -> float:
+        """Node-seconds of the jobs that have not started."""
+        return self.pending * self.run_time * self.nodes
+
+
+def run_time(row: Demand, site: Site) -> float:
+    if row.run_time is not None:
+        return row.run_time
+    return row.shape.time or site.job_time or GUESSED_RUN_TIME
+
+
+def sum_loads(site: Site, demand: Iterable[Demand]) -> list[Load]:
+    """One load per shape, widest first."""
+    batches: dict[Shape, dict[float, list[Demand]]] = defaultdict(lambda: defaultdict(list))
+    unfinished = [row for row in demand if row.pending or row.running or row.waiting]
+    for row in _trusted(unfinished):
+        batches[row.shape][run_time(row, site)].append(row)
+    # Jobs may outlive the settings under which they fitted.
+    loads = [_load(site, shape, rows) for shape, rows in batches.items() if not misfit(shape, site)]
+    return sorted(loads, key=lambda load: (load.nodes, load.cores, load.shape), reverse=True)
+
+
+def _trusted(rows: Sequence[Demand]) -> Iterator[Demand]:
+    """A batch has one mean, which may be that of a quick first step. Its jobs that state longer times keep those."""
+    shortest: dict[float | None, float] = {}  # a mean stands for its batch
+    for row in rows:
+        if row.shape.time:
+            shortest[row.run_time] = min(row.shape.time, shortest.get(row.run_time, math.inf))
+    for row in rows:
+        longer = row.shape.time > shortest.get(row.run_time, math.inf)
+        yield replace(row, run_time=max(row.run_time or 0.0, row.shape.time)) if longer else row
+
+
+def _load(site: Site, shape: Shape, by_run_time: dict[float, list[Demand]]) -> Load:
+    counts: Counter[str] = Counter()
+    paced = seconds = 0.0
+    for each, rows in by_run_time.items():
+        pending, running = sum(row.pending for row in rows), sum(row.running for row in rows)
+        waiting = sum(row.waiting for row in rows)
+        counts.update(pending=pending, running=running, waiting=waiting)
+        seconds += (pending + running + waiting) * each
+        if pending or running:
+            # Batch by batch, so that long jobs don't lend their work to short ones, nor take all the cores from them.
+            paced += max((pending + running) * pace(site, each), running or 1e-6)
+    return Load(
+        shape,
+        counts["pending"],
+        counts["running"],
+        counts["waiting"],
+        run_time=seconds / counts.total(),
+        longest_run=max(by_run_time),
+        paced=math.ceil(paced - 1e-9),
+        time=time_needed(shape, site),
+        cores=shape.nodes * site.cores_per_node if shape.whole_nodes else shape.cores,
+        nodes=shape.nodes / jobs_per_node(shape, site),
+    )
+
+
+def pace(site: Site, seconds: float) -> float:
+    """The share of jobs this long that should run at once."""
+    return 1.0 if seconds >= site.min_work else seconds / site.min_work

@@ -1,0 +1,141 @@
+"""Deal the jobs that have not started between the sites that could run them, so that each counts once."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from ....config.jobs.fit import eligible, jobs_per_node, time_needed
+from ....config.site import Site
+from ....model.shape import Shape
+from ..caps import headroom
+from ..model import Demand, SiteStanding
+
+_Counts = dict[Shape, dict[str, int]]
+
+
+def share_demand(
+    sites: Sequence[Site], standing: Mapping[str, SiteStanding], pending: Sequence[Demand], now: float
+) -> dict[str, list[Demand]]:
+    """Every site's rows. The same input gives the same answer, and a small change moves few jobs."""
+    by_name = {site.name: site for site in sites}
+    standing = {name: standing.get(name, SiteStanding()) for name in by_name}
+    rows: dict[Shape, list[Demand]] = defaultdict(list)
+    for row in pending:
+        rows[row.shape].append(row)
+    choices = {shape: sorted(eligible(shape, sites)) for shape in rows}
+    # Jobs with the fewest sites to choose from take their room first.
+    order = sorted(rows, key=lambda shape: (len(choices[shape]), shape))
+    jobs = {shape: sum(row.pending for row in rows[shape]) for shape in order}
+
+    stalled = {site.name for site in sites if _is_stalled(site, standing[site.name], now)}
+    counts = _Dealer(by_name, standing, stalled).deal(jobs, choices)
+    for name in stalled:
+        # The others were dealt its share. It keeps its own place in the queue until their blocks have started.
+        own = _Dealer(by_name, standing, stalled - {name}, first=name).deal(jobs, choices)
+        for shape in jobs:
+            counts[shape][name] = own[shape].get(name, 0)
+
+    shares: dict[str, list[Demand]] = {name: [] for name in by_name}
+    for shape in order:
+        start = 0
+        for name in choices[shape]:
+            count = counts[shape].get(name, 0)
+            if jobs[shape] and start + count > jobs[shape]:
+                start = jobs[shape] - count  # these count twice
+            shares[name] += _slice(rows[shape], start, start + count)
+            start += count
+    return shares
+
+
+def _is_stalled(site: Site, standing: SiteStanding, now: float) -> bool:
+    waited = -math.inf if standing.queued_since is None else now - standing.queued_since
+    return not standing.broken and not standing.running_nodes and waited >= site.replicate_after
+
+
+def _slice(rows: Sequence[Demand], start: int, end: int) -> list[Demand]:
+    """The pending jobs from `start` to `end`, counted through the rows, and all the waiting ones."""
+    taken, passed = [], 0
+    for row in rows:
+        count = max(min(end, passed + row.pending) - max(start, passed), 0)
+        passed += row.pending
+        if count or row.waiting:
+            taken.append(row if count == row.pending and not row.running else replace(row, pending=count, running=0))
+    return taken
+
+
+class _Dealer:
+    """Fills running nodes, then queued ones, then those that could be asked for. The rest goes by capacity."""
+
+    def __init__(
+        self,
+        sites: Mapping[str, Site],
+        standing: Mapping[str, SiteStanding],
+        left_out: Collection[str],
+        first: str | None = None,
+    ) -> None:
+        self.sites, self.standing, self.left_out, self.first = sites, standing, left_out, first
+        self.used = {name: standing[name].busy_cores / site.cores_per_node for name, site in sites.items()}
+
+    def deal(self, jobs: Mapping[Shape, int], choices: Mapping[Shape, list[str]]) -> _Counts:
+        return {
+            shape: self._deal(shape, count, [name for name in choices[shape] if name not in self.left_out])
+            for shape, count in jobs.items()
+        }
+
+    def _deal(self, shape: Shape, jobs: int, names: list[str]) -> dict[str, int]:
+        counts = dict.fromkeys(names, 0)
+        working = [name for name in names if not self.standing[name].broken]
+        growing = [name for name in working if self._can_grow(name, shape)]
+        running = {name: self._running_nodes(name) for name in working}
+        queued = {name: running[name] + self.standing[name].queued_nodes for name in working}
+        possible = {name: float(self.sites[name].max_nodes) for name in growing}
+        first = {name: nodes for name, nodes in queued.items() if name == self.first}
+        for level in (running, first, queued, possible):
+            free = {name: self._slots(name, shape, nodes, self.used[name]) for name, nodes in level.items()}
+            jobs -= self._give(counts, shape, min(jobs, sum(free.values())), free)
+        if not jobs:
+            return counts
+        # A site that can't help is still told when no other can, so that it says why.
+        takers = growing or [name for name in names if self.sites[name].lrm != "manual"]
+        capacity = {name: max(self._slots(name, shape, self.sites[name].max_nodes, 0), 1) for name in takers}
+        self._give(counts, shape, jobs if takers else 0, capacity)
+        for name in names:
+            if self.standing[name].broken and self.sites[name].lrm != "manual":
+                counts[name] = max(counts[name], 1)  # the others are full, so it is worth a probe
+        return counts
+
+    def _can_grow(self, name: str, shape: Shape) -> bool:
+        site = self.sites[name]
+        room = headroom(site, (), self.standing[name].spent_node_hours)
+        return site.lrm != "manual" and room.affords(site, shape.nodes, time_needed(shape, site))
+
+    def _running_nodes(self, name: str) -> float:
+        standing = self.standing[name]
+        if standing.running_cores is None:
+            return standing.running_nodes
+        return standing.running_cores / self.sites[name].cores_per_node
+
+    def _nodes_each(self, name: str, shape: Shape) -> float:
+        return shape.nodes / jobs_per_node(shape, self.sites[name])
+
+    def _slots(self, name: str, shape: Shape, nodes: float, used: float) -> int:
+        each = self._nodes_each(name, shape)
+        return max(math.floor(min(nodes / each, self.sites[name].max_jobs or math.inf) - used / each + 1e-6), 0)
+
+    def _give(self, counts: dict[str, int], shape: Shape, jobs: int, weights: Mapping[str, int]) -> int:
+        if not jobs:
+            return 0
+        total = sum(weights.values())
+        given = {name: jobs * weight // total for name, weight in weights.items()}
+        for name, count in given.items():
+            self.used[name] += count * self._nodes_each(name, shape)
+        # The odd jobs go to the sites that are least full, so that many small shapes spread like one large one.
+        odd = [name for name, weight in weights.items() if jobs * weight % total]
+        odd.sort(key=lambda name: (self.used[name] + self._nodes_each(name, shape) / 2) / self.sites[name].max_nodes)
+        for name in odd[: jobs - sum(given.values())]:
+            given[name] += 1
+            self.used[name] += self._nodes_each(name, shape)
+        for name, count in given.items():
+            counts[name] += count
+        return jobs

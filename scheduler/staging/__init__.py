@@ -1,0 +1,1 @@
+"""Copies jobs' inputs to a site, and their outputs back."""

@@ -1,0 +1,158 @@
+"""Carries jobs' inputs to a site, before the jobs are published there."""
+
+import contextlib
+import glob
+import hashlib
+import json
+import logging
+import os
+import queue
+from collections import defaultdict, deque
+from pathlib import Path
+from typing import NamedTuple
+
+from ...config.errors import Unreachable
+from ...config.jobs.streams import stream_path
+from ...config.site import Site
+from ...ledger.connection import Deposed
+from ...ledger.leader import Dealt, Leader
+from ...ledger.reader import Reader
+from ...model.records import JobRecord
+from ...remote import transfer
+from ...remote.errors import MissingFile, SiteError
+from ..worker import Worker
+
+log = logging.getLogger(__name__)
+
+_JOBS_PER_TRANSFER = 64
+_TIDY_SECONDS = 2.0
+
+Source = tuple[str, str]  # a folder here, and a name in it that the job's own folder gets
+
+
+class Sent(NamedTuple):
+    site: str
+    lane: str
+    jobs: list[Dealt]
+
+
+class Sender(Worker):
+    def __init__(self, site: Site, home: Path, leader: Leader, sent: "queue.SimpleQueue[Sent]") -> None:
+        super().__init__(f"inputs of {site.name}")
+        self.site, self._home, self._leader, self._sent = site, home, leader, sent
+        self._reader = Reader(leader.store)
+        self._due: deque[tuple[str, list[Dealt]]] = deque()
+        self._transferring = False
+        self._has_copies = False
+
+    @property
+    def busy(self) -> bool:
+        return self._transferring or bool(self._due)
+
+    def send(self, lane: str, jobs: list[Dealt]) -> None:
+        for start in range(0, len(jobs), _JOBS_PER_TRANSFER):
+            self._due.append((lane, jobs[start : start + _JOBS_PER_TRANSFER]))
+        self.wake()
+
+    def step(self) -> float:
+        """What a failed step drops, the sweep sends again."""
+        if not self._due:
+            self._tidy()
+            return _TIDY_SECONDS if self._has_copies else 60
+        self._transferring = self._has_copies = True
+        try:
+            lane, jobs = self._due.popleft()
+            while self._due and self._due[0][0] == lane and len(jobs) < _JOBS_PER_TRANSFER:
+                jobs += self._due.popleft()[1]
+            self._sent.put(Sent(self.site.name, lane, self._carry(jobs)))
+            self._leader.put_site(self.site.name, {"sending_error": None})
+            self._leader.nudge("scheduler")
+        except SiteError as error:
+            log.warning("%s: inputs were not sent: %s", self.site.name, error)
+            self._due.clear()
+            self._leader.put_site(self.site.name, {"sending_error": str(error)})
+        finally:
+            self._transferring = False
+        return 0
+
+    def finish(self) -> None:
+        with contextlib.suppress(Unreachable, Deposed):
+            self._tidy()
+
+    def _tidy(self) -> None:
+        """Copies stay while the site has blocks, for the next batch. In this thread, no transfer is under way."""
+        site = self.site
+        if any(group.shape.staged for group in self._reader.snapshot(()).groups):
+            self._has_copies |= bool(self._reader.live_blocks(site.name))  # from an earlier scheduler
+            return
+        if not self._has_copies:
+            return
+        if "sending_error" in self._reader.site(site.name):
+            self._leader.put_site(site.name, {"sending_error": None})
+        if not self._reader.live_blocks(site.name):
+            self._has_copies = False
+            try:
+                transfer.remove_trees(site, self._home, [f"{site.workdir}/{name}" for name in ("inputs", "outbox")])
+            except SiteError as error:
+                log.warning("%s: its copies of inputs were not removed: %s", site.name, error)
+
+    def _carry(self, jobs: list[Dealt]) -> list[Dealt]:
+        tickets = {job.id: job for job in jobs}
+        sources: dict[Dealt, list[Source]] = {}
+        failed: dict[Dealt, str] = {}
+        for record in self._reader.jobs(list(tickets)):
+            job = tickets[record.id]
+            if record.state == "queued" and int(record.fields["ticket"]) == job.ticket:
+                try:
+                    sources[job] = find_inputs(record, self._reader.folder_of(record))
+                except MissingFile as error:
+                    failed[job] = str(error)
+        try:
+            self._push([source for found in sources.values() for source in found])
+        except MissingFile:
+            for job, found in list(sources.items()):
+                try:
+                    self._push(found)
+                except MissingFile as error:
+                    failed[job] = f"its inputs could not be read: {error}"
+                    del sources[job]
+        outcomes = [(job.id, job.ticket, "failed", why) for job, why in failed.items()]
+        for job, found in sources.items():
+            outcomes.append(
+                (job.id, job.ticket, "sent", json.dumps([(_mirror(folder), name) for folder, name in found]))
+            )
+        self._leader.end_staging(outcomes)
+        return list(sources)
+
+    def _push(self, sources: list[Source]) -> None:
+        """The site mirrors each folder, so an input that is shared or unchanged crosses once."""
+        names = defaultdict(set)
+        for folder, name in sources:
+            names[folder].add(name)
+        for folder, wanted in names.items():
+            transfer.push(
+                self.site, self._home, folder, sorted(wanted), f"{self.site.workdir}/inputs/{_mirror(folder)}"
+            )
+
+
+def find_inputs(job: JobRecord, folder: str) -> list[Source]:
+    """What lies inside the job's `cwd` keeps its path. What lies outside goes by its last name."""
+    spec = job.spec
+    patterns = list(spec.get("inputs", ()))
+    if "stdin" in spec and not os.path.isabs(spec["stdin"]):
+        patterns.append(stream_path(spec["stdin"], job.id, int(job.fields.get("attempts", 0)) + 1))
+    sources: dict[str, str] = {}
+    for pattern in patterns:
+        exact = os.path.exists(os.path.join(folder, pattern))
+        if not (found := [pattern] if exact else sorted(glob.glob(pattern, root_dir=folder, recursive=True))):
+            raise MissingFile(f"its input {os.path.join(folder, pattern)} does not exist")
+        for path in (os.path.normpath(os.path.join(folder, one)) for one in found):
+            inside = os.path.commonpath([folder, path]) == folder
+            source, name = (folder, os.path.relpath(path, folder)) if inside else os.path.split(path)
+            if sources.setdefault(name, source) != source:
+                raise MissingFile(f"two of its inputs would both be {name} in its folder")
+    return [(source, name) for name, source in sources.items()]
+
+
+def _mirror(folder: str) -> str:
+    return hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]

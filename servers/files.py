@@ -1,0 +1,142 @@
+"""The files of a home, and how they are written so that a crash or another host never sees half of one."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from ..config.contact import CONTACT_FILE
+
+LOG_BYTES = 10 << 20
+# Erlang follows the cause of a failure with pages of indented process details.
+_NOISE = re.compile(r"^\s*$|<\d+\.\d+\.\d+>( {3,}(?!- )|\s*$)")
+
+
+def contact_path(home: Path) -> Path:
+    """The contact file for clients on the servers' own host, and for the scheduler."""
+    return home / CONTACT_FILE
+
+
+def nodes_contact_path(home: Path) -> Path:
+    """The contact file for other hosts and compute nodes."""
+    return home / "nodes.json"
+
+
+def servers_folder(home: Path) -> Path:
+    return home / "servers"
+
+
+def log_path(home: Path, name: str) -> Path:
+    return home / "logs" / f"{name}.log"
+
+
+def make_home(home: Path) -> None:
+    home.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for folder in (home, servers_folder(home), home / "logs"):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        folder.chmod(0o700)
+
+
+def read(path: Path) -> str:
+    """The text, or none if there is no such file."""
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError as error:
+        if error.errno == errno.ESTALE:  # replaced from another NFS client just now
+            return path.read_text(encoding="utf-8", errors="replace")
+        raise
+
+
+def write(path: Path, text: str, *, exclusive: bool = False) -> None:
+    """Write a private file whole. An unchanged one is left alone, so a restart needs no room on the disk."""
+    if not exclusive and read(path) == text:
+        return
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        # Of two hosts that link the same name exactly one succeeds, even where locks don't span hosts.
+        (os.link if exclusive else os.replace)(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def stamp(path: Path, text: str | None = None) -> None:
+    """Change a small file in place: that works on a full disk, and NFS shows it to the next reader at once."""
+    with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+        file.write((text or os.urandom(8).hex()).ljust(16))
+
+
+def lock(path: Path) -> int | None:
+    """A descriptor that holds the lock for as long as any process has it open, or None if another holds it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    except OSError:
+        pass  # some cluster file systems have no locks; `fence` protects the data there
+    return descriptor
+
+
+def fence(folder: Path, progress: Callable[[], None]) -> None:
+    """Replace a folder by its copy, so that a process still working in it on another host can't touch the data."""
+
+    def copy(source: str, target: str) -> None:
+        with open(source, "rb") as original, open(target, "wb") as duplicate:
+            while chunk := original.read(8 << 20):
+                duplicate.write(chunk)
+                duplicate.flush()
+                os.fsync(duplicate.fileno())
+                progress()
+
+    mend_fence(folder)
+    if folder.exists():
+        fresh, old = folder.with_suffix(".copy"), folder.with_suffix(f".old-{os.urandom(4).hex()}")
+        shutil.rmtree(fresh, ignore_errors=True)
+        shutil.copytree(folder, fresh, copy_function=copy)
+        folder.rename(old)
+        fresh.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
+
+
+def mend_fence(folder: Path) -> None:
+    """Finish a `fence` that was cut between its two renames."""
+    if not folder.exists() and (fresh := folder.with_suffix(".copy")).exists():
+        fresh.rename(folder)
+
+
+def open_log(home: Path, name: str) -> int:
+    return os.open(log_path(home, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+
+def trim_log(path: Path) -> None:
+    """Keep a log bounded by moving its end to NAME.1. Its writer appends, and so needn't know."""
+    with contextlib.suppress(FileNotFoundError):
+        if path.stat().st_size > LOG_BYTES:
+            with path.open("rb+") as log:
+                log.seek(-LOG_BYTES, os.SEEK_END)
+                kept = log.read()
+                log.truncate(0)
+            path.with_name(path.name + ".1").write_bytes(kept)
+
+
+def last_lines(path: Path, count: int = 15) -> str:
+    """The end of a log, for an error message."""
+    try:
+        with path.open("rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - 16384, 0))
+            text = log.read().decode(errors="replace")
+    except OSError:
+        text = ""
+    lines = [line[:300] for line in text.splitlines() if not _NOISE.search(line)]
+    return "\n".join([f"The end of {path}:", *(f"  {line}" for line in lines[-count:])])

@@ -1,0 +1,54 @@
+"""Use, or give up on, servers that another host runs from the same home."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ..config.contact import Contact, address_of
+from ..config.errors import Unreachable
+from . import files, listening
+from .programs import probe, redis_server
+from .supervision.state import State
+
+
+def published(home: Path) -> Contact | None:
+    """The private servers' contact for other hosts, unless they listen on loopback alone."""
+    try:
+        contact = Contact.read(files.nodes_contact_path(home))
+    except FileNotFoundError:
+        return None
+    return None if listening.is_loopback(urlsplit(contact.redis).hostname or "") else contact
+
+
+def answering(home: Path) -> Contact | None:
+    contact = published(home)
+    return contact if contact and probe.both_answer(contact) else None
+
+
+def out_of_reach(home: Path, state: State) -> Unreachable:
+    """The error for servers that run, and can't be reached from here."""
+    host = state.host.name
+    if contact := published(home):
+        return Unreachable(
+            f"the servers run on {host}, but {address_of(contact.redis)} and {address_of(contact.amqp)} don't answer "
+            f"from here; work on {host}, or set address under [broker] to an interface that this host can reach"
+        )
+    return Unreachable(
+        f"the servers run on {host} and listen on its loopback only; work on {host}, or let them listen for other "
+        f'hosts with address = "{listening.EVERYWHERE}" under [broker], or stop them with `pilotq down`'
+    )
+
+
+def check_gone(home: Path, state: State) -> None:
+    """The supervisor there is silent. Its Redis must be gone too, before another may start on the same files."""
+    if state.own_servers:
+        return
+    contact, lock = published(home), files.lock(redis_server.lock_path(home))
+    if lock is not None:
+        os.close(lock)
+    if lock is None or (contact and probe.redis_answers(contact)):
+        raise Unreachable(
+            f"the supervisor on {state.host.name} is silent, but its Redis still has the files in {home}; run "
+            f"`pilotq up` or `pilotq down` on {state.host.name}. If that host has just crashed, try again when the "
+            "file server has freed its locks"
+        )

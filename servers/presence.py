@@ -1,0 +1,23 @@
+"""Tells that a scheduler on this host has died, so that nobody has to wait for its lease to end."""
+
+import os
+from collections.abc import Mapping
+
+from .supervision.process import Process, this_host
+
+
+def own_mark() -> str:
+    pid, started = Process.of(os.getpid())
+    return f"{_vantage()} {pid} {started}"
+
+
+def has_died(scheduler: Mapping[str, str]) -> bool:
+    """False where that can't be seen from here."""
+    vantage, *process = scheduler.get("process", "").rsplit(" ", 2)
+    return vantage == _vantage() and not Process(*map(int, process)).alive
+
+
+def _vantage() -> str:
+    """With the user, because /proc may hide other users' processes."""
+    host = this_host()
+    return f"{host.boot} {host.namespaces} {os.getuid()}"

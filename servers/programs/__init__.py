@@ -1,0 +1,1 @@
+"""Finds, installs, configures and probes the RabbitMQ and Redis programs."""

@@ -1,0 +1,168 @@
+"""The slow way of `ensure_up`: start a supervisor or ask more of the running one, and wait until it has delivered."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+
+from ..config.contact import Contact
+from ..config.errors import Unreachable
+from ..config.variables import without_secrets
+from . import files, listening, other_host
+from .identity import create_identity
+from .programs import finding
+from .requirements import Need
+from .supervision import stopping
+from .supervision.state import SERVERS, SILENCE, Request, State, Watch, current_state, numbers
+
+_TIMEOUT = 300.0
+_MOST_LAUNCHES = 5
+_BEATS_TO_SETTLE = 3
+
+
+class Startup:
+    def __init__(self, home: Path, need: Need, notify: Callable[[str], None]) -> None:
+        self.home, self.need, self._notify = home, need, notify
+        self.said: set[str] = set()
+        self.launches = 0
+        self.heartbeat = Watch(home, "heartbeat")
+        self.deadline = time.monotonic() + _TIMEOUT
+        self.beats_when_unready = 0
+
+    def run(self) -> Contact:
+        files.make_home(self.home)
+        first = current_state(self.home)
+        while time.monotonic() < self.deadline:
+            files.stamp(files.servers_folder(self.home) / "asked")
+            state = current_state(self.home)
+            if state and state.failures > (first.failures if first and first.number == state.number else 0):
+                self.raise_failure(state)
+            if state is None or state.phase == "stopped":
+                self.launch(state)
+            elif contact := self.follow_there(state) if state.host.is_other else self.follow_here(state):
+                return contact
+            time.sleep(0.05)
+        logs = "\n".join(files.last_lines(files.log_path(self.home, name), 6) for name in ("supervisor", *SERVERS))
+        raise Unreachable(f"the servers did not come up within {_TIMEOUT:.0f} s. {logs}")
+
+    def raise_failure(self, state: State) -> None:
+        # A supervisor that gives up takes a moment to stop the rest; the next command should find it gone.
+        while state.phase in ("stopping", "stopped") and state.living() and time.monotonic() < self.deadline:
+            time.sleep(0.05)
+        raise Unreachable(state.error)
+
+    def follow_here(self, state: State) -> Contact | None:
+        if self.need.is_met_here(state) and files.contact_path(self.home).exists():
+            return Contact.read(files.contact_path(self.home))
+        if "supervisor" not in state.living():
+            self.launch(state)
+        elif self.heartbeat.still_for() > SILENCE:
+            stopping.end([state.supervisor], signal.SIGKILL, SILENCE)
+        elif state.phase != "stopping" and self.ask(state):
+            state.supervisor.send(signal.SIGUSR1)
+        return None
+
+    def follow_there(self, state: State) -> Contact | None:
+        silent = self.heartbeat.still_for() > SILENCE
+        lives = self.heartbeat.changes > 0 and not silent
+        if self.need.is_met(state):
+            if contact := (self.need.own if lives else None) if self.need.own else other_host.answering(self.home):
+                return contact
+            # It may not yet have noticed that a server died, or may have died itself; a few more beats settle both.
+            if self.heartbeat.changes >= self.beats_when_unready + _BEATS_TO_SETTLE:
+                raise other_host.out_of_reach(self.home, state)
+        else:
+            self.beats_when_unready = self.heartbeat.changes
+            if lives and state.phase != "stopping":
+                self.ask(state)
+        if silent:
+            other_host.check_gone(self.home, state)
+            self.notify(f"{state.host.name} is gone; taking over from it")
+            self.launch(state)
+        elif not lives and self.heartbeat.still_for() > 2:
+            self.notify(f"pilotq last ran on {state.host.name}; waiting {SILENCE:.0f} s for a sign of life from there")
+        return None
+
+    def ask(self, state: State) -> bool:
+        """Add what this command needs to the request. Returns whether that was anything."""
+        self.need.check_same_servers(state)
+        with self.turn():
+            request = Request.read(self.home)
+            if request is None:
+                return False
+            added = [name for name in self.need.listen if name not in request.listen]
+            if not added and (request.scheduler or not self.need.scheduler):
+                return False
+            self.extend(request, check_addresses=not state.host.is_other)
+            if added and listening.EVERYWHERE not in state.listen:
+                self.notify(f"restarting the servers to listen on {', '.join(added)} with TLS; running jobs carry on")
+            request.write(self.home)
+        return True
+
+    def extend(self, request: Request, check_addresses: bool = True) -> None:
+        for name in self.need.listen if check_addresses else ():
+            listening.resolve(name)
+        request.listen = listening.merged(request.listen, self.need.listen)
+        if self.need.scheduler and not request.scheduler:
+            request.scheduler, request.env, request.umask = self.need.scheduler, without_secrets(os.environ), _umask()
+
+    def launch(self, previous: State | None) -> None:
+        orphans = previous is not None and previous.living().keys() - {"supervisor"}
+        if previous and orphans:
+            self.need.check_same_servers(previous)
+        request = (Request.read(self.home) if orphans else None) or Request(self.need.own_servers)
+        self.extend(request)
+        if not self.need.own:
+            request.programs, request.path = finding.find_servers(self.notify)
+            create_identity(self.home)
+        with self.turn():
+            if current_state(self.home) == previous:
+                if not (self.need.own or orphans):
+                    self.notify(f"starting private RabbitMQ and Redis in {self.home}")
+                request.write(self.home)
+                self.spawn(max(numbers(self.home), default=0) + 1)
+        self.heartbeat = Watch(self.home, "heartbeat")
+        self.deadline = time.monotonic() + _TIMEOUT
+
+    def spawn(self, number: int) -> None:
+        self.launches += 1
+        command = [sys.executable, "-P", "-m", f"{__package__}.supervision.supervisor", str(self.home), str(number)]
+        with open(files.open_log(self.home, "supervisor"), "wb") as log:
+            failed = self.launches > _MOST_LAUNCHES or subprocess.call(
+                command,
+                env=without_secrets(os.environ),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        if failed:
+            raise Unreachable(f"the supervisor ended. {files.last_lines(files.log_path(self.home, 'supervisor'))}")
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Commands take turns, which only saves work: the supervisors' numbers decide, with or without the lock."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(filelock.Timeout, NotImplementedError):
+                stack.enter_context(filelock.FileLock(files.servers_folder(self.home) / "start.lock", SILENCE, 0o600))
+            yield
+
+    def notify(self, message: str) -> None:
+        if message not in self.said:
+            self.said.add(message)
+            self._notify(message)
+
+
+def _umask() -> int:
+    """Jobs on the local site inherit it. Reading it with os.umask would change it for the caller's other threads."""
+    if found := re.search(r"^Umask:\s+(\d+)", files.read(Path("/proc/self/status")), re.MULTILINE):
+        return int(found[1], 8)
+    os.umask(mask := os.umask(0o077))  # kernels before 4.7
+    return mask

@@ -1,0 +1,1 @@
+"""The supervisor process, which keeps the servers and the scheduler running."""

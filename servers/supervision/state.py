@@ -1,0 +1,128 @@
+"""What commands and the supervisor tell each other. All of it is in files, so it works between hosts too.
+
+request.json   commands: what should run
+state.N.json   supervisor number N: what does run. The highest number rules, and the others have been replaced.
+heartbeat      the supervisor: changes while it lives
+asked          commands: changes whenever one wants the servers
+stop           commands: the number of the supervisor that should stop
+"""
+
+import json
+import os
+import re
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from ...config.errors import BadInput
+from ...model.version import FORMAT
+from .. import files
+from .process import Host, Process
+
+SERVERS = ("redis", "rabbitmq")
+# A supervisor whose heartbeat stands still for this long, by the watcher's own clock, is taken for gone.
+SILENCE = 15.0
+
+_STATE_FILE = re.compile(r"state\.(\d+)\.json")
+
+
+@dataclass
+class Request:
+    own_servers: str = field(default="", repr=False)  # the user's servers as a contact file; empty for private ones
+    programs: dict[str, str] = field(default_factory=dict)
+    path: str = ""  # where RabbitMQ's script finds Erlang
+    listen: list[str] = field(default_factory=list)
+    scheduler: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    umask: int = 0o077
+
+    @classmethod
+    def read(cls, home: Path) -> "Request | None":
+        data = _load(request_path(home), cls)
+        return cls(**data) if data else None
+
+    def write(self, home: Path) -> None:
+        files.write(request_path(home), _dump(self))
+
+
+@dataclass
+class State:
+    number: int
+    host: Host
+    supervisor: Process
+    own_servers: str = field(default="", repr=False)
+    phase: Literal["starting", "up", "stopping", "stopped"] = "starting"
+    children: dict[str, Process] = field(default_factory=dict)
+    listen: list[str] = field(default_factory=list)  # as requested
+    bound: dict[str, list[str]] = field(default_factory=dict)  # where each running server listens with TLS
+    keeps_scheduler: bool = False
+    unfenced: bool = False  # a host that was given up may still have the data open
+    failures: int = 0
+    error: str = ""
+
+    def write(self, home: Path, *, exclusive: bool = False) -> None:
+        files.write(state_path(home, self.number), _dump(self), exclusive=exclusive)
+
+    def living(self) -> dict[str, Process]:
+        """Its processes that run on this host."""
+        everyone = {"supervisor": self.supervisor, **self.children} if self.host.is_this_boot else {}
+        return {name: process for name, process in everyone.items() if process.alive}
+
+
+def request_path(home: Path) -> Path:
+    return files.servers_folder(home) / "request.json"
+
+
+def state_path(home: Path, number: int) -> Path:
+    return files.servers_folder(home) / f"state.{number}.json"
+
+
+def numbers(home: Path) -> list[int]:
+    try:
+        names = os.listdir(files.servers_folder(home))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted(int(match[1]) for name in names if (match := _STATE_FILE.fullmatch(name)))
+
+
+def read_state(home: Path, number: int) -> State | None:
+    data = _load(state_path(home, number), State)
+    if not data:
+        return None
+    data.update(host=Host(*data["host"]), supervisor=Process(*data["supervisor"]))
+    data["children"] = {name: Process(*process) for name, process in data["children"].items()}
+    return State(**data)
+
+
+def current_state(home: Path) -> State | None:
+    return next(filter(None, (read_state(home, number) for number in reversed(numbers(home)))), None)
+
+
+class Watch:
+    """Notices changes of a small file, and times them with this process's clock alone."""
+
+    def __init__(self, home: Path, name: str) -> None:
+        self._path = files.servers_folder(home) / name
+        self._text = files.read(self._path)
+        self._since = time.monotonic()
+        self.changes = 0
+
+    def still_for(self) -> float:
+        if (text := files.read(self._path)) != self._text:
+            self._text, self._since, self.changes = text, time.monotonic(), self.changes + 1
+        return time.monotonic() - self._since
+
+
+def _dump(record: Request | State) -> str:
+    return json.dumps({"format": FORMAT, **asdict(record)}, indent=1)
+
+
+def _load(path: Path, kind: type[Request | State]) -> dict[str, Any]:
+    try:
+        data = json.loads(files.read(path))
+    except ValueError:
+        return {}
+    if data["format"] > FORMAT:
+        raise BadInput(f"{path} has format {data['format']}, and this pilotq reads up to {FORMAT}; upgrade pilotq here")
+    return {key: value for key, value in data.items() if key in kind.__dataclass_fields__}

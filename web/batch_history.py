@@ -1,0 +1,118 @@
+"""What the live page and the report tell of a batch's past: its pictures, and the figures that go with them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from numpy.typing import NDArray
+
+from ..client.inspect.usage import usage
+from ..ledger.history import History
+from ..ledger.reader import Reader
+from ..model.records import BatchRecord, BlockRecord
+from .pictures import charts
+from .pictures.picture import Picture, Scene, draw_blocks
+from .pictures.runs import Outcome, Place, RunLog, Runs
+
+_TAIL = 0.2  # of the batch's length, for which its blocks are followed past its end
+_SPARE_LOGS = 8
+
+
+@dataclass(frozen=True)
+class Story:
+    blocks: list[BlockRecord]
+    picture: Picture | None
+    queue: Markup
+    run_times: Markup | None
+    quantiles: dict[str, str]
+    usage: dict[str, Any]
+
+
+class Chronicle:
+    """Keeps the runs that it has read, so that the next look costs only what is new. Not thread-safe."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._history = reader, History(reader.store)
+        self._logs: dict[tuple[str, float], RunLog] = {}
+
+    def catch_up(self, batch: BatchRecord, deadline: float = math.inf) -> float:
+        """The share of the ended jobs that has been read by the deadline, on the monotonic clock."""
+        batches = self._contemporaries(batch)
+        logs = [self._log(one) for one in batches]
+        for key in list(self._logs)[: -len(logs) - _SPARE_LOGS]:
+            del self._logs[key]
+        if all(log.catch_up(deadline) for log in logs):
+            return 1.0
+        ended = sum(one.total - one.unfinished for one in batches)
+        return min(sum(log.jobs_read for log in logs) / max(ended, 1), 0.99)
+
+    def story(self, batch: BatchRecord, link: Callable[[str], str | None]) -> Story:
+        reader, now = self._reader, self._reader.store.now()
+        start, end = batch.number("created"), _end(batch, now)
+        blocks = [one for one in reader.blocks() if _overlap(start, end, *_life(one, now))]
+        end = max(min(max((_life(one, now)[1] for one in blocks), default=0), _with_tail(batch, now)), end, start + 1)
+        picture = None
+        if blocks:
+            runs = _together([self._log(one).runs(now) for one in self._contemporaries(batch)], blocks, start, end)
+            local = {name for name, site in reader.all_sites().items() if site.lrm == "local"}
+            picture = draw_blocks(Scene(start, end, now, blocks, local, runs), link)
+        times = self._log(batch).run_times()
+        done, names = times[Outcome.DONE], {"median": 0.5, "95th percentile": 0.95, "longest": 1}
+        return Story(
+            blocks,
+            picture,
+            charts.draw_queue(self._history.timeline(start, end), start, end),
+            charts.draw_run_times(times) if any(map(len, times.values())) else None,
+            {name: charts.run_time(float(np.quantile(done, share))) for name, share in names.items() if len(done)},
+            usage(reader, batch),
+        )
+
+    def _contemporaries(self, batch: BatchRecord) -> list[BatchRecord]:
+        """The batch, and then those that may have shared its blocks: their cores must not look idle."""
+        now = self._reader.store.now()
+        start, end = batch.number("created"), _with_tail(batch, now)
+        others = (one for one in self._reader.batches() if one.name != batch.name)
+        return [batch, *(one for one in others if _overlap(start, end, one.number("created"), _end(one, now)))]
+
+    def _log(self, batch: BatchRecord) -> RunLog:
+        key = batch.name, batch.number("created")  # a name can be forgotten and used again
+        self._logs[key] = self._logs.pop(key) if key in self._logs else RunLog(self._history, batch.name)
+        return self._logs[key]
+
+
+def _end(batch: BatchRecord, now: float) -> float:
+    return now if batch.unfinished else max(batch.number("last_end"), batch.number("created"))
+
+
+def _with_tail(batch: BatchRecord, now: float) -> float:
+    return min(_end(batch, now) + _TAIL * (_end(batch, now) - batch.number("created")), now)
+
+
+def _life(block: BlockRecord, now: float) -> tuple[float, float]:
+    return block.seconds("submitted") or now, block.seconds("ended") or now
+
+
+def _overlap(start: float, end: float, other_start: float, other_end: float) -> bool:
+    return other_start <= end and other_end >= start
+
+
+def _together(parts: Sequence[Runs], blocks: Sequence[BlockRecord], start: float, end: float) -> Runs:
+    """The first batch's runs, and the others' as OTHER, as far as they lie in the picture."""
+    shown, places = {block.id for block in blocks}, dict[Place, int]()
+    tables: list[NDArray[np.float64]] = []
+    jobs: list[str] | None = []
+    for part in parts:
+        numbers = [places.setdefault(place, len(places)) if place[0] in shown else -1 for place in part.places]
+        renumbered = np.array(numbers, int)[part.rows[:, 2].astype(int)]
+        inside = (renumbered >= 0) & (part.rows[:, 0] <= end) & (part.rows[:, 1] >= start)
+        rows = part.rows[inside]
+        rows[:, 2] = renumbered[inside]
+        if tables:
+            rows[:, 4] = Outcome.OTHER
+        tables.append(rows)
+        if jobs is not None and len(rows):
+            jobs = None if part.jobs is None else jobs + [part.jobs[number] for number in np.flatnonzero(inside)]
+    return Runs(np.concatenate(tables), list(places), jobs)

@@ -1,0 +1,1 @@
+"""Draws the picture of blocks and the charts."""

@@ -1,0 +1,91 @@
+"""Matplotlib's figures as SVG that sits in a page and follows its theme."""
+
+import contextlib
+import io
+import re
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MultipleLocator
+
+from ...model.text import format_duration
+from .runs import Outcome
+
+# The same in both themes, since some end up in pixels.
+COLOURS = dict(zip(Outcome, ("#e5484d", "#f2a516", "#a07ee0", "#5b9bf8", "#2aa396", "#8d96a3"), strict=True))
+# Stand-ins, which become the page's variables of the same names.
+THEME = {name: f"#0000{number:02x}" for number, name in enumerate(("text", "muted", "line", "card", "idle", "wait"), 1)}
+
+_STYLE: Any = {
+    "svg.fonttype": "none", "svg.hashsalt": "pilotq", "text.parse_math": False, "font.size": 12,
+    "figure.facecolor": "none", "axes.facecolor": "none", "axes.edgecolor": THEME["line"], "axes.axisbelow": True,
+    "axes.spines.top": False, "axes.spines.right": False, "axes.spines.left": False, "grid.color": THEME["line"],
+    "text.color": THEME["text"], "xtick.color": THEME["muted"], "ytick.color": THEME["muted"],
+    "xtick.major.size": 0, "ytick.major.size": 0, "xtick.minor.size": 0, "xtick.major.pad": 7, "ytick.major.pad": 7,
+}  # fmt: skip
+_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, *(60 * m for m in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)))
+_POINTS_PER_INCH = 72
+_LOCK = threading.Lock()  # Matplotlib's settings are global
+
+
+class Note(NamedTuple):
+    """What a shape says when it is pointed at, and where it leads. A shape's url is its note's number."""
+
+    text: str
+    link: str | None = None
+
+
+@contextlib.contextmanager
+def figure(width: float, height: float) -> Iterator[Figure]:
+    """Sizes are in the page's pixels."""
+    with _LOCK, matplotlib.rc_context(matplotlib.rcParamsDefault), matplotlib.rc_context(_STYLE):
+        yield Figure((width / _POINTS_PER_INCH, height / _POINTS_PER_INCH), _POINTS_PER_INCH)
+
+
+def axes(drawing: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    across, down = drawing.get_size_inches() * _POINTS_PER_INCH
+    return drawing.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
+
+
+def time_axis(plot: Axes, seconds: float, most_ticks: int) -> None:
+    step = next((step for step in _STEPS if seconds / step <= most_ticks), 86400 * (seconds // 86400 // most_ticks + 1))
+    plot.set_xlim(0, seconds)
+    plot.xaxis.set_major_locator(MultipleLocator(step))
+    plot.xaxis.set_major_formatter(FuncFormatter(lambda value, _: format_duration(value) if value > 0 else "0"))
+
+
+def to_svg(drawing: Figure, label: str, notes: Sequence[Note] = ()) -> Markup:
+    """Call it inside `figure`. All text reaches the page through an XML writer, which escapes it."""
+    file = io.StringIO()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the browser has glyphs that Matplotlib lacks
+        drawing.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    root = ElementTree.fromstring(file.getvalue())
+    for element in list(root.iter()):
+        element.tag = element.tag.rpartition("}")[2]
+        element.attrib = {name.rpartition("}")[2]: value for name, value in element.attrib.items()}
+        element.tail = None
+        if element.tag == "style":
+            element.text = None
+        elif element.tag == "g":
+            element.attrib.pop("id", None)
+        elif element.tag == "a":
+            note = notes[int(element.attrib["href"])]
+            element.tag, element.attrib = ("a", {"href": note.link, "tabindex": "-1"}) if note.link else ("g", {})
+            ElementTree.SubElement(element, "title").text = note.text
+        if "style" in element.attrib:
+            element.set("style", _themed(element.attrib["style"]))
+    root.attrib = {"viewBox": root.attrib["viewBox"], "role": "group", "aria-label": label}
+    return Markup(ElementTree.tostring(root, "unicode"))
+
+
+def _themed(style: str) -> str:
+    for name, stand_in in THEME.items():
+        style = style.replace(stand_in, f"var(--{name})")
+    return re.sub(r"font-family:[^;]*;?", "", style)

@@ -1,0 +1,127 @@
+"""Every run of a batch's jobs as a table of numbers, which grows as jobs end."""
+
+import math
+import time
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...ledger.history import History, Trace
+from ...model.records import UNFINISHED, JobRecord
+from ...model.shape import parse_shape
+
+NAMED_RUNS = 2500
+_COLUMNS = 5
+
+Place = tuple[str, str]  # a block and a host
+
+
+class Outcome(IntEnum):
+    """The rare ones come first, and are drawn first, so that they are never crowded out."""
+
+    FAILED = 0
+    REQUEUED = 1
+    CANCELLED = 2
+    RUNNING = 3
+    DONE = 4
+    OTHER = 5  # of another batch
+
+
+class Run(NamedTuple):
+    job: str
+    block: str
+    hosts: list[str]
+    started: float
+    ended: float
+    cores: int
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Runs:
+    """One row for each run and node."""
+
+    rows: NDArray[np.float64]  # started, ended, index into `places`, cores, outcome
+    places: list[Place]
+    jobs: list[str] | None  # of each row, while there are few
+
+
+class RunLog:
+    """Each job that has ended is read once."""
+
+    def __init__(self, history: History, batch: str) -> None:
+        self._history, self._batch = history, batch
+        self._position = self._events = "0"
+        self._table, self._lengths = array("d"), {Outcome.DONE: array("d"), Outcome.FAILED: array("d")}
+        self._places: dict[Place, int] = {}
+        self._jobs: list[str] = []
+        self._recurring: set[int] = set()  # runs that a retry would bring up again
+        self._requeued: set[str] = set()
+        self.jobs_read = 0
+
+    def catch_up(self, deadline: float = math.inf) -> bool:
+        """False if the monotonic clock passed the deadline first."""
+        while True:
+            position, ids = self._history.ended_ids(self._batch, self._position)
+            if not ids:
+                return True
+            for trace in list(self._history.traces(ids)):
+                if trace.state not in UNFINISHED:
+                    self._keep(trace)
+            self._position, self.jobs_read = position, self.jobs_read + len(ids)
+            if time.monotonic() > deadline:
+                return False
+
+    def runs(self, now: float) -> Runs:
+        """Those that have been read, and those of the jobs that run or were requeued."""
+        self._events, requeued = self._history.requeued_ids(self._batch, self._events)
+        ids = sorted(self._requeued.union(requeued, self._history.held_ids(self._batch)))
+        traces = [trace for trace in self._history.traces(ids) if trace.state in UNFINISHED]
+        self._requeued = {trace.id for trace in traces if trace.history}
+        table, jobs = self._table[:], self._jobs[:]
+        for trace in traces:
+            self._add((run for run in _runs(trace, now) if _identity(run) not in self._recurring), table, jobs)
+        rows = np.frombuffer(table).reshape(-1, _COLUMNS)
+        return Runs(rows, list(self._places), jobs if len(jobs) == len(rows) else None)
+
+    def run_times(self) -> dict[Outcome, NDArray[np.float64]]:
+        return {outcome: np.array(lengths) for outcome, lengths in self._lengths.items()}
+
+    def _keep(self, trace: Trace) -> None:
+        runs = list(_runs(trace, math.inf))
+        if trace.state != "done" or trace.life:
+            runs = [run for run in runs if _identity(run) not in self._recurring]
+            self._recurring.update(map(_identity, runs))
+        self._add(runs, self._table, self._jobs)
+        for run in runs:
+            if run.outcome in self._lengths:
+                self._lengths[run.outcome].append(run.ended - run.started)
+
+    def _add(self, runs: Iterable[Run], table: "array[float]", jobs: list[str]) -> None:
+        for run in runs:
+            for host in run.hosts:
+                place = self._places.setdefault((run.block, host), len(self._places))
+                table.extend((run.started, max(run.ended, run.started), place, run.cores, run.outcome))
+                if len(jobs) < NAMED_RUNS:
+                    jobs.append(run.job)
+
+
+def _identity(run: Run) -> int:
+    return hash((run.job, run.started))
+
+
+def _runs(trace: Trace, now: float) -> Iterator[Run]:
+    cores, last_start = parse_shape(trace.shape).cores, None
+    for run in JobRecord(trace.id, {"history": trace.history}).earlier_runs if trace.history else ():
+        outcome = Outcome.FAILED if run.outcome == "failed" else Outcome.REQUEUED
+        yield Run(trace.id, run.block, [run.host], run.started, run.ended, cores, outcome)
+        last_start = run.started
+    # A job keeps its last start while it waits for the next, and when it is cancelled meanwhile.
+    if trace.started and float(trace.started) != last_start and trace.state.upper() in Outcome.__members__:
+        hosts, ended = (trace.hosts or trace.host).split(), now if trace.state == "running" else float(trace.ended)
+        yield Run(trace.id, trace.block, hosts, float(trace.started), ended, cores, Outcome[trace.state.upper()])
