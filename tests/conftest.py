@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from support import clusters
+from support.campaign import campaign  # noqa: F401 (a fixture)
 from support.lab import Lab
 from support.servers import real_servers
 

@@ -1,10 +1,10 @@
 """Work that the first release began goes on after an upgrade."""
 
 import pytest
-from blocks.stage import SlurmStage
 
 from pilotq.servers import service
 from support.basics import wait_for
+from support.blocks import SlurmStage
 from support.release import Installation
 
 

@@ -2,10 +2,9 @@
 
 from itertools import pairwise
 
-from planning.world import actions, cluster, jobs, queued, sizes, words
-
 from pilotq.scheduler.planning.breaker import Breaker
 from pilotq.scheduler.planning.planner import plan_blocks
+from support.planning import actions, cluster, jobs, queued, sizes, words
 
 
 def test_a_day_of_refusals_backs_off_to_one_small_block_and_then_recovers():

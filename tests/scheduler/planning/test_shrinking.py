@@ -1,8 +1,7 @@
 """When blocks are cancelled, drained, resumed and released."""
 
-from planning.world import actions, busy, carried_out, cluster, idle, jobs, queued, sizes
-
 from pilotq.scheduler.planning.planner import plan_blocks
+from support.planning import actions, busy, carried_out, cluster, idle, jobs, queued, sizes
 
 
 def plan_after(site, demand, blocks, seconds, now=10.0):

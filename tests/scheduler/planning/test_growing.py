@@ -1,10 +1,10 @@
 """Nodes wanted, their split and their length."""
 
 import pytest
-from planning.world import actions, busy, carried_out, cluster, idle, jobs, queued, sizes, words
 
 from pilotq.scheduler.planning.length import overallocated
 from pilotq.scheduler.planning.planner import plan_blocks
+from support.planning import actions, busy, carried_out, cluster, idle, jobs, queued, sizes, words
 
 GIB = 1 << 30
 

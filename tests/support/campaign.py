@@ -1,9 +1,13 @@
+"""A finished batch for the dashboards to show."""
+
 import contextlib
 
 import pytest
-from dashboards.campaign import MARKUP, NAME
 
-from support.lab import Lab
+from .lab import Lab
+
+NAME = '"><img src=x onerror=alert(1)>[/b] $\\x$ ../&'
+MARKUP = "</pre><script>alert(2)</script><b id=bold>[red]&amp;[/blue]{{ 7*7 }}"
 
 
 @pytest.fixture(scope="module")

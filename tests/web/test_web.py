@@ -13,12 +13,12 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from dashboards.campaign import MARKUP, NAME
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.basics import wait_for
 from support.browser import chromium
+from support.campaign import MARKUP, NAME
 
 expect.set_options(timeout=60_000)
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from planning.world import actions, asked_for, carried_out, cluster
 
 from pilotq.config.jobs.fit import eligible, jobs_per_node, misfit, time_needed
 from pilotq.model.shape import Shape
@@ -14,6 +13,7 @@ from pilotq.scheduler.planning.demand.shares import share_demand
 from pilotq.scheduler.planning.model import BlockView, Demand, SiteStanding
 from pilotq.scheduler.planning.planner import plan_blocks
 from pilotq.scheduler.planning.split import split
+from support.planning import actions, asked_for, carried_out, cluster
 
 NOW = 100_000.0
 GIB = 1 << 30

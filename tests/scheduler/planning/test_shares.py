@@ -1,9 +1,8 @@
 """Jobs that several sites could run."""
 
-from planning.world import cluster, jobs
-
 from pilotq.scheduler.planning.demand.shares import share_demand
 from pilotq.scheduler.planning.model import SiteStanding
+from support.planning import cluster, jobs
 
 SITES = [cluster("a", max_nodes=10), cluster("b", max_nodes=30)]
 

@@ -1,5 +1,6 @@
 import pytest
-from blocks.stage import SlurmStage, Stage
+
+from support.blocks import SlurmStage, Stage
 
 
 @pytest.fixture

@@ -10,13 +10,13 @@ import threading
 import time
 
 import pytest
-from dashboards.campaign import MARKUP, NAME
 
 from pilotq.cli.top.app import Top
 from pilotq.client.session import Purpose, Session
 from pilotq.config.errors import Unreachable
 from pilotq.config.settings import load_settings
 from support.basics import wait_for
+from support.campaign import MARKUP, NAME
 
 
 @pytest.fixture

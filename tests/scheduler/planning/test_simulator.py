@@ -4,9 +4,9 @@ import importlib
 from types import SimpleNamespace
 
 import pytest
-from planning.world import cluster
 
 from support.basics import ROOT, outside_data
+from support.planning import cluster
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import shlex
 import shutil
 import tomllib
 
-from support.basics import outside_data, wait_for
+from .basics import outside_data, wait_for
 
 
 class Stage:
