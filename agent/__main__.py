@@ -33,16 +33,16 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.modules["tornado"] = None  # type: ignore[assignment]  # tenacity would load it wherever it is installed
     gc.disable()  # the imports make little garbage, and looking for it would delay the first job
-    from .context import Post
+    from .context import AgentContext
     from .loop import Agent
 
     gc.freeze()
     gc.enable()
     try:
-        post = Post(options)
-        _allow_files(post.room.cores * _FILES_PER_CORE + 64)
-        log.info("offering %d cores to site %s", post.room.cores, post.site.name)
-        return Agent(post).run()
+        context = AgentContext(options)
+        _allow_files(context.node.cores * _FILES_PER_CORE + 64)
+        log.info("offering %d cores to site %s", context.node.cores, context.site.name)
+        return Agent(context).run()
     except Unreachable as error:
         log.error("%s. If nodes reach the servers by another address, set `address` for the site", error)
         return error.exit_status

@@ -20,13 +20,13 @@ from ..ledger.connection import Store
 from ..ledger.reader import Reader
 from ..lrm.allocation.current import current_allocation
 from ..model.version import VERSION
-from .claiming.offer import node_room
+from .claiming.offer import offered_resources
 from .lifetime import Lifetime
 
 log = logging.getLogger(__name__)
 
 
-class Post:
+class AgentContext:
     def __init__(self, options: Namespace) -> None:
         self._contact_path: Path = options.contact.absolute()
         try:
@@ -40,13 +40,13 @@ class Post:
             raise unknown("site", options.site, sites)
         self.sites = list(sites.values())
         self.site = site = sites[options.site]
-        self.store.set_patience(min(max(site.lease / 3, 2), 20))
+        self.store.set_reply_timeout(min(max(site.lease / 3, 2), 20))
         self._manual = options.block is None
         self._allocation = allocation = current_allocation(os.environ)
         self.host = allocation.node if allocation else socket.gethostname()
         self.id = f"{self.host}-{os.getpid()}-{secrets.token_hex(3)}"
         self.block: str = options.block or self._own_block()
-        self.room = node_room(site, allocation, options.nodes, options.cores)
+        self.node = offered_resources(site, allocation, options.nodes, options.cores)
         self.lifetime = self._lifetime(options)
         self.workdir = Path(options.workdir or self._contact_path.parent).absolute()
         self.workdir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,15 +63,15 @@ class Post:
         self.store.use(self.contact())
 
     def hello(self) -> dict[str, Any]:
-        room, lifetime = self.room, self.lifetime
+        node, lifetime = self.node, self.lifetime
         return {
             "site": self.site.name,
             "block": self.block,
             "host": self.host,
             "pid": os.getpid(),
-            "cores": room.cores,
-            "gpus": len(room.gpus),
-            "memory": room.memory,
+            "cores": node.cores,
+            "gpus": len(node.gpus),
+            "memory": node.memory,
             "log": self.log_path,
             "version": VERSION,
             "lease": self.site.lease,

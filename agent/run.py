@@ -19,7 +19,7 @@ class Run:
     """Times are on the monotonic clock."""
 
     grant: Grant
-    lane: str
+    queue: str
     shape: Shape
     granted: float
     gpus: list[str] = field(default_factory=list)

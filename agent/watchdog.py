@@ -55,7 +55,7 @@ class Watchdog:
         self._table[slot] = 0
         self._free.append(slot)
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         """Returns once no job is left alive."""
         self._process.communicate(b"" if len(self._free) < self._used else b"done\n")
 

@@ -8,11 +8,11 @@ import resource
 import threading
 import time
 
-from pilotq.agent.reporting.ledger_sync import Courier
+from pilotq.agent.reporting.ledger_sync import LedgerSync
 from pilotq.config.site import Site
 from pilotq.ledger.connection import Store
 from pilotq.ledger.signals import listen
-from pilotq.ledger.sync import Report, Syncer
+from pilotq.ledger.sync import AgentLedger, Report
 from pilotq.model.version import VERSION
 from pilotq.queues.consumer import Consumer, Loop
 
@@ -32,11 +32,11 @@ class FakeAgent:
         store = Store(contact)
         hello = {"site": "mine", "block": name, "host": name, "pid": os.getpid(), "cores": 1, "gpus": 0, "memory": 0}
         hello |= {"log": os.devnull, "version": VERSION, "lease": _LEASE, "manual": True}
-        syncer = Syncer(store, name, hello | {"block_started": time.monotonic()})
+        ledger = AgentLedger(store, name, hello | {"block_started": time.monotonic()})
         self._consumer = Consumer(loop, lambda: contact, "mine", self._delivered, self._ask)
-        self._courier = Courier(syncer, lambda _: None, lambda: None, self._in_loop(self._answered))
+        self._courier = LedgerSync(ledger, lambda _: None, lambda: None, self._in_loop(self._answered))
         listen(store, dict.fromkeys((f"agent:{name}", "site:mine"), self._in_loop(self._sync)), threading.Event())
-        self._lanes, self._results = [], []
+        self._queues, self._results = [], []
         self._offer = self._job = None
         self._under_way = self._again = False
         self._beat()
@@ -49,7 +49,7 @@ class FakeAgent:
         self._loop.call_later(_LEASE / 4 - random.uniform(0, _LEASE / 40), self._beat)
 
     def _ask(self):
-        self._consumer.want({} if self._job else dict.fromkeys(self._lanes, 1))
+        self._consumer.want({} if self._job else dict.fromkeys(self._queues, 1))
 
     def _delivered(self, delivery):
         if self._offer or self._job:
@@ -66,7 +66,7 @@ class FakeAgent:
             self._under_way, self._results = True, []
 
     def _answered(self, report, answer):
-        self._under_way, self._lanes = False, [view.lane for view in answer.lanes]
+        self._under_way, self._queues = False, [view.queue for view in answer.queues]
         for grant in answer.grants:
             self._job, started = (grant.id, grant.ticket), time.monotonic()
             self._loop.call_later(random.uniform(0.5, 1.5) * _JOB_SECONDS, lambda started=started: self._ended(started))

@@ -19,7 +19,7 @@ from pilotq.cli.top.app import Top
 from pilotq.client.session import Purpose, Session
 from pilotq.client.submit.submitting import submit
 from pilotq.config.settings import load_settings
-from pilotq.ledger.spool import Draft
+from pilotq.ledger.spool import NewJob
 from pilotq.servers import service
 from pilotq.web.metrics import exposition
 
@@ -50,9 +50,9 @@ def _measure(running, count):
     try:
         session = Session(settings, Purpose.SUBMIT, lambda text: print(text, file=sys.stderr), schedule=False)
         session.keep_alive = lambda: None
-        session.editor.set_wish("up")
-        drafts = (Draft({"command": ["./analyse", str(n)]}, "made up") for n in range(count))
-        submit(lambda: session, session.reader.sites(), "many", drafts)
+        session.editor.request_state("up")
+        new_jobs = (NewJob({"command": ["./analyse", str(n)]}, "made up") for n in range(count))
+        submit(lambda: session, session.reader.sites(), "many", new_jobs)
         figures = asyncio.run(_top(session, "pending"))
         play(session.store, "many", "cluster", blocks=8, nodes=8, cores=32)
         redis = session.store.redis

@@ -5,7 +5,7 @@ import time
 
 from pilotq.ledger.leader import Leader
 from pilotq.ledger.reader import Reader
-from pilotq.ledger.sync import Report, Syncer
+from pilotq.ledger.sync import AgentLedger, Report
 
 _ERRORS = ("ValueError: bad row {n}", "MemoryError", "OSError: can't open /data/{n}.fastq", "Segmentation fault")
 
@@ -17,7 +17,7 @@ def play(store, batch, site, *, blocks, nodes, cores, per_call=500, failing=0.00
     ids = [leader.new_block_id() for _ in range(blocks)]
     for block in ids:
         leader.put_block(block, {"state": "submitting", "site": site, "nodes": nodes, "cores_per_node": cores})
-    (group,) = (f"{batch}|{group.lane}" for group in reader.snapshot(()).groups if group.batch == batch)
+    (group,) = (f"{batch}|{group.shape_key}" for group in reader.snapshot(()).groups if group.batch == batch)
     waiting, agents = list(ids), []
     while (record := reader.batch(batch)).unfinished:
         # The blocks start one after another, over the first half of the work.
@@ -27,7 +27,7 @@ def play(store, batch, site, *, blocks, nodes, cores, per_call=500, failing=0.00
         offered = len(agents) * cores
         leader.sample({"pending": record.unfinished, "cores": offered, "busy_cores": round(offered * 0.85)})
         for agent in agents:
-            agent.run(leader.deal([(group, site, per_call)])[0], rng, failing, requeued)
+            agent.run(leader.dispatch([(group, site, per_call)])[0], rng, failing, requeued)
     for block in ids:
         leader.put_block(block, {"state": "ended", "reason": "its work is done"})
     leader.resign()
@@ -38,11 +38,11 @@ class _Agent:
         self._cores, self._called = cores, time.monotonic()
         hello = {"site": site, "block": block, "host": host, "pid": 0, "cores": cores, "gpus": 0, "memory": 0}
         hello |= {"log": "none", "version": "played", "lease": 3600, "block_started": self._called}
-        self._syncer = Syncer(store, f"{block}-{host}", hello)
-        self._syncer.sync(Report())
+        self._ledger = AgentLedger(store, f"{block}-{host}", hello)
+        self._ledger.sync(Report())
 
     def run(self, jobs, rng, failing, requeued):
-        self._syncer.sync(Report(claims=[(job.id, job.ticket, False) for job in jobs]))
+        self._ledger.sync(Report(claims=[(job.id, job.ticket, False) for job in jobs]))
         since, self._called = self._called, time.monotonic()
         turn, results = (self._called - since) / (len(jobs) // self._cores + 1), []
         for n, job in enumerate(jobs):
@@ -55,4 +55,4 @@ class _Agent:
             elif luck < failing + requeued:
                 result |= {"outcome": "preempted", "reason": "its block was preempted"}
             results.append(result | {"started": started, "ended": started + turn * rng.uniform(0.7, 1)})
-        self._syncer.sync(Report(results=results))
+        self._ledger.sync(Report(results=results))

@@ -11,7 +11,7 @@ from ..config.job import Job, spec_of
 from ..config.jobs.fields import check_fields, completed
 from ..config.settings import load_settings
 from ..config.site import HERE
-from ..ledger.spool import Draft
+from ..ledger.spool import NewJob
 from ..model.output import Stream
 from ..model.records import UNSUCCESSFUL, JobRecord
 from .control import changing
@@ -19,7 +19,7 @@ from .inspect.output import Outputs
 from .inspect.watching import watch
 from .session import Session
 from .submit.submitting import batch_name, submit
-from .submit.target import Venue
+from .submit.target import SubmitTarget
 
 log = logging.getLogger("pilotq")
 
@@ -63,19 +63,19 @@ class Batch:
 
     def status(self) -> dict[str, int]:
         """How many jobs are in each state."""
-        return self._session.steadily(lambda: self._session.batch(self.name).counts)
+        return self._session.with_retry(lambda: self._session.batch(self.name).counts)
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Result]:
         """Each job as it ends, those that have ended first. Raises `TimeoutError` after `timeout` seconds."""
-        self._session.steadily(self._session.resume)
+        self._session.with_retry(self._session.resume)
         for _, jobs in watch(self._session, self.name, "0", timeout=timeout):
             yield from map(self._result, jobs)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Returns, once every job has ended or the batch is paused, whether all are done."""
         session = self._session
-        session.steadily(session.resume)
-        position = session.steadily(lambda: session.reader.end_position(self.name))
+        session.with_retry(session.resume)
+        position = session.with_retry(lambda: session.reader.end_position(self.name))
         for _ in watch(session, self.name, position, notable=True, timeout=timeout):
             pass
         counts = self.status()
@@ -88,7 +88,7 @@ class Batch:
 
     def cancel(self) -> int:
         """Returns how many jobs were unfinished."""
-        return self._session.steadily(lambda: changing.cancel(self._session, self._session.batch(self.name)))
+        return self._session.with_retry(lambda: changing.cancel(self._session, self._session.batch(self.name)))
 
     def retry(
         self,
@@ -105,12 +105,12 @@ class Batch:
         for key in resources.keys() - changing.RESOURCES:
             raise unknown("resource", key, changing.RESOURCES)
         session, chosen = self._session, changing.Filter(states, exit_codes, name, reason)
-        session.steadily(session.resume)
+        session.with_retry(session.resume)
         return changing.retry(session, session.batch(self.name), chosen, check_fields(resources))
 
     def forget(self) -> None:
         """Frees a finished batch's state and output."""
-        changing.forget(self._session, self._session.steadily(lambda: self._session.batch(self.name)))
+        changing.forget(self._session, self._session.with_retry(lambda: self._session.batch(self.name)))
 
     def _result(self, job: JobRecord) -> Result:
         return Result(**job.to_json(), _job=job, _outputs=self._outputs)
@@ -120,8 +120,8 @@ class Client:
     """Starts the servers and the scheduler if need be. Closing it leaves its batches running."""
 
     def __init__(self, config: str | os.PathLike[str] | None = None, *, here: bool | None = None) -> None:
-        self._venue = Venue(load_settings(config), log.info, here)
-        self._session = self._venue.session
+        self._submit_target = SubmitTarget(load_settings(config), log.info, here)
+        self._session = self._submit_target.session
 
     def __enter__(self) -> Self:
         return self
@@ -133,23 +133,23 @@ class Client:
         self, jobs: Job | Iterable[Job], batch: str | None = None, *, max_fails: int | str | None = None
     ) -> Batch:
         """Stores all the jobs, or raises `BadInput` and stores none. Jobs that the batch already has are skipped."""
-        session, venue, name = self._session, self._venue, batch_name(batch, "python")
-        session.steadily(session.resume)
-        drafts = _drafts([jobs] if isinstance(jobs, Job) else jobs, {"sites": [HERE]} if venue.here else {})
-        submit(lambda: session, venue.sites(), name, drafts, max_fails=max_fails)
-        venue.open()
+        session, submit_target, name = self._session, self._submit_target, batch_name(batch, "python")
+        session.with_retry(session.resume)
+        new_jobs = _new_jobs([jobs] if isinstance(jobs, Job) else jobs, {"sites": [HERE]} if submit_target.here else {})
+        submit(lambda: session, submit_target.sites(), name, new_jobs, max_fails=max_fails)
+        submit_target.open()
         return Batch(session, name)
 
     def batch(self, name: str) -> Batch:
-        return Batch(self._session, self._session.steadily(lambda: self._session.batch(name)).name)
+        return Batch(self._session, self._session.with_retry(lambda: self._session.batch(name)).name)
 
     def close(self) -> None:
-        self._venue.close()
+        self._submit_target.close()
         self._session.close()
 
 
-def _drafts(jobs: Iterable[Job], defaults: dict[str, Any]) -> Iterator[Draft]:
+def _new_jobs(jobs: Iterable[Job], defaults: dict[str, Any]) -> Iterator[NewJob]:
     for number, job in enumerate(jobs, 1):
         if not isinstance(job, Job):
             raise BadInput(f"job {number} is a {type(job).__name__}; wrap each command in Job(...)")
-        yield Draft(completed(spec_of(job), defaults), f"job {number}")
+        yield NewJob(completed(spec_of(job), defaults), f"job {number}")

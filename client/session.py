@@ -17,7 +17,7 @@ from ..ledger.reader import Reader
 from ..model.records import BatchRecord, JobRecord
 from ..servers import service
 from ..servers.presence import has_died
-from ..servers.requirements import own_servers
+from ..servers.requirements import external_servers
 from .sites import apply_sites, declared_sites
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Purpose(Enum):
 class Session:
     def __init__(self, settings: Settings, purpose: Purpose, notify: Notify, *, schedule: bool = True) -> None:
         self.settings, self.notify, self._schedule = settings, notify, schedule
-        self.own_servers = own_servers(settings) is not None
+        self.external_servers = external_servers(settings) is not None
         sites = declared_sites(settings)
         self.store = Store(service.ensure_up(settings, None, notify))
         self.reader, self.editor = Reader(self.store), Editor(self.store)
@@ -44,12 +44,12 @@ class Session:
         try:
             self.store.check_format()
         except BadInput:
-            if not self.own_servers and "scheduler" not in service.processes(settings.home):
+            if not self.external_servers and "scheduler" not in service.processes(settings.home):
                 service.shut_down(settings)  # with no scheduler, nothing else would ever stop them
             raise
         # With no file of their own, a lab's users and jobs that submit jobs mean the sites that are there.
         insist = purpose is Purpose.SUBMIT and bool(
-            settings.path or not (self.own_servers or "PILOTQ_JOB" in os.environ)
+            settings.path or not (self.external_servers or "PILOTQ_JOB" in os.environ)
         )
         try:
             if purpose is not Purpose.STOP:
@@ -60,8 +60,8 @@ class Session:
             self.keep_alive()
 
     def resume(self) -> None:
-        if self.reader.wish() == "down":
-            self.editor.set_wish(None)
+        if self.reader.requested_state() == "down":
+            self.editor.request_state(None)
 
     def keep_alive(self) -> None:
         """Call this now and then while waiting."""
@@ -70,7 +70,7 @@ class Session:
         self._checked = time.monotonic()
         self.editor.note_client(self.settings.broker.idle_stop)
         if self._schedule and not self.has_scheduler():
-            if self.own_servers:
+            if self.external_servers:
                 from ..queues.publisher import open_intake
 
                 open_intake(self.store.contact)
@@ -82,13 +82,13 @@ class Session:
         leader = self.reader.scheduler()
         return leader is not None and not has_died(leader)
 
-    def steadily(self, action: Callable[[], T], patience: float = 60) -> T:
+    def with_retry(self, action: Callable[[], T], patience: float = 60) -> T:
         """Does something that is safe to repeat, riding out a restart or a move of the servers."""
         try:
             self.keep_alive()
             return action()
         except Unreachable as error:
-            if self.own_servers or service.processes(self.settings.home):
+            if self.external_servers or service.processes(self.settings.home):
                 self.notify(f"{error}; trying again")
         import tenacity
 
@@ -116,7 +116,7 @@ class Session:
         record = self.batch(batch)
         if not slash:
             return record
-        self.editor.finish_chores(record.name, "admitting")
+        self.editor.finish_deferred_steps(record.name, "admitting")
         if job := self.reader.job(f"{record.name}/{name}"):
             return job
         raise BadInput(f"the batch {record.name} has no job {name[:100]!r}; `pilotq jobs {record.name}` lists them")

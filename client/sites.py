@@ -23,11 +23,11 @@ def apply_sites(settings: Settings, sites: Mapping[str, Site], reader: Reader, *
         return
     if origin.digest and not (insist or origin.path == path):
         return
-    _refuse_stranding(sites, reader, origin.path or "", same_file=origin.path == path)
+    _refuse_if_jobs_lose_sites(sites, reader, origin.path or "", same_file=origin.path == path)
     editor.put_sites(sites, path, settings.broker.address or "")
 
 
-def _refuse_stranding(sites: Mapping[str, Site], reader: Reader, old_path: str, *, same_file: bool) -> None:
+def _refuse_if_jobs_lose_sites(sites: Mapping[str, Site], reader: Reader, old_path: str, *, same_file: bool) -> None:
     old = reader.sites()
     for group in reader.snapshot(()).groups:
         unstarted = group.waiting + group.ready + sum(group.queued.values())

@@ -9,7 +9,7 @@ from pilotq.config.errors import PilotqError
 from pilotq.config.settings import load_settings
 from pilotq.ledger.connection import Store
 from pilotq.ledger.reader import Reader
-from pilotq.servers.requirements import own_servers
+from pilotq.servers.requirements import external_servers
 
 
 def scheduler() -> str | None:
@@ -30,7 +30,7 @@ def web(port: str) -> str | None:
 
 
 def _ledger() -> Reader:
-    if not (contact := own_servers(load_settings())):
+    if not (contact := external_servers(load_settings())):
         sys.exit("PILOTQ_AMQP_URL and PILOTQ_REDIS_URL are not set")
     return Reader(Store(contact))
 

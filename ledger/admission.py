@@ -25,21 +25,21 @@ def admit(store: Store, batch: str, spool: Spool, context: dict[str, Any], *, ma
         known = _mark_known(submission, batch, spool) if submission.known else 0
         if submission.known + spool.size - known > limits.BATCH_JOBS:
             raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; submit these under another name")
-        gates = _resolve(submission, Reader(store), batch, spool)
+        barriers = _resolve(submission, Reader(store), batch, spool)
         parents = "(select count(*) from link where child = job.rowid)"
-        for rows in spool.chunks(f"select name, spec, lane, {parents}, reply from job where not known order by rowid"):
+        for rows in spool.chunks(f"select name, spec, shape, {parents}, reply from job where not known order by rowid"):
             submission.add_jobs([Entry(*row) for row in rows])
-        for gate, (_, size) in gates.items():
-            submission.add_gates([(gate, size)])
+        for barrier, (_, size) in barriers.items():
+            submission.add_barriers([(barrier, size)])
         for rows in spool.chunks(f"select name, parent from {_NEW_LINKS}"):
             submission.add_links([(f"{batch}/{name}", parent) for name, parent in rows])
-        for gate, (other, size) in gates.items():
+        for barrier, (other, size) in barriers.items():
             for page in Reader(store).member_pages(other):
                 if page := page[:size]:  # jobs that joined that batch just now are not waited for
-                    submission.add_links([(gate, member) for member in page])
+                    submission.add_links([(barrier, member) for member in page])
                     size -= len(page)
         submission.seal(max_fails=max_fails)
-    Editor(store).finish_chores(batch, "admitting")
+    Editor(store).finish_deferred_steps(batch, "admitting")
     return Admitted(spool.size - known, known)
 
 
@@ -68,7 +68,7 @@ def _differences(before: str, spec: str) -> list[str]:
 
 def _resolve(submission: Submission, reader: Reader, batch: str, spool: Spool) -> dict[str, tuple[str, int]]:
     """Gives each link a parent: a job of this batch, else any job by id, else a gate for a whole batch."""
-    gates = {}
+    barriers = {}
     spool.rows("create table if not exists found (mention text primary key, parent text)")
     spool.rows("update link set parent = null where parent like '@%'")
     unresolved = f"select mention, min(origin) from {_NEW_LINKS} and parent is null group by mention"
@@ -78,11 +78,11 @@ def _resolve(submission: Submission, reader: Reader, batch: str, spool: Spool) -
         for (mention, origin), is_name, is_id in zip(rows, as_name, as_id, strict=True):
             parent = f"{batch}/{mention}" if is_name else mention
             if not (is_name or is_id):
-                Editor(reader.store).finish_chores(mention, "admitting")
+                Editor(reader.store).finish_deferred_steps(mention, "admitting")
                 if mention == batch or not (other := reader.batch(mention)):
                     raise BadInput(f"{origin}: `after` names {mention!r}, which is no job and no other batch")
                 parent = f"@{batch}/{submission.token}/{mention}"
-                gates[parent] = mention, other.total
+                barriers[parent] = mention, other.total
             spool.change("insert or replace into found values (?, ?)", [(mention, parent)])
     spool.rows("update link set parent = (select parent from found where mention = link.mention) where parent is null")
-    return gates
+    return barriers

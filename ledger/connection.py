@@ -32,7 +32,7 @@ class Deposed(PilotqError):
     """Another scheduler has taken over."""
 
 
-def reaching(method: Callable[P, T]) -> Callable[P, T]:
+def raises_unreachable(method: Callable[P, T]) -> Callable[P, T]:
     """Turns every way in which Redis can be out of service into `Unreachable`."""
 
     @functools.wraps(method)
@@ -73,7 +73,7 @@ class Store:
             self.contact = contact
             self._open()
 
-    def set_patience(self, reply_seconds: float) -> None:
+    def set_reply_timeout(self, reply_seconds: float) -> None:
         """A connection that has gone silent is given up after so long."""
         self._reply_seconds = reply_seconds
         self._open()
@@ -100,7 +100,7 @@ class Store:
     def key(self, *parts: str) -> str:
         return ":".join((self.namespace, *parts))
 
-    @reaching
+    @raises_unreachable
     def check_format(self) -> None:
         """Refuses state that a newer release wrote, before anything could alter it."""
         found = self.redis.get(self.key("format"))
@@ -109,7 +109,7 @@ class Store:
         elif not found.isdecimal() or int(found) > FORMAT:
             raise _too_new(self.address, found)
 
-    @reaching
+    @raises_unreachable
     def script(self, name: str, request: dict[str, Any], *extra: bytes) -> Any:
         source, digest = _script(name)
         arguments = (0, self.namespace, pack(request), *extra)
@@ -119,12 +119,12 @@ class Store:
             reply = self.redis.execute_command("EVAL", source, *arguments, NEVER_DECODE=True)
         return msgpack.unpackb(reply, unicode_errors="replace")
 
-    @reaching
+    @raises_unreachable
     def get(self, command: str, *arguments: Any) -> Any:
         """One plain command on a key of this namespace, which comes first."""
         return getattr(self.redis, command)(self.key(arguments[0]), *arguments[1:])
 
-    @reaching
+    @raises_unreachable
     def get_each(self, command: str, keys: list[str], *arguments: Any) -> list[Any]:
         """The same command on many keys, in one round trip."""
         pipeline = self.redis.pipeline(transaction=False)
@@ -133,12 +133,12 @@ class Store:
         replies: list[Any] = pipeline.execute()
         return replies
 
-    @reaching
+    @raises_unreachable
     def now(self) -> float:
         seconds, microseconds = self.redis.time()
         return float(seconds + microseconds / 1e6)
 
-    @reaching
+    @raises_unreachable
     def durability_risks(self) -> list[str]:
         """The server's settings under which it could lose a job."""
         wanted = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..config.site import Site
-from .connection import Store, reaching
+from .connection import Store, raises_unreachable
 
 
-class Revival(NamedTuple):
+class RetryRequest(NamedTuple):
     id: str
     life: int
     shape: str
     override: str | None  # JSON of the fields that differ from those submitted
 
 
-class Origin(NamedTuple):
+class SettingsOrigin(NamedTuple):
     """Of the sites in force. All are None until there are any."""
 
     path: str | None  # of their file; "" for none
@@ -31,30 +31,30 @@ class Editor:
 
     def cancel_batch(self, batch: str) -> int:
         count: int = self.store.script("cancel", {"batch": batch})
-        self.finish_chores(batch, "cancelling")
+        self.finish_deferred_steps(batch, "cancelling")
         return count
 
     def cancel_jobs(self, ids: list[str], *, unstarted: bool = False) -> int:
         return int(self.store.script("cancel", {"ids": ids, "unstarted": unstarted}))
 
-    def retry(self, batch: str, jobs: list[Revival], *, last: bool) -> int:
+    def retry(self, batch: str, jobs: list[RetryRequest], *, last: bool) -> int:
         """The last call for a batch also ends its pause."""
         return int(self.store.script("retry", {"batch": batch, "jobs": jobs, "last": last}))
 
     def forget(self, batch: str) -> bool:
         """False if the batch is not finished."""
-        self.finish_chores()
+        self.finish_deferred_steps()
         if self.store.script("forget", {"batch": batch}):
             return False
-        self.finish_chores(batch, "forgetting")
+        self.finish_deferred_steps(batch, "forgetting")
         return True
 
-    def do_chore(self) -> bool:
+    def run_deferred_step(self) -> bool:
         return bool(self.store.script("chores", {}))
 
-    def finish_chores(self, batch: str | None = None, flag: str = "") -> None:
+    def finish_deferred_steps(self, batch: str | None = None, flag: str = "") -> None:
         """Works until no chore is left, or until the batch has lost the flag."""
-        while (batch is None or self.store.get("hexists", f"batch:{batch}", flag)) and self.do_chore():
+        while (batch is None or self.store.get("hexists", f"batch:{batch}", flag)) and self.run_deferred_step():
             pass
 
     def release_block(self, block_id: str, reason: str) -> bool:
@@ -70,17 +70,17 @@ class Editor:
         self.store.script("site", {"site": name, "fields": fields})
         self.store.get("delete", f"aside:{name}")
 
-    def note_spare_logs(self, logs: Mapping[str, tuple[str, str]]) -> None:
+    def note_unused_logs(self, logs: Mapping[str, tuple[str, str]]) -> None:
         if logs:
             self.store.get("hset", "spare_logs", None, None, {agent: " ".join(place) for agent, place in logs.items()})
 
-    def drop_spare_logs(self, agents: list[str]) -> None:
+    def drop_unused_logs(self, agents: list[str]) -> None:
         self.store.get("hdel", "spare_logs", *agents)
 
-    def settings_origin(self) -> Origin:
-        return Origin(*self.store.get("hmget", "settings", Origin._fields))
+    def settings_origin(self) -> SettingsOrigin:
+        return SettingsOrigin(*self.store.get("hmget", "settings", SettingsOrigin._fields))
 
-    @reaching
+    @raises_unreachable
     def put_sites(self, sites: Mapping[str, Site], path: str, address: str) -> None:
         fields = {"sites": _sites_json(sites), "digest": sites_digest(sites), "path": path, "address": address}
         each = {name: json.dumps(site.to_json()) for name, site in sites.items()}
@@ -92,9 +92,9 @@ class Editor:
         """Keeps a scheduler that was started on demand from stopping."""
         self.store.get("set", "client", 1, math.ceil(seconds))
 
-    def set_wish(self, wish: str | None) -> None:
+    def request_state(self, requested_state: str | None) -> None:
         """What the user asked of the scheduler: to stay "up", to go "down", or neither."""
-        self.store.get("set", "wish", wish or "")
+        self.store.get("set", "wish", requested_state or "")
 
 
 def sites_digest(sites: Mapping[str, Site]) -> str:

@@ -11,7 +11,7 @@ _ENTRIES = 200
 _SAMPLES = 2000
 
 
-class Trace(NamedTuple):
+class JobRuns(NamedTuple):
     """The fields of a job that place its runs, as the ledger spells them. One that it lacks is false."""
 
     id: str
@@ -66,11 +66,11 @@ class History:
             ids += [event["id"] for _, event in entries if event["event"] == "job requeued"]
         return after, [job_id for job_id in ids if job_id.startswith(f"{batch}/")]
 
-    def traces(self, ids: Sequence[str]) -> Iterator[Trace]:
+    def job_runs(self, ids: Sequence[str]) -> Iterator[JobRuns]:
         for start in range(0, len(ids), PAGE):
             page = ids[start : start + PAGE]
             rows = self._store.script("runs", {"ids": page})
-            yield from (Trace(job_id, *row) for job_id, row in zip(page, rows, strict=True) if row[0])
+            yield from (JobRuns(job_id, *row) for job_id, row in zip(page, rows, strict=True) if row[0])
 
     def timeline(self, since: float, until: float) -> list[tuple[float, dict[str, int]]]:
         """Samples of `pending` and `running` jobs, `cores` and `busy_cores`. Each holds until the next."""

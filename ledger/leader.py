@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .connection import Store, reaching
+from .connection import Store, raises_unreachable
 
 LEASE_SECONDS = 5.0
 _TIMELINE_SAMPLES = 50_000
@@ -12,7 +12,7 @@ _TIMELINE_SAMPLES = 50_000
 Fields = Mapping[str, str | float | None]
 
 
-class Dealt(NamedTuple):
+class QueuedJob(NamedTuple):
     id: str
     ticket: int
     solo: bool  # it came back once, so it doesn't share a message
@@ -41,22 +41,22 @@ class Leader:
     def reap(self) -> int:
         return int(self._script("reap"))
 
-    def deal(self, deals: list[tuple[str, str, int]]) -> list[list[Dealt]]:
+    def dispatch(self, assignments: list[tuple[str, str, int]]) -> list[list[QueuedJob]]:
         """For each (group, site, count), the jobs that are now queued there."""
-        return [[Dealt(*job) for job in jobs] for jobs in self._script("deal", deals=deals)]
+        return [[QueuedJob(*job) for job in jobs] for jobs in self._script("deal", assignments=assignments)]
 
-    def recall(self, site: str, lane: str, count: int) -> None:
-        self._script("recall", site=site, shape=lane, count=count)
+    def recall(self, site: str, queue: str, count: int) -> None:
+        self._script("recall", site=site, shape=queue, count=count)
 
-    def list_lane(self, site: str, lane: str, *, listed: bool) -> bool:
-        """A lane that has jobs stays listed."""
-        return bool(self._script("lane", site=site, shape=lane, listed=listed))
+    def list_queue(self, site: str, queue: str, *, listed: bool) -> bool:
+        """A queue that has jobs stays listed."""
+        return bool(self._script("lane", site=site, shape=queue, listed=listed))
 
-    @reaching
-    def queued(self, site: str, lane: str, up_to_ticket: int) -> list[Dealt]:
-        key = self.store.key("lane", f"{site}|{lane}")
+    @raises_unreachable
+    def queued(self, site: str, queue: str, up_to_ticket: int) -> list[QueuedJob]:
+        key = self.store.key("lane", f"{site}|{queue}")
         pairs = self.store.redis.zrangebyscore(key, 0, up_to_ticket, 0, 5000, withscores=True)
-        return [Dealt(job_id, int(ticket), True) for job_id, ticket in pairs]
+        return [QueuedJob(job_id, int(ticket), True) for job_id, ticket in pairs]
 
     def collectable(self, site: str, most: int) -> list[str]:
         """Jobs that have run, and whose outputs wait at the site."""
@@ -96,8 +96,8 @@ class Leader:
     def sample(self, values: Mapping[str, int]) -> None:
         self.store.get("xadd", "timeline", values, "*", _TIMELINE_SAMPLES)
 
-    @reaching
-    def nudge(self, channel: str) -> None:
+    @raises_unreachable
+    def notify(self, channel: str) -> None:
         self.store.redis.publish(self.store.key(channel), "")
 
     def _script(self, name: str, **request: Any) -> Any:

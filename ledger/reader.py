@@ -8,7 +8,7 @@ from typing import Any
 
 from ..config.site import Site
 from ..model.records import STATES, Backlog, BatchRecord, BlockRecord, Capacity, Group, JobRecord, Snapshot
-from .connection import Store, reaching
+from .connection import Store, raises_unreachable
 
 PAGE = 500
 _QUIET = "."
@@ -83,7 +83,7 @@ class Reader:
         by_name = {job_id[len(batch) + 1 :]: value for job_id, value in zip(quiet, values, strict=True)}
         return position, by_name, self._still_ended([end for end in ends if end[1] != _QUIET])
 
-    @reaching
+    @raises_unreachable
     def _ends(self, batch: str, after: str, wait: float) -> tuple[str, list[list[str]]]:
         streams = self.store.redis.xread({self.store.key("ended", batch): after}, 20, round(wait * 1000) or None)
         entries = streams[0][1] if streams else []
@@ -117,7 +117,7 @@ class Reader:
         site, _, path = self.store.get("hget", f"logs:{batch}", agent).partition(" ")
         return site, path
 
-    def spare_logs(self) -> dict[str, tuple[str, str]]:
+    def unused_logs(self) -> dict[str, tuple[str, str]]:
         """Those of forgotten batches, which have not been removed yet."""
         return self._places("spare_logs")
 
@@ -160,7 +160,7 @@ class Reader:
         stored = self.store.get("hgetall", "all_sites")
         return {name: Site.from_json(json.loads(site)) for name, site in stored.items()}
 
-    def wish(self) -> str | None:
+    def requested_state(self) -> str | None:
         return self.store.get("get", "wish") or None
 
     def has_client(self) -> bool:
@@ -168,12 +168,14 @@ class Reader:
 
     def snapshot(self, sites: Iterable[str]) -> Snapshot:
         names = list(sites)
-        now, groups, capacities, chores, ticket, digest = self.store.script("snapshot", {"sites": names})
+        now, groups, capacities, deferred_steps, ticket, digest = self.store.script("snapshot", {"sites": names})
         by_site = {
-            name: Capacity(agents, cores, gpus, memory, node, {lane: Backlog(*rest) for lane, *rest in lanes})
-            for name, (agents, cores, gpus, memory, node, lanes) in zip(names, capacities, strict=True)
+            name: Capacity(
+                agents, cores, gpus, memory, node, {shape_key: Backlog(*rest) for shape_key, *rest in queues}
+            )
+            for name, (agents, cores, gpus, memory, node, queues) in zip(names, capacities, strict=True)
         }
-        return Snapshot(now, [_group(*row) for row in sorted(groups)], by_site, chores, ticket, digest or None)
+        return Snapshot(now, [_group(*row) for row in sorted(groups)], by_site, deferred_steps, ticket, digest or None)
 
     def _hashes(self, kind: str, ids: list[str]) -> list[tuple[str, dict[str, str]]]:
         hashes = self.store.get_each("hgetall", [f"{kind}:{one}" for one in ids])
@@ -186,7 +188,7 @@ def _group(name: str, flat: list[str], run_time: float | bool, paused: bool) -> 
     def by_site(state: str) -> dict[str, int]:
         return {key.removeprefix(state): count for key, count in counters.items() if key.startswith(state)}
 
-    batch, _, lane = name.partition("|")
+    batch, _, shape_key = name.partition("|")
     measured = None if run_time is False else float(run_time)
     waiting, ready = counters.get("waiting", 0), counters.get("ready", 0)
-    return Group(batch, lane, waiting, ready, by_site("queued:"), by_site("running:"), measured, paused)
+    return Group(batch, shape_key, waiting, ready, by_site("queued:"), by_site("running:"), measured, paused)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..config.errors import Unreachable
-from .connection import Store, reaching
+from .connection import Store, raises_unreachable
 
 _QUIET_SECONDS = 5.0
 
@@ -19,7 +19,7 @@ class Subscription:
         self._source: Any = None
         self._heard_at, self._pinged = 0.0, False
 
-    @reaching
+    @raises_unreachable
     def wait(self, seconds: float) -> set[str]:
         """The channels that were signalled. On subscribing that is all, since anything may have been missed."""
         if self._source is not self.store.redis:

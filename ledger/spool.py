@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 from ..config import limits
 from ..config.errors import BadInput
 from ..config.jobs.fields import Spec
-from ..config.jobs.placement import Placer
+from ..config.jobs.placement import ShapeClassifier
 from .submission import CHUNK
 
 _AFTER_SHOWN = 20
 _ENCODE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _TABLES = """
 pragma journal_mode = off;
-create table job (name text unique, spec text, lane text, reply text, origin text, known integer default 0);
+create table job (name text unique, spec text, shape text, reply text, origin text, known integer default 0);
 create table link (child integer, mention text, parent text, primary key (child, mention)) without rowid;
 """
 
 
-class Draft(NamedTuple):
+class NewJob(NamedTuple):
     spec: Spec  # checked and completed
     origin: str  # for messages: "jobs.txt, line 7"
     reply: str | None = None
@@ -32,15 +32,15 @@ class Draft(NamedTuple):
 class Spool:
     """Each job has a row in `job`, and one in `link` for each entry of its `after`."""
 
-    def __init__(self, batch: str, drafts: Iterable[Draft], placer: Placer) -> None:
-        self._batch, self._placer = batch, placer
+    def __init__(self, batch: str, new_jobs: Iterable[NewJob], classifier: ShapeClassifier) -> None:
+        self._batch, self._classifier = batch, classifier
         self._database = sqlite3.connect("")  # a temporary file, which is used only once its cache is full
         self._database.executescript(_TABLES)
         self._current = ("", "")
         self._links: list[tuple[int, str]] = []
         self.size = 0
         try:
-            self._database.executemany("insert into job values (?, ?, ?, ?, ?, 0)", self._rows(drafts))
+            self._database.executemany("insert into job values (?, ?, ?, ?, ?, 0)", self._rows(new_jobs))
             self._store_links()
         except sqlite3.IntegrityError:
             name, origin = self._current
@@ -63,8 +63,8 @@ class Spool:
     def close(self) -> None:
         self._database.close()
 
-    def _rows(self, drafts: Iterable[Draft]) -> Iterator[tuple[str, str, str, str | None, str]]:
-        for number, (spec, origin, reply) in enumerate(drafts, 1):
+    def _rows(self, new_jobs: Iterable[NewJob]) -> Iterator[tuple[str, str, str, str | None, str]]:
+        for number, (spec, origin, reply) in enumerate(new_jobs, 1):
             self.size = number
             name = spec.pop("name", None) or str(number)
             if "after" in spec:
@@ -78,11 +78,11 @@ class Spool:
                     raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
                 if len(text) > limits.JOB_BYTES:
                     raise BadInput("a job may take at most 1M; pass large data in files")
-                lane = self._placer.lane(spec)
+                shape_key = self._classifier.shape_key(spec)
             except BadInput as error:
                 raise BadInput(f"{origin}: {error}") from None
             self._current = name, origin = name, origin.encode(errors="replace").decode()
-            yield name, text, lane, reply, origin
+            yield name, text, shape_key, reply, origin
 
     def _store_links(self) -> None:
         self.change("insert or ignore into link values (?, ?, null)", self._links)

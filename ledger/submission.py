@@ -38,7 +38,7 @@ class Submission:
 
     def __enter__(self) -> "Submission":
         while not (answer := self._store.script("open_submission", self._lock))["taken"]:
-            if not Editor(self._store).do_chore():
+            if not Editor(self._store).run_deferred_step():
                 time.sleep(0.01)
         self.known = answer["known"]
         return self
@@ -60,9 +60,9 @@ class Submission:
         self._stage({"context": self._digest, "jobs": jobs})
         self._jobs += len(jobs)
 
-    def add_gates(self, gates: list[tuple[str, int]]) -> None:
+    def add_barriers(self, barriers: list[tuple[str, int]]) -> None:
         """Hidden jobs, each an id and its number of parents, that are done as soon as those are."""
-        self._stage({"gates": gates})
+        self._stage({"gates": barriers})
 
     def add_links(self, links: list[tuple[str, str]]) -> None:
         """Pairs of child and parent."""

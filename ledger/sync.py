@@ -21,9 +21,9 @@ class Report:
     starts: list[tuple[str, int, float, int]] = field(default_factory=list)  # of jobs claimed ahead: when, log offset
     results: list[dict[str, Any]] = field(default_factory=list)
     returns: list[Claim] = field(default_factory=list)  # claimed, but never started
-    freed: list[str] = field(default_factory=list)  # the lane of each result whose room a child may take at once
+    freed: list[str] = field(default_factory=list)  # the queue of each result whose room a child may take at once
     jobs: list[Claim] | None = None  # all that it has, when it wants them reconciled
-    holding: str | None = None  # the lane that it keeps room free for
+    reserving: str | None = None  # the queue that it keeps room free for
     log_size: int = 0
     closing: bool = False  # it takes no more jobs
     leaving: str | None = None  # why this is its last call
@@ -41,25 +41,25 @@ class Grant(NamedTuple):
     files: list[list[str]]  # its inputs, each as a folder under the site's `inputs` and a name there
 
 
-class LaneView(NamedTuple):
-    lane: str
+class QueueView(NamedTuple):
+    queue: str
     backlog: int
-    may_hold: bool  # too few agents keep room for its jobs yet
+    may_reserve: bool  # too few agents keep room for its jobs yet
     open: bool  # false while the block has too few idle nodes for a multi-node job
 
 
 class Answer(NamedTuple):
-    orders: str  # work, pause, drain or leave
+    instruction: str  # work, pause, drain or leave
     grants: list[Grant]
     stale: list[Claim]
-    lanes: list[LaneView]
+    queues: list[QueueView]
     scheduled: bool  # a scheduler is active
     returning: bool  # the agent had been given up for lost
-    lent: bool  # its node is part of another agent's multi-node job
-    passed: list[tuple[str, Grant]]  # children of its results, with their lanes, claimed ahead for it
+    is_peer: bool  # its node is part of another agent's multi-node job
+    passed: list[tuple[str, Grant]]  # children of its results, with their queues, claimed ahead for it
 
 
-class Syncer:
+class AgentLedger:
     def __init__(self, store: Store, agent: str, hello: dict[str, Any]) -> None:
         self._store = store
         self._agent, self._hello = agent, hello
@@ -75,11 +75,11 @@ class Syncer:
             reply["orders"],
             [self._grant(*grant) for grant in reply.get("grants", ())],
             [(job_id, ticket) for job_id, ticket in reply.get("stale", ())],
-            [LaneView(*lane) for lane in reply.get("lanes", ())],
+            [QueueView(*queue) for queue in reply.get("lanes", ())],
             reply.get("scheduled", False),
             reply.get("returning", False),
             "lent" in reply,
-            [(lane, self._grant(*grant)) for lane, grant in reply.get("passed", ())],
+            [(queue, self._grant(*grant)) for queue, grant in reply.get("passed", ())],
         )
 
     def _grant(self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, rare: Any = None) -> Grant:

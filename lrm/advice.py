@@ -93,7 +93,7 @@ _RULES = (
         _BUSY,
     ),
 )
-_HOPELESS = re.compile(r"Partition(Config|TimeLimit|NodeLimit)|MaxWall|Max\w*PerJob|can never run", re.I)
+_PERMANENT = re.compile(r"Partition(Config|TimeLimit|NodeLimit)|MaxWall|Max\w*PerJob|can never run", re.I)
 _RELEASE = {"slurm": "scontrol release", "lsf": "bresume", "htcondor": "condor_release"}
 
 
@@ -105,9 +105,9 @@ def advise(site: Site, reason: str) -> str | None:
     return text and text.format_map(_settings(site))
 
 
-def is_hopeless(reason: str) -> bool:
+def is_permanent(reason: str) -> bool:
     """Whether a block that waits for this reason will wait for ever."""
-    return bool(_HOPELESS.search(reason))
+    return bool(_PERMANENT.search(reason))
 
 
 def _settings(site: Site) -> dict[str, object]:

@@ -33,7 +33,7 @@ exit $failed
 _FORWARD = r"""
 trap 'kill -TERM $pids 2>/dev/null' TERM INT USR2"""
 # These launchers end every task when one fails, so a shell on each node reports success whatever the agent did.
-_SHIELD = r"""
+_IGNORE_FAILURE = r"""
 set -- /bin/bash -c 'trap "kill -TERM \$! 2>/dev/null" TERM INT USR2
 "$@" & while wait $!; kill -0 $! 2>/dev/null; do :; done; exit 0' agent "$@"
 """
@@ -93,10 +93,10 @@ LAUNCHERS = {
     "single": Launcher('exec "$@"', True),
     "srun": Launcher(_SRUN, True),
     "pbsdsh": Launcher(_PBSDSH + _FORWARD + _WAIT, False),
-    "blaunch": Launcher(_HOSTS + _SHIELD + _BLAUNCH + _FORWARD + _WAIT, False),
+    "blaunch": Launcher(_HOSTS + _IGNORE_FAILURE + _BLAUNCH + _FORWARD + _WAIT, False),
     "qrsh": Launcher(_HOSTS + _QRSH + _WAIT, False),
-    "mpiexec": Launcher(_HOSTS + _SHIELD + _MPIEXEC + _FORWARD + _WAIT, False),
-    "aprun": Launcher(_SHIELD + _APRUN + _FORWARD + _WAIT, True),
+    "mpiexec": Launcher(_HOSTS + _IGNORE_FAILURE + _MPIEXEC + _FORWARD + _WAIT, False),
+    "aprun": Launcher(_IGNORE_FAILURE + _APRUN + _FORWARD + _WAIT, True),
     "ssh": Launcher(_HOSTS + _SSH + _WAIT, False),
 }
 

@@ -168,7 +168,7 @@ class Group:
     """The unfinished jobs of one batch and shape."""
 
     batch: str
-    lane: str  # the shape as the ledger spells it
+    shape_key: str  # the shape as the ledger spells it
     waiting: int = 0
     ready: int = 0
     queued: Mapping[str, int] = field(default_factory=dict)  # by site
@@ -178,11 +178,11 @@ class Group:
 
     @property
     def shape(self) -> Shape:
-        return parse_shape(self.lane)
+        return parse_shape(self.shape_key)
 
 
 class Backlog(NamedTuple):
-    """A lane's published jobs that nobody has claimed."""
+    """A queue's published jobs that nobody has claimed."""
 
     jobs: int
     oldest_ticket: int
@@ -197,7 +197,7 @@ class Capacity:
     gpus: int = 0
     memory: int = 0
     node_memory: int = 0  # of the agent that joined last
-    lanes: Mapping[str, Backlog] = field(default_factory=dict)
+    queues: Mapping[str, Backlog] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -205,6 +205,6 @@ class Snapshot:
     now: float
     groups: list[Group]
     sites: Mapping[str, Capacity]
-    chores: int = 0
+    deferred_steps: int = 0
     last_ticket: int = 0
     settings_digest: str | None = None

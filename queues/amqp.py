@@ -37,10 +37,10 @@ def unreachable(contact: Contact, error: BaseException) -> Unreachable:
     return Unreachable(f"RabbitMQ at {address_of(contact.amqp)} is out of reach: {cause}")
 
 
-def lane_queue(namespace: str, site: str, lane: str) -> str:
+def queue_name(namespace: str, site: str, queue: str) -> str:
     """Readable, yet within AMQP's 255 bytes. No namespace or site has a colon, so names never collide."""
-    checksum = f"{zlib.crc32(lane.encode()):08x}"
-    return f"{namespace}:{site}:{lane[:_NAME_ROOM].replace(' ', ',')}:{checksum}"
+    checksum = f"{zlib.crc32(queue.encode()):08x}"
+    return f"{namespace}:{site}:{queue[:_NAME_ROOM].replace(' ', ',')}:{checksum}"
 
 
 def encode_work(claims: list[tuple[str, int]]) -> bytes:

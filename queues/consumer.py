@@ -12,7 +12,7 @@ from pika.adapters.select_connection import IOLoop as Loop
 
 from ..config.contact import Contact
 from ..config.trust import check_listener
-from .amqp import decode_work, lane_queue, parameters, unreachable
+from .amqp import decode_work, parameters, queue_name, unreachable
 
 __all__ = ["Consumer", "Delivery", "Loop"]
 
@@ -22,7 +22,7 @@ _MOST_PREFETCH = 256
 
 
 class Delivery(NamedTuple):
-    lane: str
+    queue: str
     claims: list[tuple[str, int]]
     channel: Any
     tag: int
@@ -54,17 +54,17 @@ class Consumer:
         self._connect()
 
     def want(self, credits: Mapping[str, int]) -> None:
-        """Takes about so many unsettled messages from each lane, and none from the others."""
+        """Takes about so many unsettled messages from each queue, and none from the others."""
         if self._channel is None or not self._channel.is_open:
             return
-        for lane, subscription in list(self._subscriptions.items()):
+        for queue, subscription in list(self._subscriptions.items()):
             # A live consumer's prefetch can't be changed, so one that is far off is replaced.
-            if not subscription.prefetch / 8 <= min(credits.get(lane, 0), _MOST_PREFETCH) <= 2 * subscription.prefetch:
+            if not subscription.prefetch / 8 <= min(credits.get(queue, 0), _MOST_PREFETCH) <= 2 * subscription.prefetch:
                 # With a callback pika waits for the broker's word, and until then returns what still arrives.
-                self._channel.basic_cancel(self._subscriptions.pop(lane).tag, lambda _frame: None)
-        for lane, credit in credits.items():
-            if credit and lane not in self._subscriptions:
-                self._subscribe(lane, min(credit, _MOST_PREFETCH))
+                self._channel.basic_cancel(self._subscriptions.pop(queue).tag, lambda _frame: None)
+        for queue, credit in credits.items():
+            if credit and queue not in self._subscriptions:
+                self._subscribe(queue, min(credit, _MOST_PREFETCH))
 
     def settle(self, delivery: Delivery, *, taken: bool) -> None:
         """On a channel that has closed, the broker has already put the message back."""
@@ -76,16 +76,16 @@ class Consumer:
         if self._connection is not None and self._connection.is_open:
             self._connection.close()
 
-    def _subscribe(self, lane: str, prefetch: int) -> None:
+    def _subscribe(self, queue: str, prefetch: int) -> None:
         if prefetch != self._prefetch:
             self._channel.basic_qos(prefetch_count=prefetch)
             self._prefetch = prefetch
-        queue = lane_queue(self._namespace, self._site, lane)
-        tag = self._channel.basic_consume(queue, functools.partial(self._deliver, lane))
-        self._subscriptions[lane] = _Subscription(tag, prefetch)
+        name = queue_name(self._namespace, self._site, queue)
+        tag = self._channel.basic_consume(name, functools.partial(self._deliver, queue))
+        self._subscriptions[queue] = _Subscription(tag, prefetch)
 
-    def _deliver(self, lane: str, channel: Any, method: Any, _properties: Any, body: bytes) -> None:
-        self._on_delivery(Delivery(lane, decode_work(body), channel, method.delivery_tag))
+    def _deliver(self, queue: str, channel: Any, method: Any, _properties: Any, body: bytes) -> None:
+        self._on_delivery(Delivery(queue, decode_work(body), channel, method.delivery_tag))
 
     def _connect(self) -> None:
         if self._closed:
@@ -114,11 +114,11 @@ class Consumer:
 
     def _queue_deleted(self, frame: Any) -> None:
         gone = frame.method.consumer_tag
-        self._subscriptions = {lane: kept for lane, kept in self._subscriptions.items() if kept.tag != gone}
+        self._subscriptions = {queue: kept for queue, kept in self._subscriptions.items() if kept.tag != gone}
         self._on_change()
 
     def _channel_closed(self, channel: Any, _reason: BaseException) -> None:
-        """Usually a lane's queue is missing, and the scheduler is about to declare it again."""
+        """Usually a queue's queue is missing, and the scheduler is about to declare it again."""
         self._channel = None
         self._loop.call_later(0.5, functools.partial(self._open_channel, channel.connection))
 

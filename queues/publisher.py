@@ -11,7 +11,7 @@ import pika.exceptions
 from ..config.contact import Contact
 from ..config.errors import Unreachable
 from ..config.trust import check_listener
-from .amqp import encode_work, lane_queue, parameters, unreachable
+from .amqp import encode_work, parameters, queue_name, unreachable
 
 _CONFIRM_SECONDS = 30.0
 _REJECTED_BYTES = 64 << 20
@@ -24,7 +24,7 @@ class _Link:
     def __init__(self, contact: Contact) -> None:
         self._contact = contact
         self._connection: Any = None
-        with self._reaching():
+        with self._raising_unreachable():
             check_listener(contact.amqp, contact.owner)
             self._connection = pika.Connection(parameters(contact))
             self._channel: Any = self._connection.channel()
@@ -39,14 +39,14 @@ class _Link:
 
     def declare_intake(self) -> None:
         name, channel = self._contact.namespace, self._channel
-        with self._reaching():
+        with self._raising_unreachable():
             channel.exchange_declare(name, "topic", durable=True)
             channel.queue_declare(f"{name}.intake", durable=True)
             channel.queue_declare(f"{name}.rejected", durable=True, arguments={"x-max-length-bytes": _REJECTED_BYTES})
             channel.queue_bind(f"{name}.intake", name, "#")
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _raising_unreachable(self) -> Iterator[None]:
         try:
             yield
         except (
@@ -75,25 +75,25 @@ class Publisher(_Link):
         self._sent = 0
         self._refused = False
         self.blocked: str | None = None  # the broker's reason, during a memory or disk alarm
-        with self._reaching():
+        with self._raising_unreachable():
             self._connection.add_on_connection_blocked_callback(self._on_alarm)
             self._connection.add_on_connection_unblocked_callback(self._on_alarm)
             self._channel.confirm_delivery(self._on_confirm)
 
-    def declare_lane(self, site: str, lane: str) -> int:
-        """Creates the lane's queue if need be, and counts its ready messages."""
-        with self._reaching():
+    def declare_queue(self, site: str, queue: str) -> int:
+        """Creates the queue's queue if need be, and counts its ready messages."""
+        with self._raising_unreachable():
             frame = self._channel.queue_declare(
-                self._queue(site, lane), durable=True, arguments={"x-queue-type": "classic"}
+                self._name(site, queue), durable=True, arguments={"x-queue-type": "classic"}
             )
             return int(frame.method.message_count)
 
-    def delete_lane(self, site: str, lane: str) -> None:
-        with self._reaching():
-            self._channel.queue_delete(self._queue(site, lane))
+    def delete_queue(self, site: str, queue: str) -> None:
+        with self._raising_unreachable():
+            self._channel.queue_delete(self._name(site, queue))
 
-    def publish_work(self, site: str, lane: str, claims: list[tuple[str, int]]) -> None:
-        self._publish(self._queue(site, lane), encode_work(claims))
+    def publish_work(self, site: str, queue: str, claims: list[tuple[str, int]]) -> None:
+        self._publish(self._name(site, queue), encode_work(claims))
 
     def reply(self, queue: str, body: bytes, content_type: str, correlation_id: str | None) -> None:
         self._publish(queue, body, content_type=content_type, correlation_id=correlation_id)
@@ -110,14 +110,14 @@ class Publisher(_Link):
             self.close()
             raise Unreachable("RabbitMQ did not confirm what was published")
 
-    def _queue(self, site: str, lane: str) -> str:
-        return lane_queue(self._contact.namespace, site, lane)
+    def _name(self, site: str, queue: str) -> str:
+        return queue_name(self._contact.namespace, site, queue)
 
     def _publish(self, queue: str, body: bytes, **properties: Any) -> None:
         with self._settled:
             self._sent += 1
             self._unconfirmed.add(self._sent)
-        with self._reaching():
+        with self._raising_unreachable():
             self._channel.basic_publish("", queue, body, pika.BasicProperties(delivery_mode=2, **properties))
 
     def _on_confirm(self, frame: Any) -> None:
@@ -143,7 +143,7 @@ class Message(NamedTuple):
     reply_to: str | None
 
 
-class Inbox(_Link):
+class IntakeConsumer(_Link):
     """Everything that is published to the exchange, whatever its routing key, so that nothing is dropped unseen."""
 
     def __init__(self, contact: Contact, on_message: Callable[[Message], None]) -> None:
@@ -151,13 +151,13 @@ class Inbox(_Link):
         self._on_message = on_message
         self.declare_intake()
         name, channel = contact.namespace, self._channel
-        with self._reaching():
+        with self._raising_unreachable():
             channel.basic_qos(prefetch_count=_INTAKE_PREFETCH)
             channel.add_on_cancel_callback(lambda _frame: self.close())
             channel.basic_consume(f"{name}.intake", self._deliver)
 
     def acknowledge(self, up_to: Message) -> None:
-        with self._reaching():
+        with self._raising_unreachable():
             self._channel.basic_ack(up_to.tag, multiple=True)
 
     def _deliver(self, _channel: Any, method: Any, properties: Any, body: bytes) -> None:

@@ -1,4 +1,4 @@
-"""One scheduler's time in the lead: its threads, and the loop that feeds the lanes."""
+"""One scheduler's time in the lead: its threads, and the loop that feeds the queues."""
 
 import logging
 import threading
@@ -13,12 +13,12 @@ from ..ledger.editor import Editor
 from ..ledger.leader import Leader
 from ..ledger.reader import Reader
 from ..ledger.signals import Subscription, listen
-from .blocks.manager import Keeper
-from .dispatch.queue_sync import Feeder
-from .ingest.amqp import Intake
-from .leases import Warden
-from .staging.stage_in import Sender
-from .staging.stage_out import Collector
+from .blocks.manager import BlockManager
+from .dispatch.queue_sync import QueueSync
+from .ingest.amqp import AmqpIngest
+from .leases import LeaseMonitor
+from .staging.stage_in import StageIn
+from .staging.stage_out import StageOut
 from .worker import Worker
 
 log = logging.getLogger(__name__)
@@ -26,15 +26,15 @@ log = logging.getLogger(__name__)
 _TICK = 0.25
 
 
-class Term:
+class ActiveScheduler:
     def __init__(self, leader: Leader, home: Path, for_nodes: Contact) -> None:
         self._leader, self._home, self._for_nodes = leader, home, for_nodes
         self._reader, self._editor = Reader(leader.store), Editor(leader.store)
-        self._feeder = Feeder(leader)
-        self._warden, self._intake = Warden(leader, lambda: self._feeder.trouble), Intake(leader)
-        self._keepers: dict[str, Keeper] = {}
-        self._senders: dict[str, Sender] = {}
-        self._collectors: dict[str, Collector] = {}
+        self._queue_sync = QueueSync(leader)
+        self._lease_monitor, self._ingest = LeaseMonitor(leader, lambda: self._queue_sync.trouble), AmqpIngest(leader)
+        self._managers: dict[str, BlockManager] = {}
+        self._stage_ins: dict[str, StageIn] = {}
+        self._stage_outs: dict[str, StageOut] = {}
         self._sites: dict[str, Site] = {}
         self._digest: str | None = ""
         self._demanding: set[tuple[str, str]] = set()
@@ -45,11 +45,11 @@ class Term:
         subscription, trouble = Subscription(store, ["scheduler"]), None
         try:
             self._load_sites()
-            self._warden.start()
-            self._intake.start()
-            handlers = {"blocks": self._wake_keepers, "collect": self._wake_collectors, "replies": self._intake.wake}
+            self._lease_monitor.start()
+            self._ingest.start()
+            handlers = {"blocks": self._wake_managers, "collect": self._wake_stage_outs, "replies": self._ingest.wake}
             listen(store, handlers, ended)
-            while not self._warden.deposed.is_set():
+            while not self._lease_monitor.deposed.is_set():
                 try:
                     if over():
                         return
@@ -66,53 +66,53 @@ class Term:
             self._stop()
 
     def _step(self) -> bool:
-        snapshot = self._reader.snapshot(self._keepers)
+        snapshot = self._reader.snapshot(self._managers)
         if snapshot.settings_digest != self._digest:
             self._load_sites()
             return True
-        demanding = {(group.batch, group.lane) for group in snapshot.groups if group.ready and not group.paused}
+        demanding = {(group.batch, group.shape_key) for group in snapshot.groups if group.ready and not group.paused}
         if any(not capacity.agents for capacity in snapshot.sites.values()) and demanding - self._demanding:
-            self._wake_keepers()
-        active = {(group.batch, group.lane) for group in snapshot.groups}
+            self._wake_managers()
+        active = {(group.batch, group.shape_key) for group in snapshot.groups}
         self._demanding = (self._demanding | demanding) & active
-        more = self._feeder.step(self._sites, snapshot, self._senders)
-        return (snapshot.chores > 0 and self._editor.do_chore()) or more
+        more = self._queue_sync.step(self._sites, snapshot, self._stage_ins)
+        return (snapshot.deferred_steps > 0 and self._editor.run_deferred_step()) or more
 
     def _load_sites(self) -> None:
         self._digest = self._editor.settings_origin().digest
-        sites = self._sites = self._warden.sites = self._intake.sites = self._reader.sites()
+        sites = self._sites = self._lease_monitor.sites = self._ingest.sites = self._reader.sites()
         retired = {name: site for name, site in self._reader.all_sites().items() if self._reader.live_blocks(name)}
         for name, site in (retired | sites).items():
-            if name not in self._keepers:
-                self._senders[name] = Sender(site, self._home, self._leader, self._feeder.sent)
-                self._collectors[name] = Collector(site, self._home, self._leader)
-                keeper = Keeper(site, self._home, self._leader, self._for_nodes)
-                keeper.sites = sites
-                self._keepers = self._keepers | {name: keeper}
-                for worker in (keeper, self._senders[name], self._collectors[name]):
+            if name not in self._managers:
+                self._stage_ins[name] = StageIn(site, self._home, self._leader, self._queue_sync.staged)
+                self._stage_outs[name] = StageOut(site, self._home, self._leader)
+                manager = BlockManager(site, self._home, self._leader, self._for_nodes)
+                manager.sites = sites
+                self._managers = self._managers | {name: manager}
+                for worker in (manager, self._stage_ins[name], self._stage_outs[name]):
                     worker.start()
-            self._senders[name].site = self._collectors[name].site = site
-        for keeper in self._keepers.values():
-            keeper.sites = sites
-        self._wake_keepers()
+            self._stage_ins[name].site = self._stage_outs[name].site = site
+        for manager in self._managers.values():
+            manager.sites = sites
+        self._wake_managers()
 
-    def _wake_keepers(self) -> None:
-        for keeper in self._keepers.values():
-            keeper.wake()
+    def _wake_managers(self) -> None:
+        for manager in self._managers.values():
+            manager.wake()
 
-    def _wake_collectors(self) -> None:
-        for collector in list(self._collectors.values()):
-            collector.wake()
+    def _wake_stage_outs(self) -> None:
+        for stage_out in list(self._stage_outs.values()):
+            stage_out.wake()
 
     def _workers(self) -> Iterator[Worker]:
-        yield from (self._warden, self._intake)
-        for workers in (self._keepers, self._senders, self._collectors):
+        yield from (self._lease_monitor, self._ingest)
+        for workers in (self._managers, self._stage_ins, self._stage_outs):
             yield from workers.values()
 
     def _stop(self) -> None:
         for worker in self._workers():
             worker.stop()
-        self._feeder.close()
+        self._queue_sync.close()
         deadline = time.monotonic() + 3
         for worker in self._workers():
             worker.join(max(deadline - time.monotonic(), 0))

@@ -13,12 +13,12 @@ from .worker import Worker
 _SAMPLE_SECONDS = 1.0
 
 
-def silence(sites: Mapping[str, Site]) -> float:
+def outage_threshold(sites: Mapping[str, Site]) -> float:
     """How long Redis may go unheard before agents get a fresh lease: they may have been kept from renewing."""
     return max(min((site.lease for site in sites.values()), default=60) / 4, 0.75)
 
 
-class Warden(Worker):
+class LeaseMonitor(Worker):
     def __init__(self, leader: Leader, trouble: Callable[[], str | None]) -> None:
         super().__init__("leases")
         self._leader, self._trouble = leader, trouble
@@ -27,14 +27,14 @@ class Warden(Worker):
         self.deposed = threading.Event()
 
     def step(self) -> float:
-        quiet = silence(self.sites)
-        if not self._leader.renew(quiet, self._trouble()):
+        threshold = outage_threshold(self.sites)
+        if not self._leader.renew(threshold, self._trouble()):
             raise Deposed
         if self._leader.reap():
             return 0
         if time.monotonic() - self._sampled >= _SAMPLE_SECONDS:
             self._take_sample()
-        return min(quiet / 3, 0.5)
+        return min(threshold / 3, 0.5)
 
     def finish(self) -> None:
         self.deposed.set()

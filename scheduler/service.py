@@ -15,9 +15,9 @@ from ..ledger.connection import Deposed, Store
 from ..ledger.editor import Editor
 from ..ledger.leader import Leader
 from ..ledger.reader import Reader
-from ..servers.presence import has_died, own_mark
-from .active import Term
-from .leases import silence
+from ..servers.presence import has_died, own_process_id
+from .active import ActiveScheduler
+from .leases import outage_threshold
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +44,14 @@ class Service:
         identity, standing_by = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}", False
         while not (self._signalled or self._done):
             with contextlib.suppress(Unreachable, Deposed):
-                leader = Leader(self._store, identity, own_mark())
+                leader = Leader(self._store, identity, own_process_id())
                 self._store.check_format()
                 present = self._reader.scheduler()
                 dead = present["id"] if present and has_died(present) else None
-                if leader.renew(silence(self._reader.sites()), None, dead=dead):
+                if leader.renew(outage_threshold(self._reader.sites()), None, dead=dead):
                     log.info("leading, with epoch %d", leader.epoch)
                     standing_by = False
-                    Term(leader, self._home, self._for_nodes).serve(self._is_over)
+                    ActiveScheduler(leader, self._home, self._for_nodes).serve(self._is_over)
                     leader.resign()
                     continue
                 if not standing_by:
@@ -69,12 +69,12 @@ class Service:
     def _is_over(self) -> bool:
         now = time.monotonic()
         if now - self._looked > _LOOK_SECONDS and not self._signalled:
-            self._looked, wish = now, self._reader.wish()
+            self._looked, requested_state = now, self._reader.requested_state()
             has_blocks = any(self._reader.live_blocks(name) for name in self._reader.all_sites())
             if self._idle_stop is None:
-                self._done = wish == "down" and not has_blocks
+                self._done = requested_state == "down" and not has_blocks
                 self._editor.note_client(60)
-            elif wish == "up" or has_blocks or (wish != "down" and self._has_work()):
+            elif requested_state == "up" or has_blocks or (requested_state != "down" and self._has_work()):
                 self._needed = now
             else:
                 self._done = now - self._needed > self._idle_stop and not self._reader.has_client()
@@ -82,4 +82,4 @@ class Service:
 
     def _has_work(self) -> bool:
         snapshot = self._reader.snapshot(())
-        return snapshot.chores > 0 or any(not group.paused for group in snapshot.groups)
+        return snapshot.deferred_steps > 0 or any(not group.paused for group in snapshot.groups)

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 class Worker(ABC):
     def __init__(self, name: str) -> None:
-        self._alarm = threading.Event()
+        self._wakeup = threading.Event()
         self._stopped = False
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
 
@@ -28,7 +28,7 @@ class Worker(ABC):
         self._thread.start()
 
     def wake(self) -> None:
-        self._alarm.set()
+        self._wakeup.set()
 
     def stop(self) -> None:
         self._stopped = True
@@ -40,7 +40,7 @@ class Worker(ABC):
 
     def _work(self) -> None:
         while not self._stopped:
-            self._alarm.clear()
+            self._wakeup.clear()
             try:
                 pause = self.step()
             except Deposed:
@@ -53,6 +53,6 @@ class Worker(ABC):
             except Exception:
                 log.exception("%s failed, and will try again", self._thread.name)
                 pause = 5.0
-            self._alarm.wait(0 if self._stopped else pause)
+            self._wakeup.wait(0 if self._stopped else pause)
         with contextlib.suppress(PilotqError):
             self.finish()

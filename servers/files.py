@@ -99,7 +99,7 @@ def fence(folder: Path, progress: Callable[[], None]) -> None:
                 os.fsync(duplicate.fileno())
                 progress()
 
-    mend_fence(folder)
+    finish_fence(folder)
     if folder.exists():
         fresh, old = folder.with_suffix(".copy"), folder.with_suffix(f".old-{os.urandom(4).hex()}")
         shutil.rmtree(fresh, ignore_errors=True)
@@ -109,7 +109,7 @@ def fence(folder: Path, progress: Callable[[], None]) -> None:
         shutil.rmtree(old, ignore_errors=True)
 
 
-def mend_fence(folder: Path) -> None:
+def finish_fence(folder: Path) -> None:
     """Finish a `fence` that was cut between its two renames."""
     if not folder.exists() and (fresh := folder.with_suffix(".copy")).exists():
         fresh.rename(folder)

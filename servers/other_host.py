@@ -41,7 +41,7 @@ def out_of_reach(home: Path, state: State) -> Unreachable:
 
 def check_gone(home: Path, state: State) -> None:
     """The supervisor there is silent. Its Redis must be gone too, before another may start on the same files."""
-    if state.own_servers:
+    if state.external_servers:
         return
     contact, lock = published(home), files.lock(redis_server.lock_path(home))
     if lock is not None:

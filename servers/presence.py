@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from .supervision.process import Process, this_host
 
 
-def own_mark() -> str:
+def own_process_id() -> str:
     pid, started = Process.of(os.getpid())
-    return f"{_vantage()} {pid} {started}"
+    return f"{_process_namespace()} {pid} {started}"
 
 
 def has_died(scheduler: Mapping[str, str]) -> bool:
     """False where that can't be seen from here."""
-    vantage, *process = scheduler.get("process", "").rsplit(" ", 2)
-    return vantage == _vantage() and not Process(*map(int, process)).alive
+    namespace, *process = scheduler.get("process", "").rsplit(" ", 2)
+    return namespace == _process_namespace() and not Process(*map(int, process)).alive
 
 
-def _vantage() -> str:
+def _process_namespace() -> str:
     """With the user, because /proc may hide other users' processes."""
     host = this_host()
     return f"{host.boot} {host.namespaces} {os.getuid()}"

@@ -14,25 +14,25 @@ from .supervision.state import SERVERS, State
 
 
 @dataclass(frozen=True)
-class Need:
+class Requirements:
     own: Contact | None  # the user's own servers
     listen: list[str]
     scheduler: list[str]
 
     @classmethod
-    def of(cls, settings: Settings, scheduler_argv: Sequence[str] | None) -> "Need":
-        own = own_servers(settings)
+    def of(cls, settings: Settings, scheduler_argv: Sequence[str] | None) -> "Requirements":
+        own = external_servers(settings)
         return cls(own, [] if own else listening.needed(settings), list(scheduler_argv or ()))
 
     @property
-    def own_servers(self) -> str:
+    def external_servers(self) -> str:
         return self.own.dumps() if self.own else ""
 
     def is_met(self, state: State) -> bool:
         """By what the supervisor last wrote, which says nothing of whether it still lives."""
         return (
             state.phase == "up"
-            and state.own_servers == self.own_servers
+            and state.external_servers == self.external_servers
             and set(self.listen) <= set(state.listen)
             and (state.keeps_scheduler or not self.scheduler)
         )
@@ -41,16 +41,16 @@ class Need:
         return self.is_met(state) and state.living().keys() >= {"supervisor", *(() if self.own else SERVERS)}
 
     def check_same_servers(self, state: State) -> None:
-        if state.own_servers != self.own_servers:
+        if state.external_servers != self.external_servers:
             wanted = f"name the servers at {address_of(self.own.redis)}" if self.own else "ask for private servers"
-            running = "other URLs or another ca_file" if state.own_servers else "private servers"
+            running = "other URLs or another ca_file" if state.external_servers else "private servers"
             raise BadInput(
                 f"the settings {wanted}, but pilotq is running on {state.host.name} with {running}; "
                 "run `pilotq down` first, or use another namespace"
             )
 
 
-def own_servers(settings: Settings) -> Contact | None:
+def external_servers(settings: Settings) -> Contact | None:
     broker = settings.broker
     if not (broker.amqp and broker.redis):
         return None

@@ -12,7 +12,7 @@ from ..config.errors import Unreachable
 from ..config.settings import Settings
 from . import files, other_host
 from .files import contact_path, nodes_contact_path
-from .requirements import Need, own_servers
+from .requirements import Requirements, external_servers
 from .supervision.state import SERVERS, current_state
 
 __all__ = ["contact_path", "ensure_up", "nodes_contact_path", "processes", "redis_cli", "running", "shut_down"]
@@ -20,24 +20,24 @@ __all__ = ["contact_path", "ensure_up", "nodes_contact_path", "processes", "redi
 
 def ensure_up(settings: Settings, scheduler_argv: Sequence[str] | None, notify: Callable[[str], None]) -> Contact:
     """How to reach the servers from this host, once they answer and, if it is given, the scheduler has been started."""
-    home, need = settings.home, Need.of(settings, scheduler_argv)
+    home, requirements = settings.home, Requirements.of(settings, scheduler_argv)
     try:
         # Before the state is read: see `Supervisor.nobody_arrived`.
         files.stamp(files.servers_folder(home) / "asked")
         state = current_state(home)
-        if need.own and not need.scheduler:
+        if requirements.own and not requirements.scheduler:
             if state and state.phase in ("starting", "up") and state.living():
-                need.check_same_servers(state)
-            return need.own
-        if state and need.is_met_here(state):
+                requirements.check_same_servers(state)
+            return requirements.own
+        if state and requirements.is_met_here(state):
             with contextlib.suppress(FileNotFoundError):
                 return Contact.read(contact_path(home))
-        elsewhere = state and state.host.is_other and not need.own and need.is_met(state)
+        elsewhere = state and state.host.is_other and not requirements.own and requirements.is_met(state)
         if elsewhere and (contact := other_host.answering(home)):
             return contact
         from .startup import Startup
 
-        return Startup(home, need, notify).run()
+        return Startup(home, requirements, notify).run()
     except Unreachable:
         raise
     except OSError as error:
@@ -50,12 +50,12 @@ def running(settings: Settings) -> Contact | None:
     state = current_state(home)
     if state and state.phase in ("starting", "up"):
         living = state.living()
-        if living if state.own_servers else state.phase == "up" and living.keys() >= set(SERVERS):
+        if living if state.external_servers else state.phase == "up" and living.keys() >= set(SERVERS):
             with contextlib.suppress(FileNotFoundError):
                 return Contact.read(contact_path(home))
-        if state.host.is_other and not state.own_servers and (contact := other_host.answering(home)):
+        if state.host.is_other and not state.external_servers and (contact := other_host.answering(home)):
             return contact
-    return own_servers(settings)
+    return external_servers(settings)
 
 
 def shut_down(settings: Settings) -> bool:

@@ -18,7 +18,7 @@ from ..config.variables import without_secrets
 from . import files, listening, other_host
 from .identity import create_identity
 from .programs import finding
-from .requirements import Need
+from .requirements import Requirements
 from .supervision import stopping
 from .supervision.state import SERVERS, SILENCE, Request, State, Watch, current_state, numbers
 
@@ -28,8 +28,8 @@ _BEATS_TO_SETTLE = 3
 
 
 class Startup:
-    def __init__(self, home: Path, need: Need, notify: Callable[[str], None]) -> None:
-        self.home, self.need, self._notify = home, need, notify
+    def __init__(self, home: Path, requirements: Requirements, notify: Callable[[str], None]) -> None:
+        self.home, self.requirements, self._notify = home, requirements, notify
         self.said: set[str] = set()
         self.launches = 0
         self.heartbeat = Watch(home, "heartbeat")
@@ -59,7 +59,7 @@ class Startup:
         raise Unreachable(state.error)
 
     def follow_here(self, state: State) -> Contact | None:
-        if self.need.is_met_here(state) and files.contact_path(self.home).exists():
+        if self.requirements.is_met_here(state) and files.contact_path(self.home).exists():
             return Contact.read(files.contact_path(self.home))
         if "supervisor" not in state.living():
             self.launch(state)
@@ -72,8 +72,12 @@ class Startup:
     def follow_there(self, state: State) -> Contact | None:
         silent = self.heartbeat.still_for() > SILENCE
         lives = self.heartbeat.changes > 0 and not silent
-        if self.need.is_met(state):
-            if contact := (self.need.own if lives else None) if self.need.own else other_host.answering(self.home):
+        if self.requirements.is_met(state):
+            if (
+                contact := (self.requirements.own if lives else None)
+                if self.requirements.own
+                else other_host.answering(self.home)
+            ):
                 return contact
             # It may not yet have noticed that a server died, or may have died itself; a few more beats settle both.
             if self.heartbeat.changes >= self.beats_when_unready + _BEATS_TO_SETTLE:
@@ -92,13 +96,13 @@ class Startup:
 
     def ask(self, state: State) -> bool:
         """Add what this command needs to the request. Returns whether that was anything."""
-        self.need.check_same_servers(state)
+        self.requirements.check_same_servers(state)
         with self.turn():
             request = Request.read(self.home)
             if request is None:
                 return False
-            added = [name for name in self.need.listen if name not in request.listen]
-            if not added and (request.scheduler or not self.need.scheduler):
+            added = [name for name in self.requirements.listen if name not in request.listen]
+            if not added and (request.scheduler or not self.requirements.scheduler):
                 return False
             self.extend(request, check_addresses=not state.host.is_other)
             if added and listening.EVERYWHERE not in state.listen:
@@ -107,24 +111,28 @@ class Startup:
         return True
 
     def extend(self, request: Request, check_addresses: bool = True) -> None:
-        for name in self.need.listen if check_addresses else ():
+        for name in self.requirements.listen if check_addresses else ():
             listening.resolve(name)
-        request.listen = listening.merged(request.listen, self.need.listen)
-        if self.need.scheduler and not request.scheduler:
-            request.scheduler, request.env, request.umask = self.need.scheduler, without_secrets(os.environ), _umask()
+        request.listen = listening.merged(request.listen, self.requirements.listen)
+        if self.requirements.scheduler and not request.scheduler:
+            request.scheduler, request.env, request.umask = (
+                self.requirements.scheduler,
+                without_secrets(os.environ),
+                _umask(),
+            )
 
     def launch(self, previous: State | None) -> None:
         orphans = previous is not None and previous.living().keys() - {"supervisor"}
         if previous and orphans:
-            self.need.check_same_servers(previous)
-        request = (Request.read(self.home) if orphans else None) or Request(self.need.own_servers)
+            self.requirements.check_same_servers(previous)
+        request = (Request.read(self.home) if orphans else None) or Request(self.requirements.external_servers)
         self.extend(request)
-        if not self.need.own:
+        if not self.requirements.own:
             request.programs, request.path = finding.find_servers(self.notify)
             create_identity(self.home)
         with self.turn():
             if current_state(self.home) == previous:
-                if not (self.need.own or orphans):
+                if not (self.requirements.own or orphans):
                     self.notify(f"starting private RabbitMQ and Redis in {self.home}")
                 request.write(self.home)
                 self.spawn(max(numbers(self.home), default=0) + 1)

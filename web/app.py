@@ -7,7 +7,7 @@ from flask import Flask, Response, request
 from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException
 
-from ..client.inspect.read_only import Lookout
+from ..client.inspect.read_only import ReadOnlySession
 from ..config.errors import Unreachable
 from . import access, metrics, pages
 from .views import Views, page
@@ -15,16 +15,16 @@ from .views import Views, page
 _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
 
 
-def create_app(lookout: Lookout, token: str) -> Flask:
+def create_app(read_only: ReadOnlySession, token: str) -> Flask:
     """It only reads: no request changes a job."""
-    app, views = Flask(__name__, static_folder=None), Views(lookout.session)
-    app.add_url_rule("/", "overview", functools.partial(lookout.read, views.overview))
+    app, views = Flask(__name__, static_folder=None), Views(read_only.session)
+    app.add_url_rule("/", "overview", functools.partial(read_only.read, views.overview))
     for view in (views.batch, views.job, views.block):
-        app.add_url_rule(f"/{view.__name__}", view.__name__, functools.partial(lookout.read, view))
+        app.add_url_rule(f"/{view.__name__}", view.__name__, functools.partial(read_only.read, view))
 
     @app.get("/metrics")
     def scrape() -> Response:
-        text = lookout.read(lambda: metrics.exposition(lookout.session.reader))
+        text = read_only.read(lambda: metrics.exposition(read_only.session.reader))
         return Response(text, content_type=CONTENT_TYPE_LATEST)
 
     @app.before_request

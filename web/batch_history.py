@@ -22,7 +22,7 @@ _SPARE_LOGS = 8
 
 
 @dataclass(frozen=True)
-class Story:
+class BatchHistory:
     blocks: list[BlockRecord]
     picture: Picture | None
     queue: Markup
@@ -31,7 +31,7 @@ class Story:
     usage: dict[str, Any]
 
 
-class Chronicle:
+class BatchHistoryReader:
     """Keeps the runs that it has read, so that the next look costs only what is new. Not thread-safe."""
 
     def __init__(self, reader: Reader) -> None:
@@ -40,7 +40,7 @@ class Chronicle:
 
     def catch_up(self, batch: BatchRecord, deadline: float = math.inf) -> float:
         """The share of the ended jobs that has been read by the deadline, on the monotonic clock."""
-        batches = self._contemporaries(batch)
+        batches = self._overlapping_batches(batch)
         logs = [self._log(one) for one in batches]
         for key in list(self._logs)[: -len(logs) - _SPARE_LOGS]:
             del self._logs[key]
@@ -49,19 +49,19 @@ class Chronicle:
         ended = sum(one.total - one.unfinished for one in batches)
         return min(sum(log.jobs_read for log in logs) / max(ended, 1), 0.99)
 
-    def story(self, batch: BatchRecord, link: Callable[[str], str | None]) -> Story:
+    def batch_history(self, batch: BatchRecord, link: Callable[[str], str | None]) -> BatchHistory:
         reader, now = self._reader, self._reader.store.now()
         start, end = batch.number("created"), _end(batch, now)
         blocks = [one for one in reader.blocks() if _overlap(start, end, *_life(one, now))]
         end = max(min(max((_life(one, now)[1] for one in blocks), default=0), _with_tail(batch, now)), end, start + 1)
         picture = None
         if blocks:
-            runs = _together([self._log(one).runs(now) for one in self._contemporaries(batch)], blocks, start, end)
+            runs = _together([self._log(one).runs(now) for one in self._overlapping_batches(batch)], blocks, start, end)
             local = {name for name, site in reader.all_sites().items() if site.lrm == "local"}
             picture = draw_blocks(Scene(start, end, now, blocks, local, runs), link)
         times = self._log(batch).run_times()
         done, names = times[Outcome.DONE], {"median": 0.5, "95th percentile": 0.95, "longest": 1}
-        return Story(
+        return BatchHistory(
             blocks,
             picture,
             charts.draw_queue(self._history.timeline(start, end), start, end),
@@ -70,7 +70,7 @@ class Chronicle:
             usage(reader, batch),
         )
 
-    def _contemporaries(self, batch: BatchRecord) -> list[BatchRecord]:
+    def _overlapping_batches(self, batch: BatchRecord) -> list[BatchRecord]:
         """The batch, and then those that may have shared its blocks: their cores must not look idle."""
         now = self._reader.store.now()
         start, end = batch.number("created"), _with_tail(batch, now)

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..client.inspect.dashboard import Boards
+from ..client.inspect.dashboard import DashboardReader
 from ..ledger.reader import Reader
 
 _OF_BATCH = {
@@ -38,10 +38,10 @@ class _Ledger(Collector):
         self._reader = reader
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        board = Boards(self._reader).look()
-        batches, sites = [progress.batch for progress in board.batches], board.sites.items()
+        dashboard = DashboardReader(self._reader).look()
+        batches, sites = [progress.batch for progress in dashboard.batches], dashboard.sites.items()
         yield _gauge("scheduler_up", "1 while a scheduler is active.", [], [([], bool(self._reader.scheduler()))])
-        yield _gauge("jobs", "Jobs of all batches.", ["state"], (([state], n) for state, n in board.jobs.items()))
+        yield _gauge("jobs", "Jobs of all batches.", ["state"], (([state], n) for state, n in dashboard.jobs.items()))
         counts = (([batch.name, state], count) for batch in batches for state, count in batch.counts.items())
         yield _gauge("batch_jobs", "Jobs of a batch.", ["batch", "state"], counts)
         paused = (([batch.name], bool(batch.paused)) for batch in batches)

@@ -7,7 +7,7 @@ from ..client.inspect.why import why
 from ..client.session import Session
 from ..config.errors import BadInput
 from ..model.records import BatchRecord
-from .batch_history import Chronicle
+from .batch_history import BatchHistoryReader
 from .pages import render
 
 _FAILED_JOBS = 200
@@ -18,15 +18,15 @@ def write_report(session: Session, batch: BatchRecord, path: Path) -> int:
     """Returns its size."""
     if path.is_dir() or not path.parent.is_dir():
         raise BadInput(f"can't write {path}: " + ("it is a folder" if path.is_dir() else "its folder does not exist"))
-    chronicle = Chronicle(session.reader)
-    page = session.steadily(lambda: _page(session, chronicle, batch.name))
+    history_reader = BatchHistoryReader(session.reader)
+    page = session.with_retry(lambda: _page(session, history_reader, batch.name))
     path.write_bytes(page)
     return len(page)
 
 
-def _page(session: Session, chronicle: Chronicle, name: str) -> bytes:
+def _page(session: Session, history_reader: BatchHistoryReader, name: str) -> bytes:
     reader = session.reader
-    chronicle.catch_up(session.batch(name))
+    history_reader.catch_up(session.batch(name))
     batch = session.batch(name)
     causes = why(session, batch, ask_sites=False)["causes"]
     examples = reader.jobs([job for cause in causes[:_CAUSES] for job in cause["examples"]])
@@ -38,7 +38,7 @@ def _page(session: Session, chronicle: Chronicle, name: str) -> bytes:
         live=False,
         now=reader.store.now(),
         progress=Progress(batch),
-        story=chronicle.story(batch, anchors.get),
+        batch_history=history_reader.batch_history(batch, anchors.get),
         causes=causes,
         jobs=jobs,
         job_link=anchors.get,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from waitress.server import create_server
 
-from ..client.inspect.read_only import Lookout
+from ..client.inspect.read_only import ReadOnlySession
 from ..client.session import Session
 from ..config.errors import BadInput
 from .app import create_app
@@ -40,12 +40,12 @@ def advice(listener: socket.socket) -> str:
 
 def serve(session: Session, listener: socket.socket, token: str, announce: Callable[[str], None]) -> None:
     """Until it is interrupted. `announce` is given the address."""
-    lookout = Lookout(session)
+    read_only = ReadOnlySession(session)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server = create_server(
-        create_app(lookout, token), sockets=[listener], threads=_THREADS, max_request_body_size=1024, ident="pilotq"
+        create_app(read_only, token), sockets=[listener], threads=_THREADS, max_request_body_size=1024, ident="pilotq"
     )
-    threading.Thread(target=_stay, args=[lookout], daemon=True).start()
+    threading.Thread(target=_stay, args=[read_only], daemon=True).start()
     announce(f"http://{_host(listener)}:{listener.getsockname()[1]}/")
     server.run()
 
@@ -55,7 +55,7 @@ def _host(listener: socket.socket) -> str:
     return socket.gethostname() if ipaddress.ip_address(host).is_unspecified else f"[{host}]" if ":" in host else host
 
 
-def _stay(lookout: Lookout) -> None:
+def _stay(read_only: ReadOnlySession) -> None:
     while True:
-        time.sleep(max(lookout.session.settings.broker.idle_stop / 3, 0.1))
-        lookout.stay()
+        time.sleep(max(read_only.session.settings.broker.idle_stop / 3, 0.1))
+        read_only.stay()

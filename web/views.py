@@ -7,14 +7,14 @@ from typing import Any
 from flask import abort, request, url_for
 
 from ..client.inspect import excerpts
-from ..client.inspect.dashboard import Boards, telling_jobs
-from ..client.inspect.read_only import Paced
+from ..client.inspect.dashboard import DashboardReader, sample_jobs
+from ..client.inspect.read_only import ThrottledCache
 from ..client.inspect.why import why
 from ..client.session import Session
 from ..model.output import Stream
 from ..model.records import BatchRecord
 from . import pages
-from .batch_history import Chronicle, Story
+from .batch_history import BatchHistory, BatchHistoryReader
 
 _READING_SECONDS = 1.5
 _JOBS_EACH = 15
@@ -23,25 +23,29 @@ _JOBS_EACH = 15
 class Views:
     def __init__(self, session: Session) -> None:
         self._session, self._reader = session, session.reader
-        self._boards, self._chronicle = Boards(session.reader), Chronicle(session.reader)
-        self._stories, self._whys, self._logs = Paced[Story](), Paced[Any](), Paced[Any]()
+        self._dashboards, self._history_reader = DashboardReader(session.reader), BatchHistoryReader(session.reader)
+        self._histories, self._whys, self._logs = (
+            ThrottledCache[BatchHistory](),
+            ThrottledCache[Any](),
+            ThrottledCache[Any](),
+        )
         self._lock = threading.Lock()
 
     def overview(self) -> bytes:
         with self._lock:
-            board = self._boards.look()
-            records = [progress.batch for progress in board.batches]
+            dashboard = self._dashboards.look()
+            records = [progress.batch for progress in dashboard.batches]
             featured = next((batch for batch in records if batch.unfinished), next(iter(records), None))
-            told = self._story(featured) if featured else {}
-        return page("overview.html", board=board, now=board.now, featured=featured, **told)
+            told = self._batch_history(featured) if featured else {}
+        return page("overview.html", dashboard=dashboard, now=dashboard.now, featured=featured, **told)
 
     def batch(self) -> bytes:
         batch = self._reader.batch(request.args.get("name", "")) or abort(404, "There is no such batch.")
         with self._lock:
-            told, now = self._story(batch), self._reader.store.now()
-            progress = self._boards.progress(self._reader.batch(batch.name) or batch, now)
+            told, now = self._batch_history(batch), self._reader.store.now()
+            progress = self._dashboards.progress(self._reader.batch(batch.name) or batch, now)
         report = self._whys.get(_version(batch), lambda: why(self._session, batch, ask_sites=False))
-        jobs = telling_jobs(self._reader, batch.name, _JOBS_EACH)
+        jobs = sample_jobs(self._reader, batch.name, _JOBS_EACH)
         return page("batch.html", progress=progress, now=now, causes=report["causes"], jobs=jobs, **told)
 
     def job(self) -> bytes:
@@ -58,12 +62,16 @@ class Views:
         log = self._logs.get(block.id, lambda: excerpts.of_block(self._session, block))
         return page("block.html", record=block, log=log, now=self._reader.store.now())
 
-    def _story(self, batch: BatchRecord) -> dict[str, Any]:
+    def _batch_history(self, batch: BatchRecord) -> dict[str, Any]:
         """A very large batch is read over several requests, each of which is answered soon."""
-        read = self._chronicle.catch_up(batch, time.monotonic() + _READING_SECONDS)
+        read = self._history_reader.catch_up(batch, time.monotonic() + _READING_SECONDS)
         if read < 1:
-            return {"story": None, "read": read}
-        return {"story": self._stories.get(_version(batch), lambda: self._chronicle.story(batch, _job_link))}
+            return {"batch_history": None, "read": read}
+        return {
+            "batch_history": self._histories.get(
+                _version(batch), lambda: self._history_reader.batch_history(batch, _job_link)
+            )
+        }
 
 
 def page(template: str, **context: Any) -> bytes:

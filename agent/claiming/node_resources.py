@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from ...model.shape import Shape
 
 
-class Room:
+class NodeResources:
     def __init__(self, cores: int, memory: int, gpus: Sequence[str]) -> None:
         self.cores, self.memory, self.gpus = cores, memory, tuple(gpus)
         self._free_cores, self._free_memory, self._free_gpus = cores, memory, list(gpus)
 
-    def copy(self) -> "Room":
-        other = Room(self.cores, self.memory, self.gpus)
+    def copy(self) -> "NodeResources":
+        other = NodeResources(self.cores, self.memory, self.gpus)
         other._free_cores, other._free_memory = self._free_cores, self._free_memory
         other._free_gpus = self._free_gpus.copy()
         return other

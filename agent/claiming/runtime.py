@@ -1,4 +1,4 @@
-"""How fast a lane's jobs end on this agent, and so how many are worth claiming ahead. Pure."""
+"""How fast a queue's jobs end on this agent, and so how many are worth claiming ahead. Pure."""
 
 import math
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ HORIZON = 0.25
 MOST_AHEAD = 512
 
 
-class Pace:
+class RuntimeEstimator:
     def __init__(self) -> None:
         self._mean = math.inf
         self._last_end = -math.inf
@@ -19,7 +19,7 @@ class Pace:
         self._mean = seconds if slower or self._mean == math.inf else 0.8 * self._mean + 0.2 * seconds
         self._last_end = ended
 
-    def is_brisk(self, now: float) -> bool:
+    def is_short(self, now: float) -> bool:
         """Whether each slot turns over within the horizon."""
         return self._mean < HORIZON and now - self._last_end < 2 * HORIZON
 

@@ -75,7 +75,7 @@ class Calls:
 
     def gone(self, process: Process) -> None:
         if worker := self._workers.pop(process, None):
-            self._hang_up(worker)
+            self._close_channel(worker)
 
     def _send(self, worker: _Worker, run: Run) -> Process:
         grant = run.grant
@@ -98,15 +98,15 @@ class Calls:
             data = b""
         run = worker.process.run
         if not data or not run:
-            self._hang_up(worker)
-        elif self._absorb(worker, run, data) and not run.stop and not worker.process.exited:
+            self._close_channel(worker)
+        elif self._read_reply(worker, run, data) and not run.stop and not worker.process.exited:
             worker.process.drain()
             worker.process.run, run.status = None, worker.status
             worker.idle_since = run.ended = time.monotonic()
             self._idle.append(worker)
             self._on_end(run)
 
-    def _absorb(self, worker: _Worker, run: Run, data: bytes) -> bool:
+    def _read_reply(self, worker: _Worker, run: Run, data: bytes) -> bool:
         """Returns whether the reply is whole."""
         if not worker.left:
             worker.received += data
@@ -124,7 +124,7 @@ class Calls:
         run.value = None if worker.left else IN_LOG
         return not worker.left
 
-    def _hang_up(self, worker: _Worker) -> None:
+    def _close_channel(self, worker: _Worker) -> None:
         if worker in self._idle:
             self._idle.remove(worker)
         if worker.channel.fileno() >= 0:

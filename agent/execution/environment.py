@@ -34,7 +34,7 @@ class Environments:
     def shared(self, run: Run) -> dict[bytes, bytes]:
         """All but the job's own `env` and identity. Runs that have the same get the same object."""
         grant = run.grant
-        key = (grant.context_id, run.lane, *run.gpus, *grant.hosts)
+        key = (grant.context_id, run.queue, *run.gpus, *grant.hosts)
         if key not in self._shared:
             if len(self._shared) >= _KEPT:
                 self._shared.clear()

@@ -65,10 +65,10 @@ class Folders:
         for name in sorted(map(Path, names)):
             if (folder / name).exists() and not (outbox / name).exists():  # else it went with a folder above it
                 (outbox / name).parent.mkdir(parents=True, exist_ok=True)
-                _carry(folder / name, outbox / name)
+                _link_or_copy(folder / name, outbox / name)
 
 
-def _carry(source: Path, target: Path, above: frozenset[Path] = frozenset()) -> None:
+def _link_or_copy(source: Path, target: Path, above: frozenset[Path] = frozenset()) -> None:
     """Links are replaced by what they point to, since that is about to be removed."""
     real = Path(os.path.realpath(source))
     if not (real.is_dir() or real.is_file()) or real in above:
@@ -79,7 +79,7 @@ def _carry(source: Path, target: Path, above: frozenset[Path] = frozenset()) -> 
     elif real.is_dir():
         target.mkdir()
         for entry in source.iterdir():
-            _carry(entry, target / entry.name, above | {real})
+            _link_or_copy(entry, target / entry.name, above | {real})
     else:
         try:
             os.link(real, target)

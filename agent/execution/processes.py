@@ -15,7 +15,7 @@ from .process import Process
 
 GRACE = 2.0
 _PR_SET_CHILD_SUBREAPER = 36
-_GAUGE_SECONDS, _IDLE_GAUGE_SECONDS = 0.2, 5.0
+_SAMPLE_SECONDS, _IDLE_SAMPLE_SECONDS = 0.2, 5.0
 
 
 class Processes:
@@ -23,20 +23,20 @@ class Processes:
         self._on_gone, self._watchdog = on_gone, watchdog
         self._living: dict[int, Process] = {}
         self._stopping: dict[int, Process] = {}
-        self._young: list[Process] = []
-        self._gauged = 0.0
+        self._unwatched: list[Process] = []
+        self._memory_sampled = 0.0
         self._own_rss = _own_rss()
         # Orphans come to the agent, so that a job can't leave a process behind by detaching it.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     @property
     def need_attention(self) -> bool:
-        return bool(self._young or self._stopping)
+        return bool(self._unwatched or self._stopping)
 
     def add(self, process: Process) -> None:
         process.slot = self._watchdog.watch(process.pid)
         self._living[process.pid] = process
-        self._young.append(process)
+        self._unwatched.append(process)
 
     def reap(self) -> None:
         while True:
@@ -66,10 +66,10 @@ class Processes:
             trees.send(members, signal.SIGCONT)
 
     def tick(self, now: float) -> None:
-        young, self._young = self._young, []
-        for process in young:
+        unwatched, self._unwatched = self._unwatched, []
+        for process in unwatched:
             if process.run and now - process.run.started < 0.01 and not process.exited:
-                self._young.append(process)
+                self._unwatched.append(process)
             elif not process.exited and not process.watched:
                 process.watch()
         due = {pid: one for pid, one in self._stopping.items() if one.exited or now >= (one.kill_at or 0)}
@@ -78,11 +78,11 @@ class Processes:
                 trees.send(members, signal.SIGKILL)
             if due[pid].exited and not members:
                 self._release(self._stopping.pop(pid))
-        if now - self._gauged > _GAUGE_SECONDS:
-            self._gauge(now)
+        if now - self._memory_sampled > _SAMPLE_SECONDS:
+            self._sample_memory(now)
 
     def close(self) -> None:
-        self._watchdog.dismiss()
+        self._watchdog.close()
 
     def _exited(self, process: Process, status: int, max_rss: int) -> None:
         process.exited = True
@@ -105,10 +105,10 @@ class Processes:
         self._watchdog.forget(process.slot)
         self._on_gone(process)
 
-    def _gauge(self, now: float) -> None:
+    def _sample_memory(self, now: float) -> None:
         runs = {pid: one.run for pid, one in self._living.items() if one.run and now - one.run.started > 0.05}
         limited = any(run.shape.memory for run in runs.values())
-        if not runs or (not limited and now - self._gauged < _IDLE_GAUGE_SECONDS):
+        if not runs or (not limited and now - self._memory_sampled < _IDLE_SAMPLE_SECONDS):
             return
         began = time.thread_time()  # the clock on the wall would count others' load too
         for pid, members in _trees({pid: self._living[pid] for pid in runs}).items():
@@ -116,7 +116,7 @@ class Processes:
                 runs[pid].stop = stop
                 self.stop([self._living[pid]], signal.SIGKILL, 0)
         # On a machine with very many processes, looking must not take more than a twentieth of a core.
-        self._gauged = now + max(20 * (time.thread_time() - began) - _GAUGE_SECONDS, 0)
+        self._memory_sampled = now + max(20 * (time.thread_time() - began) - _SAMPLE_SECONDS, 0)
 
 
 def _over_memory(run: Run, members: list[trees.Member]) -> Stop | None:

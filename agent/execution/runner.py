@@ -22,7 +22,7 @@ from .process import Process
 from .processes import GRACE, Processes
 
 
-class Workshop:
+class JobRunner:
     def __init__(
         self,
         loop: Loop,
@@ -46,7 +46,7 @@ class Workshop:
         run.started, run.log_from = time.monotonic(), self._log.size
         self.runs[run] = None
         if run.shape.staged and "call" not in run.grant.spec:
-            self._aside(self._folders.prepare, run, self._launch)
+            self._in_thread(self._folders.prepare, run, self._launch)
         else:
             self._launch(run)
 
@@ -141,7 +141,7 @@ class Workshop:
         if run.status and "stderr" in run.grant.spec:
             run.stderr_tail = redirects.stderr_tail(run, self._folder(run))
         if run.folder:
-            self._aside(self._folders.finish, run, self._end)
+            self._in_thread(self._folders.finish, run, self._end)
         else:
             self._end(run)
 
@@ -149,7 +149,7 @@ class Workshop:
         del self.runs[run]
         self._on_end(run)
 
-    def _aside(self, slow: Callable[[Run], None], run: Run, then: Callable[[Run], None]) -> None:
+    def _in_thread(self, slow: Callable[[Run], None], run: Run, then: Callable[[Run], None]) -> None:
         def work() -> None:
             try:
                 slow(run)

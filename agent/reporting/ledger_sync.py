@@ -8,22 +8,22 @@ from collections.abc import Callable
 import tenacity
 
 from ...config.errors import Unreachable
-from ...ledger.sync import Answer, Report, Syncer
+from ...ledger.sync import AgentLedger, Answer, Report
 
 log = logging.getLogger(__name__)
 
 
-class Courier:
+class LedgerSync:
     """One report is under way at a time, and is sent again until it arrives."""
 
     def __init__(
         self,
-        syncer: Syncer,
+        ledger: AgentLedger,
         prepare: Callable[[Report], None],
         reconnect: Callable[[], None],
         on_answer: Callable[[Report, Answer | BaseException], None],
     ) -> None:
-        self._syncer, self._prepare, self._reconnect, self._on_answer = syncer, prepare, reconnect, on_answer
+        self._ledger, self._prepare, self._reconnect, self._on_answer = ledger, prepare, reconnect, on_answer
         self._reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self.trouble: str | None = None
         threading.Thread(target=self._work, name="courier", daemon=True).start()
@@ -43,11 +43,11 @@ class Courier:
             try:
                 self._prepare(report)
                 try:
-                    answer = self._syncer.sync(report)
+                    answer = self._ledger.sync(report)
                 except Unreachable as error:
                     log.warning("%s", error)
                     self.trouble = str(error)
-                    answer = retrying(self._syncer.sync, report)
+                    answer = retrying(self._ledger.sync, report)
                     log.info("Redis answers again")
                     self.trouble = None
             except Exception as error:

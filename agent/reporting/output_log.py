@@ -15,7 +15,7 @@ class OutputLog:
         self.path = path
         self.size = self._flushed = os.write(self._fd, MAGIC)
         self.error: OSError | None = None  # once set, nothing more is written
-        self._spoiled = False
+        self._sync_failed = False
 
     def output(self, run: Run, stream: Stream, data: bytes) -> None:
         """Keeps a job's output up to `max_output`, and marks the cut."""
@@ -48,10 +48,10 @@ class OutputLog:
 
         Returns how much of the log is safe. A network file system reports a full disk only here, and only once.
         """
-        if (size := self.size) > self._flushed and not self._spoiled:
+        if (size := self.size) > self._flushed and not self._sync_failed:
             try:
                 os.fdatasync(self._fd)
                 self._flushed = size
             except OSError as error:
-                self.error, self._spoiled = error, True
+                self.error, self._sync_failed = error, True
         return self._flushed

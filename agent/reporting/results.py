@@ -13,7 +13,7 @@ from ..run import Run, Stop
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def doubt(run: Run) -> float:
+def report_delay(run: Run) -> float:
     """How long a failure waits, in case the batch system has signalled the job just before its agent."""
     if run.stop or not run.status:
         return 0.0
@@ -41,7 +41,7 @@ def result(run: Run, longest: float | None = None, own_offer: float = math.inf) 
         fields["stderr"] = run.stderr_tail.decode(errors="replace").strip() or None
         fields["exit_code"] = 128 - run.status if run.status and run.status < 0 else run.status
     elif stop.outcome == "walltime":
-        fields |= _after_cut(run, longest or math.inf, own_offer)
+        fields |= _after_walltime(run, longest or math.inf, own_offer)
     return fields
 
 
@@ -68,7 +68,7 @@ def _own_failure(run: Run) -> Stop | None:
     return Stop("failed", f"it was ended by signal {-run.status} ({signal.strsignal(-run.status)})")
 
 
-def _after_cut(run: Run, longest: float, own_offer: float) -> dict[str, str]:
+def _after_walltime(run: Run, longest: float, own_offer: float) -> dict[str, str]:
     ran, stated = run.ended - run.started, run.shape.time
     if run.grant.cut_before and min(stated, run.time_given) >= longest - 0.001:
         reason = (

@@ -81,7 +81,7 @@ class ScaledByCount(_Blocks):
     def decide(self):
         pilots, site, now = self.pilots, self.site, self.clock.now
         wanted = min(math.ceil(pilots.unfinished / site.cores_per_node), site.max_nodes)
-        needs = max((lane.time for lane in pilots.lanes.values() if lane.ready), default=0.0)
+        needs = max((work_queue.time for work_queue in pilots.work_queues.values() if work_queue.ready), default=0.0)
         for block in list(pilots.blocks.values()):
             if block.deadline is not None and block.deadline <= now + needs and not block.tasks:
                 pilots.end(block)  # too near its end for the tasks that wait

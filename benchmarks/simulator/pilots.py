@@ -7,7 +7,7 @@ from pilotq.config.jobs.fit import time_class
 from .progress import Progress
 
 
-class Lane:
+class WorkQueue:
     """The tasks that need the same time of a block."""
 
     def __init__(self, time):
@@ -28,18 +28,20 @@ class Pilots:
     def __init__(self, workload, cluster, *, times_stated, longest_task, job_time=0.0):
         self.cluster, self.clock, self.machine = cluster, cluster.clock, cluster.machine
         self.progress = Progress(workload, self.clock, self._ready)
-        self.blocks, self.lanes = {}, {}
+        self.blocks, self.work_queues = {}, {}
         self.losses = Counter()  # core-seconds that were charged and did no work, by cause
         self._workload, self._longest_task = workload, longest_task
-        self._lane_of = {name: self._lane(time if times_stated else job_time) for name, time in workload.stated.items()}
+        self._shape_of = {
+            name: self._lane(time if times_stated else job_time) for name, time in workload.stated.items()
+        }
         self._working = deque()
         for task in workload.parents:
-            self._lane_of[workload.programs[task]].waiting += 1
+            self._shape_of[workload.programs[task]].waiting += 1
 
     @property
     def unfinished(self):
         """The tasks that are ready or running."""
-        return sum(len(lane.ready) + lane.running for lane in self.lanes.values())
+        return sum(len(work_queue.ready) + work_queue.running for work_queue in self.work_queues.values())
 
     def submit(self, nodes, walltime, usable=None):
         block = Block(str(self.cluster.submissions), nodes, usable or walltime)
@@ -70,16 +72,16 @@ class Pilots:
             self.losses["linger"] += job.cores * (now - block.idle_since)
         if block in self._working:
             self._working.remove(block)
-        for task, (lane, started) in block.tasks.items():
-            lane.running -= 1
+        for task, (work_queue, started) in block.tasks.items():
+            work_queue.running -= 1
             self.losses["cut"] += now - started
-            needs = min(max(lane.time, 2 * (now - started)), self._longest_task)
+            needs = min(max(work_queue.time, 2 * (now - started)), self._longest_task)
             self._offer(self._lane(time_class(needs, [self._longest_task])), task)
 
     def _lane(self, time):
-        if time not in self.lanes:
-            self.lanes = dict(sorted([*self.lanes.items(), (time, Lane(time))], reverse=True))
-        return self.lanes[time]
+        if time not in self.work_queues:
+            self.work_queues = dict(sorted([*self.work_queues.items(), (time, WorkQueue(time))], reverse=True))
+        return self.work_queues[time]
 
     def _started(self, block):
         block.deadline = self.clock.now + block.usable
@@ -93,43 +95,47 @@ class Pilots:
             self._pull(block)
 
     def _ready(self, task):
-        lane = self._lane_of[self._workload.programs[task]]
-        lane.waiting -= task in self._workload.parents
-        self._offer(lane, task)
+        work_queue = self._shape_of[self._workload.programs[task]]
+        work_queue.waiting -= task in self._workload.parents
+        self._offer(work_queue, task)
 
-    def _offer(self, lane, task):
+    def _offer(self, work_queue, task):
         """Blocks take turns, as a broker's consumers do. Nothing packs tasks into few blocks."""
-        lane.ready.append(task)
-        for _ in range(len(self._working) if len(lane.ready) == 1 else 0):
+        work_queue.ready.append(task)
+        for _ in range(len(self._working) if len(work_queue.ready) == 1 else 0):
             self._working.rotate(-1)
             self._pull(self._working[-1])
-            if not lane.ready:
+            if not work_queue.ready:
                 return
 
     def _pull(self, block):
         """The task that was submitted first, among those whose time fits."""
         now = self.clock.now
         while block.free and not block.draining:
-            lane = None
-            for other in self.lanes.values():
-                if other.ready and now + other.time < block.deadline and (not lane or other.ready[0] < lane.ready[0]):
-                    lane = other
-            if not lane:
+            work_queue = None
+            for other in self.work_queues.values():
+                if (
+                    other.ready
+                    and now + other.time < block.deadline
+                    and (not work_queue or other.ready[0] < work_queue.ready[0])
+                ):
+                    work_queue = other
+            if not work_queue:
                 return
-            task = lane.ready.popleft()
-            lane.running += 1
+            task = work_queue.ready.popleft()
+            work_queue.running += 1
             block.free -= 1
             block.idle_since = None
-            block.tasks[task] = (lane, now)
+            block.tasks[task] = (work_queue, now)
             self.clock.after(self.machine.dispatch + self._workload.seconds[task], self._task_ends, block, task)
 
     def _task_ends(self, block, task):
         if block.ended:
             return
-        lane, _ = block.tasks.pop(task)
-        lane.running -= 1
-        lane.ended += 1
-        lane.seconds += self._workload.seconds[task]
+        work_queue, _ = block.tasks.pop(task)
+        work_queue.running -= 1
+        work_queue.ended += 1
+        work_queue.seconds += self._workload.seconds[task]
         block.free += 1
         if not block.tasks:
             block.idle_since = self.clock.now

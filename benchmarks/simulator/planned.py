@@ -51,9 +51,12 @@ class Planned:
 
     def _demand(self):
         """The ledger measures one mean run time for each batch."""
-        lanes = self.pilots.lanes.values()
-        overall = _mean_run(lanes)
-        return [Demand(Shape(time=lane.time), len(lane.ready), lane.running, overall, lane.waiting) for lane in lanes]
+        work_queues = self.pilots.work_queues.values()
+        overall = _mean_run(work_queues)
+        return [
+            Demand(Shape(time=work_queue.time), len(work_queue.ready), work_queue.running, overall, work_queue.waiting)
+            for work_queue in work_queues
+        ]
 
     def _view(self, block):
         job = block.job
@@ -71,6 +74,6 @@ class Planned:
         )
 
 
-def _mean_run(lanes):
-    ended = sum(lane.ended for lane in lanes)
-    return sum(lane.seconds for lane in lanes) / ended if ended else None
+def _mean_run(work_queues):
+    ended = sum(work_queue.ended for work_queue in work_queues)
+    return sum(work_queue.seconds for work_queue in work_queues) / ended if ended else None

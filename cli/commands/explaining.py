@@ -105,8 +105,8 @@ def plan(script: bool, as_json: bool, **options: Any) -> None:
     from ...client.sites import declared_sites
     from ...client.submit.planning import plan as make_plan
 
-    loaded, drafts = settings(), given_source(options).drafts(given_fields(options))
-    report = make_plan(declared_sites(loaded), loaded.home, drafts, script=script)
+    loaded, new_jobs = settings(), given_source(options).new_jobs(given_fields(options))
+    report = make_plan(declared_sites(loaded), loaded.home, new_jobs, script=script)
     if as_json:
         show_json(report)
         return

@@ -10,7 +10,7 @@ import click
 from ...client.inspect.watching import wait_for_job, watch
 from ...client.session import Session
 from ...client.submit.submitting import Submitted, batch_name, submit
-from ...client.submit.target import Venue
+from ...client.submit.target import SubmitTarget
 from ...config.errors import BadInput, PilotqError
 from ...config.site import HERE
 from ...model.records import BatchRecord, JobRecord
@@ -53,28 +53,32 @@ def run(quiet: bool, **options: Any) -> int:
       pilotq run --each samples.csv --name {sample} -- align {reads}
       pilotq run --files 'data/*.fa' --stdout 'out/{stem}.txt' -- blastp -query {path}
     """
-    venue, name = Venue(settings(), say, options["here"]), batch_name(options["batch"], given_source(options).title)
+    submit_target, name = (
+        SubmitTarget(settings(), say, options["here"]),
+        batch_name(options["batch"], given_source(options).title),
+    )
     position = ["0"]
 
     def connect_first() -> Session:
-        position[:] = [venue.session.reader.end_position(name), "connected"]
-        return venue.session
+        position[:] = [submit_target.session.reader.end_position(name), "connected"]
+        return submit_target.session
 
     try:
-        submitted = _submit(venue, connect_first, name, options)
-        session = venue.session
+        submitted = _submit(submit_target, connect_first, name, options)
+        session = submit_target.session
         say(_account(submitted))
         if submitted.known and (record := session.batch(name)).counts["cancelled"]:
             from ...client.control.changing import Filter, retry
 
             say(f"resuming {counted(retry(session, record, Filter(['cancelled']), {}), 'cancelled job')}")
-        record = _follow(session, name, position[0], echo=not quiet, check=venue.check)
+        record = _follow(session, name, position[0], echo=not quiet, check=submit_target.check)
     except KeyboardInterrupt:
         if len(position) > 1:
-            say(f"cancelled {counted(venue.session.editor.cancel_batch(name), 'job')}; to resume, add --batch {name}")
-            venue.close()
+            cancelled = submit_target.session.editor.cancel_batch(name)
+            say(f"cancelled {counted(cancelled, 'job')}; to resume, add --batch {name}")
+            submit_target.close()
         raise
-    venue.close()
+    submit_target.close()
     return _conclude(record)
 
 
@@ -89,8 +93,11 @@ def submit_command(as_json: bool, **options: Any) -> None:
       pilotq submit jobs.jsonl --batch prepare
       pilotq submit --after prepare --cores 8 -- ./merge
     """
-    venue, name = Venue(settings(), say, options["here"]), batch_name(options["batch"], given_source(options).title)
-    submitted = _submit(venue, lambda: venue.session, name, options)
+    submit_target, name = (
+        SubmitTarget(settings(), say, options["here"]),
+        batch_name(options["batch"], given_source(options).title),
+    )
+    submitted = _submit(submit_target, lambda: submit_target.session, name, options)
     if submitted.known:
         say(_account(submitted))
     if as_json:
@@ -118,14 +125,16 @@ def wait(target: str) -> int:
     return int(not job or job.state != "done")
 
 
-def _submit(venue: Venue, connect: Callable[[], Session], name: str, options: dict[str, Any]) -> Submitted:
+def _submit(
+    submit_target: SubmitTarget, connect: Callable[[], Session], name: str, options: dict[str, Any]
+) -> Submitted:
     fields = given_fields(options)
-    if venue.here and "sites" in fields:
+    if submit_target.here and "sites" in fields:
         raise BadInput("--sites has no meaning with --here; pass --not-here, or a settings file")
-    drafts = given_source(options).drafts(fields | ({"sites": [HERE]} if venue.here else {}))
+    new_jobs = given_source(options).new_jobs(fields | ({"sites": [HERE]} if submit_target.here else {}))
     export, max_fails = options["export"] == "all", options["max_fails"]
-    submitted = submit(connect, venue.sites(), name, drafts, export=export, max_fails=max_fails)
-    venue.open()
+    submitted = submit(connect, submit_target.sites(), name, new_jobs, export=export, max_fails=max_fails)
+    submit_target.open()
     return submitted
 
 
@@ -137,7 +146,7 @@ def _account(submitted: Submitted) -> str:
 def _follow(
     session: Session, name: str, position: str, *, echo: bool, check: Callable[[], None] = lambda: None
 ) -> BatchRecord:
-    progress, outputs, failures = Progress(lambda: _holdup(session, name)), None, 0
+    progress, outputs, failures = Progress(lambda: _wait_reason(session, name)), None, 0
     with contextlib.closing(progress):
         for record, jobs in watch(session, name, position, notable=True):
             for job in jobs:
@@ -165,10 +174,10 @@ def _echo(outputs: Any, job: JobRecord) -> None:
         say(f"the output of {job.id} can't be shown: {error}")
 
 
-def _holdup(session: Session, name: str) -> str:
+def _wait_reason(session: Session, name: str) -> str:
     from ...client.inspect.why import why
 
-    report = session.steadily(lambda: why(session, session.batch(name), ask_sites=False))
+    report = session.with_retry(lambda: why(session, session.batch(name), ask_sites=False))
     waits = [cause for cause in report["causes"] if cause["state"] in ("pending", "waiting")]
     errors = [f"{site}: {said['error']}" for site, said in report["sites"].items() if said["error"]]
     return "\n".join([*(f"waiting: {cause['cause']}" for cause in waits[:1]), *errors]) or "waiting"

@@ -78,12 +78,12 @@ def agent(site: str, cores: int | None, walltime: str | None) -> None:
     """
     from ...client.control.manual_agent import agent_argv
     from ...client.session import Purpose, Session
-    from ...servers.requirements import own_servers
+    from ...servers.requirements import external_servers
 
     loaded, seconds = settings(), parse_duration(walltime) if walltime else None
-    session = Session(loaded, Purpose.WORK, say, schedule=not own_servers(loaded))
+    session = Session(loaded, Purpose.WORK, say, schedule=not external_servers(loaded))
     if site not in session.reader.sites() and site in loaded.sites:
-        session = Session(loaded, Purpose.SUBMIT, say, schedule=not own_servers(loaded))
+        session = Session(loaded, Purpose.SUBMIT, say, schedule=not external_servers(loaded))
     argv = agent_argv(session, site, cores=cores, walltime=seconds)
     # Jobs can read their agent's environment, and the contact file has the secrets.
     os.execve(argv[0], argv, without_secrets(os.environ))

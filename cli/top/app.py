@@ -5,7 +5,7 @@ from typing import ClassVar
 from textual.app import App
 from textual.binding import BindingType
 
-from ...client.inspect.read_only import Lookout
+from ...client.inspect.read_only import ReadOnlySession
 from ...client.session import Session
 from .overview import Overview
 
@@ -18,7 +18,7 @@ class Top(App[None]):
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._lookout = Lookout(session)
+        self._read_only = ReadOnlySession(session)
 
     def get_default_screen(self) -> Overview:
-        return Overview(self._lookout)
+        return Overview(self._read_only)

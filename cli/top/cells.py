@@ -34,7 +34,7 @@ def state(name: str, text: str | None = None) -> Text:
 def batch(progress: Progress) -> list[Cell]:
     record, counts = progress.batch, progress.batch.counts
     failed = Text.assemble((f"{counts['failed']:,}", _BAD if counts["failed"] else ""), justify="right")
-    return [record.name, _bar(progress), record.total, counts["done"], failed, counts["running"], progress.outlook]
+    return [record.name, _bar(progress), record.total, counts["done"], failed, counts["running"], progress.summary]
 
 
 def cause(found: Mapping[str, Any]) -> list[Cell]:

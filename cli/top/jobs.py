@@ -7,8 +7,8 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.widgets import Footer, Static
 
-from ...client.inspect.dashboard import telling_jobs
-from ...client.inspect.read_only import Lookout
+from ...client.inspect.dashboard import sample_jobs
+from ...client.inspect.read_only import ReadOnlySession
 from ...model.records import BatchRecord, JobRecord
 from ...model.text import counted
 from ..common import tally
@@ -23,8 +23,8 @@ _EACH = 50
 class Jobs(LiveScreen[tuple[BatchRecord, list[JobRecord], float]]):
     BINDINGS: ClassVar[list[BindingType]] = [("escape", "app.pop_screen", "Back"), ("f", "filter", "Failed/all")]
 
-    def __init__(self, lookout: Lookout, batch: str) -> None:
-        super().__init__(lookout)
+    def __init__(self, read_only: ReadOnlySession, batch: str) -> None:
+        super().__init__(read_only)
         self._batch, self._table = batch, Table("Jobs", *cells.JOB)
         self._only_failed = False
         self._failed: tuple[int, list[JobRecord]] = 0, []
@@ -40,9 +40,9 @@ class Jobs(LiveScreen[tuple[BatchRecord, list[JobRecord], float]]):
         self.read_again()
 
     def read(self) -> tuple[BatchRecord, list[JobRecord], float]:
-        reader, batch = self.lookout.session.reader, self.lookout.session.batch(self._batch)
+        reader, batch = self.read_only.session.reader, self.read_only.session.batch(self._batch)
         if not self._only_failed:
-            return batch, telling_jobs(reader, batch.name, _EACH), reader.store.now()
+            return batch, sample_jobs(reader, batch.name, _EACH), reader.store.now()
         # Each sample is another, so it is kept for as long as it can be.
         if self._failed[0] != batch.counts["failed"]:
             sample = sorted(reader.failed_jobs(batch.name, 3 * _EACH), key=lambda job: (len(job.id), job.id))
@@ -56,4 +56,4 @@ class Jobs(LiveScreen[tuple[BatchRecord, list[JobRecord], float]]):
         self._table.border_subtitle = f"{len(jobs):,} of {counted(batch.total, 'job')}"
 
     def on_data_table_row_selected(self, event: Table.RowSelected) -> None:
-        self.app.push_screen(JobLog(self.lookout, str(event.row_key.value)))
+        self.app.push_screen(JobLog(self.read_only, str(event.row_key.value)))

@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Static
 
-from ...client.inspect.read_only import Lookout
+from ...client.inspect.read_only import ReadOnlySession
 from ...config.errors import PilotqError
 from ..common import plain
 
@@ -29,9 +29,9 @@ class Reading(Message, bubble=False):
 class LiveScreen(Screen[None], Generic[T]):
     """Subclasses compose a `#trouble` line."""
 
-    def __init__(self, lookout: Lookout) -> None:
+    def __init__(self, read_only: ReadOnlySession) -> None:
         super().__init__()
-        self.lookout = lookout
+        self.read_only = read_only
         self._asked = threading.Event()
         self._gone = self._covered = False
 
@@ -80,7 +80,7 @@ class LiveScreen(Screen[None], Generic[T]):
             began = time.monotonic()
             if not self._covered:
                 try:
-                    outcome: object = self.lookout.read(self.read)
+                    outcome: object = self.read_only.read(self.read)
                 except Exception as error:
                     outcome = error
                 with contextlib.suppress(RuntimeError):  # the application has just ended

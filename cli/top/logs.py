@@ -8,7 +8,7 @@ from textual.binding import BindingType
 from textual.widgets import Footer, Log, Static
 
 from ...client.inspect import excerpts
-from ...client.inspect.read_only import Lookout
+from ...client.inspect.read_only import ReadOnlySession
 from ...client.inspect.why import why
 from ...config.errors import BadInput
 from ...model.output import Stream
@@ -29,8 +29,8 @@ class LogScreen(LiveScreen[Page]):
     AUTO_FOCUS = "Log"
     BINDINGS: ClassVar[list[BindingType]] = [("escape", "app.pop_screen", "Back")]
 
-    def __init__(self, lookout: Lookout, subject: str) -> None:
-        super().__init__(lookout)
+    def __init__(self, read_only: ReadOnlySession, subject: str) -> None:
+        super().__init__(read_only)
         self.subject = subject
         self.page: Page | None = None
 
@@ -58,8 +58,8 @@ class LogScreen(LiveScreen[Page]):
 class JobLog(LogScreen):
     BINDINGS: ClassVar[list[BindingType]] = [("s", "switch", "stdout/stderr")]
 
-    def __init__(self, lookout: Lookout, job_id: str) -> None:
-        super().__init__(lookout, job_id)
+    def __init__(self, read_only: ReadOnlySession, job_id: str) -> None:
+        super().__init__(read_only, job_id)
         self._stream: Stream | None = None
         self._final: tuple[JobRecord, Stream, Page] | None = None
 
@@ -68,7 +68,7 @@ class JobLog(LogScreen):
         self.read_again()
 
     def read(self) -> Page:
-        session = self.lookout.session
+        session = self.read_only.session
         if not (job := session.reader.job(self.subject)):
             raise BadInput("this job has been forgotten")
         stream = self._stream = self._stream or (Stream.STDERR if job.state == "failed" else Stream.STDOUT)
@@ -83,7 +83,7 @@ class JobLog(LogScreen):
 
 class BlockLog(LogScreen):
     def read(self) -> Page:
-        if not (block := self.lookout.session.reader.block(self.subject)):
+        if not (block := self.read_only.session.reader.block(self.subject)):
             raise BadInput("this block has been forgotten")
         facts = [f"at {block.site}" + (f", as {block.lrm_id}" if block.lrm_id else ""), block.to_json()["reason"]]
-        return Page(block.state, facts, "log", excerpts.of_block(self.lookout.session, block))
+        return Page(block.state, facts, "log", excerpts.of_block(self.read_only.session, block))

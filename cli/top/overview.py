@@ -7,8 +7,8 @@ from textual import on
 from textual.app import ComposeResult
 from textual.widgets import Footer, Static
 
-from ...client.inspect.dashboard import Board, Boards
-from ...client.inspect.read_only import Lookout, Paced
+from ...client.inspect.dashboard import Dashboard, DashboardReader
+from ...client.inspect.read_only import ReadOnlySession, ThrottledCache
 from ...client.inspect.why import why
 from ..common import plain
 from . import cells
@@ -19,7 +19,7 @@ from .table import Table
 
 
 class Look(NamedTuple):
-    board: Board
+    dashboard: Dashboard
     batch: str | None
     causes: list[dict[str, Any]]
 
@@ -27,9 +27,9 @@ class Look(NamedTuple):
 class Overview(LiveScreen[Look]):
     AUTO_FOCUS = "#batches"
 
-    def __init__(self, lookout: Lookout) -> None:
-        super().__init__(lookout)
-        self._boards, self._whys = Boards(lookout.session.reader), Paced[list[dict[str, Any]]]()
+    def __init__(self, read_only: ReadOnlySession) -> None:
+        super().__init__(read_only)
+        self._dashboards, self._whys = DashboardReader(read_only.session.reader), ThrottledCache[list[dict[str, Any]]]()
         self._batches, self._causes = Table("Batches", *cells.BATCH), Table("Why", *cells.CAUSE)
         self._sites, self._blocks = Table("Sites", *cells.SITE), Table("Blocks", *cells.BLOCK)
         self._chosen: str | None = None
@@ -43,27 +43,27 @@ class Overview(LiveScreen[Look]):
         yield Footer()
 
     def read(self) -> Look:
-        board = self._boards.look()
-        records = [progress.batch for progress in board.batches]
+        dashboard = self._dashboards.look()
+        records = [progress.batch for progress in dashboard.batches]
         batch = next((one for one in records if one.name == self._chosen), next(iter(records), None))
         if not batch:
-            return Look(board, None, [])
-        causes = self._whys.get(batch.name, lambda: why(self.lookout.session, batch, ask_sites=False)["causes"])
-        return Look(board, batch.name, [cause for cause in causes if cause["state"] != "running"])
+            return Look(dashboard, None, [])
+        causes = self._whys.get(batch.name, lambda: why(self.read_only.session, batch, ask_sites=False)["causes"])
+        return Look(dashboard, batch.name, [cause for cause in causes if cause["state"] != "running"])
 
     def show(self, look: Look) -> None:
-        self._look, board = look, look.board
-        counts = [cells.state(name, f"{count:,} {name}") for name, count in board.jobs.items() if count]
+        self._look, dashboard = look, look.dashboard
+        counts = [cells.state(name, f"{count:,} {name}") for name, count in dashboard.jobs.items() if count]
         headline = [Text.assemble(("pilotq", "bold")), *(counts or [Text("no jobs yet: try pilotq run -- hostname")])]
         self.query_one("#headline", Static).update(Text("   ").join(headline))
-        self.show_trouble(board.trouble)
-        self._batches.fill({progress.batch.name: cells.batch(progress) for progress in board.batches})
-        self._batches.border_subtitle = f"and {board.older_batches:,} older" if board.older_batches else None
+        self.show_trouble(dashboard.trouble)
+        self._batches.fill({progress.batch.name: cells.batch(progress) for progress in dashboard.batches})
+        self._batches.border_subtitle = f"and {dashboard.older_batches:,} older" if dashboard.older_batches else None
         self._causes.display = bool(look.causes)
         self._causes.border_title = Text(f"Why: {look.batch}")
         self._causes.fill({str(number): cells.cause(cause) for number, cause in enumerate(look.causes)})
-        self._sites.fill({name: cells.site(name, report) for name, report in board.sites.items()})
-        self._blocks.fill({block.id: cells.block(block, board.now) for block in board.blocks})
+        self._sites.fill({name: cells.site(name, report) for name, report in dashboard.sites.items()})
+        self._blocks.fill({block.id: cells.block(block, dashboard.now) for block in dashboard.blocks})
 
     @on(Table.RowHighlighted, "#batches")
     def _choose_batch(self) -> None:
@@ -73,25 +73,25 @@ class Overview(LiveScreen[Look]):
 
     @on(Table.RowSelected, "#batches")
     def _open_batch(self, event: Table.RowSelected) -> None:
-        self.app.push_screen(Jobs(self.lookout, str(event.row_key.value)))
+        self.app.push_screen(Jobs(self.read_only, str(event.row_key.value)))
 
     @on(Table.RowSelected, "#why")
     def _open_cause(self, event: Table.RowSelected) -> None:
         for cause in self._look.causes[event.cursor_row : event.cursor_row + 1] if self._look else ():
             if cause["examples"]:
-                self.app.push_screen(JobLog(self.lookout, cause["examples"][0]))
+                self.app.push_screen(JobLog(self.read_only, cause["examples"][0]))
             else:
                 self._tell(cause["cause"], cause["advice"])
 
     @on(Table.RowSelected, "#sites")
     def _open_site(self, event: Table.RowSelected) -> None:
-        if self._look and (report := self._look.board.sites.get(str(event.row_key.value))):
+        if self._look and (report := self._look.dashboard.sites.get(str(event.row_key.value))):
             aside = (f"{host} is set aside: {reason}" for host, reason in report["nodes_aside"].items())
             self._tell(f"{event.row_key.value}: {report['health']}", report["error"], *aside)
 
     @on(Table.RowSelected, "#blocks")
     def _open_block(self, event: Table.RowSelected) -> None:
-        self.app.push_screen(BlockLog(self.lookout, str(event.row_key.value)))
+        self.app.push_screen(BlockLog(self.read_only, str(event.row_key.value)))
 
     def _tell(self, *lines: str | None) -> None:
         """In full, what a row had no room for."""

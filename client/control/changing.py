@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from ...config.errors import BadInput
 from ...config.jobs.fields import Spec, completed
-from ...config.jobs.placement import Placer
-from ...ledger.editor import Revival
+from ...config.jobs.placement import ShapeClassifier
+from ...ledger.editor import RetryRequest
 from ...ledger.reader import PAGE
 from ...model.records import UNSUCCESSFUL, BatchRecord, JobRecord
 from ..session import Session
@@ -43,25 +43,25 @@ def cancel(session: Session, target: BatchRecord | JobRecord) -> int:
 def retry(session: Session, target: BatchRecord | JobRecord, chosen: Filter, resources: Spec) -> int:
     """Returns how many jobs will run again. Skipped jobs follow by themselves once their parents are retried."""
     batch = target.batch if isinstance(target, JobRecord) else target.name
-    session.editor.finish_chores()
+    session.editor.finish_deferred_steps()
     before = session.batch(batch)
-    placer = Placer(session.reader.sites().values())
+    classifier = ShapeClassifier(session.reader.sites().values())
 
-    def revivals() -> Iterator[Revival]:
+    def requests() -> Iterator[RetryRequest]:
         jobs: Iterable[JobRecord] = [target] if isinstance(target, JobRecord) else []
         for job in jobs or session.reader.batch_jobs(batch, chosen.states):
             # A skipped job has not tried its own resources, so it keeps them unless it is asked for by itself.
             follows = job.state == "skipped" and not jobs and set(chosen.states) != {"skipped"}
             if chosen.admits(job) and not follows:
-                yield _revival(job, resources, placer)
+                yield _retry_request(job, resources, classifier)
 
-    for _ in revivals():  # a job that would fit no site refuses the whole retry
+    for _ in requests():  # a job that would fit no site refuses the whole retry
         pass
-    retried, pending = 0, revivals()
+    retried, pending = 0, requests()
     while page := list(itertools.islice(pending, PAGE)):
         retried += session.editor.retry(batch, page, last=False)
     session.editor.retry(batch, [], last=True)
-    session.editor.finish_chores()
+    session.editor.finish_deferred_steps()
     return retried + max(before.counts["skipped"] - session.batch(batch).counts["skipped"], 0)
 
 
@@ -74,11 +74,11 @@ def forget(session: Session, batch: BatchRecord) -> None:
     remove_unused_logs(session, logs)
 
 
-def _revival(job: JobRecord, resources: Spec, placer: Placer) -> Revival:
+def _retry_request(job: JobRecord, resources: Spec, classifier: ShapeClassifier) -> RetryRequest:
     override = json.loads(job.fields.get("override", "{}")) | resources
     spec = job.spec | resources
     try:
-        lane = placer.lane(completed(spec, {}))
+        shape_key = classifier.shape_key(completed(spec, {}))
     except BadInput as error:
         raise BadInput(f"{job.id}: {error}") from None
-    return Revival(job.id, int(job.fields.get("life", 0)), lane, json.dumps(override) if override else None)
+    return RetryRequest(job.id, int(job.fields.get("life", 0)), shape_key, json.dumps(override) if override else None)

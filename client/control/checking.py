@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ...config.errors import Unreachable, unknown
 from ...config.site import HERE, Site
-from ...ledger.spool import Draft
-from ...lrm.advice import is_hopeless
-from ...lrm.discovery.settings import excesses
+from ...ledger.spool import NewJob
+from ...lrm.advice import is_permanent
+from ...lrm.discovery.settings import exceeded_limits
 from ...model.records import UNFINISHED, JobRecord
 from ...model.text import format_duration
 from ...queues.publisher import open_intake
@@ -45,7 +45,7 @@ def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Fi
     chosen = [site for name, site in sites.items() if name in names or not names]
     for site in chosen:
         with contextlib.suppress(SiteError):  # its block will fail in the same way, and say more
-            for excess in excesses(site, runner_for(site, session.settings.home)):
+            for excess in exceeded_limits(site, runner_for(site, session.settings.home)):
                 yield Finding(f"site {site.name}", "warning", excess)
         if site.lrm == "manual" and not session.reader.live_blocks(site.name):
             yield Finding(f"site {site.name}", "warning", f"not tried; first start `pilotq agent --site {site.name}`")
@@ -55,12 +55,12 @@ def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Fi
 
 def _probe(session: Session, sites: list[Site], timeout: float) -> Iterator[Finding]:
     batch, reader, began = batch_name(None, "check"), session.reader, session.store.now()
-    drafts = []
+    new_jobs = []
     for site in sites:
         session.editor.reset_site(site.name)
         spec = {"name": site.name, "command": ["true"], "sites": [site.name], "priority": 5}
-        drafts.append(Draft(spec | {"time": min(_PROBE_SECONDS, site.longest_job / 2)}, f"site {site.name}"))
-    submit(lambda: session, reader.sites(), batch, drafts)
+        new_jobs.append(NewJob(spec | {"time": min(_PROBE_SECONDS, site.longest_job / 2)}, f"site {site.name}"))
+    submit(lambda: session, reader.sites(), batch, new_jobs)
     open_sites = {site.name for site in sites}
     try:
         while open_sites:
@@ -84,7 +84,7 @@ def _judge(session: Session, name: str, job: JobRecord, waited: float, timeout: 
     subject = f"site {name}"
     if job.state == "done":
         return Finding(subject, "ok", f"a job ran on {job.fields['host']} after {format_duration(waited)}")
-    stuck = [is_hopeless(block.fields.get("lrm_reason", "")) for block in session.reader.live_blocks(name)]
+    stuck = [is_permanent(block.fields.get("lrm_reason", "")) for block in session.reader.live_blocks(name)]
     failing = session.reader.site(name).get("health", "ok") != "ok" or (bool(stuck) and all(stuck))
     if job.state in UNFINISHED and not failing and waited < timeout:
         return None

@@ -12,7 +12,7 @@ from ...config.variables import without_secrets
 from ...model.records import BlockRecord
 from ...queues.publisher import open_intake
 from ...servers import files, service
-from ...servers.requirements import own_servers
+from ...servers.requirements import external_servers
 from ...servers.supervision.state import current_state
 from ..session import Notify, Purpose, Session
 
@@ -22,10 +22,10 @@ _SCHEDULER_SECONDS = 60.0
 
 def up(settings: Settings, notify: Notify) -> Session:
     session = Session(settings, Purpose.SUBMIT, notify)
-    session.editor.set_wish("up")
+    session.editor.request_state("up")
     open_intake(session.store.contact)
     deadline = time.monotonic() + _SCHEDULER_SECONDS
-    while not session.steadily(session.has_scheduler):
+    while not session.with_retry(session.has_scheduler):
         if time.monotonic() > deadline:
             raise Unreachable(f"no scheduler started. {files.last_lines(files.log_path(settings.home, 'scheduler'))}")
         time.sleep(0.05)
@@ -44,7 +44,7 @@ def down(settings: Settings, notify: Notify) -> list[BlockRecord]:
             left = _release_blocks(session)
             session.close()
         except (Unreachable, BadInput) as error:
-            if own_servers(settings) and not service.processes(settings.home):
+            if external_servers(settings) and not service.processes(settings.home):
                 raise
             notify(f"no block could be released, because {error}")
     service.shut_down(settings)
@@ -62,7 +62,7 @@ def run_scheduler(settings: Settings, notify: Notify) -> int:
     session = Session(settings, Purpose.SUBMIT, notify, schedule=False)
     contact = for_nodes = session.store.contact
     files.make_home(settings.home)
-    if not session.own_servers:
+    if not session.external_servers:
         for_nodes = Contact.read(files.nodes_contact_path(settings.home))
     for name in os.environ.keys() - without_secrets(os.environ).keys():
         del os.environ[name]  # blocks inherit it
@@ -77,9 +77,11 @@ def _ended_uncleanly(settings: Settings) -> bool:
 
 def _release_blocks(session: Session) -> list[BlockRecord]:
     reader, deadline = session.reader, time.monotonic() + _RELEASE_SECONDS
-    session.editor.set_wish("down")
+    session.editor.request_state("down")
     while True:
-        blocks = session.steadily(lambda: [block for name in reader.all_sites() for block in reader.live_blocks(name)])
+        blocks = session.with_retry(
+            lambda: [block for name in reader.all_sites() for block in reader.live_blocks(name)]
+        )
         hopeless = all(block.state == "ending" and "trouble" in reader.site(block.site) for block in blocks)
         if (hopeless and not any(block.count("agents") for block in blocks)) or time.monotonic() > deadline:
             return blocks

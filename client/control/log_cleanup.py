@@ -11,8 +11,8 @@ from ..session import Session
 def remove_unused_logs(session: Session, logs: Mapping[str, tuple[str, str]]) -> None:
     """`logs` are those of a forgotten batch. The log of an agent that may still write is left for a later call."""
     reader, editor = session.reader, session.editor
-    editor.note_spare_logs(logs)
-    if not (spare := reader.spare_logs()):
+    editor.note_unused_logs(logs)
+    if not (spare := reader.unused_logs()):
         return
     in_use = {agent for batch in reader.batches() for agent in reader.logs(batch.name)}
     by_site: dict[str, dict[str, str]] = defaultdict(dict)
@@ -23,6 +23,6 @@ def remove_unused_logs(session: Session, logs: Mapping[str, tuple[str, str]]) ->
     for name, paths in by_site.items():
         try:
             runner_for(sites[name], session.settings.home).remove(*paths.values())
-            editor.drop_spare_logs(list(paths))
+            editor.drop_unused_logs(list(paths))
         except SiteError as error:
             session.notify(f"logs at {name} were left in place: {error}")

@@ -15,7 +15,7 @@ def agent_argv(session: Session, name: str, *, cores: int | None = None, walltim
     if sites[name].ssh:
         raise BadInput(f"the site {name} is reached by ssh, so its agents are started there, by its blocks")
     contact = files.nodes_contact_path(home)
-    if session.own_servers:
+    if session.external_servers:
         files.make_home(home)
         files.write(contact, session.store.contact.dumps())
     argv = [sys.executable, "-P", "-m", "pilotq.agent", "--contact", str(contact), "--site", name]

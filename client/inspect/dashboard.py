@@ -25,7 +25,7 @@ class Progress:
         return 1 - self.batch.unfinished / self.batch.total if self.batch.total else 1.0
 
     @property
-    def outlook(self) -> str:
+    def summary(self) -> str:
         batch = self.batch
         if not batch.unfinished:
             return f"took {format_duration(max(batch.number('last_end') - batch.number('created'), 0))}"
@@ -38,7 +38,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Board:
+class Dashboard:
     now: float
     jobs: dict[str, int]
     batches: list[Progress]  # the unfinished ones and the newest, newest first
@@ -48,21 +48,21 @@ class Board:
     trouble: str | None
 
 
-class Boards:
+class DashboardReader:
     """Successive looks, from which the time left is learned."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader, self._history = reader, History(reader.store)
         self._forecasts: dict[str, Forecast] = {}
 
-    def look(self) -> Board:
+    def look(self) -> Dashboard:
         reader, now = self._reader, self._reader.store.now()
         batches = [self.progress(batch, now) for batch in self._history.current_batches(FINISHED_BATCHES)]
         sites = overview.site_reports(reader)
         live = [block for name in sites for block in reader.live_blocks(name)]
         ended = [block for block in reversed(reader.blocks(_ENDED_BLOCKS)) if block.state == "ended"]
         older = max(self._history.batch_count() - len(batches), 0)
-        return Board(now, reader.counts(), batches, older, sites, live + ended, overview.trouble(reader))
+        return Dashboard(now, reader.counts(), batches, older, sites, live + ended, overview.trouble(reader))
 
     def progress(self, batch: BatchRecord, now: float) -> Progress:
         if not batch.unfinished:
@@ -71,7 +71,7 @@ class Boards:
         return Progress(batch, self._forecasts.setdefault(batch.name, Forecast()).time_left(batch, now))
 
 
-def telling_jobs(reader: Reader, batch: str, most: int) -> list[JobRecord]:
+def sample_jobs(reader: Reader, batch: str, most: int) -> list[JobRecord]:
     """All of a small batch. Else up to `most` each of the running jobs, the last to end and the first submitted."""
     history, ids = History(reader.store), next(reader.member_pages(batch), [])
     if len(ids) > 3 * most:

@@ -92,7 +92,7 @@ class Outputs:
             if job.state not in UNFINISHED:
                 return
             time.sleep(_FOLLOW_SECONDS)
-            job = self._session.steadily(functools.partial(reader.job, job.id)) or job
+            job = self._session.with_retry(functools.partial(reader.job, job.id)) or job
 
     def of_block(self, block: BlockRecord, *, follow: bool) -> Iterator[bytes]:
         """What its script and its agents said."""
@@ -108,7 +108,7 @@ class Outputs:
             if not follow or block.state == "ended":
                 return
             time.sleep(_FOLLOW_SECONDS)
-            block = self._session.steadily(functools.partial(self._session.reader.block, block.id)) or block
+            block = self._session.with_retry(functools.partial(self._session.reader.block, block.id)) or block
 
     def runner(self, site: str) -> Runner:
         if site not in self._runners:

@@ -20,7 +20,7 @@ def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dic
 
 def trouble(reader: Reader) -> str | None:
     """What holds up every site."""
-    if reader.wish() == "down":
+    if reader.requested_state() == "down":
         return "pilotq was stopped with `pilotq down`; `pilotq up` lets the jobs go on"
     return (reader.scheduler() or {}).get("trouble") or None
 

@@ -15,7 +15,7 @@ _REST_PER_WORK = 5
 _ANSWERS_KEPT = 32
 
 
-class Lookout:
+class ReadOnlySession:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._noted = 0.0
@@ -43,7 +43,7 @@ class Lookout:
             self._noted = time.monotonic()
 
 
-class Paced(Generic[T]):
+class ThrottledCache(Generic[T]):
     """Keeps each answer for five times as long as it took, so that watching costs a login node little."""
 
     def __init__(self) -> None:

@@ -35,7 +35,7 @@ def watch(
 
     wait, unfinished = 0.0, 0
     while True:
-        after, jobs, record = session.steadily(functools.partial(look, wait), OUTAGE_SECONDS)
+        after, jobs, record = session.with_retry(functools.partial(look, wait), OUTAGE_SECONDS)
         # Jobs may have ended between the two reads, so a settled batch gets one more.
         if settled and after == position and record.settled:
             return
@@ -55,12 +55,12 @@ def wait_for_job(session: Session, job_id: str) -> JobRecord | None:
     """None if its batch was paused first."""
     batch = job_id.partition("/")[0]
     for _ in watch(session, batch, session.reader.end_position(batch), notable=True):
-        job = session.steadily(lambda: session.reader.job(job_id))
+        job = session.with_retry(lambda: session.reader.job(job_id))
         if job and job.state not in UNFINISHED:
             return job
     return None
 
 
 def check_running(session: Session, batch: str) -> None:
-    if session.reader.wish() == "down":
+    if session.reader.requested_state() == "down":
         raise Stopped(f"pilotq was stopped with `pilotq down`. Every job is kept; `pilotq wait {batch}` goes on")

@@ -16,7 +16,7 @@ from ...model.shape import Shape
 from ...model.text import counted, format_duration, format_size
 from ...remote.connect import runner_for
 from ...remote.errors import SiteError
-from ...scheduler.blocks.planner_input import Survey
+from ...scheduler.blocks.planner_input import PlannerInput
 from ..session import Session
 from .failures import Cause, failure_causes
 from .overview import trouble
@@ -27,15 +27,15 @@ _PARENT_BATCH = re.compile(r"it runs after (?:a job of batch )?([^/,]+)")
 
 def why(session: Session, target: BatchRecord | JobRecord, *, ask_sites: bool = True) -> dict[str, Any]:
     """Causes, the largest first within each state, and what each site that they involve says for itself."""
-    inquiry = _Inquiry(session, ask_sites)
-    causes = inquiry.of_job(target) if isinstance(target, JobRecord) else inquiry.of_batch(target)
-    return {"causes": [asdict(cause) for cause in causes if cause.count], "sites": inquiry.sites}
+    explainer = _Explainer(session, ask_sites)
+    causes = explainer.of_job(target) if isinstance(target, JobRecord) else explainer.of_batch(target)
+    return {"causes": [asdict(cause) for cause in causes if cause.count], "sites": explainer.sites}
 
 
-class _Inquiry:
+class _Explainer:
     def __init__(self, session: Session, ask_sites: bool) -> None:
         self._session, self._reader, self._ask_sites = session, session.reader, ask_sites
-        self._survey = Survey.take(self._reader, self._reader.sites())
+        self._planner_input = PlannerInput.take(self._reader, self._reader.sites())
         self._agents: list[Mapping[str, str]] | None = None
         self.sites: dict[str, dict[str, Any]] = {}
 
@@ -45,7 +45,7 @@ class _Inquiry:
         causes = failure_causes(failed)
         causes.append(Cause("failed", counts["failed"] - len(failed), "not read", f"pilotq jobs {name} --state failed"))
         merged: dict[tuple[str, str | None], int] = Counter()
-        for group in self._survey.snapshot.groups:
+        for group in self._planner_input.snapshot.groups:
             if group.batch == name and (pending := group.ready + sum(group.queued.values())):
                 merged[self._pending(group.shape, batch)] += pending
         causes += (Cause("pending", count, *said) for said, count in sorted(merged.items(), key=lambda item: -item[1]))
@@ -72,10 +72,10 @@ class _Inquiry:
             self._describe(job.fields["site"])
             cause = Cause("running", 1, f"it has run, and its outputs are being fetched from {get('site')}")
         elif job.state == "running":
-            ran = format_duration(self._survey.snapshot.now - float(job.fields["started"]))
+            ran = format_duration(self._planner_input.snapshot.now - float(job.fields["started"]))
             cause = Cause("running", 1, f"it has run on {get('host')} for {ran}", None, earlier)
         elif job.state == "skipped":
-            cause = Cause("skipped", 1, job.fields["reason"], self._unskipping(job))
+            cause = Cause("skipped", 1, job.fields["reason"], self._advice_for_skipped(job))
         else:
             cause = Cause(job.state, 1, get("reason") or "it succeeded")
         return [replace(cause, examples=[job.id])]
@@ -88,9 +88,9 @@ class _Inquiry:
         if not (jobs := [job for job in ends if job.state == "skipped"][:3]):
             return replace(cause, advice=f"see which: pilotq jobs {batch.name} --state skipped")
         details = [f"{job.id}: {job.fields['reason']}" for job in jobs]
-        return replace(cause, advice=self._unskipping(jobs[0]), details=details)
+        return replace(cause, advice=self._advice_for_skipped(jobs[0]), details=details)
 
-    def _unskipping(self, job: JobRecord) -> str | None:
+    def _advice_for_skipped(self, job: JobRecord) -> str | None:
         if not (parent := _PARENT_BATCH.match(job.fields["reason"])):
             return None
         if not self._reader.batch(parent[1]):
@@ -102,43 +102,43 @@ class _Inquiry:
             return f"the batch is paused, because {batch.paused}", f"mend the failures, then: pilotq retry {batch.name}"
         if stopped := trouble(self._reader):
             return stopped, None
-        refused = refusals(shape, self._survey.sites.values())
+        refused = refusals(shape, self._planner_input.sites.values())
         usable = [name for name, refusal in refused.items() if refusal is None]
         if not usable:
             said = "; ".join(f"at {name} {refusal}" for name, refusal in refused.items())
             return f"no site can run them: {said}", "change the settings, or cancel them and retry with less"
-        answers = [(name, *self._at_site(shape, self._survey.sites[name])) for name in usable]
+        answers = [(name, *self._at_site(shape, self._planner_input.sites[name])) for name in usable]
         advice = "; ".join(dict.fromkeys(advice for _, _, advice in answers if advice))
         return "; ".join(f"at {name}, {cause}" for name, cause, _ in answers), advice or None
 
     def _at_site(self, shape: Shape, site: Site) -> tuple[str, str | None]:
-        survey, name = self._survey, site.name
-        record, blocks = survey.records[name], survey.blocks[name]
+        planner_input, name = self._planner_input, site.name
+        record, blocks = planner_input.records[name], planner_input.blocks[name]
         self._describe(name)
         if "trouble" in record:
             return "the site does not answer", None
         if shape.staged and "sending_error" in record:
             return "their inputs can't be sent", None
-        running = sum(group.running.get(name, 0) for group in survey.snapshot.groups)
+        running = sum(group.running.get(name, 0) for group in planner_input.snapshot.groups)
         if site.max_jobs and running >= site.max_jobs:
             return f"{counted(running, 'job')} run, which is max_jobs", "raise max_jobs"
         agents = [agent for agent in self._offering() if agent["site"] == name]
-        obstacles = [_obstacle(shape, site, agent, survey.snapshot.now) for agent in agents]
+        obstacles = [_obstacle(shape, site, agent, planner_input.snapshot.now) for agent in agents]
         queued = [block for block in blocks if block.state in ("submitting", "queued")]
         if queued:
             return self._queued(site, queued, len(obstacles) - sum(map(bool, obstacles)))
         if None in obstacles:
-            busy, cores = sum(block.count("busy_cores") for block in blocks), survey.snapshot.sites[name].cores
+            busy, cores = sum(block.count("busy_cores") for block in blocks), planner_input.snapshot.sites[name].cores
             capped = site.lrm not in ("local", "manual") and sum(block.nodes for block in blocks) >= site.max_nodes
             return f"they wait for room: {busy:,} of {cores:,} cores are busy", "raise max_nodes" if capped else None
-        if survey.breaker(name).is_open:
-            wait = format_duration(max(survey.breaker(name).retry_at - survey.snapshot.now, 0))
+        if planner_input.breaker(name).is_open:
+            wait = format_duration(max(planner_input.breaker(name).retry_at - planner_input.snapshot.now, 0))
             return f"blocks fail to start; the next try is in {wait}", f"mend it, and try it with: pilotq check {name}"
         if name == HERE:
             return next(filter(None, obstacles), "no allocation is offering its nodes"), "run again with --here"
         if site.lrm == "manual":
             return next(filter(None, obstacles), "no agent is running"), f"start one: pilotq agent --site {name}"
-        if too_large := misfit(shape, survey.sized(name)):
+        if too_large := misfit(shape, planner_input.sized(name)):
             return f"{too_large}, going by its last node", "cancel them, and retry with less"
         reasons = self.sites[name]["plan"]
         if spent := next((reason for reason in reasons if "but max_node_hours is" in reason), None):
@@ -149,11 +149,11 @@ class _Inquiry:
 
     def _queued(self, site: Site, queued: list[BlockRecord], useful_agents: int) -> tuple[str, str | None]:
         if all("started" in block.fields for block in queued):
-            since = format_duration(self._survey.snapshot.now - (queued[0].seconds("started") or 0))
+            since = format_duration(self._planner_input.snapshot.now - (queued[0].seconds("started") or 0))
             cause = f"{counted(len(queued), 'block')} started {since} ago, and no agent there has connected yet"
             return cause, f"if that lasts, see: pilotq logs {queued[0].id}"
         queued = [block for block in queued if "started" not in block.fields]
-        waited = format_duration(self._survey.snapshot.now - (queued[0].seconds("submitted") or 0))
+        waited = format_duration(self._planner_input.snapshot.now - (queued[0].seconds("submitted") or 0))
         reasons = dict.fromkeys(block.fields["lrm_reason"] for block in queued if "lrm_reason" in block.fields)
         if self._ask_sites and (lrm_id := queued[0].lrm_id) and "said" not in self.sites[site.name]:
             with contextlib.suppress(SiteError):
@@ -169,13 +169,13 @@ class _Inquiry:
 
     def _describe(self, name: str) -> None:
         if name not in self.sites:
-            record = self._survey.records[name]
+            record = self._planner_input.records[name]
             error = record.get("error") or record.get("sending_error") or record.get("fetching_error")
             self.sites[name] = {
                 "health": record.get("health", "ok"),
                 "error": error,
-                "advice": error and advise(self._survey.sites[name], error),
-                "plan": self._survey.plan(name).reasons,
+                "advice": error and advise(self._planner_input.sites[name], error),
+                "plan": self._planner_input.plan(name).reasons,
                 "nodes_aside": self._reader.nodes_aside(name),
             }
 

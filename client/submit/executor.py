@@ -18,7 +18,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from ...config.errors import PilotqError, Unreachable
 from ...config.jobs.fields import check_fields, completed
-from ...config.jobs.placement import Placer
+from ...config.jobs.placement import ShapeClassifier
 from ...config.settings import load_settings
 from ...config.site import HERE
 from ...ledger.submission import CHUNK, Entry, Submission
@@ -29,7 +29,7 @@ from ..inspect.output import Outputs
 from ..inspect.watching import OUTAGE_SECONDS, check_running
 from .pickling import Packed, Packer, Part, unpack_exception
 from .submitting import batch_name, submitter_context
-from .target import Venue
+from .target import SubmitTarget
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,14 +75,14 @@ class Executor(concurrent.futures.Executor):
         here: bool | None = None,
     ) -> None:
         settings = load_settings(config)
-        self._venue = Venue(settings, log.info, here)
+        self._submit_target = SubmitTarget(settings, log.info, here)
         resources = {"cores": cores, "memory": memory, "gpus": gpus, "time": time, "timeout": timeout}
-        placing = {"priority": priority, "retries": retries, "sites": [HERE] if self._venue.here else sites}
+        placing = {"priority": priority, "retries": retries, "sites": [HERE] if self._submit_target.here else sites}
         spec = completed(check_fields({**resources, **placing, "cwd": cwd, "env": env}) | {"call": True}, {})
         self._spec = {key: value for key, value in spec.items() if key != "call"}
-        placer = Placer(self._venue.sites().values())
-        self._lane, self._staged_lane = placer.lane(spec), placer.lane(spec | {"inputs": True})
-        self._session, self._batch = self._venue.session, batch_name(None, "executor")
+        classifier = ShapeClassifier(self._submit_target.sites().values())
+        self._shape_key, self._staged_shape = classifier.shape_key(spec), classifier.shape_key(spec | {"inputs": True})
+        self._session, self._batch = self._submit_target.session, batch_name(None, "executor")
         python = [sys.executable, "{}.{}".format(*sys.version_info), [os.path.abspath(path) for path in sys.path]]
         self._context = submitter_context(export=True) | {"python": python}
         self._packer, self._outputs = Packer(settings.home / "calls" / self._batch), Outputs(self._session)
@@ -151,7 +151,7 @@ class Executor(concurrent.futures.Executor):
         spec = {"call": [function.text, arguments.text], **self._spec}
         if function.path or arguments.path:
             spec["inputs"] = [part.path for part in (function, arguments) if part.path]
-        return Entry(name, json.dumps(spec), self._staged_lane if "inputs" in spec else self._lane, 0)
+        return Entry(name, json.dumps(spec), self._staged_shape if "inputs" in spec else self._shape_key, 0)
 
     def _serve(self, loop: Callable[[], None]) -> None:
         try:
@@ -173,8 +173,8 @@ class Executor(concurrent.futures.Executor):
                 with self._changed:
                     entries = [self._unsent.pop(name) for name in list(itertools.islice(self._unsent, 4 * CHUNK))]
                 if entries:
-                    self._session.steadily(functools.partial(self._store, entries), OUTAGE_SECONDS)
-                    self._venue.open()
+                    self._session.with_retry(functools.partial(self._store, entries), OUTAGE_SECONDS)
+                    self._submit_target.open()
                 elif self._closed:
                     return
 
@@ -185,7 +185,7 @@ class Executor(concurrent.futures.Executor):
             for start in range(0, len(entries), CHUNK):
                 submission.add_jobs(entries[start : start + CHUNK])
             submission.seal()
-        self._session.editor.finish_chores(self._batch, "admitting")
+        self._session.editor.finish_deferred_steps(self._batch, "admitting")
 
     def _receive(self) -> None:
         session, position = self._session, "0"
@@ -201,7 +201,7 @@ class Executor(concurrent.futures.Executor):
                 self._changed.wait_for(lambda: self._open or self._closed)
                 if not self._open:
                     break
-            position, values, others = session.steadily(look, OUTAGE_SECONDS)
+            position, values, others = session.with_retry(look, OUTAGE_SECONDS)
             for name, value in values.items():
                 if call := self._open.pop(name, None):
                     _resolve(call, base64.b64decode(value))
@@ -214,7 +214,7 @@ class Executor(concurrent.futures.Executor):
             if batch := session.reader.batch(self._batch):
                 changing.cancel(session, batch)
                 changing.forget(session, batch)
-            self._venue.close()
+            self._submit_target.close()
 
     def _settle(self, call: _Call, job: JobRecord) -> None:
         if job.state == "cancelled":

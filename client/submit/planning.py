@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...config.jobs.placement import Placer
+from ...config.jobs.placement import ShapeClassifier
 from ...config.site import HERE, Site
-from ...ledger.spool import Draft, Spool
+from ...ledger.spool import NewJob, Spool
 from ...lrm.batch_system import BatchSystem, BlockRequest
 from ...model.shape import parse_shape
 from ...remote.connect import runner_for
@@ -18,10 +18,10 @@ from ...scheduler.planning.planner import plan_blocks
 _WAITS = "exists (select 1 from link where child = job.rowid)"
 
 
-def plan(sites: Mapping[str, Site], home: Path, drafts: Iterable[Draft], *, script: bool = False) -> dict[str, Any]:
-    with contextlib.closing(Spool("plan", drafts, Placer(sites.values()))) as spool:
-        rows = list(spool.rows(f"select lane, count(*), sum({_WAITS}) from job group by lane"))
-    demand = [Demand(parse_shape(lane), jobs - waiting, waiting=waiting) for lane, jobs, waiting in rows]
+def plan(sites: Mapping[str, Site], home: Path, new_jobs: Iterable[NewJob], *, script: bool = False) -> dict[str, Any]:
+    with contextlib.closing(Spool("plan", new_jobs, ShapeClassifier(sites.values()))) as spool:
+        rows = list(spool.rows(f"select shape, count(*), sum({_WAITS}) from job group by shape"))
+    demand = [Demand(parse_shape(shape_key), jobs - waiting, waiting=waiting) for shape_key, jobs, waiting in rows]
     shares = share_demand(list(sites.values()), {}, demand, 0.0)
     return {"sites": {name: _of_site(site, home, shares[name], script) for name, site in sites.items() if name != HERE}}
 

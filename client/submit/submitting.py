@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from ...config.checks import check_label
 from ...config.errors import BadInput
-from ...config.jobs.placement import Placer
+from ...config.jobs.placement import ShapeClassifier
 from ...config.site import Site
 from ...config.variables import without_private
 from ...ledger.admission import admit
-from ...ledger.spool import Draft, Spool
+from ...ledger.spool import NewJob, Spool
 from ...lrm.allocation.environment import without_batch_variables
 from ..session import Session
 
@@ -52,14 +52,14 @@ def submit(
     connect: Callable[[], Session],
     sites: Mapping[str, Site],
     batch: str,
-    drafts: Iterable[Draft],
+    new_jobs: Iterable[NewJob],
     *,
     export: bool = True,
     max_fails: str | int | None = None,
 ) -> Submitted:
     """`connect` is called once the jobs are known to be good, so that bad input starts no server."""
     context, limit = submitter_context(export=export), check_max_fails(max_fails)
-    with contextlib.closing(Spool(batch, drafts, Placer(sites.values()))) as spool:
+    with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(sites.values()))) as spool:
         session = connect()
-        admitted = session.steadily(lambda: admit(session.store, batch, spool, context, max_fails=limit))
+        admitted = session.with_retry(lambda: admit(session.store, batch, spool, context, max_fails=limit))
     return Submitted(batch, *admitted)

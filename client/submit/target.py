@@ -12,13 +12,13 @@ from ...config.variables import without_secrets
 from ...lrm.allocation.current import Allocation, current_allocation, here_command
 from ...lrm.allocation.environment import surrounding_lrm
 from ...servers import files, service
-from ...servers.requirements import own_servers
+from ...servers.requirements import external_servers
 from ..control.manual_agent import agent_argv
 from ..session import Notify, Purpose, Session
 from ..sites import declared_sites
 
 
-class Venue:
+class SubmitTarget:
     """With `here` None, an allocation that has no settings file is used."""
 
     def __init__(self, settings: Settings, notify: Notify, here: bool | None = None) -> None:
@@ -26,7 +26,7 @@ class Venue:
         inside = surrounding_lrm(os.environ) is not None
         if here and not inside:
             raise BadInput("--here needs an allocation, such as that of salloc or a batch script, and found none")
-        self._defers = not settings.path and bool(own_servers(settings) or "PILOTQ_JOB" in os.environ)
+        self._defers = not settings.path and bool(external_servers(settings) or "PILOTQ_JOB" in os.environ)
         self.here = inside and not (settings.path or self._defers) if here is None else here
         self._agents: subprocess.Popen[bytes] | None = None
 

@@ -12,18 +12,18 @@ from .fit import memory_class, refusals, time_class
 _MOST_EXACT_SHAPES = 32
 
 
-class Placer:
+class ShapeClassifier:
     def __init__(self, sites: Collection[Site]) -> None:
         self._sites = sites
         self._exact: set[Shape] = set()
-        self._lane_of = functools.lru_cache(maxsize=4096)(self._classify)
+        self._shape_of = functools.lru_cache(maxsize=4096)(self._classify)
 
-    def lane(self, spec: Spec, *, alone: bool = False) -> str:
+    def shape_key(self, spec: Spec, *, alone: bool = False) -> str:
         get = spec.get
         resources = (get("cores", 1), get("memory", 0), get("gpus", 0), get("nodes", 1), get("time", 0))
         sites = tuple(sorted(set(spec["sites"]))) if "sites" in spec else ()
         staged = "inputs" in spec or "outputs" in spec
-        return self._lane_of(Shape(*resources, get("priority", 0), sites, "checkpoint" in spec, staged, alone))
+        return self._shape_of(Shape(*resources, get("priority", 0), sites, "checkpoint" in spec, staged, alone))
 
     def _classify(self, shape: Shape) -> str:
         known = [site.name for site in self._sites]

@@ -1,7 +1,7 @@
 -- Marks ready jobs as queued at sites, each with a new ticket. The caller then publishes them.
 
 local dealt, ticket = {}, number(call('HGET', prefix .. 'serials', 'ticket'))
-for i, deal in ipairs(request.deals) do
+for i, deal in ipairs(request.assignments) do
   local group, site, wanted = unpack(deal)
   local shape = group:match('|(.*)')
   dealt[i] = {}

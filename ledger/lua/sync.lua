@@ -208,7 +208,7 @@ reply.passed = available and not agent.lent and #request.freed > 0 and pass_on(a
 local idle = available and not agent.lent and call('EXISTS', prefix .. 'held:' .. agent._id) == 0
 offer(agent, available)
 call(idle and 'SADD' or 'SREM', prefix .. 'idle:' .. agent.block, agent._id)
-hold_room(agent, request.holding)
+hold_room(agent, request.reserving)
 if agent.lent and reply.orders == 'work' then reply.orders = 'pause' end
 reply.lent = agent.lent
 reply.lanes = view_lanes(agent)

@@ -27,7 +27,7 @@ class Node(NamedTuple):
 
 
 @dataclass
-class Offer:
+class QueueInfo:
     """One queue. Zero stands for no limit, or none that is known."""
 
     lrm: str
@@ -39,21 +39,21 @@ class Offer:
     parallel_environment: str | None = None
 
 
-def slurm(ask: Ask, wanted: str = "") -> Offer:
+def slurm(ask: Ask, wanted: str = "") -> QueueInfo:
     listing = ask(["sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%s|%D|%c|%m|%G"])
     rows = [row for line in listing.splitlines() if len(row := line.split("|")) == 8 and row[1] == "up"]
     queues = list(dict.fromkeys(row[0] for row in rows))
     queue = _choose(queues, [wanted, *(name for name in queues if name.endswith("*"))])
-    offer = Offer("slurm", queue.rstrip("*"), queues=[name.rstrip("*") for name in queues])
+    info = QueueInfo("slurm", queue.rstrip("*"), queues=[name.rstrip("*") for name in queues])
     for name, _, limit, sizes, count, cores, memory, gres in rows:
         if name == queue:
-            offer.seconds, offer.widest = _seconds(limit), _number(sizes.rpartition("-")[2])
+            info.seconds, info.widest = _seconds(limit), _number(sizes.rpartition("-")[2])
             gpus = sum(map(_number, re.findall(r"\bgpu:(?:[^:,(]+:)?(\d+)(?=[(,]|$)", gres)))
-            offer.nodes[Node(_number(cores), _number(memory), gpus)] += _number(count)
-    return offer
+            info.nodes[Node(_number(cores), _number(memory), gpus)] += _number(count)
+    return info
 
 
-def pbs(ask: Ask, wanted: str = "") -> Offer:
+def pbs(ask: Ask, wanted: str = "") -> QueueInfo:
     """PBS and Torque have the same commands, and differ in what they call a node's cores."""
     defaults = [server.get("default_queue", "") for _, server in records(ask(["qstat", "-B", "-f"]), "Server")]
     queues = {
@@ -61,7 +61,7 @@ def pbs(ask: Ask, wanted: str = "") -> Offer:
     }
     queue = _choose(list(queues), [wanted, *defaults])
     nodes = [node for _, node in records(re.sub(r"(?m)^(?=\S)", "Node: ", ask(["pbsnodes", "-a"])), "Node")]
-    return Offer(
+    return QueueInfo(
         "torque" if any("np" in node for node in nodes) else "pbs",
         queue,
         Counter(map(_pbs_node, nodes)),
@@ -71,7 +71,7 @@ def pbs(ask: Ask, wanted: str = "") -> Offer:
     )
 
 
-def sge(ask: Ask, wanted: str = "") -> Offer:
+def sge(ask: Ask, wanted: str = "") -> QueueInfo:
     queues = ask(["qconf", "-sql"]).split()
     queue = _choose(queues, [wanted, "all.q"])
     settings = _sge_settings(ask(["qconf", "-sq", queue]))
@@ -81,35 +81,42 @@ def sge(ask: Ask, wanted: str = "") -> Offer:
     slots = re.findall(r"(?m)^\S+@\S* +\S+ +\d+/\d+/(\d+)", ask(["qstat", "-f", "-q", queue]))
     nodes = Counter(Node(_number(count) if one_host else 1) for count in slots)
     limit = settings.get("h_rt", "")
-    return Offer("sge", queue, nodes, _seconds(limit) or _number(limit), 0, queues, one_host)
+    return QueueInfo("sge", queue, nodes, _seconds(limit) or _number(limit), 0, queues, one_host)
 
 
-def lsf(ask: Ask, wanted: str = "") -> Offer:
+def lsf(ask: Ask, wanted: str = "") -> QueueInfo:
     defaults = " ".join(re.findall(r"Default Queues?: *(.*)", ask(["bparams"]))).split()
     limits = {row[0]: row[1] for row in _rows(ask(["bqueues", "-o", "queue_name runlimit"]), 2)[1:]}
     queue = _choose(list(limits), [wanted, *defaults])
     nodes = Counter(Node(_number(row[3])) for row in _rows(ask(["bhosts", "-w"]), 4)[1:])
-    return Offer("lsf", queue, nodes, _number(limits[queue]) * 60, 0, list(limits))
+    return QueueInfo("lsf", queue, nodes, _number(limits[queue]) * 60, 0, list(limits))
 
 
-def htcondor(ask: Ask, wanted: str = "") -> Offer:
+def htcondor(ask: Ask, wanted: str = "") -> QueueInfo:
     listing = ask(["condor_status", "-constraint", "DynamicSlot =!= true", "-af", "TotalSlotCpus", "TotalSlotMemory"])
-    offer = Offer("htcondor")
+    info = QueueInfo("htcondor")
     for row in _rows(listing, 2):
         if cores := _number(row[0]):
             part = min(cores, _CONDOR_CORES)
-            offer.nodes[Node(part, _number(row[1]) * part // cores)] += cores // part
-    return offer
+            info.nodes[Node(part, _number(row[1]) * part // cores)] += cores // part
+    return info
 
 
-def cobalt(ask: Ask, wanted: str = "") -> Offer:
+def cobalt(ask: Ask, wanted: str = "") -> QueueInfo:
     """Cobalt does not say what a node has."""
     ask(["cqstat", "-q"])
-    return Offer("cobalt")
+    return QueueInfo("cobalt")
 
 
 # By a command that only this batch system has. Several have a qstat.
-SURVEYS = {"sinfo": slurm, "pbsnodes": pbs, "bqueues": lsf, "qconf": sge, "cqstat": cobalt, "condor_status": htcondor}
+DESCRIBERS = {
+    "sinfo": slurm,
+    "pbsnodes": pbs,
+    "bqueues": lsf,
+    "qconf": sge,
+    "cqstat": cobalt,
+    "condor_status": htcondor,
+}
 WITH_LIMITS = {"slurm": slurm, "pbs": pbs, "torque": pbs, "lsf": lsf, "sge": sge}
 
 

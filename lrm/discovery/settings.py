@@ -15,7 +15,7 @@ from ...remote.errors import SiteError
 from ...remote.runner import LocalRunner, Runner
 from ..commands import run_command
 from ..registry import check_site
-from .queues import SURVEYS, WITH_LIMITS, Offer
+from .queues import DESCRIBERS, WITH_LIMITS, QueueInfo
 
 _PATIENCE = 30.0
 _MOST_NODES = 16
@@ -28,12 +28,12 @@ _LOCAL = '[sites.local]\nlrm = "local"\n'
 def discover() -> tuple[str, list[str]]:
     """The text of a pilotq.toml with one site, and notices for the user. This submits nothing."""
     notices: list[str] = []
-    for command, survey in SURVEYS.items():
+    for command, describe in DESCRIBERS.items():
         if not shutil.which(command):
             continue
         try:
             text, remarks = settings_for(
-                survey(partial(_ask, LocalRunner(Site("discover", command_timeout=_PATIENCE))))
+                describe(partial(_ask, LocalRunner(Site("discover", command_timeout=_PATIENCE))))
             )
         except (SiteError, BadInput) as error:
             notices.append(f"{command} is installed, but its batch system was passed over: {error}")
@@ -42,13 +42,13 @@ def discover() -> tuple[str, list[str]]:
     return _LOCAL, [*notices, "no batch system answers here, so the one site is this machine"]
 
 
-def settings_for(offer: Offer) -> tuple[str, list[str]]:
+def settings_for(info: QueueInfo) -> tuple[str, list[str]]:
     """Raises BadInput if the offer makes no settings that load."""
-    kinds = {node: count for node, count in offer.nodes.items() if node.cores and count}
+    kinds = {node: count for node, count in info.nodes.items() if node.cores and count}
     site: dict[str, object] = {
-        "lrm": offer.lrm,
-        "queue": offer.queue,
-        "parallel_environment": offer.parallel_environment,
+        "lrm": info.lrm,
+        "queue": info.queue,
+        "parallel_environment": info.parallel_environment,
     }
     notices = []
     if kinds:
@@ -65,30 +65,30 @@ def settings_for(offer: Offer) -> tuple[str, list[str]]:
             notices.append(f"max_nodes is a cautious {nodes}; there are {alike} such nodes")
     else:
         notices.append("the size of a node is unknown; set cores_per_node and memory_per_node")
-    site["max_block_nodes"] = offer.widest
-    site["max_block_time"] = format_duration(min(offer.seconds, _LONGEST)) if offer.seconds else None
-    if not offer.seconds:
+    site["max_block_nodes"] = info.widest
+    site["max_block_time"] = format_duration(min(info.seconds, _LONGEST)) if info.seconds else None
+    if not info.seconds:
         notices.append("no time limit was found, so blocks last an hour at most; raise max_block_time for longer jobs")
-    if others := [queue for queue in offer.queues if queue != offer.queue]:
+    if others := [queue for queue in info.queues if queue != info.queue]:
         notices.append(f"other queues, each of which can be a site of its own: {', '.join(others)}")
     notices.append("set project if the cluster charges an account, and then run: pilotq check")
-    text = tomli_w.dumps({"sites": {offer.lrm: {key: value for key, value in site.items() if value}}})
-    check_site(parse_settings(text).sites[offer.lrm])
+    text = tomli_w.dumps({"sites": {info.lrm: {key: value for key, value in site.items() if value}}})
+    check_site(parse_settings(text).sites[info.lrm])
     return text, notices
 
 
-def excesses(site: Site, runner: Runner) -> Iterator[str]:
+def exceeded_limits(site: Site, runner: Runner) -> Iterator[str]:
     """Settings that allow blocks which the queue does not. A smallest block would not show them. Raises SiteError."""
     if site.lrm not in WITH_LIMITS or any(re.search(_ELSEWHERE, line) for line in site.directives):
         return
-    offer = WITH_LIMITS[site.lrm](partial(_ask, runner), site.queue or "")
-    if site.queue not in (None, offer.queue):
+    info = WITH_LIMITS[site.lrm](partial(_ask, runner), site.queue or "")
+    if site.queue not in (None, info.queue):
         return
-    limit = f"and the queue {offer.queue} allows"
-    if site.max_block_time and 0 < offer.seconds < site.max_block_time:
-        yield f"max_block_time is {format_duration(site.max_block_time)}, {limit} {format_duration(offer.seconds)}"
-    if 0 < offer.widest < site.widest_block:
-        yield f"a block may have {counted(site.widest_block, 'node')}, {limit} {offer.widest}; set max_block_nodes"
+    limit = f"and the queue {info.queue} allows"
+    if site.max_block_time and 0 < info.seconds < site.max_block_time:
+        yield f"max_block_time is {format_duration(site.max_block_time)}, {limit} {format_duration(info.seconds)}"
+    if 0 < info.widest < site.widest_block:
+        yield f"a block may have {counted(site.widest_block, 'node')}, {limit} {info.widest}; set max_block_nodes"
 
 
 def _ask(runner: Runner, argv: Sequence[str]) -> str:

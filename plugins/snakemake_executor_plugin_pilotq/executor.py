@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _LOGS = Path(".snakemake", "pilotq_logs")
 _REST_SECONDS = 0.05
-_FIRST_HOLDUP_SECONDS, _LONGEST_HOLDUP_SECONDS = 15.0, 900.0
+_FIRST_EXPLANATION_SECONDS, _LONGEST_EXPLANATION_SECONDS = 15.0, 900.0
 
 
 class Executor(RemoteExecutor):
@@ -36,7 +36,7 @@ class Executor(RemoteExecutor):
         except pilotq.PilotqError as error:
             raise WorkflowError(f"pilotq: {error}") from None
         self._ended: dict[str, JobRecord] = {}  # a job may end before Snakemake has noted its submission
-        self._moved, self._patience = time.monotonic(), _FIRST_HOLDUP_SECONDS
+        self._moved, self._patience = time.monotonic(), _FIRST_EXPLANATION_SECONDS
         self.logger.info(f"pilotq: the steps go into the batch {self._steps.batch}")
 
     def run_jobs(self, jobs: list[JobExecutorInterface]) -> None:
@@ -65,7 +65,7 @@ class Executor(RemoteExecutor):
             return
         try:
             self._ended |= {record.id: record for record in self._steps.ended()}
-            self._explain_holdup()
+            self._explain_wait()
         except pilotq.PilotqError as error:
             raise WorkflowError(f"pilotq: {error}") from None
         for info in active_jobs:
@@ -112,11 +112,11 @@ class Executor(RemoteExecutor):
             **job_fields(job.threads, job.resources),
         )
 
-    def _explain_holdup(self) -> None:
+    def _explain_wait(self) -> None:
         """Ever more rarely, for as long as no step ends."""
         if self._ended:
-            self._moved, self._patience = time.monotonic(), _FIRST_HOLDUP_SECONDS
+            self._moved, self._patience = time.monotonic(), _FIRST_EXPLANATION_SECONDS
         elif time.monotonic() - self._moved > self._patience:
-            self._moved, self._patience = time.monotonic(), min(2 * self._patience, _LONGEST_HOLDUP_SECONDS)
-            if holdup := self._steps.holdup():
-                self.logger.info(f"pilotq: no step runs: {holdup}")
+            self._moved, self._patience = time.monotonic(), min(2 * self._patience, _LONGEST_EXPLANATION_SECONDS)
+            if wait_reason := self._steps.wait_reason():
+                self.logger.info(f"pilotq: no step runs: {wait_reason}")

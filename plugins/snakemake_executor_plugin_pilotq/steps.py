@@ -10,12 +10,12 @@ from pilotq.client.inspect.output import Outputs
 from pilotq.client.inspect.watching import OUTAGE_SECONDS, check_running
 from pilotq.client.inspect.why import why
 from pilotq.client.submit.submitting import batch_name, submit
-from pilotq.client.submit.target import Venue
+from pilotq.client.submit.target import SubmitTarget
 from pilotq.config.job import spec_of
 from pilotq.config.jobs.fields import completed
 from pilotq.config.settings import load_settings
 from pilotq.config.site import HERE
-from pilotq.ledger.spool import Draft
+from pilotq.ledger.spool import NewJob
 from pilotq.model.records import JobRecord
 
 _WAIT_SECONDS = 0.5
@@ -24,8 +24,8 @@ _NAME_LETTERS = 100
 
 class Steps:
     def __init__(self, config: str | None, notify: Callable[[str], None]) -> None:
-        self._venue = Venue(load_settings(config), notify)
-        self._session = self._venue.session
+        self._submit_target = SubmitTarget(load_settings(config), notify)
+        self._session = self._submit_target.session
         self._numbers, self._position, self._exists = itertools.count(1), "0", False
         self.batch = batch_name(None, "snakemake")
 
@@ -35,11 +35,11 @@ class Steps:
 
     def submit(self, jobs: Sequence[Job]) -> None:
         """All of them, or with `BadInput` none."""
-        venue, defaults = self._venue, {"sites": [HERE]} if self._venue.here else {}
-        drafts = [Draft(completed(spec_of(job), defaults), str(job.name)) for job in jobs]
-        submit(lambda: self._session, self._session.steadily(venue.sites), self.batch, drafts)
+        submit_target, defaults = self._submit_target, {"sites": [HERE]} if self._submit_target.here else {}
+        new_jobs = [NewJob(completed(spec_of(job), defaults), str(job.name)) for job in jobs]
+        submit(lambda: self._session, self._session.with_retry(submit_target.sites), self.batch, new_jobs)
         self._exists = True
-        venue.open()
+        submit_target.open()
 
     def ended(self) -> list[JobRecord]:
         """Since the last call. It waits a moment for one."""
@@ -49,17 +49,17 @@ class Steps:
             self._session.batch(self.batch)  # which raises if the batch has been forgotten
             return self._session.reader.ended(self.batch, self._position, _WAIT_SECONDS)
 
-        self._venue.check()
-        self._position, jobs = self._session.steadily(look, OUTAGE_SECONDS)
+        self._submit_target.check()
+        self._position, jobs = self._session.with_retry(look, OUTAGE_SECONDS)
         return jobs
 
-    def holdup(self) -> str | None:
+    def wait_reason(self) -> str | None:
         """Why no step runs, if none does."""
         session = self._session
-        batch = session.steadily(lambda: session.batch(self.batch), OUTAGE_SECONDS)
+        batch = session.with_retry(lambda: session.batch(self.batch), OUTAGE_SECONDS)
         if batch.counts["running"] or not batch.unfinished:
             return None
-        report = session.steadily(lambda: why(session, batch, ask_sites=False), OUTAGE_SECONDS)
+        report = session.with_retry(lambda: why(session, batch, ask_sites=False), OUTAGE_SECONDS)
         causes = [cause["cause"] for cause in report["causes"] if cause["state"] == "pending"]
         return "\n".join(filter(None, [*causes, *(site["error"] for site in report["sites"].values())]))
 
@@ -76,6 +76,6 @@ class Steps:
     def close(self) -> None:
         """Cancels what has not ended, since nobody would check its outputs."""
         if self._exists:
-            self._session.steadily(lambda: self._session.editor.cancel_batch(self.batch))
-        self._venue.close()
+            self._session.with_retry(lambda: self._session.editor.cancel_batch(self.batch))
+        self._submit_target.close()
         self._session.close()

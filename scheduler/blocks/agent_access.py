@@ -19,7 +19,7 @@ _DEFAULT_PORTS = {"amqp": 5672, "amqps": 5671, "redis": 6379, "rediss": 6379}
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 
-class Gateway:
+class AgentAccess:
     def __init__(self, site: Site, home: Path, runner: Runner) -> None:
         self._site, self._home, self._runner = site, home, runner
         self._tunnel: Tunnel | None = None

@@ -20,8 +20,8 @@ from ...remote.errors import LoginNeeded, SiteError
 from ..planning.breaker import Breaker
 from ..planning.model import NewBlock, Plan
 from ..worker import Worker
-from .agent_access import Gateway
-from .planner_input import Survey, digest
+from .agent_access import AgentAccess
+from .planner_input import PlannerInput, digest
 from .reconcile import Absence, Change, needs_cancelling, proves_site, reconcile, why_it_ends
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _QUICKEST_POLL = 0.5
 _FAILED_LOGS_KEPT = 5
 
 
-class Keeper(Worker):
+class BlockManager(Worker):
     def __init__(self, site: Site, home: Path, leader: Leader, for_nodes: Contact) -> None:
         super().__init__(f"site {site.name}")
         self._home, self._leader, self._reader, self._for_nodes = home, leader, Reader(leader.store), for_nodes
@@ -53,37 +53,37 @@ class Keeper(Worker):
         time.sleep(max(self._planned - time.monotonic(), 0))
         name, sites = self._site.name, self.sites
         if sites.get(name, self._site) != self._site:
-            self._gateway.close()
+            self._agent_access.close()
             self._adopt(sites[name])
         began = time.monotonic()
-        survey = Survey.take(self._reader, {**sites, name: self._site})
-        closing = "pilotq was stopped" if self._reader.wish() == "down" else None
+        planner_input = PlannerInput.take(self._reader, {**sites, name: self._site})
+        closing = "pilotq was stopped" if self._reader.requested_state() == "down" else None
         closing = closing if name in sites else "its site was removed from the settings"
-        plan = Plan(reasons=[closing]) if closing else survey.plan(name)
+        plan = Plan(reasons=[closing]) if closing else planner_input.plan(name)
         self._planned = time.monotonic() + min(4 * (time.monotonic() - began), _TICK)
-        self._breaker = survey.breaker(name)
+        self._breaker = planner_input.breaker(name)
         trouble = None
         try:
-            again = self._tend(survey, plan, closing)
+            again = self._tend(planner_input, plan, closing)
         except SiteError as error:
             trouble, again = error, False
-        self._record(survey.records[name], plan, trouble or self._poll_error)
+        self._record(planner_input.records[name], plan, trouble or self._poll_error)
         return 0 if again else min(_TICK, self._site.poll_interval, self._site.idle_timeout / 2 + 0.05)
 
     def finish(self) -> None:
-        self._gateway.close()
+        self._agent_access.close()
 
     def _adopt(self, site: Site) -> None:
         self._site = site
         self._batch_system = BatchSystem(site, runner_for(site, self._home))
-        self._gateway = Gateway(site, self._home, self._batch_system.runner)
+        self._agent_access = AgentAccess(site, self._home, self._batch_system.runner)
 
-    def _tend(self, survey: Survey, plan: Plan, closing: str | None) -> bool:
+    def _tend(self, planner_input: PlannerInput, plan: Plan, closing: str | None) -> bool:
         """Returns whether the ledger has changed, so that it is worth looking again at once."""
-        site, now = self._site, survey.snapshot.now
-        blocks = survey.blocks[site.name]
+        site, now = self._site, planner_input.snapshot.now
+        blocks = planner_input.blocks[site.name]
         self._notice(blocks, now)
-        awaited = any(group.waiting and not group.paused for group in survey.snapshot.groups)
+        awaited = any(group.waiting and not group.paused for group in planner_input.snapshot.groups)
         ends = {block.id: closing or why_it_ends(block, site, now, awaited=awaited) for block in blocks}
         # Through the ledger alone, so that idle nodes are freed even while the batch system is away.
         idle = {block.id for block in blocks if block.count("agents") or "manual" in block.fields}
@@ -92,11 +92,13 @@ class Keeper(Worker):
             return True
         asked_for = [block for block in blocks if "manual" not in block.fields]
         if not (blocks or plan.submit or (site.lrm == "manual" and (site.ssh or site.address))):
-            self._rest(survey)
+            self._rest(planner_input)
             return False
-        self._has_staged |= any(group.shape.staged for group in survey.snapshot.groups)
+        self._has_staged |= any(group.shape.staged for group in planner_input.snapshot.groups)
         if not closing:
-            self._gateway.keep(self._leader.store.contact, self._for_nodes, rewrite=bool(plan.submit and not blocks))
+            self._agent_access.keep(
+                self._leader.store.contact, self._for_nodes, rewrite=bool(plan.submit and not blocks)
+            )
         if self._poll(asked_for, now):
             return True
         if self._poll_error:
@@ -104,8 +106,10 @@ class Keeper(Worker):
         self._cancel([block for block in asked_for if needs_cancelling(block, now)], now)
         changed = self._withdraw(gone, now, False) | self._revise(plan, blocks, now)
         # A large submission appears piece by piece, and blocks sized for its first piece would be too small.
-        self._calm = self._calm if survey.snapshot.chores else time.monotonic()
-        if not changed and (not survey.snapshot.chores or time.monotonic() - self._calm > _SETTLE_SECONDS):
+        self._calm = self._calm if planner_input.snapshot.deferred_steps else time.monotonic()
+        if not changed and (
+            not planner_input.snapshot.deferred_steps or time.monotonic() - self._calm > _SETTLE_SECONDS
+        ):
             return sum(self._submit(new) for new in plan.submit if self._breaker.allowance(now) != "none") > 0
         return changed
 
@@ -118,10 +122,10 @@ class Keeper(Worker):
             self._breaker = self._breaker.succeeded()
         self._seen, self._proofs = seen, proofs | (self._proofs & {block.id for block in blocks})
 
-    def _rest(self, survey: Survey) -> None:
+    def _rest(self, planner_input: PlannerInput) -> None:
         self._poll_error, self._calm = None, time.monotonic()
-        self._gateway.close()
-        if self._has_staged and not any(group.shape.staged for group in survey.snapshot.groups):
+        self._agent_access.close()
+        if self._has_staged and not any(group.shape.staged for group in planner_input.snapshot.groups):
             self._has_staged = False
             transfer.remove_trees(self._site, self._home, [f"{self._site.workdir}/scratch"])
 

@@ -11,7 +11,7 @@ from ...ledger.reader import Reader
 from ...model.records import BlockRecord, Snapshot
 from ..planning.breaker import Breaker
 from ..planning.demand.shares import share_demand
-from ..planning.model import BlockView, Demand, Plan, SiteStanding
+from ..planning.model import BlockView, Demand, Plan, SiteStatus
 from ..planning.planner import plan_blocks
 
 # Changing one of these leaves the blocks that exist as they are.
@@ -23,14 +23,14 @@ _JOINING_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
-class Survey:
+class PlannerInput:
     sites: Mapping[str, Site]
     snapshot: Snapshot
     blocks: Mapping[str, list[BlockRecord]]
     records: Mapping[str, Mapping[str, str]]
 
     @classmethod
-    def take(cls, reader: Reader, sites: Mapping[str, Site]) -> "Survey":
+    def take(cls, reader: Reader, sites: Mapping[str, Site]) -> "PlannerInput":
         blocks = {name: reader.live_blocks(name) for name in sites}
         return cls(sites, reader.snapshot(sites), blocks, {name: reader.site(name) for name in sites})
 
@@ -53,8 +53,8 @@ class Survey:
             for group in groups
             if not group.paused
         ]
-        standing = {one: self._standing(one) for one in self.sites}
-        share = share_demand([self.sized(one) for one in self.sites], standing, pending, now)[name]
+        site_status = {one: self._site_status(one) for one in self.sites}
+        share = share_demand([self.sized(one) for one in self.sites], site_status, pending, now)[name]
         return share + [Demand(g.shape, 0, g.running[name], g.run_time) for g in groups if name in g.running]
 
     def plan(self, name: str) -> Plan:
@@ -76,11 +76,11 @@ class Survey:
     def _spent(self, name: str) -> float:
         return float(self.records[name].get("node_seconds", 0)) / 3600
 
-    def _standing(self, name: str) -> SiteStanding:
+    def _site_status(self, name: str) -> SiteStatus:
         site = self.sites[name]
         views = self._views(name, self.blocks[name])
         queued = [block for block in views if block.state == "queued"]
-        return SiteStanding(
+        return SiteStatus(
             broken=self.breaker(name).is_open or "trouble" in self.records[name],
             running_nodes=sum(block.nodes - block.lost_nodes for block in views if block.state == "running"),
             queued_nodes=sum(block.nodes for block in queued),

@@ -1,4 +1,4 @@
-"""Which ready jobs go to which site's lanes, and which queued jobs come back. Pure."""
+"""Which ready jobs go to which site's queues, and which queued jobs come back. Pure."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,35 +10,35 @@ from ...config.site import Site
 from ...model.records import Capacity, Group, Snapshot
 from ...model.shape import Shape, parse_shape
 
-LaneKey = tuple[str, str]  # a site and a shape
+QueueKey = tuple[str, str]  # a site and a shape
 
 _WINDOW = 128
 _MOST_PER_CALL = 1024
 _SHORT_JOB, _BUNDLE_SECONDS, _LARGEST_BUNDLE = 0.25, 0.1, 128
 
 
-class Deal(NamedTuple):
+class Assignment(NamedTuple):
     batch: str
     site: str
-    lane: str
+    queue: str
     jobs: int
     bundle: int  # how many share a message
 
 
 class Recall(NamedTuple):
     site: str
-    lane: str
+    queue: str
     jobs: int
 
 
-class Dealer:
-    """`stalled` lanes have not moved for a while, `staging` sites are being sent inputs, and `turn` rotates ties."""
+class Dispatcher:
+    """`stalled` queues have not moved for a while, `staging` sites are being sent inputs, and `turn` rotates ties."""
 
     def __init__(
         self,
         sites: Mapping[str, Site],
         snapshot: Snapshot,
-        stalled: Collection[LaneKey] = (),
+        stalled: Collection[QueueKey] = (),
         staging: Collection[str] = (),
         turn: int = 0,
     ) -> None:
@@ -47,45 +47,45 @@ class Dealer:
         self._budget = _MOST_PER_CALL
         self._placed: Counter[str] = Counter()
         self._used: dict[str, list[float]] = {name: [0, 0, 0] for name in self._capacity}
-        self.deals: list[Deal] = []
+        self.assignments: list[Assignment] = []
         self.recalls: list[Recall] = []
-        lanes: dict[str, list[Group]] = defaultdict(list)
+        queues: dict[str, list[Group]] = defaultdict(list)
         for group in snapshot.groups:
-            lanes[group.lane].append(group)
+            queues[group.shape_key].append(group)
             for name, count in group.running.items():
                 self._use(name, group.shape, count)
             self._placed.update(group.running)
             self._placed.update(group.queued)
-        choices = {lane: eligible(parse_shape(lane), sites.values()) for lane in lanes}
-        for lane in sorted(lanes, key=lambda lane: _precedence(parse_shape(lane), choices[lane])):
-            self._lane(lane, lanes[lane], choices[lane])
+        choices = {queue: eligible(parse_shape(queue), sites.values()) for queue in queues}
+        for queue in sorted(queues, key=lambda queue: _precedence(parse_shape(queue), choices[queue])):
+            self._dispatch_shape(queue, queues[queue], choices[queue])
 
-    def _lane(self, lane: str, groups: list[Group], names: list[str]) -> None:
-        shape = parse_shape(lane)
+    def _dispatch_shape(self, queue: str, groups: list[Group], names: list[str]) -> None:
+        shape = parse_shape(queue)
         queued = Counter[str]()
         for group in groups:
             queued.update(group.queued)
-        backlog = {name: self._backlog(name, lane) for name in {*names, *queued}}
+        backlog = {name: self._backlog(name, queue) for name in {*names, *queued}}
         groups = [group for group in groups if not group.paused]
         ready = {group.batch: group.ready for group in groups if group.ready}
         run_times = {group.batch: group.run_time or math.inf for group in groups}
         quickest = min(run_times.values(), default=math.inf)
         if len(names) > 1:
             names = [name for name in names if self._capacity[name].agents]
-            wanted = self._across_sites(lane, names, backlog, sum(ready.values()), quickest)
+            wanted = self._across_sites(queue, names, backlog, sum(ready.values()), quickest)
         else:
             wanted = {name: self._window(name, shape, backlog[name], sum(ready.values()), quickest) for name in names}
-        self.recalls += (Recall(name, lane, jobs) for name, jobs in backlog.items() if jobs and name not in names)
+        self.recalls += (Recall(name, queue, jobs) for name, jobs in backlog.items() if jobs and name not in names)
         pending = sum(ready.values()) + sum(backlog.values())
         for name, count in wanted.items():
-            for batch, jobs in _evenly(min(count, self._budget), ready, self._turn).items():
+            for batch, jobs in _split_evenly(min(count, self._budget), ready, self._turn).items():
                 bundle = self._bundle(name, shape, run_times[batch], pending)
-                self.deals.append(Deal(batch, name, lane, jobs, bundle))
+                self.assignments.append(Assignment(batch, name, queue, jobs, bundle))
                 ready[batch] -= jobs
                 backlog[name] += jobs
                 self._placed[name] += jobs
                 self._budget -= jobs
-            self._use(name, shape, min(backlog[name], self._free(name, lane)))
+            self._use(name, shape, min(backlog[name], self._free(name, queue)))
 
     def _window(self, name: str, shape: Shape, backlog: int, ready: int, run_time: float) -> int:
         """A job that has one site is published early. The window is refilled in large steps, which cost less."""
@@ -95,23 +95,23 @@ class Dealer:
         return min(missing, self._allowed(name)) if missing >= min(ready, window // 4) else 0
 
     def _across_sites(
-        self, lane: str, names: list[str], backlog: dict[str, int], ready: int, run_time: float
+        self, queue: str, names: list[str], backlog: dict[str, int], ready: int, run_time: float
     ) -> dict[str, int]:
         """Free room is filled first. Then each site gets enough in hand not to wait, and to hold room for."""
-        shape = parse_shape(lane)
-        free = {name: self._free(name, lane) for name in names}
+        shape = parse_shape(queue)
+        free = {name: self._free(name, queue) for name in names}
         empty = {name: min(max(free[name] - backlog[name], 0), self._allowed(name)) for name in names}
-        wanted = Counter(_evenly(ready, empty, self._turn))
+        wanted = Counter(_split_evenly(ready, empty, self._turn))
         spare = {}
         for name in names:
             slots = self._slots(name, shape, [0, 0, 0])
             target = free[name] + 1 + min(int(slots * 0.5 / run_time), 1024) if slots else 0
             spare[name] = max(min(target - backlog[name], self._allowed(name)) - wanted[name], 0)
-        wanted.update(_evenly(ready - wanted.total(), spare, self._turn))
+        wanted.update(_split_evenly(ready - wanted.total(), spare, self._turn))
         movable = (name for name in names if not (shape.staged and name in self._staging))
         excess = {name: max(backlog[name] - free[name], 0) for name in movable}
         idle = max(sum(empty.values()) - ready, 0)
-        self.recalls += (Recall(name, lane, jobs) for name, jobs in _evenly(idle, excess, self._turn).items())
+        self.recalls += (Recall(name, queue, jobs) for name, jobs in _split_evenly(idle, excess, self._turn).items())
         return {name: wanted[name] for name in names}
 
     def _bundle(self, name: str, shape: Shape, run_time: float, pending: int) -> int:
@@ -122,16 +122,16 @@ class Dealer:
         all_agents = sum(capacity.agents for capacity in self._capacity.values())
         return max(min(int(_BUNDLE_SECONDS * slots / run_time), pending // (4 * all_agents), _LARGEST_BUNDLE), 1)
 
-    def _backlog(self, name: str, lane: str) -> int:
-        return self._capacity.get(name, Capacity()).lanes.get(lane, (0, 0))[0]
+    def _backlog(self, name: str, queue: str) -> int:
+        return self._capacity.get(name, Capacity()).queues.get(queue, (0, 0))[0]
 
     def _allowed(self, name: str) -> int:
         most = self._sites[name].max_jobs
         return _MOST_PER_CALL if most is None else max(most - self._placed[name], 0)
 
-    def _free(self, name: str, lane: str) -> int:
-        """Sums say nothing of time left or of gaps on each node, but a lane that doesn't move does."""
-        return 0 if (name, lane) in self._stalled else self._slots(name, parse_shape(lane), self._used[name])
+    def _free(self, name: str, queue: str) -> int:
+        """Sums say nothing of time left or of gaps on each node, but a queue that doesn't move does."""
+        return 0 if (name, queue) in self._stalled else self._slots(name, parse_shape(queue), self._used[name])
 
     def _slots(self, name: str, shape: Shape, used: list[float]) -> int:
         capacity = self._capacity[name]
@@ -154,7 +154,7 @@ def _precedence(shape: Shape, sites: list[str]) -> tuple[int, ...]:
     return -shape.priority, len(sites), -shape.nodes, -shape.gpus, -shape.cores
 
 
-def _evenly(total: int, room: Mapping[str, int], turn: int) -> dict[str, int]:
+def _split_evenly(total: int, room: Mapping[str, int], turn: int) -> dict[str, int]:
     """Equal parts of a total, as far as each has room."""
     names = [name for name in room if room[name] > 0]
     names = names[turn % len(names) :] + names[: turn % len(names)] if names else []

@@ -6,35 +6,35 @@ from collections.abc import Mapping
 
 from ...config import limits
 from ...config.errors import BadInput, Unreachable
-from ...config.jobs.placement import Placer
+from ...config.jobs.placement import ShapeClassifier
 from ...config.site import HERE, Site
 from ...ledger.admission import admit
 from ...ledger.leader import Leader
 from ...ledger.reader import Reader
-from ...ledger.spool import Draft, Spool
+from ...ledger.spool import NewJob, Spool
 from ...model.records import UNFINISHED
-from ...queues.publisher import Inbox, Message, Publisher
+from ...queues.publisher import IntakeConsumer, Message, Publisher
 from ..worker import Worker
 from .messages import read_job, write_result
 
 _REJECTED_BODY_BYTES = 64 * 1024
 
 
-class Intake(Worker):
+class AmqpIngest(Worker):
     def __init__(self, leader: Leader) -> None:
         super().__init__("intake")
         self._leader = leader
-        self._links: tuple[Inbox, Publisher] | None = None
+        self._links: tuple[IntakeConsumer, Publisher] | None = None
         self._messages: deque[Message] = deque()
         self.sites: Mapping[str, Site] = {}
 
     def step(self) -> float:
         try:
-            inbox, publisher = self._connected()
+            consumer, publisher = self._connected()
             if messages := [self._messages.popleft() for _ in range(len(self._messages))]:
                 self._take(messages, publisher)
                 publisher.flush()
-                inbox.acknowledge(messages[-1])
+                consumer.acknowledge(messages[-1])
             return 0 if self._reply(publisher) else 1
         except BaseException:
             self.finish()  # RabbitMQ delivers again whatever was not acknowledged
@@ -46,7 +46,7 @@ class Intake(Worker):
                 link.close()
         self._links = None
 
-    def _connected(self) -> tuple[Inbox, Publisher]:
+    def _connected(self) -> tuple[IntakeConsumer, Publisher]:
         if not (self._links and all(link.is_open for link in self._links)):
             self.finish()
             messages = self._messages = deque()
@@ -58,7 +58,7 @@ class Intake(Worker):
             contact = self._leader.store.contact
             publisher = Publisher(contact)
             try:
-                self._links = Inbox(contact, receive), publisher
+                self._links = IntakeConsumer(contact, receive), publisher
             except Unreachable:
                 publisher.close()
                 raise
@@ -82,9 +82,9 @@ class Intake(Worker):
 
     def _admit(self, batch: str, messages: list[Message], publisher: Publisher) -> None:
         """Halving finds a bad or repeated message among many good ones in few steps."""
-        drafts: list[Draft] = [read_job(message, self.sites)[1] for message in messages]
+        new_jobs: list[NewJob] = [read_job(message, self.sites)[1] for message in messages]
         try:
-            with contextlib.closing(Spool(batch, drafts, Placer(self.sites.values()))) as spool:
+            with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(self.sites.values()))) as spool:
                 admit(self._leader.store, batch, spool, {})
         except BadInput as error:
             if len(messages) == 1:

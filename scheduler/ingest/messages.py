@@ -11,7 +11,7 @@ from ...config import limits
 from ...config.checks import check_label
 from ...config.errors import BadInput, unknown
 from ...config.jobs.fields import check_fields, completed
-from ...ledger.spool import Draft
+from ...ledger.spool import NewJob
 from ...model.records import JobRecord
 from ...queues.publisher import Message
 
@@ -19,7 +19,7 @@ _JSON = "application/json"
 _MSGPACK = ("application/msgpack", "application/x-msgpack", "application/vnd.msgpack")
 
 
-def read_job(message: Message, sites: Collection[str]) -> tuple[str, Draft]:
+def read_job(message: Message, sites: Collection[str]) -> tuple[str, NewJob]:
     """The job's batch, and the job."""
     if message.routing_key != "any" and message.routing_key not in sites:
         raise unknown("routing key", message.routing_key, ["any", *sites])
@@ -39,7 +39,7 @@ def read_job(message: Message, sites: Collection[str]) -> tuple[str, Draft]:
     if ("inputs" in spec or "outputs" in spec) and not spec.get("cwd", "").startswith("/"):
         raise BadInput("a published job with inputs or outputs needs an absolute cwd, on the scheduler's host")
     reply = message.reply_to and json.dumps([message.reply_to, kind, message.correlation_id or message.message_id])
-    return batch, Draft(spec, f"job {spec['name']}", reply)
+    return batch, NewJob(spec, f"job {spec['name']}", reply)
 
 
 def write_result(job: JobRecord) -> tuple[str, bytes, str, str | None]:

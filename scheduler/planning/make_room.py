@@ -15,7 +15,7 @@ from .supply import Supply, in_granules
 _WORTH_TRADING = 4
 
 
-def shut_out(site: Site, loads: Sequence[Load], supplies: Sequence[Supply], room: Headroom) -> Load | None:
+def blocked_load(site: Site, loads: Sequence[Load], supplies: Sequence[Supply], room: Headroom) -> Load | None:
     """The widest job of the top priority that fits no block, if the other blocks leave no room for one."""
     pending = [load for load in loads if load.pending and room.affords(site, load.shape.nodes, load.time)]
     top = max((load.shape.priority for load in pending), default=0)

@@ -59,7 +59,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class SiteStanding:
+class SiteStatus:
     """What sharing demand between sites needs to know of one."""
 
     broken: bool = False

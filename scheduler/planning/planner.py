@@ -8,7 +8,7 @@ from ...model.text import counted, format_duration
 from . import make_room, shrink
 from .caps import Headroom, headroom
 from .demand.loads import sum_loads
-from .demand.needs import READY_SOON, Need, Wanted
+from .demand.needs import READY_SOON, Need, NeedCalculator
 from .explain import explain_caps, explain_demand, explain_misfits, explain_supply, missing_nodes
 from .grow import Shortfall, new_blocks
 from .model import Allowance, BlockView, Demand, Plan
@@ -27,20 +27,20 @@ def plan_blocks(
     """`demand` is this site's share. `spent_node_hours` is that of ended blocks, and `allowance` the breaker's."""
     if site.lrm == "manual":
         return Plan(reasons=["its agents are started by the user's own batch script"])
-    draft = _Draft(site, demand, blocks, now, spent_node_hours)
-    draft.retire_outdated()
-    room_is_held = allowance == "all" and draft.make_room()
-    draft.resume()
+    builder = _PlanBuilder(site, demand, blocks, now, spent_node_hours)
+    builder.retire_outdated()
+    room_is_held = allowance == "all" and builder.make_room()
+    builder.resume()
     if allowance == "all":
-        draft.split_again()
-        draft.trade_down()
-    draft.grow(allowance, room_is_held=room_is_held)
-    if allowance == "all" and draft.plan.submit:
-        draft.trade_up()  # the new blocks may have used up max_blocks
-    return draft.shrink()
+        builder.split_again()
+        builder.trade_down()
+    builder.grow(allowance, room_is_held=room_is_held)
+    if allowance == "all" and builder.plan.submit:
+        builder.trade_up()  # the new blocks may have used up max_blocks
+    return builder.shrink()
 
 
-class _Draft:
+class _PlanBuilder:
     """A plan in the making, with the blocks as they will be once it is carried out."""
 
     def __init__(
@@ -62,7 +62,7 @@ class _Draft:
         """Returns whether the room that comes free is held for a job that fits no block."""
         blocks, room = list(self.blocks.values()), self._room()
         candidates = self._supplies("queued", "running", "draining")
-        if load := make_room.shut_out(self.site, self.loads, candidates, room):
+        if load := make_room.blocked_load(self.site, self.loads, candidates, room):
             reasons = make_room.in_the_way(self.site, load, blocks)
             self.plan.reasons.extend(f"{why}, so other blocks make room" for why in set(reasons.values()))
             self._end(reasons)
@@ -185,16 +185,16 @@ class _Draft:
             if block.state in (states or ("queued", "running")) and block.id not in self.leaving
         ]
 
-    def _wanted(self) -> Wanted:
-        return Wanted(self.site, self.loads, self._supplies(), list(self.blocks.values()), self.now)
+    def _need_calculator(self) -> NeedCalculator:
+        return NeedCalculator(self.site, self.loads, self._supplies(), list(self.blocks.values()), self.now)
 
     def _asked_for(self) -> list[Need]:
         if self._needs is None:
-            self._needs = self._wanted().to_ask_for()
+            self._needs = self._need_calculator().to_ask_for()
         return self._needs
 
     def _kept_for(self) -> list[Need]:
-        return [*self._asked_for(), *self._wanted().to_keep(with_waiting=shrink.ready_soon(self.loads))]
+        return [*self._asked_for(), *self._need_calculator().to_keep(with_waiting=shrink.ready_soon(self.loads))]
 
     def _shortfall(self) -> Shortfall:
         supplies = self._supplies()

@@ -6,16 +6,16 @@ import hashlib
 import json
 import logging
 import os
-import queue
 from collections import defaultdict, deque
 from pathlib import Path
+from queue import SimpleQueue
 from typing import NamedTuple
 
 from ...config.errors import Unreachable
 from ...config.jobs.streams import stream_path
 from ...config.site import Site
 from ...ledger.connection import Deposed
-from ...ledger.leader import Dealt, Leader
+from ...ledger.leader import Leader, QueuedJob
 from ...ledger.reader import Reader
 from ...model.records import JobRecord
 from ...remote import transfer
@@ -25,23 +25,23 @@ from ..worker import Worker
 log = logging.getLogger(__name__)
 
 _JOBS_PER_TRANSFER = 64
-_TIDY_SECONDS = 2.0
+_CLEANUP_SECONDS = 2.0
 
 Source = tuple[str, str]  # a folder here, and a name in it that the job's own folder gets
 
 
-class Sent(NamedTuple):
+class StagedJobs(NamedTuple):
     site: str
-    lane: str
-    jobs: list[Dealt]
+    queue: str
+    jobs: list[QueuedJob]
 
 
-class Sender(Worker):
-    def __init__(self, site: Site, home: Path, leader: Leader, sent: "queue.SimpleQueue[Sent]") -> None:
+class StageIn(Worker):
+    def __init__(self, site: Site, home: Path, leader: Leader, staged: SimpleQueue[StagedJobs]) -> None:
         super().__init__(f"inputs of {site.name}")
-        self.site, self._home, self._leader, self._sent = site, home, leader, sent
+        self.site, self._home, self._leader, self._staged = site, home, leader, staged
         self._reader = Reader(leader.store)
-        self._due: deque[tuple[str, list[Dealt]]] = deque()
+        self._due: deque[tuple[str, list[QueuedJob]]] = deque()
         self._transferring = False
         self._has_copies = False
 
@@ -49,24 +49,24 @@ class Sender(Worker):
     def busy(self) -> bool:
         return self._transferring or bool(self._due)
 
-    def send(self, lane: str, jobs: list[Dealt]) -> None:
+    def send(self, queue: str, jobs: list[QueuedJob]) -> None:
         for start in range(0, len(jobs), _JOBS_PER_TRANSFER):
-            self._due.append((lane, jobs[start : start + _JOBS_PER_TRANSFER]))
+            self._due.append((queue, jobs[start : start + _JOBS_PER_TRANSFER]))
         self.wake()
 
     def step(self) -> float:
         """What a failed step drops, the sweep sends again."""
         if not self._due:
-            self._tidy()
-            return _TIDY_SECONDS if self._has_copies else 60
+            self._remove_copies()
+            return _CLEANUP_SECONDS if self._has_copies else 60
         self._transferring = self._has_copies = True
         try:
-            lane, jobs = self._due.popleft()
-            while self._due and self._due[0][0] == lane and len(jobs) < _JOBS_PER_TRANSFER:
+            queue, jobs = self._due.popleft()
+            while self._due and self._due[0][0] == queue and len(jobs) < _JOBS_PER_TRANSFER:
                 jobs += self._due.popleft()[1]
-            self._sent.put(Sent(self.site.name, lane, self._carry(jobs)))
+            self._staged.put(StagedJobs(self.site.name, queue, self._stage(jobs)))
             self._leader.put_site(self.site.name, {"sending_error": None})
-            self._leader.nudge("scheduler")
+            self._leader.notify("scheduler")
         except SiteError as error:
             log.warning("%s: inputs were not sent: %s", self.site.name, error)
             self._due.clear()
@@ -77,9 +77,9 @@ class Sender(Worker):
 
     def finish(self) -> None:
         with contextlib.suppress(Unreachable, Deposed):
-            self._tidy()
+            self._remove_copies()
 
-    def _tidy(self) -> None:
+    def _remove_copies(self) -> None:
         """Copies stay while the site has blocks, for the next batch. In this thread, no transfer is under way."""
         site = self.site
         if any(group.shape.staged for group in self._reader.snapshot(()).groups):
@@ -96,10 +96,10 @@ class Sender(Worker):
             except SiteError as error:
                 log.warning("%s: its copies of inputs were not removed: %s", site.name, error)
 
-    def _carry(self, jobs: list[Dealt]) -> list[Dealt]:
+    def _stage(self, jobs: list[QueuedJob]) -> list[QueuedJob]:
         tickets = {job.id: job for job in jobs}
-        sources: dict[Dealt, list[Source]] = {}
-        failed: dict[Dealt, str] = {}
+        sources: dict[QueuedJob, list[Source]] = {}
+        failed: dict[QueuedJob, str] = {}
         for record in self._reader.jobs(list(tickets)):
             job = tickets[record.id]
             if record.state == "queued" and int(record.fields["ticket"]) == job.ticket:

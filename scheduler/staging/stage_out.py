@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _JOBS_PER_TRANSFER = 64
 
 
-class Collector(Worker):
+class StageOut(Worker):
     def __init__(self, site: Site, home: Path, leader: Leader) -> None:
         super().__init__(f"outputs of {site.name}")
         self.site, self._home, self._leader = site, home, leader

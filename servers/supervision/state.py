@@ -25,11 +25,14 @@ SERVERS = ("redis", "rabbitmq")
 SILENCE = 15.0
 
 _STATE_FILE = re.compile(r"state\.(\d+)\.json")
+_STORED_NAME = "own_servers"  # This is what the files call `external_servers`.
 
 
 @dataclass
 class Request:
-    own_servers: str = field(default="", repr=False)  # the user's servers as a contact file; empty for private ones
+    external_servers: str = field(
+        default="", repr=False
+    )  # the user's servers as a contact file; empty for private ones
     programs: dict[str, str] = field(default_factory=dict)
     path: str = ""  # where RabbitMQ's script finds Erlang
     listen: list[str] = field(default_factory=list)
@@ -51,7 +54,7 @@ class State:
     number: int
     host: Host
     supervisor: Process
-    own_servers: str = field(default="", repr=False)
+    external_servers: str = field(default="", repr=False)
     phase: Literal["starting", "up", "stopping", "stopped"] = "starting"
     children: dict[str, Process] = field(default_factory=dict)
     listen: list[str] = field(default_factory=list)  # as requested
@@ -115,7 +118,9 @@ class Watch:
 
 
 def _dump(record: Request | State) -> str:
-    return json.dumps({"format": FORMAT, **asdict(record)}, indent=1)
+    fields = asdict(record)
+    fields[_STORED_NAME] = fields.pop("external_servers")
+    return json.dumps({"format": FORMAT, **fields}, indent=1)
 
 
 def _load(path: Path, kind: type[Request | State]) -> dict[str, Any]:
@@ -125,4 +130,5 @@ def _load(path: Path, kind: type[Request | State]) -> dict[str, Any]:
         return {}
     if data["format"] > FORMAT:
         raise BadInput(f"{path} has format {data['format']}, and this pilotq reads up to {FORMAT}; upgrade pilotq here")
+    data["external_servers"] = data.pop(_STORED_NAME)
     return {key: value for key, value in data.items() if key in kind.__dataclass_fields__}

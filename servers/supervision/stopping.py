@@ -10,19 +10,19 @@ import psutil
 from .process import Process
 from .state import SERVERS
 
-_SCHEDULER_PATIENCE = 60.0
-_SERVER_PATIENCE = 30.0
+_SCHEDULER_TIMEOUT = 60.0
+_SERVER_TIMEOUT = 30.0
 
 
 def stop(children: Mapping[str, Process], meanwhile: Callable[[], None] = lambda: None, *, force: bool = False) -> None:
     """The scheduler goes first, since it needs the servers to the last. Its blocks are its own business."""
     number = signal.SIGKILL if force else signal.SIGTERM
     if "scheduler" in children:
-        end([children["scheduler"]], number, _SCHEDULER_PATIENCE, meanwhile)
+        end([children["scheduler"]], number, _SCHEDULER_TIMEOUT, meanwhile)
     servers = [children[name] for name in SERVERS if name in children]
     helpers = [helper for server in servers for helper in _descendants(server)]
-    end(servers, number, _SERVER_PATIENCE, meanwhile)
-    end(helpers, signal.SIGKILL, _SERVER_PATIENCE, meanwhile)
+    end(servers, number, _SERVER_TIMEOUT, meanwhile)
+    end(helpers, signal.SIGKILL, _SERVER_TIMEOUT, meanwhile)
 
 
 def end(

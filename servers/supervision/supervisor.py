@@ -35,7 +35,7 @@ class Supervisor:
     def __init__(self, home: Path, state: State, request: Request) -> None:
         self.home, self.state, self.request = home, state, request
         self.folder = files.servers_folder(home)
-        self.identity = None if request.own_servers else Identity.read(home)
+        self.identity = None if request.external_servers else Identity.read(home)
         self.servers = [Child(home, name, state.children.get(name)) for name in SERVERS if self.identity]
         self.scheduler = Child(home, "scheduler", state.children.get("scheduler"))
         self.asked = Watch(home, "asked")
@@ -128,7 +128,7 @@ class Supervisor:
                         raise OSError(f"another Redis still works on the files in {folder}")
                     stack.callback(os.close, lock)
                     locks.append(lock)
-                files.mend_fence(folder)
+                files.finish_fence(folder)
                 folder.mkdir(exist_ok=True)
                 self.identity.choose_ports(server.name, bound)
                 self.identity.write(self.home)
@@ -187,7 +187,7 @@ class Supervisor:
             self.fail(f"{_TITLES[server.name]} ended with status {status} while starting. {lines}")
 
     def publish_contacts(self) -> None:
-        local = nodes = self.request.own_servers
+        local = nodes = self.request.external_servers
         if self.identity:
             addresses = self.resolved()
             local = nodes = self.identity.local_contact(self.home.name, addresses).dumps()
@@ -268,7 +268,7 @@ def take_over(home: Path, number: int) -> Supervisor | None:
     request = Request.read(home)
     if request is None or numbers(home)[-1:] >= [number]:
         return None
-    state = State(number, this_host(), Process.of(os.getpid()), request.own_servers)
+    state = State(number, this_host(), Process.of(os.getpid()), request.external_servers)
     if previous := read_state(home, number - 1):
         state.children = {name: process for name, process in previous.living().items() if name != "supervisor"}
         state.bound = previous.bound

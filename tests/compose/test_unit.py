@@ -37,7 +37,7 @@ def test_its_commands_start_reload_and_stop_pilotq(private_lab):
         assert done.returncode == 0, done.stderr
 
     run("ExecStart")
-    assert lab.reader.scheduler() and lab.reader.wish() == "up"
+    assert lab.reader.scheduler() and lab.reader.requested_state() == "up"
     lab.local(cores=3)
     run("ExecReload")
     assert lab.reader.sites()["local"].cores_per_node == 3

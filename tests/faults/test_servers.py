@@ -9,7 +9,7 @@ import pika
 import psutil
 import pytest
 
-from pilotq.queues.amqp import lane_queue, parameters
+from pilotq.queues.amqp import parameters, queue_name
 from pilotq.queues.publisher import Publisher
 from pilotq.servers import listening, service
 from pilotq.servers.programs import probe
@@ -61,7 +61,7 @@ def test_a_restart_and_redelivered_messages_start_no_second_copy(lab):
             publisher.publish_work("local", "cores=1", [(job.id, int(job.fields["ticket"]))])
         publisher.flush()
         assert_carries_on(lab, blocks, "restart")
-        wait_for(lambda: not publisher.declare_lane("local", "cores=1"), "the copies to be dropped")
+        wait_for(lambda: not publisher.declare_queue("local", "cores=1"), "the copies to be dropped")
 
 
 def test_queues_that_were_lost_are_rebuilt_from_the_ledger(lab):
@@ -73,7 +73,7 @@ def test_queues_that_were_lost_are_rebuilt_from_the_ledger(lab):
     assert_carries_on(lab, blocks, "wiped")
     with contextlib.closing(pika.Connection(parameters(lab.contact))) as connection:
         channel = connection.channel()
-        assert channel.queue_declare(lane_queue(lab.namespace, "local", "cores=1"), passive=True)
+        assert channel.queue_declare(queue_name(lab.namespace, "local", "cores=1"), passive=True)
         wait_for(lambda: channel.queue_declare("pilotq.intake", durable=True).method.consumer_count, "the intake")
 
 

@@ -1,6 +1,6 @@
 """State that was saved with format 1 opens whole. Never save `format-1` again to make this pass."""
 
-from pilotq.queues.amqp import decode_work, lane_queue
+from pilotq.queues.amqp import decode_work, queue_name
 from support.recount import Dump, discrepancies
 from support.saved_state import SAVED, restore
 
@@ -15,7 +15,7 @@ def test_format_1_is_read_and_its_work_goes_on(private_lab):
     for line, records in {"batches": reader.batches(), "blocks": reader.blocks()}.items():
         for saved, record in zip(reports[line], records, strict=True):
             assert saved.items() <= record.to_json().items()
-    ((*_, body),) = queues[lane_queue("pilotq", "local", "cores=1")]["messages"]
+    ((*_, body),) = queues[queue_name("pilotq", "local", "cores=1")]["messages"]
     ticket = int(reader.job("unfinished/queued").fields["ticket"])
     assert decode_work(bytes.fromhex(body)) == [("unfinished/queued", ticket)]
 

@@ -76,7 +76,7 @@ def test_chores_may_lag_behind_everything_else(servers, alter_scripts, seed):
         for _ in range(30):
             play.move()
         lagged += play.store.get("llen", "chores")
-        play.editor.finish_chores()
+        play.editor.finish_deferred_steps()
         dump = Dump.of(play.store)
         assert not discrepancies(dump)
         states = {job_id: job["state"] for job_id, job in dump.each("job").items()}
@@ -96,7 +96,12 @@ def test_a_deposed_scheduler_can_change_nothing(servers):
     new.resign()  # even with the lead free, the old term is over
     before = Dump.of(play.store)
     assert not old.renew(60, None)
-    for act in (play.deal, play.recall, old.reap, lambda: old.put_block("b", {"state": "submitting", "site": "east"})):
+    for act in (
+        play.dispatch,
+        play.recall,
+        old.reap,
+        lambda: old.put_block("b", {"state": "submitting", "site": "east"}),
+    ):
         with pytest.raises(Deposed):
             act()
     assert Dump.of(play.store) == before

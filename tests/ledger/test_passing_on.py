@@ -4,14 +4,14 @@ import time
 
 import pytest
 
-from pilotq.config.jobs.placement import Placer
+from pilotq.config.jobs.placement import ShapeClassifier
 from pilotq.ledger.admission import admit
-from pilotq.ledger.spool import Draft, Spool
+from pilotq.ledger.spool import NewJob, Spool
 from pilotq.ledger.sync import Report
 from support.ledger.play import SITES, Play
 from support.recount import Dump, discrepancies
 
-LANE = "cores=1"
+SHAPE = "cores=1"
 
 
 class Family:
@@ -19,21 +19,23 @@ class Family:
 
     def __init__(self, servers, jobs):
         self.play = play = Play(servers, 0)
-        drafts = [Draft({"command": "true", "name": name} | job, "") for name, job in ({"parent": {}} | jobs).items()]
-        admit(play.store, "b", Spool("b", drafts, Placer(SITES)), {})
-        [[self.parent]] = play.leader.deal([(f"b|{LANE}", "east", 1)])
+        new_jobs = [
+            NewJob({"command": "true", "name": name} | job, "") for name, job in ({"parent": {}} | jobs).items()
+        ]
+        admit(play.store, "b", Spool("b", new_jobs, ShapeClassifier(SITES)), {})
+        [[self.parent]] = play.leader.dispatch([(f"b|{SHAPE}", "east", 1)])
         self.agent = play.new_agent("east")
-        self.agent.syncer.sync(Report(claims=[(self.parent.id, self.parent.ticket, True)]))
+        self.agent.ledger.sync(Report(claims=[(self.parent.id, self.parent.ticket, True)]))
 
     def end_parent(self, **more):
         now = time.monotonic()
         result = {"id": self.parent.id, "ticket": self.parent.ticket, "started": now, "ended": now, "log_from": 0}
-        return self.sync(Report(results=[result | {"outcome": "done"}], **{"freed": [LANE]} | more))
+        return self.sync(Report(results=[result | {"outcome": "done"}], **{"freed": [SHAPE]} | more))
 
     def sync(self, report):
-        answer = self.agent.syncer.sync(report)
+        answer = self.agent.ledger.sync(report)
         assert not discrepancies(Dump.of(self.play.store))
-        return [(lane, grant.id) for lane, grant in answer.passed]
+        return [(queue, grant.id) for queue, grant in answer.passed]
 
     @property
     def child(self):
@@ -46,7 +48,7 @@ CHILD = {"after": ["parent"]}
 
 def test_the_child_is_claimed_ahead_and_goes_back_if_the_answer_was_lost(servers):
     family = Family(servers, {"child": CHILD})
-    assert family.end_parent() == [(LANE, "b/child")]
+    assert family.end_parent() == [(SHAPE, "b/child")]
     assert family.child == ("queued", family.agent.name, 0)
     assert family.end_parent(jobs=[]) == []
     assert family.child == ("ready", None, 0)

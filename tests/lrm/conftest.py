@@ -8,7 +8,7 @@ import pytest
 from pilotq.config.settings import parse_settings
 from pilotq.config.site import Site
 from pilotq.lrm.batch_system import BatchSystem
-from pilotq.lrm.discovery.queues import SURVEYS
+from pilotq.lrm.discovery.queues import DESCRIBERS
 from pilotq.lrm.discovery.settings import discover
 from pilotq.lrm.model import BlockStatus
 from pilotq.lrm.registry import effective
@@ -81,7 +81,7 @@ class Bench:
 
     def discovers(self, command, monkeypatch):
         """The site that `discover` finds and its notices, when only this command's batch system answers."""
-        for other in SURVEYS.keys() - {command}:
+        for other in DESCRIBERS.keys() - {command}:
             folder = self.command(other, "echo down >&2; exit 1")
         monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
         text, notices = discover()

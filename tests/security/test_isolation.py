@@ -8,7 +8,7 @@ import pickle
 
 import pika
 
-from pilotq.queues.amqp import lane_queue, parameters
+from pilotq.queues.amqp import parameters, queue_name
 from support.basics import wait_for
 from support.faults.outage import assert_carries_on, start_work
 from support.lab import Lab
@@ -46,7 +46,7 @@ def test_nothing_from_a_queue_is_unpickled(lab):
     messages = [("application/python-pickle", payload), ("application/msgpack", payload), ("application/json", as_call)]
     with contextlib.closing(pika.Connection(parameters(lab.contact))) as connection:
         channel = connection.channel()
-        channel.basic_publish("", lane_queue(lab.namespace, "local", "cores=1"), payload)
+        channel.basic_publish("", queue_name(lab.namespace, "local", "cores=1"), payload)
         for content_type, body in messages:
             channel.basic_publish(lab.namespace, "any", body, pika.BasicProperties(content_type))
         rejected = f"{lab.namespace}.rejected"

@@ -18,7 +18,7 @@ import psutil
 
 from pilotq.config.settings import Broker, Settings
 from pilotq.model.version import FORMAT
-from pilotq.queues.amqp import lane_queue, parameters
+from pilotq.queues.amqp import parameters, queue_name
 from pilotq.servers import service
 
 from .basics import ROOT, wait_for
@@ -127,7 +127,7 @@ def _crash(lab):
 
 
 def _queues(lab):
-    work = lane_queue("pilotq", "local", "cores=1")
+    work = queue_name("pilotq", "local", "cores=1")
     with contextlib.closing(pika.Connection(parameters(lab.contact))) as connection:
         channel = connection.channel()
         _, _, body = wait_for(lambda: (got := channel.basic_get(work))[0] and got)

@@ -11,11 +11,11 @@ from pilotq.client.inspect.forecast import Forecast
 from pilotq.client.session import Purpose, Session
 from pilotq.client.submit.submitting import submit
 from pilotq.config.settings import load_settings
-from pilotq.ledger.editor import Revival
+from pilotq.ledger.editor import RetryRequest
 from pilotq.ledger.history import History
-from pilotq.ledger.spool import Draft
+from pilotq.ledger.spool import NewJob
 from pilotq.model.records import BatchRecord, BlockRecord
-from pilotq.web.batch_history import Chronicle
+from pilotq.web.batch_history import BatchHistoryReader
 from pilotq.web.pictures import filling
 from pilotq.web.pictures.layout import lay_out
 from pilotq.web.pictures.picture import Scene, draw_blocks
@@ -93,7 +93,7 @@ def played(inside, monkeypatch):
         play(session.store, batch, "site", blocks=2, nodes=2, cores=8, **options)
 
     def add(batch, count):
-        submit(lambda: session, session.reader.sites(), batch, (Draft({"command": "true"}, "") for _ in range(count)))
+        submit(lambda: session, session.reader.sites(), batch, (NewJob({"command": "true"}, "") for _ in range(count)))
 
     yield session, add, end
     session.close()
@@ -108,7 +108,7 @@ def test_every_run_is_counted_once_however_it_is_read(played):
     assert not early.catch_up(deadline=0) and 0 < early.jobs_read < 3000
     early.catch_up()
     failed = reader.failed_jobs("b", 3000)
-    session.editor.retry("b", [Revival(job.id, 0, job.fields["shape"], None) for job in failed], last=True)
+    session.editor.retry("b", [RetryRequest(job.id, 0, job.fields["shape"], None) for job in failed], last=True)
     end("b", failing=0)
     for log in (early, RunLog(history, "b")):
         log.catch_up()
@@ -124,9 +124,9 @@ def test_cores_that_another_batch_used_do_not_look_idle(played):
     add("theirs", 20)
     end("theirs", failing=0, requeued=0)
     end("mine", failing=0, requeued=0)
-    chronicle, mine = Chronicle(session.reader), session.batch("mine")
-    chronicle.catch_up(mine)
-    svg = chronicle.story(mine, lambda _: None).picture.svg
+    history_reader, mine = BatchHistoryReader(session.reader), session.batch("mine")
+    history_reader.catch_up(mine)
+    svg = history_reader.batch_history(mine, lambda _: None).picture.svg
     assert (svg.count("\ndone, "), svg.count("\nanother batch, ")) == (20, 20)
 
 

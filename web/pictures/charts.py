@@ -21,10 +21,10 @@ _TICKS = (0.001, 0.01, 0.1, 0.3, 1, 3, 10, 30, 60, 180, 600, 1800, 3600, 10800, 
 def draw_queue(samples: Sequence[tuple[float, Mapping[str, int]]], start: float, end: float) -> Markup:
     """Jobs and cores may differ a thousandfold, so each has an axis of its own."""
     times = np.linspace(start, end, _PLOT)
-    holding = np.searchsorted([at for at, _ in samples], times, side="right")
+    reserving = np.searchsorted([at for at, _ in samples], times, side="right")
 
     def series(name: str) -> NDArray[np.int64]:
-        return np.array([0, *(sample.get(name, 0) for _, sample in samples)])[holding]
+        return np.array([0, *(sample.get(name, 0) for _, sample in samples)])[reserving]
 
     with drawing.figure(_WIDTH, _HEIGHT) as figure:
         jobs, cores = drawing.axes(figure, _LEFT, 8, _PLOT, 92), drawing.axes(figure, _LEFT, 126, _PLOT, 96)

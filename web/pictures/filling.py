@@ -34,15 +34,20 @@ def boxes(layout: Layout, runs: Runs) -> Iterator[tuple[int, Box]]:
             started, ended, _, cores, _ = runs.rows[number]
             if (short := int(cores) - int((free_at <= started + _SLACK_SECONDS).sum())) > 0:
                 free_at = np.concatenate([free_at, np.zeros(short)])  # the node had more than its site declares
-            lanes = np.sort(np.argsort(np.maximum(free_at, started), kind="stable")[: int(cores)])
-            free_at[lanes] = ended
-            seats += [(number, part) for part in np.split(lanes, np.flatnonzero(np.diff(lanes) > 1) + 1)]
+            rows = np.sort(np.argsort(np.maximum(free_at, started), kind="stable")[: int(cores)])
+            free_at[rows] = ended
+            seats += [(number, part) for part in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)]
         height = band.rows * layout.row_height / band.nodes
-        top, lane = band.top + node * height, height / len(free_at)
+        top, row_height = band.top + node * height, height / len(free_at)
         for number, part in seats:
             yield (
                 number,
-                Box(runs.rows[number, 0], runs.rows[number, 1], top + part[0] * lane, top + (part[-1] + 1) * lane),
+                Box(
+                    runs.rows[number, 0],
+                    runs.rows[number, 1],
+                    top + part[0] * row_height,
+                    top + (part[-1] + 1) * row_height,
+                ),
             )
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ledger.history import History, Trace
+from ...ledger.history import History, JobRuns
 from ...model.records import UNFINISHED, JobRecord
 from ...model.shape import parse_shape
 
@@ -70,9 +70,9 @@ class RunLog:
             position, ids = self._history.ended_ids(self._batch, self._position)
             if not ids:
                 return True
-            for trace in list(self._history.traces(ids)):
-                if trace.state not in UNFINISHED:
-                    self._keep(trace)
+            for job in list(self._history.job_runs(ids)):
+                if job.state not in UNFINISHED:
+                    self._keep(job)
             self._position, self.jobs_read = position, self.jobs_read + len(ids)
             if time.monotonic() > deadline:
                 return False
@@ -81,20 +81,20 @@ class RunLog:
         """Those that have been read, and those of the jobs that run or were requeued."""
         self._events, requeued = self._history.requeued_ids(self._batch, self._events)
         ids = sorted(self._requeued.union(requeued, self._history.held_ids(self._batch)))
-        traces = [trace for trace in self._history.traces(ids) if trace.state in UNFINISHED]
-        self._requeued = {trace.id for trace in traces if trace.history}
+        job_runs = [job for job in self._history.job_runs(ids) if job.state in UNFINISHED]
+        self._requeued = {job.id for job in job_runs if job.history}
         table, jobs = self._table[:], self._jobs[:]
-        for trace in traces:
-            self._add((run for run in _runs(trace, now) if _identity(run) not in self._recurring), table, jobs)
+        for job in job_runs:
+            self._add((run for run in _runs(job, now) if _identity(run) not in self._recurring), table, jobs)
         rows = np.frombuffer(table).reshape(-1, _COLUMNS)
         return Runs(rows, list(self._places), jobs if len(jobs) == len(rows) else None)
 
     def run_times(self) -> dict[Outcome, NDArray[np.float64]]:
         return {outcome: np.array(lengths) for outcome, lengths in self._lengths.items()}
 
-    def _keep(self, trace: Trace) -> None:
-        runs = list(_runs(trace, math.inf))
-        if trace.state != "done" or trace.life:
+    def _keep(self, job: JobRuns) -> None:
+        runs = list(_runs(job, math.inf))
+        if job.state != "done" or job.life:
             runs = [run for run in runs if _identity(run) not in self._recurring]
             self._recurring.update(map(_identity, runs))
         self._add(runs, self._table, self._jobs)
@@ -115,13 +115,13 @@ def _identity(run: Run) -> int:
     return hash((run.job, run.started))
 
 
-def _runs(trace: Trace, now: float) -> Iterator[Run]:
-    cores, last_start = parse_shape(trace.shape).cores, None
-    for run in JobRecord(trace.id, {"history": trace.history}).earlier_runs if trace.history else ():
+def _runs(job: JobRuns, now: float) -> Iterator[Run]:
+    cores, last_start = parse_shape(job.shape).cores, None
+    for run in JobRecord(job.id, {"history": job.history}).earlier_runs if job.history else ():
         outcome = Outcome.FAILED if run.outcome == "failed" else Outcome.REQUEUED
-        yield Run(trace.id, run.block, [run.host], run.started, run.ended, cores, outcome)
+        yield Run(job.id, run.block, [run.host], run.started, run.ended, cores, outcome)
         last_start = run.started
     # A job keeps its last start while it waits for the next, and when it is cancelled meanwhile.
-    if trace.started and float(trace.started) != last_start and trace.state.upper() in Outcome.__members__:
-        hosts, ended = (trace.hosts or trace.host).split(), now if trace.state == "running" else float(trace.ended)
-        yield Run(trace.id, trace.block, hosts, float(trace.started), ended, cores, Outcome[trace.state.upper()])
+    if job.started and float(job.started) != last_start and job.state.upper() in Outcome.__members__:
+        hosts, ended = (job.hosts or job.host).split(), now if job.state == "running" else float(job.ended)
+        yield Run(job.id, job.block, hosts, float(job.started), ended, cores, Outcome[job.state.upper()])

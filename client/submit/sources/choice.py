@@ -8,7 +8,7 @@ from typing import Any
 
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields, completed
-from ....ledger.spool import Draft
+from ....ledger.spool import NewJob
 from .job_file import read_jobs
 from .text import label
 
@@ -27,14 +27,14 @@ class Source:
         named = self.file or self.each or next(iter(self.command), "")
         return os.path.splitext(os.path.basename(named))[0]
 
-    def drafts(self, fields: Mapping[str, Any]) -> Iterator[Draft]:
+    def new_jobs(self, fields: Mapping[str, Any]) -> Iterator[NewJob]:
         """`fields` are the unchecked defaults from options."""
-        drafts = self._read(fields)
-        if not (first := next(drafts, None)):  # what a failed export leaves must not pass for success
+        new_jobs = self._read(fields)
+        if not (first := next(new_jobs, None)):  # what a failed export leaves must not pass for success
             raise BadInput(f"{label(self.file or self.each or '')} holds no jobs")
-        return itertools.chain([first], drafts)
+        return itertools.chain([first], new_jobs)
 
-    def _read(self, fields: Mapping[str, Any]) -> Iterator[Draft]:
+    def _read(self, fields: Mapping[str, Any]) -> Iterator[NewJob]:
         sweeps = {name: value for name in ("array", "each", "files") if (value := getattr(self, name)) is not None}
         if len(sweeps) > 1:
             raise BadInput("give only one of --array, --each and --files")
@@ -47,7 +47,7 @@ class Source:
             raise BadInput("give a file of jobs, or - for stdin, or a command after --")
         fields = {**fields, "command": list(self.command)}
         if not sweeps:
-            return iter([Draft(completed(check_fields(fields), {}), "the command")])
+            return iter([NewJob(completed(check_fields(fields), {}), "the command")])
         from .sweeps import array, each, files
 
         ((name, value),) = sweeps.items()

@@ -7,13 +7,13 @@ from typing import Any
 
 from ....config.errors import BadInput
 from ....config.jobs.fields import Spec, check_fields, completed
-from ....ledger.spool import Draft
+from ....ledger.spool import NewJob
 from .text import label, read_lines
 
 _OBJECT = re.compile(r'\{\s*"[^"]*"\s*:')
 
 
-def read_jobs(path: str, defaults: Spec) -> Iterator[Draft]:
+def read_jobs(path: str, defaults: Spec) -> Iterator[NewJob]:
     if path.lower().endswith((".csv", ".tsv")):
         raise BadInput(f"{path} is a table; run a command for each row with --each {path} -- COMMAND {{column}}")
     is_json: bool | None = path.lower().endswith((".jsonl", ".ndjson", ".json")) or None
@@ -29,7 +29,7 @@ def read_jobs(path: str, defaults: Spec) -> Iterator[Draft]:
             spec = completed(check_fields(_object(line) if is_json else _command(line)), defaults)
         except BadInput as error:
             raise BadInput(f"{origin}: {error}") from None
-        yield Draft(spec, origin)
+        yield NewJob(spec, origin)
 
 
 def _command(line: str) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def _object(line: str) -> dict[str, Any]:
     return fields
 
 
-def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
         if key in fields:
@@ -63,4 +63,4 @@ def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-_DECODE = json.JSONDecoder(object_pairs_hook=_without_twins).decode
+_DECODE = json.JSONDecoder(object_pairs_hook=_without_duplicates).decode

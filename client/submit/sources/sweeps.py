@@ -9,14 +9,14 @@ from typing import Any
 
 from ....config import limits
 from ....config.errors import BadInput
-from ....ledger.spool import Draft
+from ....ledger.spool import NewJob
 from .table import Table
 from .template import Template, key, mentioned
 
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::([1-9]\d{0,17}))?)?", re.ASCII)
 
 
-def array(text: str, fields: Mapping[str, Any]) -> Iterator[Draft]:
+def array(text: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
     """Jobs are named by their numbers, so a wider range later adds to the same batch."""
     spans = []
     for part in text.split(","):
@@ -28,24 +28,24 @@ def array(text: str, fields: Mapping[str, Any]) -> Iterator[Draft]:
         raise BadInput(f"--array: a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
     template = Template({"name": "{index}", **fields}, ["index"])
     numbers = (str(number).zfill(width) for span, width in spans for number in span)
-    return _drafts(template, ["index"], ((f"index {number}", [number]) for number in numbers))
+    return _new_jobs(template, ["index"], ((f"index {number}", [number]) for number in numbers))
 
 
-def each(path: str, fields: Mapping[str, Any]) -> Iterator[Draft]:
+def each(path: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
     table = Table(path, mentioned(fields))
     named = [column for column in table.columns if column]
     try:
         template = Template(fields, named if "index" in map(key, named) else [*named, "index"])
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
-    return _drafts(template, table.columns, table.rows(template.used))
+    return _new_jobs(template, table.columns, table.rows(template.used))
 
 
-def files(pattern: str, fields: Mapping[str, Any]) -> Iterator[Draft]:
+def files(pattern: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
     if not (paths := sorted(glob.iglob(os.path.expanduser(pattern), recursive=True))):
         raise BadInput(f"--files: nothing matches {pattern!r} in {os.getcwd()}")
     columns = ["path", "stem", "filename", "folder"]
-    return _drafts(Template(fields, [*columns, "index"]), columns, map(_of_file, paths), kept=1)
+    return _new_jobs(Template(fields, [*columns, "index"]), columns, map(_of_file, paths), kept=1)
 
 
 def _of_file(path: str) -> tuple[str, list[str]]:
@@ -54,9 +54,9 @@ def _of_file(path: str) -> tuple[str, list[str]]:
     return path, [f"./{path}" if path.startswith("-") else path, parsed.stem, parsed.name, str(parsed.parent)]
 
 
-def _drafts(
+def _new_jobs(
     template: Template, columns: list[str], rows: Iterable[tuple[str, list[str]]], kept: int | None = None
-) -> Iterator[Draft]:
+) -> Iterator[NewJob]:
     keys = [key(column) for column in columns]
     for number, (origin, cells) in enumerate(rows, 1):
         try:
@@ -64,4 +64,4 @@ def _drafts(
         except BadInput as error:
             raise BadInput(f"{origin}: {error}") from None
         spec["params"] = [pair for pair in zip(columns[:kept], cells, strict=False) if pair[0]]
-        yield Draft(spec, origin)
+        yield NewJob(spec, origin)

@@ -53,7 +53,7 @@ class Need:
         return self.count - sum(map(self.met_by, supplies))
 
 
-class Wanted:
+class NeedCalculator:
     def __init__(
         self, site: Site, loads: Sequence[Load], supplies: Sequence[Supply], blocks: Sequence[BlockView], now: float
     ) -> None:

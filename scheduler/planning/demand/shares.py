@@ -9,17 +9,17 @@ from ....config.jobs.fit import eligible, jobs_per_node, time_needed
 from ....config.site import Site
 from ....model.shape import Shape
 from ..caps import headroom
-from ..model import Demand, SiteStanding
+from ..model import Demand, SiteStatus
 
 _Counts = dict[Shape, dict[str, int]]
 
 
 def share_demand(
-    sites: Sequence[Site], standing: Mapping[str, SiteStanding], pending: Sequence[Demand], now: float
+    sites: Sequence[Site], site_status: Mapping[str, SiteStatus], pending: Sequence[Demand], now: float
 ) -> dict[str, list[Demand]]:
     """Every site's rows. The same input gives the same answer, and a small change moves few jobs."""
     by_name = {site.name: site for site in sites}
-    standing = {name: standing.get(name, SiteStanding()) for name in by_name}
+    site_status = {name: site_status.get(name, SiteStatus()) for name in by_name}
     rows: dict[Shape, list[Demand]] = defaultdict(list)
     for row in pending:
         rows[row.shape].append(row)
@@ -28,11 +28,11 @@ def share_demand(
     order = sorted(rows, key=lambda shape: (len(choices[shape]), shape))
     jobs = {shape: sum(row.pending for row in rows[shape]) for shape in order}
 
-    stalled = {site.name for site in sites if _is_stalled(site, standing[site.name], now)}
-    counts = _Dealer(by_name, standing, stalled).deal(jobs, choices)
+    stalled = {site.name for site in sites if _is_stalled(site, site_status[site.name], now)}
+    counts = _Allocator(by_name, site_status, stalled).allocate(jobs, choices)
     for name in stalled:
         # The others were dealt its share. It keeps its own place in the queue until their blocks have started.
-        own = _Dealer(by_name, standing, stalled - {name}, first=name).deal(jobs, choices)
+        own = _Allocator(by_name, site_status, stalled - {name}, first=name).allocate(jobs, choices)
         for shape in jobs:
             counts[shape][name] = own[shape].get(name, 0)
 
@@ -48,9 +48,9 @@ def share_demand(
     return shares
 
 
-def _is_stalled(site: Site, standing: SiteStanding, now: float) -> bool:
-    waited = -math.inf if standing.queued_since is None else now - standing.queued_since
-    return not standing.broken and not standing.running_nodes and waited >= site.replicate_after
+def _is_stalled(site: Site, site_status: SiteStatus, now: float) -> bool:
+    waited = -math.inf if site_status.queued_since is None else now - site_status.queued_since
+    return not site_status.broken and not site_status.running_nodes and waited >= site.replicate_after
 
 
 def _slice(rows: Sequence[Demand], start: int, end: int) -> list[Demand]:
@@ -64,31 +64,31 @@ def _slice(rows: Sequence[Demand], start: int, end: int) -> list[Demand]:
     return taken
 
 
-class _Dealer:
+class _Allocator:
     """Fills running nodes, then queued ones, then those that could be asked for. The rest goes by capacity."""
 
     def __init__(
         self,
         sites: Mapping[str, Site],
-        standing: Mapping[str, SiteStanding],
+        site_status: Mapping[str, SiteStatus],
         left_out: Collection[str],
         first: str | None = None,
     ) -> None:
-        self.sites, self.standing, self.left_out, self.first = sites, standing, left_out, first
-        self.used = {name: standing[name].busy_cores / site.cores_per_node for name, site in sites.items()}
+        self.sites, self.site_status, self.left_out, self.first = sites, site_status, left_out, first
+        self.used = {name: site_status[name].busy_cores / site.cores_per_node for name, site in sites.items()}
 
-    def deal(self, jobs: Mapping[Shape, int], choices: Mapping[Shape, list[str]]) -> _Counts:
+    def allocate(self, jobs: Mapping[Shape, int], choices: Mapping[Shape, list[str]]) -> _Counts:
         return {
-            shape: self._deal(shape, count, [name for name in choices[shape] if name not in self.left_out])
+            shape: self._allocate(shape, count, [name for name in choices[shape] if name not in self.left_out])
             for shape, count in jobs.items()
         }
 
-    def _deal(self, shape: Shape, jobs: int, names: list[str]) -> dict[str, int]:
+    def _allocate(self, shape: Shape, jobs: int, names: list[str]) -> dict[str, int]:
         counts = dict.fromkeys(names, 0)
-        working = [name for name in names if not self.standing[name].broken]
+        working = [name for name in names if not self.site_status[name].broken]
         growing = [name for name in working if self._can_grow(name, shape)]
         running = {name: self._running_nodes(name) for name in working}
-        queued = {name: running[name] + self.standing[name].queued_nodes for name in working}
+        queued = {name: running[name] + self.site_status[name].queued_nodes for name in working}
         possible = {name: float(self.sites[name].max_nodes) for name in growing}
         first = {name: nodes for name, nodes in queued.items() if name == self.first}
         for level in (running, first, queued, possible):
@@ -101,20 +101,20 @@ class _Dealer:
         capacity = {name: max(self._slots(name, shape, self.sites[name].max_nodes, 0), 1) for name in takers}
         self._give(counts, shape, jobs if takers else 0, capacity)
         for name in names:
-            if self.standing[name].broken and self.sites[name].lrm != "manual":
+            if self.site_status[name].broken and self.sites[name].lrm != "manual":
                 counts[name] = max(counts[name], 1)  # the others are full, so it is worth a probe
         return counts
 
     def _can_grow(self, name: str, shape: Shape) -> bool:
         site = self.sites[name]
-        room = headroom(site, (), self.standing[name].spent_node_hours)
+        room = headroom(site, (), self.site_status[name].spent_node_hours)
         return site.lrm != "manual" and room.affords(site, shape.nodes, time_needed(shape, site))
 
     def _running_nodes(self, name: str) -> float:
-        standing = self.standing[name]
-        if standing.running_cores is None:
-            return standing.running_nodes
-        return standing.running_cores / self.sites[name].cores_per_node
+        site_status = self.site_status[name]
+        if site_status.running_cores is None:
+            return site_status.running_nodes
+        return site_status.running_cores / self.sites[name].cores_per_node
 
     def _nodes_each(self, name: str, shape: Shape) -> float:
         return shape.nodes / jobs_per_node(shape, self.sites[name])

@@ -17,7 +17,7 @@ from pilotq.client.submit.sources.template import Template
 from pilotq.config.errors import BadInput
 from pilotq.config.jobs.fields import FIELDS
 from pilotq.config.jobs.fit import memory_class, time_class
-from pilotq.config.jobs.placement import Placer
+from pilotq.config.jobs.placement import ShapeClassifier
 from pilotq.config.settings import parse_settings
 from pilotq.config.site import Site
 from pilotq.config.units import parse_duration, parse_size
@@ -40,10 +40,10 @@ def pieces(*words):
     return st.lists(st.sampled_from(words), max_size=14).map("".join)
 
 
-def spooled(drafts):
-    with contextlib.closing(Spool("b", drafts, Placer(SITES))) as spool:
-        for spec, lane in spool.rows("select spec, lane from job"):
-            assert json.loads(spec)["command"] and str(parse_shape(lane)) == lane
+def spooled(new_jobs):
+    with contextlib.closing(Spool("b", new_jobs, ShapeClassifier(SITES))) as spool:
+        for spec, shape in spool.rows("select spec, shape from job"):
+            assert json.loads(spec)["command"] and str(parse_shape(shape)) == shape
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,7 @@ def test_rounding_to_a_class_never_passes_a_limit_that_the_job_was_within(amount
 def test_job_files(scratch, jobs, tail):
     (path := scratch / "jobs.jsonl").write_bytes("".join(json.dumps(job) + "\n" for job in jobs).encode() + tail)
     with contextlib.suppress(BadInput):
-        spooled(Source(str(path)).drafts({}))
+        spooled(Source(str(path)).new_jobs({}))
 
 
 @seeded
@@ -85,14 +85,14 @@ def test_job_files(scratch, jobs, tail):
 def test_tables_and_placeholders(scratch, text, word):
     (path := scratch / "t.csv").write_bytes(text.encode())
     with contextlib.suppress(BadInput):
-        spooled(Source(each=str(path), command=["echo", word]).drafts({"stdout": word or None}))
+        spooled(Source(each=str(path), command=["echo", word]).new_jobs({"stdout": word or None}))
 
 
 @seeded
 @given(pieces("1", "0", "-", ":", ",", " ", "x").filter(lambda text: len(text) < 7))
 def test_ranges(text):
     with contextlib.suppress(BadInput):
-        draft = next(Source(array=text, command=["echo", "{index}"]).drafts({}))
+        draft = next(Source(array=text, command=["echo", "{index}"]).new_jobs({}))
         assert draft.spec["command"][1].isdecimal()
 
 

@@ -36,7 +36,7 @@ def read(tmp_path):
     def read(name, content):
         (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         table = Source(each=str(path), command=["align", "{sample}", "{file}"])
-        return [draft.spec["command"] for draft in (table if name.endswith("csv") else Source(str(path))).drafts({})]
+        return [draft.spec["command"] for draft in (table if name.endswith("csv") else Source(str(path))).new_jobs({})]
 
     return read
 
@@ -89,6 +89,6 @@ def test_whole_numbers_may_be_written_as_data_frames_write_them():
 
 def test_a_placeholder_that_the_shell_has_split_is_refused(tmp_path):
     (table := tmp_path / "t.csv").write_text("Sample ID\n7\n")
-    assert next(Source(each=str(table), command=["echo", "{Sample ID}"]).drafts({})).spec["command"] == ["echo", "7"]
+    assert next(Source(each=str(table), command=["echo", "{Sample ID}"]).new_jobs({})).spec["command"] == ["echo", "7"]
     with pytest.raises(BadInput, match="write it in quotes"):
-        Source(each=str(table), command=["echo", "{Sample", "ID}"]).drafts({})
+        Source(each=str(table), command=["echo", "{Sample", "ID}"]).new_jobs({})

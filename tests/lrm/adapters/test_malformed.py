@@ -15,7 +15,7 @@ from pilotq.lrm.advice import advise
 from pilotq.lrm.allocation.end_time import lsf_end, pbs_end
 from pilotq.lrm.allocation.hostlist import expand
 from pilotq.lrm.batch_system import match_blocks
-from pilotq.lrm.discovery.queues import SURVEYS
+from pilotq.lrm.discovery.queues import DESCRIBERS
 from pilotq.lrm.discovery.settings import settings_for
 from pilotq.lrm.model import State
 from pilotq.lrm.registry import BUILT_IN, adapter_for
@@ -91,12 +91,12 @@ def test_good_syntax_of_the_wrong_shape_is_an_error(lrm, text):
         adapter_for(lrm)(Site("a", lrm)).parse_status(Outcome(0, text, ""))
 
 
-@pytest.mark.parametrize("command", SURVEYS)
+@pytest.mark.parametrize("command", DESCRIBERS)
 @settings(seeded, max_examples=40)
 @given(data=st.data())
 def test_surveys(command, data):
     with contextlib.suppress(SiteError, BadInput):
-        text, _ = settings_for(SURVEYS[command](lambda argv: data.draw(damaged(ANSWERS.get(argv[0], "")))))
+        text, _ = settings_for(DESCRIBERS[command](lambda argv: data.draw(damaged(ANSWERS.get(argv[0], "")))))
         assert len(parse_settings(text).sites) == 1
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from pilotq.config.site import Site
-from pilotq.lrm.discovery.settings import discover, excesses
+from pilotq.lrm.discovery.settings import discover, exceeded_limits
 from pilotq.remote.runner import LocalRunner
 
 QSTAT = """
@@ -55,12 +55,12 @@ def test_settings_are_held_against_the_limits_of_their_own_queue(bench, monkeypa
     bench.command("qstat", QSTAT)
     monkeypatch.setenv("PATH", f"{bench.command('pbsnodes', 'true')}:{os.environ['PATH']}")
     site = Site("cluster", "pbs", max_nodes=3, max_block_time=86400.0)
-    assert list(excesses(site, LocalRunner(site))) == [
+    assert list(exceeded_limits(site, LocalRunner(site))) == [
         "max_block_time is 24h, and the queue work allows 12h",
         "a block may have 3 nodes, and the queue work allows 2; set max_block_nodes",
     ]
     for other in ({"queue": "debug"}, {"queue": "hidden"}, {"directives": ("-q debug",)}):
-        assert list(excesses(replace(site, **other), LocalRunner(site))) == []
+        assert list(exceeded_limits(replace(site, **other), LocalRunner(site))) == []
 
 
 def test_lsf(bench, monkeypatch):

@@ -12,7 +12,7 @@ from pilotq.ledger.connection import Store
 from pilotq.queues.amqp import parameters
 from pilotq.remote.connect import runner_for
 from pilotq.remote.errors import SiteError
-from pilotq.scheduler.blocks.agent_access import Gateway, check_fit_for_a_tunnel
+from pilotq.scheduler.blocks.agent_access import AgentAccess, check_fit_for_a_tunnel
 from pilotq.servers.programs.finding import find_servers
 from support.basics import wait_for
 from support.sshd import sshd
@@ -38,7 +38,7 @@ def test_servers_that_a_tunnel_would_expose_are_refused(contact, words):
 def test_a_sites_address_replaces_only_the_host(tmp_path):
     site = Site("cluster", lrm="slurm", address="fd00::1", workdir=str(tmp_path))
     contact = Contact(f"{AMQP}/lab", f"{REDIS}:7000/3")
-    Gateway(site, tmp_path, runner_for(site, tmp_path)).keep(contact, contact)
+    AgentAccess(site, tmp_path, runner_for(site, tmp_path)).keep(contact, contact)
     told = Contact.read(tmp_path / "contact.json")
     assert (told.amqp, told.redis) == ("amqp://me:secret@[fd00::1]:5672/lab", "redis://:secret@[fd00::1]:7000/3")
 
@@ -53,7 +53,7 @@ def test_a_redis_on_a_socket_is_reached_through_the_tunnel(tmp_path):
         wait_for(socket.exists, "Redis to listen")
         site = Site("far", ssh=server.host, workdir="~/work")
         contact = Contact(f"{AMQP}:{server.port}", f"unix://:secret@{socket}?db=2")
-        gateway = stack.enter_context(contextlib.closing(Gateway(site, tmp_path, runner_for(site, tmp_path))))
+        gateway = stack.enter_context(contextlib.closing(AgentAccess(site, tmp_path, runner_for(site, tmp_path))))
         gateway.keep(contact, contact)
         Store(Contact.read(server.home / "work/contact.json")).redis.set("through", "the tunnel")
         assert redis.Redis(unix_socket_path=str(socket), password="secret", db=2).get("through") == b"the tunnel"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pilotq.config.jobs.fit import eligible, jobs_per_node, misfit, time_needed
 from pilotq.model.shape import Shape
 from pilotq.scheduler.planning.demand.shares import share_demand
-from pilotq.scheduler.planning.model import BlockView, Demand, SiteStanding
+from pilotq.scheduler.planning.model import BlockView, Demand, SiteStatus
 from pilotq.scheduler.planning.planner import plan_blocks
 from pilotq.scheduler.planning.split import split
 from support.planning import actions, asked_for, carried_out, cluster
@@ -229,13 +229,13 @@ def test_a_split_is_exact_and_within_its_bounds(rng):
 def test_a_job_counts_once_and_only_where_it_may_run(rng):
     sites = [random_site(rng, name) for name in "abc"[: rng.randint(1, 3)]]
     demand = [row for site in sites for row in random_demand(rng, site)]
-    standing = {
-        site.name: SiteStanding(running_nodes=nodes, busy_cores=rng.randint(0, nodes * site.cores_per_node))
+    site_status = {
+        site.name: SiteStatus(running_nodes=nodes, busy_cores=rng.randint(0, nodes * site.cores_per_node))
         for site in sites
         for nodes in [rng.randint(0, site.max_nodes)]
     }
-    shares = share_demand(sites, standing, demand, NOW)
+    shares = share_demand(sites, site_status, demand, NOW)
     assert all(name in eligible(row.shape, sites) for name, rows in shares.items() for row in rows)
     for shape in {row.shape for row in demand if eligible(row.shape, sites)}:
-        dealt = sum(row.pending for rows in shares.values() for row in rows if row.shape == shape)
-        assert dealt == sum(row.pending for row in demand if row.shape == shape)
+        dispatched = sum(row.pending for rows in shares.values() for row in rows if row.shape == shape)
+        assert dispatched == sum(row.pending for row in demand if row.shape == shape)

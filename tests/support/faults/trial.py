@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from random import Random
 
 from pilotq.config.jobs.fields import check_fields, completed
-from pilotq.config.jobs.placement import Placer
+from pilotq.config.jobs.placement import ShapeClassifier
 from pilotq.ledger.admission import admit
-from pilotq.ledger.spool import Draft, Spool
+from pilotq.ledger.spool import NewJob, Spool
 
 from ..basics import wait_for
 from ..recount import Dump
@@ -66,7 +66,7 @@ class _Trial:
     def __init__(self, rig, seed, wave_size):
         self._rig, self._lab, self._seed, self._size = rig, rig.lab, seed, wave_size
         self._tasks, self._wave, self._recoveries = [], [], []
-        self._placer = Placer(rig.reader.sites().values())
+        self._classifier = ShapeClassifier(rig.reader.sites().values())
 
     def round(self, number, kind):
         rig, batch, random = self._rig, f"wave{number}", Random(f"{self._seed} fault {number}")
@@ -104,8 +104,8 @@ class _Trial:
         rig, struck = self._rig, {strike.agent for strike in strikes}
         probes = [Task(f"{batch}/{site}", more={"sites": [site], "priority": 5}) for site in SITES]
         self._tasks += probes
-        drafts = [Draft(completed(check_fields(probe.job()), {}), probe.id) for probe in probes]
-        with contextlib.closing(Spool(batch, drafts, self._placer)) as spool:
+        new_jobs = [NewJob(completed(check_fields(probe.job()), {}), probe.id) for probe in probes]
+        with contextlib.closing(Spool(batch, new_jobs, self._classifier)) as spool:
             context = {"cwd": str(self._lab.dir)}
             wait_for(lambda: patiently(lambda: admit(rig.store, batch, spool, context)), "Redis", _PATIENCE)
 

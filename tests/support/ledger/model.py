@@ -29,7 +29,7 @@ class Model:
             self.jobs[job_id] = Job(parents, retries)
         self._follow_parents()
 
-    def deal(self, job_id, ticket):
+    def dispatch(self, job_id, ticket):
         job = self.jobs[job_id]
         assert job.state == "ready", f"{job_id} was dealt while {job.state}"
         job.state, job.ticket = "queued", ticket

@@ -8,15 +8,15 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from pilotq.config.jobs.placement import Placer
+from pilotq.config.jobs.placement import ShapeClassifier
 from pilotq.config.site import Site
 from pilotq.ledger.admission import admit
 from pilotq.ledger.connection import Store
-from pilotq.ledger.editor import Editor, Revival
+from pilotq.ledger.editor import Editor, RetryRequest
 from pilotq.ledger.leader import Leader
 from pilotq.ledger.reader import Reader
-from pilotq.ledger.spool import Draft, Spool
-from pilotq.ledger.sync import Report, Syncer
+from pilotq.ledger.spool import NewJob, Spool
+from pilotq.ledger.sync import AgentLedger, Report
 
 SITES = [Site(name, "slurm", cores_per_node=8) for name in ("east", "west")]
 _FOR_EVER = 100_000  # no lease ends until the play says so
@@ -32,7 +32,7 @@ class RecordingStore(Store):
 class Agent:
     name: str
     site: str
-    syncer: Syncer
+    ledger: AgentLedger
     has: dict = field(default_factory=dict)  # claim -> whether it has started
     calls: list = field(default_factory=list)
 
@@ -50,7 +50,7 @@ class Play:
         self._agents = [self.new_agent(site.name) for site in SITES * 2]
 
     def move(self):
-        moves = {self.sync: 24, self.deal: 8, self.lapse: 3, self.recall: 1, self.cancel: 1, self.retry: 3}
+        moves = {self.sync: 24, self.dispatch: 8, self.lapse: 3, self.recall: 1, self.cancel: 1, self.retry: 3}
         moves |= {self.replay: 2, self.submit: 1 if self.parents else 1000}
         return self.random.choices(list(moves), list(moves.values()))[0]() or []
 
@@ -58,7 +58,7 @@ class Play:
         name = f"agent{next(self._serial)}"
         hello = {"site": site, "block": f"block-{site}", "host": "node", "pid": 1, "cores": 8, "gpus": 0, "memory": 0}
         hello |= {"log": "log", "version": "0", "lease": _FOR_EVER, "manual": True, "block_started": time.monotonic()}
-        return Agent(name, site, Syncer(self.store, name, hello))
+        return Agent(name, site, AgentLedger(self.store, name, hello))
 
     def submit(self):
         random, batch, jobs = self.random, f"batch{next(self._serial)}", []
@@ -74,21 +74,23 @@ class Play:
             for job_id, after, retries in jobs
         ]
         for _ in range(random.randint(1, 2)):
-            admit(self.store, batch, Spool(batch, [Draft(dict(spec), "") for spec in specs], Placer(SITES)), {})
+            admit(
+                self.store, batch, Spool(batch, [NewJob(dict(spec), "") for spec in specs], ShapeClassifier(SITES)), {}
+            )
         return [("submit", jobs)]
 
-    def deal(self):
-        groups = [f"{group.batch}|{group.lane}" for group in self.reader.snapshot(()).groups if group.ready]
+    def dispatch(self):
+        groups = [f"{group.batch}|{group.shape_key}" for group in self.reader.snapshot(()).groups if group.ready]
         site = self.random.choice(SITES).name
-        dealt = self.leader.deal([(group, site, self.random.randint(1, 3)) for group in groups])
-        self._messages += ((site, job.id, job.ticket) for jobs in dealt for job in jobs)
-        return [("deal", job.id, job.ticket) for jobs in dealt for job in jobs]
+        dispatched = self.leader.dispatch([(group, site, self.random.randint(1, 3)) for group in groups])
+        self._messages += ((site, job.id, job.ticket) for jobs in dispatched for job in jobs)
+        return [("dispatch", job.id, job.ticket) for jobs in dispatched for job in jobs]
 
     def recall(self):
         """The first half of a move to another site."""
-        site, lane = self.random.choice(SITES).name, "cores=1"
-        newest = self.store.get("zrevrange", f"lane:{site}|{lane}", 0, 1)
-        self.leader.recall(site, lane, 2)
+        site, queue = self.random.choice(SITES).name, "cores=1"
+        newest = self.store.get("zrevrange", f"lane:{site}|{queue}", 0, 1)
+        self.leader.recall(site, queue, 2)
         self.seen["moved"] += len(newest)
         return [("recall", newest)]
 
@@ -96,8 +98,8 @@ class Play:
         random, agent = self.random, self.random.choice(self._agents)
         report, events = self._report(agent), []
         for _ in range(random.choice((1, 1, 2))):  # as when the answer was lost, and the world went on meanwhile
-            events += random.choice((self.deal, self.cancel, list, list))() if events else []
-            answer = agent.syncer.sync(report)
+            events += random.choice((self.dispatch, self.cancel, list, list))() if events else []
+            answer = agent.ledger.sync(report)
             agent.calls.append(self.store.last_call)
             grants = [(grant.id, grant.ticket) for grant in answer.grants]
             events.append(("sync", agent.name, report, grants, answer.stale))
@@ -135,8 +137,8 @@ class Play:
         if not ended:
             return []
         job = self.random.choice(ended)
-        revival = Revival(job.id, int(job.fields.get("life", 0)), job.fields["shape"], None)
-        self.seen["retried"] += self.editor.retry(job.batch, [revival], last=True)
+        request = RetryRequest(job.id, int(job.fields.get("life", 0)), job.fields["shape"], None)
+        self.seen["retried"] += self.editor.retry(job.batch, [request], last=True)
         self._retries.append(self.store.last_call)
         return [("retry", job.id)]
 
