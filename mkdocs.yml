@@ -39,6 +39,7 @@ nav:
       - guides/from-coasters.md
       - troubleshooting.md
   - Reference:
+      - reference/glossary.md
       - reference/commands.md
       - reference/jobs.md
       - reference/settings.md

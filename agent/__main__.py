@@ -40,8 +40,8 @@ def main() -> int:
     gc.enable()
     try:
         context = AgentContext(options)
-        _allow_files(context.node.cores * _FILES_PER_CORE + 64)
-        log.info("offering %d cores to site %s", context.node.cores, context.site.name)
+        _allow_files(context.node.offered.cores * _FILES_PER_CORE + 64)
+        log.info("offering %d cores to site %s", context.node.offered.cores, context.site.name)
         return Agent(context).run()
     except Unreachable as error:
         log.error("%s. If nodes reach the servers by another address, set `address` for the site", error)

@@ -12,14 +12,17 @@ from typing import Any
 
 from ..ledger.signals import listen
 from ..ledger.sync import AgentLedger, Answer, Report
-from ..model.text import format_duration
+from ..model.reasons import Why
+from ..model.states import Instruction, RunOutcome
 from ..queues.consumer import Consumer, Delivery, Loop
+from .claiming import events
 from .claiming.claims import Claims
 from .context import AgentContext
 from .execution.environment import Environments
 from .execution.folders import Folders
 from .execution.runner import JobRunner
 from .reporting import results
+from .reporting.heartbeat import Heartbeat
 from .reporting.ledger_sync import LedgerSync
 from .reporting.output_log import OutputLog
 from .run import Run, Stop
@@ -35,13 +38,13 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2)
 
 class Agent:
     def __init__(self, context: AgentContext) -> None:
-        self._context, self._site, self._node, self._lifetime = context, context.site, context.node, context.lifetime
+        self._context, self._site, self._lifetime = context, context.site, context.lifetime
         self._loop = Loop()
         self._log = OutputLog(context.log_path, context.site.max_output)
         self._consumer = Consumer(self._loop, context.contact, context.site.name, self._delivered, self._soon)
-        self._claims = Claims(context.site, context.node, self._consumer)
+        self._claims = Claims(context.site, context.node)
         folders = Folders(context.site, context.workdir, context.id)
-        environments = Environments(context.site, context.host, bool(context.node.gpus), folders.root)
+        environments = Environments(context.site, context.host, bool(context.node.offered.gpus), folders.root)
         self._runner = JobRunner(
             self._loop, context.site, context.workdir, self._log, environments, folders, self._ended
         )
@@ -49,11 +52,11 @@ class Agent:
         self._ledger_sync = LedgerSync(
             ledger, self._before_sync, context.follow_servers, self._from_thread(self._answered)
         )
+        self._heartbeat = Heartbeat(ledger, context.site)
         self._unreported: dict[Run, None] = {}  # claimed ahead, and started since the last report
         self._delayed_results: list[tuple[float, Run]] = []
         self._results: list[dict[str, Any]] = []
-        self._freed: list[str] = []  # the queues of those that succeeded
-        self._instruction = "pause"
+        self._instruction = Instruction.PAUSE
         self._closing: Stop | None = None
         self._in_flight: Report | None = None
         self._sync_requested = True
@@ -98,40 +101,39 @@ class Agent:
         self._soon()
 
     def _delivered(self, delivery: Delivery) -> None:
-        self._claims.deliver(delivery, time.monotonic())
+        self._handle(events.Delivered(delivery), time.monotonic())
         self._soon()
 
-    def _start(self, run: Run, now: float) -> None:
-        run.time_given = self._lifetime.left(now)
-        self._runner.start(run)
-
-    def _start_prefetched(self, now: float) -> None:
-        if not self._signal and now < self._lifetime.deadline:
-            for run in self._claims.startable(now):
-                self._unreported[run] = None
-                self._start(run, now)
+    def _handle(self, event: events.Event, now: float) -> None:
+        for action in self._claims.handle(event, now):
+            match action:
+                case events.Start(run, prefetched):
+                    if prefetched:
+                        self._unreported[run] = None
+                    run.time_given = self._lifetime.left(now)
+                    self._runner.start(run)
+                case events.Settle(delivery, taken):
+                    self._consumer.settle(delivery, taken=taken)
+                case events.Subscribe(credits):
+                    self._consumer.want(credits)
 
     def _ended(self, run: Run) -> None:
-        """The hot path: while jobs are in hand, the next starts at once and all else waits for a tick."""
+        """This runs for every job. While jobs are prefetched, the next starts at once and all else waits for a tick."""
         now = time.monotonic()
-        self._node.give(run.shape, run.gpus)
-        if run.status == 0:
-            self._claims.runtimes[run.queue].record(run.started, run.ended)
-            self._freed.append(run.queue)
         if not run.stop and (self._log.error or (self._signal and run.shape.checkpoint)):
             self._delayed_results.append((math.inf, run))
         elif seconds := results.report_delay(run):
             self._delayed_results.append((now + seconds, run))
         else:
             self._report(run)
-        self._start_prefetched(now)
+        self._handle(events.RunEnded(run, may_start=not self._signal and now < self._lifetime.deadline), now)
         self._soon(_FAST_TICK if self._claims.prefetched else 0)
 
     def _report(self, run: Run) -> None:
         self._unreported.pop(run, None)
-        if run.stop and run.stop.outcome == "stale":
-            self._claims.known.discard(run.claim)
-        elif run.stop and run.stop.outcome == "walltime":
+        if run.stop and run.stop.outcome is RunOutcome.REVOKED:
+            return
+        if run.stop and run.stop.outcome is RunOutcome.WALLTIME:
             longest = results.longest_offer(run, self._context.sites)
             self._results.append(results.result(run, longest, self._lifetime.fresh_offer))
         else:
@@ -149,15 +151,11 @@ class Agent:
         self._consider_closing(now)
         runner.tick(now)
         self._report_delayed_results(now)
-        if self._closing or self._instruction != "work":
-            claims.stop_claiming()
+        if self._closing or self._instruction is not Instruction.WORK:
+            self._handle(events.StopClaiming(), now)
         else:
-            self._start_prefetched(now)
-            # With several queues, room that has just come free waits for a fresh view of who has first call on it.
-            unsure = claims.has_choice and (self._results or (self._in_flight and self._in_flight.results))
-            if not unsure or claims.prefetched:
-                claims.feed(runner.runs, self._lifetime.left(now), now)
-        claims.acknowledge()
+            results_pending = bool(self._results or (self._in_flight and self._in_flight.results))
+            self._handle(events.Tick(runner.runs, self._lifetime.left(now), results_pending), now)
         if not self._in_flight:
             self._sync_if_due(now)
         urgent = runner.processes.need_attention or self._delayed_results or self._unreported or not claims.is_empty
@@ -184,19 +182,21 @@ class Agent:
                 log.warning("leaving without a word to the ledger: %s", self._ledger_sync.trouble)
                 self._loop.stop()
         elif now >= self._lifetime.deadline:
-            self._close(Stop("walltime", "its block reached its walltime"), (self._lifetime.end - now) * 0.8)
+            self._close(Stop(RunOutcome.WALLTIME, Why.WALLTIME()), (self._lifetime.end - now) * 0.8)
         elif self._signal:
             name = signal.Signals(self._signal).name
-            self._close(Stop("preempted", f"its agent was stopped by {name}"), _PREEMPTION_GRACE)
-        elif self._instruction == "leave":
-            self._close(Stop("preempted", "its block was released"), _PREEMPTION_GRACE)
+            self._close(Stop(RunOutcome.PREEMPTED, Why.AGENT_SIGNALLED(name=name)), _PREEMPTION_GRACE)
+        elif self._instruction is Instruction.LEAVE:
+            self._close(Stop(RunOutcome.PREEMPTED, Why.BLOCK_RELEASED()), _PREEMPTION_GRACE)
         elif self._log.error:
             self._close(
-                Stop("preempted", f"its agent could not write {self._log.path}: {self._log.error.strerror}"), 1, 1
+                Stop(RunOutcome.PREEMPTED, Why.LOG_UNWRITABLE(path=self._log.path, error=self._log.error.strerror)),
+                1,
+                1,
             )
         elif now - self._wanted_at > patience:
             cause = self._ledger_sync.trouble or self._consumer.trouble or "no scheduler is running"
-            self._close(Stop("preempted", f"its agent gave up after {format_duration(patience)}: {cause}"), 0, 3)
+            self._close(Stop(RunOutcome.PREEMPTED, Why.AGENT_GAVE_UP(waited=patience, error=cause)), 0, 3)
 
     def _close(self, stop: Stop, grace: float, exit_status: int = 0) -> None:
         log.info("stopping: %s", stop.reason)
@@ -216,15 +216,13 @@ class Agent:
             return
         report = Report(results=self._results, log_size=self._log.size, closing=bool(self._closing))
         report.starts = [(*run.claim, run.started, run.log_from) for run in self._unreported]
-        report.freed = claims.spare(self._freed, self._lifetime.left(now))
-        claims.fill(report)
-        if heartbeat or self._sync_requested:
-            settled = {*report.returns, *((result["id"], result["ticket"]) for result in report.results)}
-            report.jobs = [claim for claim in claims.owned() if claim not in settled]
+        reconcile = heartbeat or self._sync_requested
+        claims.fill(report, self._lifetime.left(now), reconcile=reconcile)
+        if reconcile:
             self._reconciled = now - random.uniform(0, self._site.lease / 40)
         if finished and self._closing:
             report.leaving = self._closing.reason
-        self._results, self._freed, self._unreported, self._sync_requested = [], [], {}, False
+        self._results, self._unreported, self._sync_requested = [], {}, False
         self._in_flight, self._sent = report, now
         self._ledger_sync.send(report)
 
@@ -239,7 +237,8 @@ class Agent:
     def _answered(self, report: Report, answer: Answer | BaseException) -> None:
         if isinstance(answer, BaseException):
             raise answer
-        now, claims = time.monotonic(), self._claims
+        now = time.monotonic()
+        self._heartbeat.synced()
         self._in_flight, self._instruction = None, answer.instruction
         if report.leaving:
             self._consumer.close()
@@ -251,11 +250,8 @@ class Agent:
         # After a long wait the lease may have lapsed since the grant, and another agent may have the job.
         delayed = now - self._sent > self._site.lease / 2
         self._sync_requested |= answer.returning or delayed
-        claims.known.difference_update((result["id"], result["ticket"]) for result in report.results)
-        for run in claims.answered(report, answer, now, may_start=not (delayed or self._closing or self._signal)):
-            self._start(run, now)
-        if stale := set(answer.stale):
-            claims.drop(stale)
-            revoked = Stop("stale", "it was cancelled, or given to another agent")
-            self._runner.stop([run for run in self._runner.runs if run.claim in stale], revoked)
+        self._handle(events.Answered(report, answer, may_start=not (delayed or self._closing or self._signal)), now)
+        if revoked := set(answer.revoked):
+            runs = [run for run in self._runner.runs if run.claim in revoked]
+            self._runner.stop(runs, Stop(RunOutcome.REVOKED, Why.REVOKED()))
         self._soon()

@@ -4,14 +4,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..ledger.sync import Grant
+from ..model.reasons import Reason
 from ..model.shape import Shape
+from ..model.states import RunOutcome
 
 
 class Stop(NamedTuple):
-    """Why the agent ended a run. The outcome "stale" means that the job is no longer this agent's to report."""
+    """Why the agent ended a run."""
 
-    outcome: str
-    reason: str
+    outcome: RunOutcome
+    reason: Reason
+
+
+def failure(reason: Reason) -> Stop:
+    return Stop(RunOutcome.FAILED, reason)
 
 
 @dataclass(slots=True, eq=False)

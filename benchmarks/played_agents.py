@@ -3,9 +3,11 @@
 import random
 import time
 
-from pilotq.ledger.leader import Leader
+from pilotq.ledger.leader import Assignment, Leader
 from pilotq.ledger.reader import Reader
 from pilotq.ledger.sync import AgentLedger, Report
+from pilotq.model.reasons import Why
+from pilotq.model.states import BlockState
 
 _ERRORS = ("ValueError: bad row {n}", "MemoryError", "OSError: can't open /data/{n}.fastq", "Segmentation fault")
 
@@ -16,7 +18,7 @@ def play(store, batch, site, *, blocks, nodes, cores, per_call=500, failing=0.00
     leader.renew(60, None)
     ids = [leader.new_block_id() for _ in range(blocks)]
     for block in ids:
-        leader.put_block(block, {"state": "submitting", "site": site, "nodes": nodes, "cores_per_node": cores})
+        leader.put_block(block, BlockState.SUBMITTING, {"site": site, "nodes": nodes, "cores_per_node": cores})
     (group,) = (f"{batch}|{group.shape_key}" for group in reader.snapshot(()).groups if group.batch == batch)
     waiting, agents = list(ids), []
     while (record := reader.batch(batch)).unfinished:
@@ -27,9 +29,9 @@ def play(store, batch, site, *, blocks, nodes, cores, per_call=500, failing=0.00
         offered = len(agents) * cores
         leader.sample({"pending": record.unfinished, "cores": offered, "busy_cores": round(offered * 0.85)})
         for agent in agents:
-            agent.run(leader.dispatch([(group, site, per_call)])[0], rng, failing, requeued)
+            agent.run(leader.dispatch([Assignment(*group.split("|"), site, per_call)])[0], rng, failing, requeued)
     for block in ids:
-        leader.put_block(block, {"state": "ended", "reason": "its work is done"})
+        leader.put_block(block, BlockState.ENDED, {"reason": Why.WORK_DONE()})
     leader.resign()
 
 
@@ -51,8 +53,13 @@ class _Agent:
             result = {"id": job.id, "ticket": job.ticket, "log_from": 0, "outcome": "done", "exit_code": 0}
             if luck < failing:
                 error = rng.choice(_ERRORS).format(n=job.ticket)
-                result |= {"outcome": "failed", "exit_code": 1, "reason": "it exited with code 1", "stderr": error}
+                result |= {
+                    "outcome": "failed",
+                    "exit_code": 1,
+                    "reason": Why.EXITED(status=1).to_wire(),
+                    "stderr": error,
+                }
             elif luck < failing + requeued:
-                result |= {"outcome": "preempted", "reason": "its block was preempted"}
+                result |= {"outcome": "preempted", "reason": Why.AGENT_SIGNALLED(name="SIGTERM").to_wire()}
             results.append(result | {"started": started, "ended": started + turn * rng.uniform(0.7, 1)})
         self._ledger.sync(Report(results=results))

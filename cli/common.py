@@ -27,10 +27,10 @@ config_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def settings() -> "Settings":
-    from ..config.settings import load_settings
+def settings(*, with_sites: bool = True) -> "Settings":
+    from ..client.settings import effective_settings
 
-    return load_settings(click.get_current_context().meta.get("config"))
+    return effective_settings(click.get_current_context().meta.get("config"), with_sites=with_sites)
 
 
 def connect(*, to_work: bool = False, to_stop: bool = False) -> "Session":

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..model.records import BatchRecord
+from ..model.states import JobState
 from .common import plain, say, tally
 
 _BAR_AFTER = 0.3  # a shorter run is over before the bar's library has loaded
@@ -26,7 +27,7 @@ class Progress:
 
     def update(self, batch: BatchRecord) -> None:
         now, counts = time.monotonic(), batch.counts
-        if counts != self._counts or counts["running"]:
+        if counts != self._counts or counts[JobState.RUNNING]:
             self._counts, self._moved = counts, now
         if now - self._moved > _STALL_SECONDS:
             self._moved, cause = now, self._explain()
@@ -63,7 +64,7 @@ class Progress:
             options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
             self._bar = progress.Progress(*columns, text, console=Console(stderr=True), **options)
             self._task = self._bar.add_task("", completed=ended)
-        others = {state: count for state, count in batch.counts.items() if state in ("running", "failed")}
+        others = {state: count for state, count in batch.counts.items() if state in (JobState.RUNNING, JobState.FAILED)}
         description = plain(f"{batch.name}: {tally(others) if any(others.values()) else 'waiting'}")
         self._bar.update(self._task, total=batch.total, completed=ended, description=description)
         self._bar.start()

@@ -9,19 +9,25 @@ from typing import Any, Self
 from ..config.errors import BadInput, unknown
 from ..config.job import Job, spec_of
 from ..config.jobs.fields import check_fields, completed
-from ..config.settings import load_settings
 from ..config.site import HERE
 from ..ledger.spool import NewJob
 from ..model.output import Stream
-from ..model.records import UNSUCCESSFUL, JobRecord
+from ..model.records import JobRecord
+from ..model.states import (
+    UNSUCCESSFUL,
+    JobState,
+)
 from .control import changing
 from .inspect.output import Outputs
 from .inspect.watching import watch
 from .session import Session
+from .settings import effective_settings
 from .submit.submitting import batch_name, submit
 from .submit.target import SubmitTarget
 
 log = logging.getLogger("pilotq")
+
+_TO_RETRY = tuple(state.value for state in UNSUCCESSFUL)
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class Batch:
         for _ in watch(session, self.name, position, notable=True, timeout=timeout):
             pass
         counts = self.status()
-        return counts["done"] == sum(counts.values())
+        return counts[JobState.DONE] == sum(counts.values())
 
     def results(self) -> Iterator[Result]:
         """Every job as it stands now, in the order submitted."""
@@ -93,7 +99,7 @@ class Batch:
     def retry(
         self,
         *,
-        states: Sequence[str] = UNSUCCESSFUL,
+        states: Sequence[str] = _TO_RETRY,
         exit_codes: Sequence[int] = (),
         name: str | None = None,
         reason: str | None = None,
@@ -101,7 +107,7 @@ class Batch:
     ) -> int:
         """Runs again what did not succeed, perhaps with other resources, such as `memory="8G"`. Returns how many."""
         for state in set(states).difference(UNSUCCESSFUL):
-            raise unknown("state to retry", state, UNSUCCESSFUL)
+            raise unknown("state to retry", state, _TO_RETRY)
         for key in resources.keys() - changing.RESOURCES:
             raise unknown("resource", key, changing.RESOURCES)
         session, chosen = self._session, changing.Filter(states, exit_codes, name, reason)
@@ -120,7 +126,7 @@ class Client:
     """Starts the servers and the scheduler if need be. Closing it leaves its batches running."""
 
     def __init__(self, config: str | os.PathLike[str] | None = None, *, here: bool | None = None) -> None:
-        self._submit_target = SubmitTarget(load_settings(config), log.info, here)
+        self._submit_target = SubmitTarget(effective_settings(config), log.info, here, warn=log.warning)
         self._session = self._submit_target.session
 
     def __enter__(self) -> Self:

@@ -15,6 +15,7 @@ from ..ledger.connection import Store
 from ..ledger.editor import Editor
 from ..ledger.reader import Reader
 from ..model.records import BatchRecord, JobRecord
+from ..model.states import RequestedState
 from ..servers import service
 from ..servers.presence import has_died
 from ..servers.requirements import external_servers
@@ -34,8 +35,11 @@ class Purpose(Enum):
 
 
 class Session:
-    def __init__(self, settings: Settings, purpose: Purpose, notify: Notify, *, schedule: bool = True) -> None:
+    def __init__(
+        self, settings: Settings, purpose: Purpose, notify: Notify, *, schedule: bool = True, warn: Notify | None = None
+    ) -> None:
         self.settings, self.notify, self._schedule = settings, notify, schedule
+        self.warn = warn or notify  # This is for what the user must see, even where notices are only logged.
         self.external_servers = external_servers(settings) is not None
         sites = declared_sites(settings)
         self.store = Store(service.ensure_up(settings, None, notify))
@@ -60,7 +64,7 @@ class Session:
             self.keep_alive()
 
     def resume(self) -> None:
-        if self.reader.requested_state() == "down":
+        if self.reader.requested_state() is RequestedState.DOWN:
             self.editor.request_state(None)
 
     def keep_alive(self) -> None:

@@ -8,11 +8,10 @@ from ..config.settings import Settings, here_site
 from ..config.site import HERE, Site
 from ..ledger.editor import Editor, sites_digest
 from ..ledger.reader import Reader
-from ..lrm.registry import effective
 
 
 def declared_sites(settings: Settings) -> dict[str, Site]:
-    return {name: effective(site) for name, site in settings.sites.items()} | {HERE: here_site(settings.home)}
+    return settings.sites | {HERE: here_site(settings.home)}
 
 
 def apply_sites(settings: Settings, sites: Mapping[str, Site], reader: Reader, *, insist: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from . import limits
 from .checks import check_label, check_range, check_variables, convert
 from .errors import BadInput, unknown
-from .site import ANY_CORES, ANY_GPUS, HERE, Overallocation, Site
+from .site import ANY_CORES, ANY_GPUS, HERE, SITE_KEYS, Overallocation, Site, Traits
 from .units import parse_duration, parse_size
 
 _DURATIONS = (
@@ -24,7 +24,6 @@ _LEAST = {
     **dict.fromkeys(("gpus_per_node", "max_node_hours"), 0),
     **dict.fromkeys(("poll_interval", "command_timeout"), 0.1),
 }
-_SITE_KEYS = [key.name for key in fields(Site) if key.name != "name"]
 _SCHEMES = {"amqp": ("amqp://", "amqps://"), "redis": ("redis://", "rediss://", "unix://")}
 
 
@@ -89,7 +88,9 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
 def here_site(home: Path) -> Site:
     """The site of the agents that `--here` starts. They offer whatever their allocation has."""
     site = Site(HERE, "manual", workdir=str(home / "sites" / HERE), max_block_time=None, idle_timeout=1e9)
-    return replace(site, cores_per_node=ANY_CORES, gpus_per_node=ANY_GPUS, max_nodes=65536)
+    return replace(
+        site, cores_per_node=ANY_CORES, gpus_per_node=ANY_GPUS, max_nodes=65536, traits=Traits(submits_blocks=False)
+    )
 
 
 def _find(path: str | os.PathLike[str] | None) -> Path | None:
@@ -143,14 +144,14 @@ def _site(name: str, table: dict[str, Any], home: Path, folder: Path) -> Site:
     check_label("name", name)
     if name in ("any", HERE):
         raise BadInput(f"the name {name!r} has a meaning of its own; choose another")
-    for key in table.keys() - _SITE_KEYS:
-        raise unknown("key", key, _SITE_KEYS)
+    for key in table.keys() - SITE_KEYS:
+        raise unknown("key", key, SITE_KEYS)
     if "lrm" not in table and name != "local":
         raise BadInput('lrm is missing; name the batch system, as in lrm = "slurm" or lrm = "local"')
     given = {key: _value(key, value) for key, value in table.items()}
     site = convert(given | {"name": name}, Site, Site.__dataclass_fields__, "key")
-    site = replace(site, lrm=site.lrm.lower())
-    site = replace(site, **_defaults(site, home) | {key: getattr(site, key) for key in given})
+    site = replace(site, lrm=site.lrm.lower(), stated=tuple(sorted(given)))
+    site = site.with_defaults(**_defaults(site, home))
     _check(site)
     return site if site.ssh else replace(site, workdir=_local_path(site.workdir, folder))
 
@@ -172,21 +173,10 @@ def _value(key: str, value: Any) -> Any:
 
 def _defaults(site: Site, home: Path) -> dict[str, Any]:
     granules = max(16 // max(site.node_granularity, 1), 1)
-    defaults: dict[str, Any] = {
+    return {
         "max_nodes": granules * site.node_granularity,
         "workdir": f"~/.pilotq/{home.name}/{site.name}" if site.ssh else str(home / "sites" / site.name),
     }
-    if site.lrm in ("local", "manual"):
-        defaults["max_block_time"] = None
-    if site.lrm == "manual":
-        # Its agents come from the user and offer what they were granted, so nothing is refused beforehand.
-        defaults |= {"cores_per_node": ANY_CORES, "max_nodes": 65536}
-    if site.lrm == "local":
-        defaults |= {"max_nodes": site.node_granularity, "min_work": 0.0, "poll_interval": 5.0 if site.ssh else 1.0}
-    if site.lrm == "local" and not site.ssh:
-        defaults["cores_per_node"] = len(os.sched_getaffinity(0))
-        defaults["memory_per_node"] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return defaults
 
 
 def _check(site: Site) -> None:

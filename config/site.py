@@ -1,8 +1,11 @@
 """A site: one place to get blocks of nodes."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
+
+from ..model import format1
+from ..model.resources import Resources
 
 # The manual site through which `--here` offers the nodes of the user's own allocation.
 HERE = "here"
@@ -18,8 +21,22 @@ class Overallocation:
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What the rest of pilotq may know of a site's batch system. They come from its adapter."""
+
+    one_machine: bool = False  # Its blocks start at once on one machine, and one agent runs each of them.
+    submits_blocks: bool = True  # If this is false, the user starts the agents.
+    time_step: int = 1  # The batch system rounds a block's length up to so many seconds.
+
+    @property
+    def has_queue(self) -> bool:
+        """Says whether its blocks wait for nodes."""
+        return self.submits_blocks and not self.one_machine
+
+
+@dataclass(frozen=True)
 class Site:
-    """Times are seconds and sizes are bytes. `config.settings` fills in the defaults that depend on other keys."""
+    """Times are seconds and sizes are bytes. `lrm.registry.effective` adds what depends on the batch system."""
 
     name: str
     lrm: str = "local"
@@ -58,6 +75,20 @@ class Site:
     replicate_after: float = 300.0
     poll_interval: float = 30.0
     command_timeout: float = 60.0
+    # The fields below are not settings.
+    stated: tuple[str, ...] = ()  # These are the keys that the settings file gives.
+    traits: Traits = Traits()
+
+    @property
+    def node(self) -> Resources:
+        """Returns what one node offers. Its memory is zero if that is unknown."""
+        return Resources._make(getattr(self, f"{name}_per_node") or 0 for name in Resources._fields)
+
+    def with_defaults(self, **defaults: Any) -> "Site":
+        """Returns the site with these values, wherever the settings file gives none."""
+        # A site that was made in Python lists no keys, so there the values that differ count as given.
+        stated = self.stated or [key for key in defaults if getattr(self, key) != getattr(Site, key, None)]
+        return replace(self, **{key: value for key, value in defaults.items() if key not in stated})
 
     @property
     def widest_block(self) -> int:
@@ -91,4 +122,10 @@ class Site:
         known = {key: value for key, value in data.items() if key in cls.__dataclass_fields__}
         known.update(directives=tuple(data["directives"]), setup=tuple(data["setup"]))
         known["overallocation"] = Overallocation(**data["overallocation"])
+        traits = data.get("traits", format1.SITE_TRAITS.get(data["lrm"], {}))
+        known["traits"] = Traits(**{key: value for key, value in traits.items() if key in Traits.__dataclass_fields__})
+        known["stated"] = tuple(data.get("stated", ()))
         return cls(**known)
+
+
+SITE_KEYS = tuple(key.name for key in fields(Site) if key.name not in ("name", "stated", "traits"))

@@ -67,22 +67,27 @@ def _differences(before: str, spec: str) -> list[str]:
 
 
 def _resolve(submission: Submission, reader: Reader, batch: str, spool: Spool) -> dict[str, tuple[str, int]]:
-    """Gives each link a parent: a job of this batch, else any job by id, else a gate for a whole batch."""
+    """Gives each link a parent: a job of this batch, else any job by id, else a barrier for a whole batch."""
     barriers = {}
     spool.rows("create table if not exists found (mention text primary key, parent text)")
     spool.rows("update link set parent = null where parent like '@%'")
     unresolved = f"select mention, min(origin) from {_NEW_LINKS} and parent is null group by mention"
     for rows in spool.chunks(unresolved):
+        batches = submission.depend_on({mention.partition("/")[0] for mention, _ in rows} - {batch})
         as_name = submission.stored_specs([f"{batch}/{mention}" for mention, _ in rows])
         as_id = submission.stored_specs([mention for mention, _ in rows])
         for (mention, origin), is_name, is_id in zip(rows, as_name, as_id, strict=True):
-            parent = f"{batch}/{mention}" if is_name else mention
-            if not (is_name or is_id):
+            if is_name:
+                parent = f"{batch}/{mention}"
+            elif is_id and ((owner := mention.partition("/")[0]) == batch or owner in batches):
+                parent = mention
+            elif mention in batches and (other := reader.batch(mention)):
+                # All the jobs that it counts must be listed before they can be linked to.
                 Editor(reader.store).finish_deferred_steps(mention, "admitting")
-                if mention == batch or not (other := reader.batch(mention)):
-                    raise BadInput(f"{origin}: `after` names {mention!r}, which is no job and no other batch")
                 parent = f"@{batch}/{submission.token}/{mention}"
                 barriers[parent] = mention, other.total
+            else:
+                raise BadInput(f"{origin}: `after` names {mention!r}, which is no job and no other batch")
             spool.change("insert or replace into found values (?, ?)", [(mention, parent)])
     spool.rows("update link set parent = (select parent from found where mention = link.mention) where parent is null")
     return barriers

@@ -1,8 +1,6 @@
 """A connection to Redis, and the ledger's Lua scripts run over it."""
 
 import functools
-import hashlib
-import pkgutil
 import re
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -16,12 +14,12 @@ from ..config.contact import Contact, address_of
 from ..config.errors import BadInput, PilotqError, Unreachable
 from ..config.trust import check_listener
 from ..model.version import FORMAT
+from . import scripts
 from .tls import redis_options
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_LIBRARY = ("_store", "_jobs", "_chores", "_agents", "_verdicts")
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 20.0
 # A disk that is full, a long script of someone else's, and a replicated server that is failing over.
@@ -111,7 +109,7 @@ class Store:
 
     @raises_unreachable
     def script(self, name: str, request: dict[str, Any], *extra: bytes) -> Any:
-        source, digest = _script(name)
+        source, digest = scripts.script(name)
         arguments = (0, self.namespace, pack(request), *extra)
         try:
             reply = self.redis.execute_command("EVALSHA", digest, *arguments, NEVER_DECODE=True)
@@ -175,10 +173,3 @@ def pack(value: Any) -> bytes:
     """Redis's Lua reads msgpack without the `bin` type."""
     packed: bytes = msgpack.packb(value, use_bin_type=False, unicode_errors="surrogateescape")
     return packed
-
-
-@functools.cache
-def _script(name: str) -> tuple[bytes, str]:
-    parts = (pkgutil.get_data(__package__, f"lua/{part}.lua") or b"" for part in (*_LIBRARY, name))
-    source = b"local FORMAT = %d " % FORMAT + b"\n".join(parts)
-    return source, hashlib.sha1(source, usedforsecurity=False).hexdigest()

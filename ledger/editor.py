@@ -3,16 +3,22 @@
 import hashlib
 import json
 import math
+import secrets
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..config.errors import BadInput
 from ..config.site import Site
+from ..model.reasons import Reason
+from ..model.records import Activity
+from ..model.states import BlockState, RequestedState
 from .connection import Store, raises_unreachable
+from .fields import as_text
 
 
 class RetryRequest(NamedTuple):
     id: str
-    life: int
+    generation: int
     shape: str
     override: str | None  # JSON of the fields that differ from those submitted
 
@@ -30,44 +36,52 @@ class Editor:
         self.store = store
 
     def cancel_batch(self, batch: str) -> int:
-        count: int = self.store.script("cancel", {"batch": batch})
+        count: int = self.store.script("client/cancel", {"batch": batch})
         self.finish_deferred_steps(batch, "cancelling")
         return count
 
     def cancel_jobs(self, ids: list[str], *, unstarted: bool = False) -> int:
-        return int(self.store.script("cancel", {"ids": ids, "unstarted": unstarted}))
+        return int(self.store.script("client/cancel", {"ids": ids, "unstarted": unstarted}))
 
     def retry(self, batch: str, jobs: list[RetryRequest], *, last: bool) -> int:
         """The last call for a batch also ends its pause."""
-        return int(self.store.script("retry", {"batch": batch, "jobs": jobs, "last": last}))
+        return int(
+            self.store.script("client/retry", {"batch": batch, "jobs": [job._asdict() for job in jobs], "last": last})
+        )
 
-    def forget(self, batch: str) -> bool:
-        """False if the batch is not finished."""
+    def forget(self, batch: str) -> None:
+        """Raises `BadInput` if the batch is still in use."""
         self.finish_deferred_steps()
-        if self.store.script("forget", {"batch": batch}):
-            return False
+        answer = self.store.script("client/forget", {"batch": batch})
+        if other := answer.get("needed_by"):
+            raise BadInput(f"jobs that run after {batch} are being submitted to {other}; try again when that is over")
+        if answer.get("unfinished"):
+            raise BadInput(f"the batch {batch} is not finished; wait for it, or `pilotq cancel {batch}`")
         self.finish_deferred_steps(batch, "forgetting")
-        return True
 
     def run_deferred_step(self) -> bool:
-        return bool(self.store.script("chores", {}))
+        return bool(self.store.script("client/run_deferred_step", {}))
 
     def finish_deferred_steps(self, batch: str | None = None, flag: str = "") -> None:
-        """Works until no chore is left, or until the batch has lost the flag."""
+        """Works until no step is left, or until the batch has lost the flag."""
         while (batch is None or self.store.get("hexists", f"batch:{batch}", flag)) and self.run_deferred_step():
             pass
 
-    def release_block(self, block_id: str, reason: str) -> bool:
-        """False unless it was running and idle."""
-        fields = {"state": "ending", "reason": reason, "withdrawn": str(self.store.now())}
-        return bool(
-            self.store.script("block", {"id": block_id, "fields": fields, "expect": "running", "if_idle": True})
-        )
+    def release_block(self, block_id: str, reason: Reason) -> bool:
+        """Returns False unless the block was running and idle."""
+        change = {"state": BlockState.ENDING, "fields": as_text({"reason": reason, "withdrawn": self.store.now()})}
+        guards = {"expect": {BlockState.RUNNING: True}, "if_idle": True}
+        return bool(self.store.script("scheduler/block", {"id": block_id} | change | guards))
+
+    def retry_site(self, name: str) -> None:
+        """Clears the site's errors, so that the scheduler tries it again at once."""
+        errors = (field for activity in Activity for field in (activity, activity.permanent_field))
+        fields = dict.fromkeys(("health", "failed_with", *errors)) | {"retried": secrets.token_hex(4)}
+        self.store.script("scheduler/site", {"site": name, "fields": as_text(fields)})
 
     def reset_site(self, name: str) -> None:
-        """Forgets its failures, so that a block is tried at once."""
-        fields = dict.fromkeys(("health", "error", "failed_with"), False)
-        self.store.script("site", {"site": name, "fields": fields})
+        """Also gives the nodes that were set aside another chance."""
+        self.retry_site(name)
         self.store.get("delete", f"aside:{name}")
 
     def note_unused_logs(self, logs: Mapping[str, tuple[str, str]]) -> None:
@@ -92,7 +106,7 @@ class Editor:
         """Keeps a scheduler that was started on demand from stopping."""
         self.store.get("set", "client", 1, math.ceil(seconds))
 
-    def request_state(self, requested_state: str | None) -> None:
+    def request_state(self, requested_state: RequestedState | None) -> None:
         """What the user asked of the scheduler: to stay "up", to go "down", or neither."""
         self.store.get("set", "wish", requested_state or "")
 

@@ -24,6 +24,7 @@ class JobRuns(NamedTuple):
     ended: str
     history: str
     life: str
+    taken_cores: str
 
 
 class History:
@@ -69,7 +70,7 @@ class History:
     def job_runs(self, ids: Sequence[str]) -> Iterator[JobRuns]:
         for start in range(0, len(ids), PAGE):
             page = ids[start : start + PAGE]
-            rows = self._store.script("runs", {"ids": page})
+            rows = self._store.script("client/job_fields", {"ids": page, "fields": JobRuns._fields[1:]})
             yield from (JobRuns(job_id, *row) for job_id, row in zip(page, rows, strict=True) if row[0])
 
     def timeline(self, since: float, until: float) -> list[tuple[float, dict[str, int]]]:

@@ -4,18 +4,40 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..model.reasons import Reason
+from ..model.records import STAGE_OUT_HOLDER, Activity
+from ..model.states import BlockState, RunOutcome
 from .connection import Store, raises_unreachable
+from .fields import Fields, as_text
 
 LEASE_SECONDS = 5.0
 _TIMELINE_SAMPLES = 50_000
-
-Fields = Mapping[str, str | float | None]
 
 
 class QueuedJob(NamedTuple):
     id: str
     ticket: int
     solo: bool  # it came back once, so it doesn't share a message
+
+
+class Assignment(NamedTuple):
+    """So many ready jobs of one batch and shape go to a site."""
+
+    batch: str
+    shape: str
+    site: str
+    jobs: int
+    per_message: int = 1
+
+
+class Transfer(NamedTuple):
+    """How the copying of a job's files ended. With `files` its inputs are at the site, and otherwise see `outcome`."""
+
+    id: str
+    ticket: int
+    outcome: RunOutcome | None = None
+    reason: Reason | None = None
+    files: str | None = None
 
 
 class Leader:
@@ -25,32 +47,35 @@ class Leader:
         self._identity, self._process = identity, process
         self.epoch = 0
 
-    def renew(self, silence: float, trouble: str | None, *, dead: str | None = None) -> bool:
-        """Takes or keeps the lease. A pause longer than `silence` gives every agent a fresh lease.
+    def renew(self, outage_after: float, trouble: str | None, *, dead: str | None = None) -> bool:
+        """Takes or keeps the lease. A pause longer than `outage_after` gives every agent a fresh lease.
 
         `dead` names a scheduler that is known to have died, so that its lease need not be waited for.
         """
-        request = {"id": self._identity, "seconds": LEASE_SECONDS, "silence": silence, "trouble": trouble}
-        epoch = self.store.script("lead", request | {"process": self._process, "term": self.epoch, "dead": dead})
+        request = {"id": self._identity, "seconds": LEASE_SECONDS, "outage_after": outage_after, "trouble": trouble}
+        epoch = self.store.script(
+            "scheduler/lead", request | {"process": self._process, "own_epoch": self.epoch, "dead": dead}
+        )
         self.epoch = epoch or self.epoch
         return bool(epoch)
 
     def resign(self) -> None:
-        self.store.script("lead", {"id": self._identity, "term": self.epoch, "resign": True})
+        self.store.script("scheduler/lead", {"id": self._identity, "own_epoch": self.epoch, "resign": True})
 
     def reap(self) -> int:
         return int(self._script("reap"))
 
-    def dispatch(self, assignments: list[tuple[str, str, int]]) -> list[list[QueuedJob]]:
-        """For each (group, site, count), the jobs that are now queued there."""
-        return [[QueuedJob(*job) for job in jobs] for jobs in self._script("deal", assignments=assignments)]
+    def dispatch(self, assignments: Sequence[Assignment]) -> list[list[QueuedJob]]:
+        """Returns, for each assignment, the jobs that are now queued."""
+        queued = self._script("dispatch", assignments=[assignment._asdict() for assignment in assignments])
+        return [[QueuedJob(*job) for job in jobs] for jobs in queued]
 
     def recall(self, site: str, queue: str, count: int) -> None:
         self._script("recall", site=site, shape=queue, count=count)
 
     def list_queue(self, site: str, queue: str, *, listed: bool) -> bool:
         """A queue that has jobs stays listed."""
-        return bool(self._script("lane", site=site, shape=queue, listed=listed))
+        return bool(self._script("list_queue", site=site, shape=queue, listed=listed))
 
     @raises_unreachable
     def queued(self, site: str, queue: str, up_to_ticket: int) -> list[QueuedJob]:
@@ -58,13 +83,13 @@ class Leader:
         pairs = self.store.redis.zrangebyscore(key, 0, up_to_ticket, 0, 5000, withscores=True)
         return [QueuedJob(job_id, int(ticket), True) for job_id, ticket in pairs]
 
-    def collectable(self, site: str, most: int) -> list[str]:
+    def awaiting_stage_out(self, site: str, most: int) -> list[str]:
         """Jobs that have run, and whose outputs wait at the site."""
-        return list(self.store.get("srandmember", f"held:collector:{site}", most))
+        return list(self.store.get("srandmember", f"held:{STAGE_OUT_HOLDER}{site}", most))
 
-    def end_staging(self, outcomes: Sequence[tuple[str, int, str, str | None]]) -> None:
-        """Each is an id, its ticket, and "sent" with its inputs as JSON, "done", or "failed" or "lost" with why."""
-        self._script("staged", jobs=outcomes)
+    def end_transfers(self, transfers: Sequence[Transfer]) -> None:
+        wire = [one._asdict() | {"reason": one.reason and one.reason.to_wire()} for one in transfers]
+        self._script("staged", transfers=wire)
 
     def new_block_id(self) -> str:
         """Unique among all of a user's ledgers, since it is also the block's name in the batch system."""
@@ -74,18 +99,29 @@ class Leader:
     def put_block(
         self,
         block_id: str,
+        state: BlockState | None,
         fields: Fields,
         *,
-        expect: Iterable[str] = (),
+        expect: Iterable[BlockState] = (),
         if_idle: bool = False,
         unexplained: bool = False,
     ) -> bool:
-        """False if the block has meanwhile left the expected states, or taken a job. None removes a field."""
-        guards = {"expect": " ".join(expect) or None, "if_idle": if_idle, "unexplained": unexplained}
-        return bool(self._script("block", id=block_id, fields=_as_text(fields), **guards))
+        """Returns False, and changes nothing, if the block has meanwhile left the expected states or taken a job."""
+        guards = {"expect": dict.fromkeys(expect, True) or None, "if_idle": if_idle, "unexplained": unexplained}
+        return bool(self._script("block", id=block_id, state=state, fields=as_text(fields), **guards))
 
-    def put_site(self, site: str, fields: Fields, *, announce: bool = False) -> None:
-        self._script("site", site=site, fields=_as_text(fields), event=announce)
+    def put_site_error(self, site: str, activity: Activity, error: str | None, *, permanent: bool = False) -> None:
+        self.put_site(site, {activity: error, activity.permanent_field: 1 if permanent else None})
+
+    def put_site(self, site: str, fields: Fields, *, announce: bool = False, retried: str | None = None) -> None:
+        """`retried` is the field as it was read. If the user has asked for a retry since, older news is dropped."""
+        self._script(
+            "site",
+            site=site,
+            fields=as_text(fields),
+            event=announce,
+            unless_retried={"since": retried} if "health" in fields else None,
+        )
 
     def replies_due(self, most: int) -> list[str]:
         return list(self.store.get("lrange", "replies", 0, most - 1))
@@ -101,11 +137,4 @@ class Leader:
         self.store.redis.publish(self.store.key(channel), "")
 
     def _script(self, name: str, **request: Any) -> Any:
-        return self.store.script(name, request | {"epoch": self.epoch})
-
-
-def _as_text(fields: Fields) -> dict[str, str | bool]:
-    return {
-        name: False if value is None else value if isinstance(value, str) else format(round(value, 3), ".15g")
-        for name, value in fields.items()
-    }
+        return self.store.script(f"scheduler/{name}", request | {"epoch": self.epoch})

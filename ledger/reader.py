@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..config.site import Site
-from ..model.records import STATES, Backlog, BatchRecord, BlockRecord, Capacity, Group, JobRecord, Snapshot
+from ..model.records import Backlog, BatchRecord, BlockRecord, Capacity, Group, JobRecord, SiteRecord, Snapshot
+from ..model.resources import Resources
+from ..model.states import JobState, RequestedState
 from .connection import Store, raises_unreachable
 
 PAGE = 500
@@ -20,7 +22,7 @@ class Reader:
 
     def counts(self) -> dict[str, int]:
         stored = self.store.get("hgetall", "counts")
-        return {state: int(stored.get(state, 0)) for state in STATES}
+        return {state.value: int(stored.get(state, 0)) for state in JobState}
 
     def batch(self, name: str) -> BatchRecord | None:
         fields = self.store.get("hgetall", f"batch:{name}")
@@ -48,7 +50,7 @@ class Reader:
         pages = (self.store.get("lrange", f"members:{batch}", *span) for span in ((0, PAGE - 1), (-PAGE, -1)))
         return list(dict.fromkeys(f"{batch}/{name}" for page in pages for name in page))
 
-    def batch_jobs(self, batch: str, states: Iterable[str] = STATES) -> Iterator[JobRecord]:
+    def batch_jobs(self, batch: str, states: Iterable[str] = JobState) -> Iterator[JobRecord]:
         record, wanted = self.batch(batch), set(states)
         if record is None or not any(record.counts[state] for state in wanted):
             return
@@ -60,12 +62,14 @@ class Reader:
     def failed_jobs(self, batch: str, most: int) -> list[JobRecord]:
         """A random sample, if there are more."""
         return [
-            job for job in self.jobs(self.store.get("srandmember", f"failed:{batch}", most)) if job.state == "failed"
+            job
+            for job in self.jobs(self.store.get("srandmember", f"failed:{batch}", most))
+            if job.state is JobState.FAILED
         ]
 
     def running_jobs(self) -> list[JobRecord]:
         held = self.store.get_each("smembers", [f"held:{agent}" for agent in self.store.get("zrange", "leases", 0, -1)])
-        return [job for job in self.jobs([job_id for ids in held for job_id in ids]) if job.state == "running"]
+        return [job for job in self.jobs([job_id for ids in held for job_id in ids]) if job.state is JobState.RUNNING]
 
     def ended(self, batch: str, after: str, wait: float, *, notable: bool = False) -> tuple[str, list[JobRecord]]:
         """The next position, and the jobs that ended since `after` ("0" at first) and were not retried.
@@ -79,8 +83,8 @@ class Reader:
         """Like `ended`, but of those that are not notable only the values, by name."""
         position, ends = self._ends(batch, after, wait)
         quiet = [job_id for _, mark, job_id in ends if mark == _QUIET]
-        values = self.store.script("values", {"ids": quiet}) if quiet else []
-        by_name = {job_id[len(batch) + 1 :]: value for job_id, value in zip(quiet, values, strict=True)}
+        rows = self.store.script("client/job_fields", {"ids": quiet, "fields": ["value"]}) if quiet else []
+        by_name = {job_id[len(batch) + 1 :]: value for job_id, (value,) in zip(quiet, rows, strict=True)}
         return position, by_name, self._still_ended([end for end in ends if end[1] != _QUIET])
 
     @raises_unreachable
@@ -91,8 +95,8 @@ class Reader:
         return entries[-1][0] if entries else after, lines
 
     def _still_ended(self, ends: list[list[str]]) -> list[JobRecord]:
-        lives = {job_id: life for life, _, job_id in ends}
-        return [job for job in self.jobs(list(lives)) if job.fields.get("life", "0") == lives[job.id]]
+        generations = {job_id: generation for generation, _, job_id in ends}
+        return [job for job in self.jobs(list(generations)) if job.fields.get("life", "0") == generations[job.id]]
 
     def end_position(self, batch: str) -> str:
         """The position for `ended` that leaves out all that has ended so far."""
@@ -117,6 +121,14 @@ class Reader:
         site, _, path = self.store.get("hget", f"logs:{batch}", agent).partition(" ")
         return site, path
 
+    def seconds_by_block(self, batch: str) -> dict[str, dict[str, float]]:
+        """Returns the `core` and `gpu` seconds that the batch's finished runs used in each block."""
+        used: dict[str, dict[str, float]] = {}
+        for field, seconds in self.store.get("hgetall", f"usage:{batch}").items():
+            block, _, kind = field.rpartition(" ")
+            used.setdefault(block, {})[kind] = max(float(seconds), 0.0)
+        return used
+
     def unused_logs(self) -> dict[str, tuple[str, str]]:
         """Those of forgotten batches, which have not been removed yet."""
         return self._places("spare_logs")
@@ -125,22 +137,25 @@ class Reader:
         return {agent: place.partition(" ")[::2] for agent, place in self.store.get("hgetall", key).items()}
 
     def block(self, block_id: str) -> BlockRecord | None:
-        return next((BlockRecord(*pair) for pair in self._hashes("block", [block_id])), None)
+        return next(iter(self.blocks_by_id([block_id])), None)
+
+    def blocks_by_id(self, ids: list[str]) -> list[BlockRecord]:
+        return [BlockRecord(*pair) for pair in self._hashes("block", ids)]
 
     def blocks(self, last: int = 0) -> list[BlockRecord]:
         """Oldest first."""
-        return [BlockRecord(*pair) for pair in self._hashes("block", self.store.get("lrange", "blocks", -last, -1))]
+        return self.blocks_by_id(self.store.get("lrange", "blocks", -last, -1))
 
     def live_blocks(self, site: str) -> list[BlockRecord]:
-        blocks = (BlockRecord(*pair) for pair in self._hashes("block", [*self.store.get("smembers", f"blocks:{site}")]))
+        blocks = self.blocks_by_id([*self.store.get("smembers", f"blocks:{site}")])
         return sorted(blocks, key=lambda block: (block.seconds("submitted"), block.id))
 
     def agents(self) -> dict[str, dict[str, str]]:
         """Those that hold a lease."""
         return dict(self._hashes("agent", self.store.get("zrange", "leases", 0, -1)))
 
-    def site(self, name: str) -> dict[str, str]:
-        return dict(self.store.get("hgetall", f"site:{name}"))
+    def site(self, name: str) -> SiteRecord:
+        return SiteRecord(self.store.get("hgetall", f"site:{name}"))
 
     def nodes_aside(self, site: str) -> dict[str, str]:
         return dict(self.store.get("hgetall", f"aside:{site}"))
@@ -160,35 +175,38 @@ class Reader:
         stored = self.store.get("hgetall", "all_sites")
         return {name: Site.from_json(json.loads(site)) for name, site in stored.items()}
 
-    def requested_state(self) -> str | None:
-        return self.store.get("get", "wish") or None
+    def requested_state(self) -> RequestedState | None:
+        stored = self.store.get("get", "wish")
+        return RequestedState(stored) if stored else None
 
     def has_client(self) -> bool:
         return bool(self.store.get("exists", "client"))
 
     def snapshot(self, sites: Iterable[str]) -> Snapshot:
         names = list(sites)
-        now, groups, capacities, deferred_steps, ticket, digest = self.store.script("snapshot", {"sites": names})
-        by_site = {
-            name: Capacity(
-                agents, cores, gpus, memory, node, {shape_key: Backlog(*rest) for shape_key, *rest in queues}
-            )
-            for name, (agents, cores, gpus, memory, node, queues) in zip(names, capacities, strict=True)
-        }
-        return Snapshot(now, [_group(*row) for row in sorted(groups)], by_site, deferred_steps, ticket, digest or None)
+        reply = self.store.script("client/snapshot", {"sites": names})
+        groups = [_group(**group) for group in sorted(reply.pop("groups"), key=lambda group: group["name"])]
+        capacities = dict(zip(names, map(_capacity, reply.pop("sites")), strict=True))
+        return Snapshot(groups=groups, sites=capacities, **reply)
 
     def _hashes(self, kind: str, ids: list[str]) -> list[tuple[str, dict[str, str]]]:
         hashes = self.store.get_each("hgetall", [f"{kind}:{one}" for one in ids])
         return [(one, fields) for one, fields in zip(ids, hashes, strict=True) if fields]
 
 
-def _group(name: str, flat: list[str], run_time: float | bool, paused: bool) -> Group:
-    counters = {key: count for key, text in zip(flat[::2], flat[1::2], strict=True) if (count := int(text))}
+def _capacity(site: dict[str, Any]) -> Capacity:
+    queues = {queue["shape"]: Backlog(queue["jobs"], queue["oldest_ticket"]) for queue in site["queues"]}
+    return Capacity(site["agents"], Resources.read(site), site["node_memory"], queues)
 
-    def by_site(state: str) -> dict[str, int]:
-        return {key.removeprefix(state): count for key, count in counters.items() if key.startswith(state)}
+
+def _group(name: str, counters: list[str], paused: bool, run_time: float | None = None) -> Group:
+    counts = {key: count for key, text in zip(counters[::2], counters[1::2], strict=True) if (count := int(text))}
+
+    def by_site(state: JobState) -> dict[str, int]:
+        return {key.partition(":")[2]: count for key, count in counts.items() if key.startswith(f"{state}:")}
 
     batch, _, shape_key = name.partition("|")
-    measured = None if run_time is False else float(run_time)
-    waiting, ready = counters.get("waiting", 0), counters.get("ready", 0)
-    return Group(batch, shape_key, waiting, ready, by_site("queued:"), by_site("running:"), measured, paused)
+    waiting, ready = counts.get(JobState.WAITING, 0), counts.get(JobState.READY, 0)
+    return Group(
+        batch, shape_key, waiting, ready, by_site(JobState.QUEUED), by_site(JobState.RUNNING), run_time, paused
+    )

@@ -5,6 +5,7 @@ import hashlib
 import json
 import secrets
 import time
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from ..config.errors import Unreachable
@@ -24,7 +25,7 @@ class Entry(NamedTuple):
 
 
 class Submission:
-    """A context in which the batch is locked. Add jobs, then gates, then links, each at most `CHUNK` at a time."""
+    """A context in which the batch is locked. Add jobs, then barriers, then links, each at most `CHUNK` at a time."""
 
     def __init__(self, store: Store, batch: str, context: dict[str, Any]) -> None:
         self._store = store
@@ -37,7 +38,7 @@ class Submission:
         self.known = 0  # jobs that the batch already has
 
     def __enter__(self) -> "Submission":
-        while not (answer := self._store.script("open_submission", self._lock))["taken"]:
+        while not (answer := self._store.script("client/open_submission", self._lock))["taken"]:
             if not Editor(self._store).run_deferred_step():
                 time.sleep(0.01)
         self.known = answer["known"]
@@ -46,15 +47,19 @@ class Submission:
     def __exit__(self, *_: object) -> None:
         if not self._sealed:
             with contextlib.suppress(Unreachable):
-                self._store.script("stage", self._lock | {"seconds": 0})
+                self._store.script("client/stage", self._lock | {"seconds": 0})
 
     def stored_specs(self, ids: list[str]) -> list[str | None]:
         """The spec of each job that exists."""
         self.keep_lock()
         return self._store.get_each("hget", [f"job:{job_id}" for job_id in ids], "spec")
 
+    def depend_on(self, batches: Collection[str]) -> set[str]:
+        """Keeps those batches from being forgotten until the jobs are linked. Returns the ones that exist."""
+        return set(self._store.script("client/depend_on", self._lock | {"parents": list(batches)}))
+
     def keep_lock(self) -> None:
-        self._expect(self._store.script("stage", self._lock))
+        self._expect(self._store.script("client/stage", self._lock))
 
     def add_jobs(self, jobs: list[Entry]) -> None:
         self._stage({"context": self._digest, "jobs": jobs})
@@ -71,11 +76,11 @@ class Submission:
     def seal(self, *, max_fails: str | None = None) -> None:
         """From here on the jobs are accepted, even if this process dies."""
         totals = {"chunks": self._chunks, "jobs": self._jobs, "digest": self._digest, "context": self._context}
-        self._expect(self._store.script("seal", self._lock | totals | {"max_fails": max_fails}))
+        self._expect(self._store.script("client/seal", self._lock | totals | {"max_fails": max_fails}))
         self._sealed = True
 
     def _stage(self, chunk: dict[str, Any]) -> None:
-        self._expect(self._store.script("stage", self._lock | {"index": self._chunks}, pack(chunk)))
+        self._expect(self._store.script("client/stage", self._lock | {"index": self._chunks}, pack(chunk)))
         self._chunks += 1
 
     def _expect(self, accepted: bool) -> None:

@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..model.reasons import Reason
+from ..model.states import Instruction
 from .connection import Store
 from .reader import Reader
 
@@ -26,7 +28,7 @@ class Report:
     reserving: str | None = None  # the queue that it keeps room free for
     log_size: int = 0
     closing: bool = False  # it takes no more jobs
-    leaving: str | None = None  # why this is its last call
+    leaving: Reason | None = None  # why this is its last call
 
 
 class Grant(NamedTuple):
@@ -49,14 +51,13 @@ class QueueView(NamedTuple):
 
 
 class Answer(NamedTuple):
-    instruction: str  # work, pause, drain or leave
+    instruction: Instruction
     grants: list[Grant]
-    stale: list[Claim]
+    revoked: list[Claim]  # The agent has these, but no longer owns them.
     queues: list[QueueView]
     scheduled: bool  # a scheduler is active
     returning: bool  # the agent had been given up for lost
-    is_peer: bool  # its node is part of another agent's multi-node job
-    passed: list[tuple[str, Grant]]  # children of its results, with their queues, claimed ahead for it
+    children: list[tuple[str, Grant]]  # children of its results, with their queues, claimed ahead for it
 
 
 class AgentLedger:
@@ -70,27 +71,31 @@ class AgentLedger:
         """If this raises, call it again with the same report."""
         self._serial += 1
         envelope = {"agent": self._agent, "hello": self._hello, "serial": self._serial, "sent": time.monotonic()}
-        reply = self._store.script("sync", vars(report) | envelope)
+        leaving = {"leaving": report.leaving and report.leaving.to_wire()}
+        reply = self._store.script("agent/sync", vars(report) | envelope | leaving)
         return Answer(
-            reply["orders"],
+            Instruction(reply["instruction"]),
             [self._grant(*grant) for grant in reply.get("grants", ())],
-            [(job_id, ticket) for job_id, ticket in reply.get("stale", ())],
-            [QueueView(*queue) for queue in reply.get("lanes", ())],
+            [(job_id, ticket) for job_id, ticket in reply.get("revoked", ())],
+            [QueueView(**queue) for queue in reply.get("queues", ())],
             reply.get("scheduled", False),
             reply.get("returning", False),
-            "lent" in reply,
-            [(queue, self._grant(*grant)) for queue, grant in reply.get("passed", ())],
+            [(child["queue"], self._grant(*child["grant"])) for child in reply.get("children", ())],
         )
 
-    def _grant(self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, rare: Any = None) -> Grant:
+    def heartbeat(self) -> None:
+        """Only renews the lease. It is safe to call from any thread."""
+        self._store.script("agent/heartbeat", {"agent": self._agent})
+
+    def _grant(self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, extras: Any = None) -> Grant:
         context = self._contexts.get(digest, {})
         if not context:
             if len(self._contexts) >= _CONTEXTS_KEPT:
                 self._contexts.clear()
             if context := Reader(self._store).context(job_id.partition("/")[0], digest):
                 self._contexts[digest] = context
-        if not rare:
+        if not extras:
             return Grant(job_id, ticket, json.loads(spec), digest, context, attempt, [], False, [])
-        fields = json.loads(spec) | json.loads(rare.get("override", "{}"))
-        hosts, files = rare.get("hosts", "").split(), json.loads(rare.get("files", "[]"))
-        return Grant(job_id, ticket, fields, digest, context, attempt, hosts, "cuts" in rare, files)
+        fields = json.loads(spec) | json.loads(extras.get("override", "{}"))
+        hosts, files = extras.get("hosts", "").split(), json.loads(extras.get("files", "[]"))
+        return Grant(job_id, ticket, fields, digest, context, attempt, hosts, "cuts" in extras, files)

@@ -6,13 +6,34 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ..config.errors import BadInput
 from ..config.site import Site
 from ..remote.errors import SiteError
 from ..remote.outcome import Outcome
+from .allocation.base import Allocation, JobShare
 from .model import BlockRequest, BlockStatus
+
+__all__ = [
+    "Adapter",
+    "Allocation",
+    "BadInput",
+    "BlockRequest",
+    "BlockStatus",
+    "JobShare",
+    "Listed",
+    "Outcome",
+    "Reserved",
+    "Site",
+    "SiteError",
+    "clock",
+    "last_match",
+    "mebibytes",
+    "nonblank_lines",
+    "stated",
+    "unreadable",
+]
 
 _ANSWER_LOST = re.compile(
     r"time[d ]*out|send/recv|zero bytes|receiv|connection (reset|closed)|broken pipe|end of file|premature end", re.I
@@ -50,6 +71,8 @@ class Adapter(ABC):
     gone: ClassVar[str] = "(?!)"  # the pattern of a line that says a job is unknown or has ended
     dying: ClassVar[str] = "(?!)"  # the pattern of a line that says a job is being cancelled
     one_machine: ClassVar[bool] = False  # whether one agent offers all of a block's nodes
+    submits_blocks: ClassVar[bool] = True  # If this is false, the user starts the agents.
+    allocation: ClassVar[type[Allocation] | None] = None  # A plug-in describes its allocations with this.
 
     @abstractmethod
     def options(self, request: BlockRequest) -> list[list[str]]:
@@ -98,6 +121,10 @@ class Adapter(ABC):
         """Whether every job is ending or gone. Some commands complain on stdout."""
         said = f"{outcome.stdout}\n{outcome.stderr}"
         return outcome.status == 0 or (not _killed(outcome) and _says_only(f"{self.gone}|{self.dying}", said))
+
+    def defaults(self) -> dict[str, Any]:
+        """Returns the settings whose default is different with this batch system."""
+        return {}
 
     def effective(self) -> Site:
         """The site, with the limits that this adapter implies."""

@@ -16,7 +16,11 @@ _BUSY = (
 
 # The first match wins, so a particular reason stands before a general one.
 _RULES = (
-    (r"command not found", "its commands are not on the PATH; load their module, check lrm (now {lrm}), or set ssh"),
+    (
+        r"command not found",
+        "its commands are not on the scheduler's PATH; load their module and restart it with `pilotq down`, "
+        "check lrm (now {lrm}), or set ssh",
+    ),
     (
         r"unable to contact|cannot connect to server|unable to send message|find address (of|for)|LSF is down"
         r"|not responding|gave no answer|socket timed out",
@@ -95,6 +99,27 @@ _RULES = (
 )
 _PERMANENT = re.compile(r"Partition(Config|TimeLimit|NodeLimit)|MaxWall|Max\w*PerJob|can never run", re.I)
 _RELEASE = {"slurm": "scontrol release", "lsf": "bresume", "htcondor": "condor_release"}
+_ON_PURPOSE = re.compile(r"cancel|preempt|deadline|removed", re.I)
+_WALLTIME = re.compile(r"timeout|runlimit", re.I)
+# Only a change of the settings, or of the machine, can cure a refusal with these words.
+_PERMANENT_REFUSAL = re.compile(
+    r"invalid (partition|qos|account|generic resource|feature)|unknown (queue|resource)|no such queue"
+    r"|parallel environment .* does not exist|configuration is not available|unrecognized option",
+    re.I,
+)
+
+
+def ended_on_purpose(words: str) -> bool:
+    """Says whether a user, an administrator or a preemption ended the block."""
+    return bool(_ON_PURPOSE.search(words))
+
+
+def ended_at_walltime(words: str) -> bool:
+    return bool(_WALLTIME.search(words))
+
+
+def is_permanent_refusal(words: str) -> bool:
+    return bool(_PERMANENT_REFUSAL.search(words))
 
 
 def advise(site: Site, reason: str) -> str | None:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from itertools import groupby
 
 from ..config.site import Site
-from ..remote.errors import SiteError
+from ..remote.errors import SetupError, SiteError
+from ..remote.outcome import NOT_FOUND
 from ..remote.runner import Runner
 from .adapter import Adapter, Listed
+from .advice import is_permanent_refusal
 from .commands import run_command
 from .errors import SubmitRefused
 from .model import BlockRequest, BlockStatus
@@ -47,7 +49,7 @@ class BatchSystem:
             script = render(adapter, request)
             self.runner.write(self._file(request.id, "sh"), script.encode(errors="surrogateescape"), 0o700)
         except SiteError as error:
-            raise SubmitRefused(str(error)) from error
+            raise SubmitRefused(str(error), permanent=error.permanent) from error
         text = adapter.submit_input(request, script)
         stdin = None if text is None else text.encode(errors="surrogateescape")
         outcome = run_command(self.runner, argv, stdin, cwd=f"{self.site.workdir}/blocks")
@@ -57,16 +59,19 @@ class BatchSystem:
             raise SiteError(outcome.words() if outcome.status else f"{argv[0]} printed no job id: {outcome.words()}")
         with contextlib.suppress(SiteError):  # the refusal matters more
             self.clean(request.id, keep_log=False)
-        raise SubmitRefused(outcome.words())
+        raise SubmitRefused(
+            outcome.words(), permanent=outcome.status == NOT_FOUND or is_permanent_refusal(outcome.words())
+        )
 
     def status(self, blocks: Mapping[str, str | None]) -> dict[str, BlockStatus]:
         """The state of those blocks that the batch system still lists, from one call."""
         if not blocks:
             return {}
         adapter = self._resolved()
-        return match_blocks(
-            blocks, adapter.parse_status(run_command(self.runner, adapter.status_argv(blocks, self.runner.user())))
-        )
+        outcome = run_command(self.runner, adapter.status_argv(blocks, self.runner.user()))
+        if outcome.status == NOT_FOUND:
+            raise SetupError(outcome.words())
+        return match_blocks(blocks, adapter.parse_status(outcome))
 
     def cancel(self, lrm_ids: Iterable[str]) -> None:
         if ids := list(lrm_ids):

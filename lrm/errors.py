@@ -7,3 +7,7 @@ __all__ = ["LoginNeeded", "MissingFile", "SiteError", "SubmitRefused"]
 
 class SubmitRefused(SiteError):
     """The batch system surely did not accept the block."""
+
+    def __init__(self, message: str, *, permanent: bool = False) -> None:
+        super().__init__(message)
+        self.permanent = permanent

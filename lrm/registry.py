@@ -1,9 +1,12 @@
 """The adapters by name: the built-in ones, and those that other packages offer."""
 
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
 from importlib import import_module
 
 from ..config.errors import BadInput, unknown
-from ..config.site import Site
+from ..config.site import Site, Traits
 from .adapter import Adapter
 from .launchers import LAUNCHERS
 
@@ -42,8 +45,8 @@ def adapter_for(name: str) -> type[Adapter]:
 
 def check_site(site: Site) -> None:
     """Raise BadInput for an unknown batch system or launcher, or a setting that the adapter can't honour."""
+    adapter = _adapter_of(site)
     try:
-        adapter = adapter_for(site.lrm)(site)
         if site.launcher and site.launcher not in LAUNCHERS:
             raise unknown("launcher", site.launcher, LAUNCHERS)
         if any("\0" in text for text in (*site.setup, *site.directives, *site.env.values())):
@@ -54,6 +57,25 @@ def check_site(site: Site) -> None:
 
 
 def effective(site: Site) -> Site:
-    """The site with the limits that its adapter implies. Raises BadInput as `check_site` does."""
+    """Returns a site from the settings with its adapter's defaults, limits and traits. It may raise `BadInput`."""
+    site = site.with_defaults(**_adapter_of(site).defaults())
     check_site(site)
-    return adapter_for(site.lrm)(site).effective()
+    adapter = _adapter_of(site)
+    traits = Traits(adapter.one_machine and adapter.submits_blocks, adapter.submits_blocks, adapter.wall_granularity)
+    return replace(adapter.effective(), traits=traits)
+
+
+def plugin_adapters() -> Iterator[type[Adapter]]:
+    """One that fails to load is passed over here. That is reported when a site names it."""
+    from importlib.metadata import entry_points
+
+    for name in sorted(entry_points(group=ENTRY_POINTS).names - BUILT_IN.keys()):
+        with contextlib.suppress(BadInput):
+            yield adapter_for(name)
+
+
+def _adapter_of(site: Site) -> Adapter:
+    try:
+        return adapter_for(site.lrm)(site)
+    except BadInput as error:
+        raise BadInput(f"[sites.{site.name}] {error}") from None

@@ -3,13 +3,24 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
+from . import format1
+from .reasons import Reason
+from .resources import Resources
 from .shape import Shape, parse_shape
+from .states import UNFINISHED, BlockState, JobState, RunOutcome, SiteHealth
 
-UNFINISHED = ("waiting", "ready", "queued", "running")
-UNSUCCESSFUL = ("failed", "cancelled", "skipped")
-STATES = (*UNFINISHED, "done", *UNSUCCESSFUL)
+STAGE_OUT_HOLDER = "collector:"  # With the site's name, this is the `holder` of a job whose outputs are copied back.
+
+
+def stored_reason(fields: Mapping[str, str], name: str = "reason") -> Reason | None:
+    if name not in fields:
+        return None
+    if f"{name}_code" not in fields:
+        return format1.reason_from_words(fields[name])
+    return Reason.from_wire(json.loads(fields[f"{name}_code"]) | {"text": fields[name]})
 
 
 def _float(text: str | None) -> float | None:
@@ -28,7 +39,7 @@ class Run(NamedTuple):
     host: str
     started: float
     ended: float
-    outcome: str  # failed, lost, walltime, preempted, checkpoint or node
+    outcome: RunOutcome
 
 
 @dataclass(frozen=True)
@@ -41,8 +52,23 @@ class JobRecord:
         return self.id.partition("/")[0]
 
     @property
-    def state(self) -> str:
-        return self.fields["state"]
+    def state(self) -> JobState:
+        return JobState(self.fields["state"])
+
+    @property
+    def reason(self) -> Reason | None:
+        return stored_reason(self.fields)
+
+    @property
+    def is_staging_out(self) -> bool:
+        """Says whether it has run, and its outputs are still being copied back."""
+        return self.fields.get("holder", "").startswith(STAGE_OUT_HOLDER)
+
+    @property
+    def taken(self) -> Resources:
+        """Returns what its latest run kept from other jobs, over all its nodes."""
+        taken = self.shape.resources.times(self.shape.nodes)
+        return taken._replace(cores=int(self.fields.get("taken_cores", taken.cores)))
 
     @property
     def shape(self) -> Shape:
@@ -56,14 +82,17 @@ class JobRecord:
     @property
     def earlier_runs(self) -> list[Run]:
         rows = (line.split() for line in self.fields.get("history", "").splitlines())
-        return [Run(block, agent, host, float(start), float(end), how) for block, agent, host, start, end, how in rows]
+        return [
+            Run(block, agent, host, float(start), float(end), RunOutcome(how))
+            for block, agent, host, start, end, how in rows
+        ]
 
     def to_json(self) -> dict[str, Any]:
         get = self.fields.get
         return {
             "id": self.id,
             "name": self.id.partition("/")[2],
-            "state": self.state,
+            "state": self.state.value,
             "exit_code": _int(get("exit_code")),
             "attempts": int(get("attempts", 0)),
             "requeues": int(get("requeues", 0)),
@@ -84,7 +113,8 @@ class BatchRecord:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {state: int(self.fields.get(state, 0)) for state in STATES}
+        """Returns the number of jobs in each state. The keys are plain text, because users get this as it is."""
+        return {state.value: int(self.fields.get(state, 0)) for state in JobState}
 
     @property
     def total(self) -> int:
@@ -101,7 +131,7 @@ class BatchRecord:
     @property
     def settled(self) -> bool:
         """Nothing more will happen to it until the user acts."""
-        return not self.unfinished or bool(self.paused and not self.counts["running"])
+        return not self.unfinished or bool(self.paused and not self.counts[JobState.RUNNING])
 
     def number(self, name: str) -> float:
         return float(self.fields.get(name, 0))
@@ -120,8 +150,6 @@ class BatchRecord:
 
 @dataclass(frozen=True)
 class BlockRecord:
-    """`state` goes submitting, queued, running, perhaps draining, perhaps ending, and ended."""
-
     id: str
     fields: Mapping[str, str]
 
@@ -130,8 +158,26 @@ class BlockRecord:
         return self.fields["site"]
 
     @property
-    def state(self) -> str:
-        return self.fields["state"]
+    def state(self) -> BlockState:
+        return BlockState(self.fields["state"])
+
+    @property
+    def reason(self) -> Reason | None:
+        return stored_reason(self.fields)
+
+    @property
+    def lrm_reason(self) -> Reason | None:
+        """Returns why it has not started, which is usually in the batch system's own words."""
+        return stored_reason(self.fields, "lrm_reason")
+
+    @property
+    def last_agent_left(self) -> Reason | None:
+        return stored_reason(self.fields, "farewell")
+
+    @property
+    def is_manual(self) -> bool:
+        """Says whether it is the user's own allocation, which pilotq did not submit."""
+        return "manual" in self.fields
 
     @property
     def lrm_id(self) -> str | None:
@@ -153,7 +199,7 @@ class BlockRecord:
             "id": self.id,
             "site": self.site,
             "lrm_id": self.lrm_id,
-            "state": self.state,
+            "state": self.state.value,
             "nodes": self.nodes,
             "walltime": None if walltime is None else round(walltime),
             "reason": self.fields.get("lrm_reason") or self.fields.get("reason"),
@@ -161,6 +207,39 @@ class BlockRecord:
             "busy_cores": self.count("busy_cores"),
             **{name: self.seconds(name) for name in ("submitted", "started", "ended")},
         }
+
+
+class Activity(StrEnum):
+    """A kind of work that the scheduler does for a site. The value is the field that holds its last error."""
+
+    BLOCKS = "error"
+    STAGE_IN = "sending_error"
+    STAGE_OUT = "fetching_error"
+
+    @property
+    def permanent_field(self) -> str:
+        """Returns the field that is set if trying again can't cure that error."""
+        return f"{self}_is_permanent"
+
+
+@dataclass(frozen=True)
+class SiteRecord:
+    fields: Mapping[str, str]
+
+    @property
+    def health(self) -> SiteHealth:
+        return SiteHealth(self.fields.get("health", SiteHealth.OK))
+
+    @property
+    def error(self) -> str | None:
+        return next((self.fields[activity] for activity in Activity if activity in self.fields), None)
+
+    @property
+    def is_unreachable(self) -> bool:
+        return "trouble" in self.fields
+
+    def permanent_error(self, activity: Activity) -> str | None:
+        return self.fields.get(activity) if activity.permanent_field in self.fields else None
 
 
 @dataclass(frozen=True)
@@ -193,11 +272,13 @@ class Capacity:
     """The sum of what a site's working agents offer."""
 
     agents: int = 0
-    cores: int = 0
-    gpus: int = 0
-    memory: int = 0
+    offered: Resources = field(default_factory=Resources)
     node_memory: int = 0  # of the agent that joined last
     queues: Mapping[str, Backlog] = field(default_factory=dict)
+
+    def taken_by(self, shape: Shape) -> Resources:
+        """Returns what one such job keeps from other jobs here, taking all nodes to be alike."""
+        return shape.takes(self.offered.divided(max(self.agents, 1))).times(shape.nodes)
 
 
 @dataclass(frozen=True)

@@ -1,41 +1,61 @@
-"""What a job needs of a node, and which sites can give it. Jobs of one shape share a queue."""
+"""All that decides where and when a job can run. Jobs of one shape share a work queue."""
 
 import functools
 from typing import Any, NamedTuple
 
+from .resources import Resources
+
 
 class Shape(NamedTuple):
-    """`cores`, `memory` and `gpus` are per node. Zero memory or time means that the job states none."""
+    """`resources` are for each node. Zero memory or time means that the job states none."""
 
-    cores: int = 1
-    memory: int = 0
-    gpus: int = 0
+    resources: Resources = Resources(cores=1)
     nodes: int = 1
     time: float = 0.0
     priority: int = 0
     sites: tuple[str, ...] = ()
     checkpoint: bool = False
-    staged: bool = False
-    alone: bool = False
+    staged: bool = False  # It has inputs or outputs to copy.
+    alone: bool = False  # Agents have died under it, so it gets a node to itself.
+
+    @classmethod
+    def of(cls, **fields: Any) -> "Shape":
+        """Takes the resources as keywords too, as in `Shape.of(cores=4, time=300)`."""
+        others = {name: value for name, value in fields.items() if name not in Resources._fields}
+        return cls(Resources.read({"cores": 1} | fields), **others)
 
     def __str__(self) -> str:
-        """The form that the ledger stores, such as `cores=4 time=300`."""
-        stated = {key: value for key, value in self._asdict().items() if value != self._field_defaults[key]}
+        """Returns the form that the ledger stores, such as `cores=4 time=300`."""
+        fields = self.resources._asdict() | self._asdict()
         return " ".join(
-            f"{key}={','.join(self.sites) if key == 'sites' else format(value, '.15g')}"
-            for key, value in ({"cores": self.cores} | stated).items()
+            f"{name}={','.join(self.sites) if name == 'sites' else format(fields[name], '.15g')}"
+            for name, default in _DEFAULTS.items()
+            if fields[name] != default
         )
 
     @property
+    def cores(self) -> int:
+        return self.resources.cores
+
+    @property
     def whole_nodes(self) -> bool:
-        """Whether no other job may share its nodes."""
+        """Says whether no other job may share its nodes."""
         return self.alone or self.nodes > 1
+
+    def takes(self, node: Resources) -> Resources:
+        """Returns what it keeps from other jobs on each of its nodes. `takes` in jobs.lua must agree with this."""
+        if self.whole_nodes:
+            return self.resources._replace(cores=max(node.cores, self.cores))
+        return self.resources
+
+
+_DEFAULTS = Resources._field_defaults | {name: Shape._field_defaults[name] for name in Shape._fields[1:]}
 
 
 @functools.lru_cache(maxsize=4096)
 def parse_shape(text: str) -> Shape:
     fields: dict[str, Any] = {}
-    for key, _, value in (pair.partition("=") for pair in text.split()):
-        kind = type(Shape._field_defaults[key])
-        fields[key] = tuple(value.split(",")) if kind is tuple else kind(float(value))
-    return Shape(**fields)
+    for name, _, value in (pair.partition("=") for pair in text.split()):
+        kind = type(_DEFAULTS[name])
+        fields[name] = tuple(value.split(",")) if kind is tuple else kind(float(value))
+    return Shape.of(**fields)

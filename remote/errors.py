@@ -1,10 +1,22 @@
 """What can go wrong on a site."""
 
+import errno
+
 from ..config.errors import PilotqError
+
+_LASTING = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ENOENT)
 
 
 class SiteError(PilotqError):
     """The site or its batch system gave no usable answer. What was asked for may or may not have happened."""
+
+    permanent = False  # If this is true, trying again is of no use until the user has changed something.
+
+
+class SetupError(SiteError):
+    """A program, a permission or a setting is missing. The message says how to cure that."""
+
+    permanent = True
 
 
 class LoginNeeded(SiteError):
@@ -13,3 +25,14 @@ class LoginNeeded(SiteError):
 
 class MissingFile(SiteError):
     """What should be copied does not exist, so trying again won't help."""
+
+
+def missing_program(program: str, purpose: str, where: str = "on this machine") -> SetupError:
+    return SetupError(f"{program}, which {purpose}, was not found {where}; install it there, or put it on the PATH")
+
+
+def write_error(path: str, error: OSError) -> SiteError:
+    """A full disk or an absent file server may pass, but a folder that the user may not write stays so."""
+    if error.errno in _LASTING:
+        return SetupError(f"could not write {path}: {error.strerror}; set workdir to a folder that you may write")
+    return SiteError(f"could not write {path}: {error.strerror}")

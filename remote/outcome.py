@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+NOT_FOUND = 127
 _MESSAGE_CHARACTERS = 1000
 
 

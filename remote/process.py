@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from ..config.variables import without_secrets
 from ..model.text import format_duration
 from .errors import SiteError
+from .outcome import NOT_FOUND
 
 
 def execute(
@@ -39,7 +40,7 @@ def execute(
             except (FileNotFoundError, PermissionError) as error:
                 missing = isinstance(error, FileNotFoundError) and error.filename == argv[0]
                 cause = "command not found" if missing else error.strerror
-                return 127, b"", os.fsencode(f"{error.filename}: {cause}")
+                return NOT_FOUND, b"", os.fsencode(f"{error.filename}: {cause}")
             finished = _finish(process, stdin, timeout)
             stdout.seek(0)
             stderr.seek(0)

@@ -1,60 +1,69 @@
-"""Run rsync on a list of files, for as long as it makes progress."""
+"""Copies a list of files to or from a remote site with rsync, for as long as it makes progress."""
 
 import math
 import os
 import select
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 
 from ..config.variables import without_secrets
-from .errors import SiteError
+from .errors import SiteError, missing_program
 from .outcome import Outcome
 from .process import kill_group
-from .runner import Runner
 from .ssh.runner import SshRunner, in_a_session
 
+_PURPOSE = "carries inputs and outputs"
 _TIMED_OUT = 30
 _PLAIN_COPIES = ("--protect-args", "--copy-links", "--times", "--perms", "--chmod=Du+rwx")
 
 
-def send(runner: Runner, names: Sequence[str], source: str, target: str, by_content: bool) -> None:
+def require(runner: SshRunner) -> None:
+    """Raises `SetupError` unless both ends have rsync. It must be there without a login shell, as ssh starts none."""
+    if not shutil.which("rsync"):
+        raise missing_program("rsync", _PURPOSE)
+    if runner.bash("type -P rsync")[0]:
+        raise missing_program("rsync", _PURPOSE, f"on {runner.site.ssh}")
+
+
+def send(runner: SshRunner, names: Sequence[str], source: str, target: str, by_content: bool) -> None:
     """A file replaces a folder of its name."""
     timeout = f"--timeout={math.ceil(runner.site.command_timeout)}"
     options = ["--force", timeout, *(["--checksum"] if by_content else [])]
-    _copy(runner, names, [*options, "--", f"{source}/", _there(runner, target)], None)
+    _copy(runner, names, [*options, "--", f"{source}/", f"site:{target}/"], None)
 
 
-def fetch(runner: Runner, names: Sequence[str], source: str, target: str) -> None:
+def fetch(runner: SshRunner, names: Sequence[str], source: str, target: str) -> None:
     """In the middle of a file, a receiving rsync ignores --timeout. But it reports progress every second."""
-    arguments = ["--progress", "--outbuf=N", "--", _there(runner, source), f"{target}/"]
+    arguments = ["--progress", "--outbuf=N", "--", f"site:{source}/", f"{target}/"]
     _copy(runner, names, arguments, runner.site.command_timeout + 1)
 
 
-def _copy(runner: Runner, names: Sequence[str], arguments: Sequence[str], silence: float | None) -> None:
+def _copy(runner: SshRunner, names: Sequence[str], arguments: Sequence[str], silence: float | None) -> None:
     # The folder itself keeps its permissions. A leading slash is dropped, and keeps "#name" from being a comment.
     listed = b"".join(os.fsencode(f"/{name}\0") for name in names if name != ".")
-    master = runner.master if isinstance(runner, SshRunner) else None
-    shell = [f"--rsh={' '.join(master.bare_argv())}"] if master else []
+    master, shell = runner.master, f"--rsh={' '.join(runner.master.bare_argv())}"
 
     def attempt() -> None:
         try:
             status, said = _run(
-                ["rsync", "--files-from=-", "--from0", *_PLAIN_COPIES, *shell, *arguments], listed, silence
+                ["rsync", "--files-from=-", "--from0", *_PLAIN_COPIES, shell, *arguments], listed, silence
             )
+        except FileNotFoundError:
+            raise missing_program("rsync", _PURPOSE) from None
         except OSError as error:
             raise SiteError(f"could not run rsync, which carries inputs and outputs: {error.strerror}") from None
         if status == _TIMED_OUT:
             raise SiteError(f"a transfer with {runner.site.name} stood still for longer than command_timeout")
-        if status and master and "Session open refused" in said:
+        if status and "Session open refused" in said:
             raise master.failure(said)
         if status:
+            require(runner)
             raise SiteError(f"rsync with {runner.site.name} failed: {Outcome(status, '', said).words()}")
 
-    if listed and master:
+    if listed:
         in_a_session(master, attempt)
-    elif listed:
-        attempt()
 
 
 def _run(argv: Sequence[str], listed: bytes, silence: float | None) -> tuple[int, str]:
@@ -78,7 +87,3 @@ def _run(argv: Sequence[str], listed: bytes, silence: float | None) -> tuple[int
         finally:
             kill_group(process)
             process.stdout.close()
-
-
-def _there(runner: Runner, folder: str) -> str:
-    return f"site:{folder}/" if isinstance(runner, SshRunner) else f"{folder}/"

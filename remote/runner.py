@@ -7,9 +7,10 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from ..config.site import Site
-from .errors import SiteError
+from .errors import SiteError, write_error
 from .outcome import Outcome
 from .process import execute
 
@@ -80,19 +81,13 @@ class LocalRunner(Runner):
 
     def write(self, path: str, data: bytes, mode: int = 0o600) -> None:
         target = Path(self.path(path))
-        with _explained("write", path):
-            for folder in reversed(target.parents):
-                if not folder.is_dir():
-                    folder.mkdir(0o700, exist_ok=True)
-            descriptor, partial = tempfile.mkstemp(prefix=".part-", dir=target.parent)
-            try:
-                with open(descriptor, "wb") as file:
-                    os.fchmod(descriptor, mode)
-                    file.write(data)
-                os.replace(partial, target)
-            except BaseException:
-                os.unlink(partial)
-                raise
+        try:
+            make_folders(target.parent)
+            with replacing(target) as file:
+                os.fchmod(file.fileno(), mode)
+                file.write(data)
+        except OSError as error:
+            raise write_error(path, error) from None
 
     def read(self, path: str, offset: int = 0, size: int = -1) -> bytes:
         try:
@@ -106,13 +101,28 @@ class LocalRunner(Runner):
 
     def remove(self, *paths: str) -> None:
         for path in paths:
-            with _explained("remove", path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                os.unlink(self.path(path))
+            try:
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    os.unlink(self.path(path))
+            except OSError as error:
+                raise SiteError(f"could not remove {path}: {error.strerror}") from None
+
+
+def make_folders(folder: Path) -> None:
+    """Unlike `Path.mkdir`, this makes the missing parents private too."""
+    for one in reversed([folder, *folder.parents]):
+        if not one.is_dir():
+            one.mkdir(0o700, exist_ok=True)
 
 
 @contextlib.contextmanager
-def _explained(verb: str, path: str) -> Iterator[None]:
+def replacing(target: Path) -> Iterator[BinaryIO]:
+    """Gives a new file, which takes the target's place in one step once it is whole."""
+    descriptor, partial = tempfile.mkstemp(prefix=".part-", dir=target.parent)
     try:
-        yield
-    except OSError as error:
-        raise SiteError(f"could not {verb} {path}: {error.strerror}") from None
+        with open(descriptor, "wb") as file:
+            yield file
+        os.replace(partial, target)
+    except BaseException:
+        os.unlink(partial)
+        raise

@@ -1,6 +1,6 @@
 """Carry files to a site and back.
 
-Both ways the files are listed first and rsync copies just those, as plain files and folders. No link is ever made.
+Both ways the files are listed first and just those are copied, as plain files and folders. No link is ever made.
 """
 
 import errno
@@ -15,14 +15,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..config.site import Site
-from . import rsync
+from . import local_copy, rsync
 from .connect import runner_for
 from .errors import MissingFile, SiteError
 from .outcome import Outcome
 from .process import execute
 from .runner import Runner
 from .shell import quote
-from .ssh.runner import SshRunner
+from .ssh.runner import SshRunner, check_written
 
 PARTIAL = ".pilotq-part-"  # how the folders begin that hold files on their way
 _COMPARED_BY_CONTENT = 16 << 20
@@ -73,9 +73,8 @@ def push(site: Site, home: Path, source_folder: str, names: Sequence[str], targe
     wanted, target = _relative(names, source), runner.path(target_folder)
     found = dict(entry for name in wanted for entry in _walk(source, name, frozenset()))
     folders = [name for name in wanted if stat.S_ISDIR(found[name].st_mode)]
-    status, listed, said = _bash(runner, f"set -- {quote(target)}{_PREPARE}", _terminated(folders), "listing files")
-    if status:
-        raise SiteError(f"could not prepare {target}: {_words(status, said)}")
+    prepare = f"set -- {quote(target)}{_PREPARE}"
+    listed = check_written(_bash(runner, prepare, _terminated(folders), "listing files"), target)
     remove_trees(site, home, [f"{target}/{name}" for name in _names(listed) if name not in found])
     by_content = sum(details.st_size for details in found.values()) <= _COMPARED_BY_CONTENT
     if not by_content:
@@ -83,7 +82,10 @@ def push(site: Site, home: Path, source_folder: str, names: Sequence[str], targe
         # miss a later change within the second of this copy, so that second must be over.
         newest = max(details.st_mtime for details in found.values())
         time.sleep(left if 0 < (left := math.floor(newest) + 1.02 - time.time()) <= 1.02 else 0)
-    rsync.send(runner, list(found), source, target, by_content)
+    if isinstance(runner, SshRunner):
+        rsync.send(runner, list(found), source, target, by_content)
+    else:
+        local_copy.copy(list(found), source, target, by_content)
 
 
 def pull(site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str) -> None:
@@ -103,7 +105,10 @@ def pull(site: Site, home: Path, source_folder: str, names: Sequence[str], targe
         shutil.rmtree(staging, ignore_errors=True)
         os.makedirs(target, exist_ok=True)
         os.mkdir(staging, 0o700)
-        rsync.fetch(runner, listed, source, staging)
+        if isinstance(runner, SshRunner):
+            rsync.fetch(runner, listed, source, staging)
+        else:
+            local_copy.copy(listed, source, staging, by_content=False)
         _move_into_place(staging, target)
     except OSError as error:
         raise SiteError(f"could not write {error.filename2 or error.filename}: {error.strerror}") from None

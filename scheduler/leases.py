@@ -45,8 +45,13 @@ class LeaseMonitor(Worker):
         sample = {
             "pending": sum(group.ready + sum(group.queued.values()) for group in groups),
             "running": sum(sum(group.running.values()) for group in groups),
-            "cores": sum(capacity.cores for capacity in snapshot.sites.values()),
-            "busy_cores": sum(sum(g.running.values()) * g.shape.cores * g.shape.nodes for g in groups),
+            "cores": sum(capacity.offered.cores for capacity in snapshot.sites.values()),
+            "busy_cores": sum(
+                count * snapshot.sites[site].taken_by(group.shape).cores
+                for group in groups
+                for site, count in group.running.items()
+                if site in snapshot.sites
+            ),
         }
         self._sampled = time.monotonic()
         if sample != self._sample:

@@ -15,6 +15,7 @@ from ..ledger.connection import Deposed, Store
 from ..ledger.editor import Editor
 from ..ledger.leader import Leader
 from ..ledger.reader import Reader
+from ..model.states import RequestedState
 from ..servers.presence import has_died, own_process_id
 from .active import ActiveScheduler
 from .leases import outage_threshold
@@ -72,9 +73,13 @@ class Service:
             self._looked, requested_state = now, self._reader.requested_state()
             has_blocks = any(self._reader.live_blocks(name) for name in self._reader.all_sites())
             if self._idle_stop is None:
-                self._done = requested_state == "down" and not has_blocks
+                self._done = requested_state is RequestedState.DOWN and not has_blocks
                 self._editor.note_client(60)
-            elif requested_state == "up" or has_blocks or (requested_state != "down" and self._has_work()):
+            elif (
+                requested_state is RequestedState.UP
+                or has_blocks
+                or (requested_state is not RequestedState.DOWN and self._has_work())
+            ):
                 self._needed = now
             else:
                 self._done = now - self._needed > self._idle_stop and not self._reader.has_client()

@@ -19,7 +19,7 @@ def needed(settings: Settings) -> list[str]:
     sites = settings.sites.values()
     if settings.broker.address:
         return merged([LOOPBACK], [settings.broker.address])
-    if any(site.lrm != "local" and not site.ssh for site in sites):
+    if any(not site.traits.one_machine and not site.ssh for site in sites):
         return [LOOPBACK, EVERYWHERE]
     return [LOOPBACK] if any(site.ssh for site in sites) else []
 

@@ -9,18 +9,36 @@ from support.campaign import campaign  # noqa: F401 (a fixture)
 from support.lab import Lab
 from support.servers import real_servers
 
+WITH_SERVERS = {"servers", "private_lab", "new_home"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--clusters", action="store_true", help="also run tests on real batch systems and sshd")
+    parser.addoption("--only-skipped", action="store_true", help="run only the tests that the last run skipped")
 
 
-def pytest_configure():
+def pytest_terminal_summary(terminalreporter, config):
+    if hasattr(config, "cache") and not hasattr(config, "workerinput"):
+        config.cache.set("skipped", [report.nodeid for report in terminalreporter.stats.get("skipped", ())])
+
+
+def pytest_configure(config):
+    if config.getoption("markexpr") == "fast":
+        os.environ["FEWER_EXAMPLES"] = "1"
     # A run in the background or under nohup ignores these, and so would the commands that the tests signal.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
+@pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("--only-skipped"):
+        skipped = set(config.cache.get("skipped", ()))
+        items[:] = [item for item in items if item.nodeid in skipped]
+    for item in items:
+        marked = any(item.get_closest_marker(name) for name in ("cluster", "slow"))
+        if not marked and not WITH_SERVERS.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.fast)
     if not config.getoption("--clusters"):
         for item in items:
             if item.get_closest_marker("cluster"):

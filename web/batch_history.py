@@ -57,7 +57,7 @@ class BatchHistoryReader:
         picture = None
         if blocks:
             runs = _together([self._log(one).runs(now) for one in self._overlapping_batches(batch)], blocks, start, end)
-            local = {name for name, site in reader.all_sites().items() if site.lrm == "local"}
+            local = {name for name, site in reader.all_sites().items() if site.traits.one_machine}
             picture = draw_blocks(Scene(start, end, now, blocks, local, runs), link)
         times = self._log(batch).run_times()
         done, names = times[Outcome.DONE], {"median": 0.5, "95th percentile": 0.95, "longest": 1}

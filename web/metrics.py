@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from ..client.inspect.dashboard import DashboardReader
 from ..ledger.reader import Reader
+from ..model.states import SiteHealth
 
 _OF_BATCH = {
     "requeues": "Times that its jobs were requeued.",
@@ -48,7 +49,7 @@ class _Ledger(Collector):
         yield _gauge("batch_paused", "1 while its failures have paused it.", ["batch"], paused)
         for name, text in _OF_BATCH.items():
             yield _gauge(f"batch_{name}", text, ["batch"], (([batch.name], batch.number(name)) for batch in batches))
-        health = (([site], report["health"] == "ok") for site, report in sites)
+        health = (([site], report["health"] == SiteHealth.OK) for site, report in sites)
         yield _gauge("site_up", "0 while it is broken, unreachable or needs a login.", ["site"], health)
         aside = (([site], len(report["nodes_aside"])) for site, report in sites)
         yield _gauge("site_nodes_aside", "Nodes that were set aside for failing every job.", ["site"], aside)

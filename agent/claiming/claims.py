@@ -1,226 +1,234 @@
-"""From RabbitMQ's deliveries, through claims, to runs that may start."""
+"""Takes jobs from RabbitMQ's deliveries, through claims in the ledger, to runs that may start.
+
+Events come in and actions go out, and nothing here does any I/O. Times are on the monotonic clock.
+"""
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...config.jobs.fit import time_needed
 from ...config.site import Site
-from ...ledger.sync import Answer, Claim, QueueView, Report
-from ...model.shape import parse_shape
-from ...queues.consumer import Consumer, Delivery
+from ...ledger.sync import Claim, Grant, QueueView, Report
+from ...model.shape import Shape, parse_shape
+from ...queues.consumer import Delivery
 from ..run import Run
+from .events import Action, Answered, Delivered, Event, RunEnded, Settle, Start, StopClaiming, Subscribe, Tick
 from .node_resources import NodeResources
 from .plan import ClaimPlan, WorkQueue, plan_claims
 from .runtime import RuntimeEstimator
 
 PREFETCH_SECONDS = 1.0
 # A backlog that yields no delivery for this long is being staged, or is in other agents' hands.
-_PROMISE_SECONDS = 0.3
+_DELIVERY_SECONDS = 0.3
 
 
 class _Claiming(NamedTuple):
     queue: str
-    gpus: list[str] | None  # None unless room is set aside for it
+    gpus: list[str] | None  # This is None for a job that is prefetched, and so has no resources yet.
 
 
 class Claims:
-    def __init__(self, site: Site, node: NodeResources, consumer: Consumer) -> None:
-        self._site, self._node, self._consumer = site, node, consumer
+    def __init__(self, site: Site, node: NodeResources) -> None:
+        self._site, self._node = site, node
         self._views: list[QueueView] = []
-        self._deliveries: deque[tuple[float, Delivery]] = deque()
-        self._unsent: list[Delivery] = []
-        self._sent: list[Delivery] = []
-        self._claimed: list[Delivery] = []
-        self._claiming: dict[Claim, _Claiming] = {}
-        self._prefetched_count: Counter[str] = Counter()  # by lane: claimed ahead, or about to be
-        self._bundle: dict[str, int] = {}
+        self._runtimes: dict[str, RuntimeEstimator] = defaultdict(RuntimeEstimator)
+        self._jobs_per_message: dict[str, int] = {}
         self._asked_since: dict[str, float] = {}
+        # A message passes through these in order. It is acknowledged only when the ledger has its claims.
+        self._deliveries: deque[tuple[float, Delivery]] = deque()
+        self._to_claim: list[Delivery] = []
+        self._being_claimed: list[Delivery] = []
+        self._to_acknowledge: list[Delivery] = []
+        self._claiming: dict[Claim, _Claiming] = {}
+        self._prefetched_count: Counter[str] = Counter()  # This includes the jobs that are still being claimed.
         self._returns: list[Claim] = []
-        self.runtimes: dict[str, RuntimeEstimator] = defaultdict(RuntimeEstimator)
+        self._freed: list[Run] = []
+        self._known: set[Claim] = set()  # A duplicate message must not start a job that this agent has.
+        self._reserving: str | None = None
         self.prefetched: deque[Run] = deque()
-        self.known: set[Claim] = set()  # all that this agent has, so that a duplicate message starts no twin
-        self.reserving: str | None = None
-        self.expecting = False  # room stands free for a queue's backlog, so the view must stay fresh
+        self.expecting = False  # Resources stand free for a queue's backlog, so the view of it must stay fresh.
 
     @property
     def has_news(self) -> bool:
-        return bool(self._returns or self._unsent)
+        return bool(self._returns or self._to_claim)
 
     @property
     def is_empty(self) -> bool:
         return not (self._deliveries or self._claiming or self.prefetched or self._returns)
 
-    @property
-    def has_choice(self) -> bool:
-        return len(self._views) > 1
+    def handle(self, event: Event, now: float) -> list[Action]:
+        match event:
+            case RunEnded(run, may_start):
+                self._node.give(run.shape, run.gpus)
+                if run.status == 0:
+                    self._runtimes[run.queue].record(run.started, run.ended)
+                    self._freed.append(run)
+                return list(self._start_prefetched(now)) if may_start else []
+            case Delivered(delivery):
+                self._deliveries.append((now, delivery))
+                self._jobs_per_message[delivery.queue] = max(len(delivery.claims), 1)
+                self._asked_since.pop(delivery.queue, None)
+                return []
+            case Answered():
+                return list(self._answered(event, now))
+            case Tick():
+                starts = list(self._start_prefetched(now))
+                event = event._replace(running=[*event.running, *(start.run for start in starts)])
+                # Acknowledging comes last, so that a queue that is no longer wanted is left before it sends more.
+                return [*starts, *self._take_deliveries(event, now), *self._acknowledgements()]
+            case StopClaiming():
+                self._reserving, self.expecting = None, False
+                while self.prefetched:
+                    self._returns.append(self._pop_prefetched().claim)
+                return [*self._subscribe({}), *self._acknowledgements()]
 
-    def deliver(self, delivery: Delivery, now: float) -> None:
-        self._deliveries.append((now, delivery))
-        self._bundle[delivery.queue] = max(len(delivery.claims), 1)
-        self._asked_since.pop(delivery.queue, None)
-
-    def startable(self, now: float) -> Iterator[Run]:
-        """Jobs that were claimed ahead and now fit, with their room taken."""
-        prefetched = self.prefetched
-        while prefetched:
-            run = prefetched[0]
-            fresh = now - run.granted < PREFETCH_SECONDS
-            if fresh and not self._node.fits(run.shape):
-                return
-            prefetched.popleft()
-            self._prefetched_count[run.queue] -= 1
-            if fresh:
-                run.gpus = self._node.take(run.shape)
-                yield run
-            else:
-                self._returns.append(run.claim)
-
-    def feed(self, running: Collection[Run], time_left: float, now: float) -> None:
-        """Accepts what is wanted of the deliveries, and asks RabbitMQ for more."""
-        starts: dict[str, list[float]] = defaultdict(list)
-        for run in running:
-            starts[run.queue].append(run.started)
-        shapes = [parse_shape(queue) for queue in {*starts, *(claim.queue for claim in self._claiming.values())}]
-        wants = plan_claims(self._queues(time_left, now), self._node, shapes)
-        ahead = {queue: self.runtimes[queue].ending_soon(starts[queue], now) for queue in wants.ahead}
-        if self._deliveries and self._accept(wants, ahead):
-            shapes += map(parse_shape, {claim.queue for claim in self._claiming.values()})
-            wants = plan_claims(self._queues(time_left, now), self._node, shapes)
-        credits = {queue: self._credit(queue, wants, ahead.get(queue, 0), now) for queue in wants.slots}
-        for arrived, delivery in self._deliveries:
-            if now - arrived > PREFETCH_SECONDS:
-                credits[delivery.queue] = 0
-        self._ask(credits)
-        self._asked_since = {queue: self._asked_since.get(queue, now) for queue, node in wants.slots.items() if node}
-        self.reserving = wants.reserving
-        promised = any(view.backlog and view.queue in self._asked_since for view in self._views)
-        self.expecting = bool(wants.reserving) or (promised and self.has_choice)
-
-    def stop_claiming(self) -> None:
-        """Takes nothing more, and gives back all that has not started."""
-        self._ask({})
-        self.reserving, self.expecting = None, False
-        for run in self.prefetched:
-            self._prefetched_count[run.queue] -= 1
-            self._returns.append(run.claim)
-        self.prefetched.clear()
-
-    def spare(self, freed: list[str], time_left: float) -> list[str]:
-        """Of the queues whose jobs have just ended, those whose room nothing else is waiting for."""
-        if not self.is_empty or self.reserving:
-            return []
-        shapes = {queue: parse_shape(queue) for queue in freed}
-        plain = {queue for queue, shape in shapes.items() if not (shape.staged or shape.whole_nodes)}
-        return [queue for queue in freed if queue in plain and time_needed(shapes[queue], self._site) <= time_left]
-
-    def fill(self, report: Report) -> None:
-        self._sent, self._unsent = self._unsent, []
+    def fill(self, report: Report, time_left: float, *, reconcile: bool) -> None:
+        """Adds the claims to the next report, which already has its results."""
+        report.freed = [run.queue for run in self._freed if self._child_may_follow(run.shape, time_left)]
         report.claims = [(*claim, state.gpus is not None) for claim, state in self._claiming.items()]
-        report.returns, self._returns = self._returns, []
-        report.reserving = self.reserving
+        report.returns, report.reserving = self._returns, self._reserving
+        self._being_claimed, self._to_claim, self._returns, self._freed = self._to_claim, [], [], []
+        if reconcile:
+            report.jobs = list(self._known - self._claiming.keys() - _settled_by(report))
 
-    def answered(self, report: Report, answer: Answer, now: float, *, may_start: bool) -> list[Run]:
-        """Returns the runs that start now, with their room taken."""
-        grants = {(grant.id, grant.ticket): grant for grant in answer.grants}
-        starting: list[Run] = []
-        for job_id, ticket, _ in report.claims:
-            queue, gpus = self._claiming.pop(claim := (job_id, ticket))
+    def _child_may_follow(self, shape: Shape, time_left: float) -> bool:
+        is_plain = not (shape.staged or shape.whole_nodes) and time_needed(shape, self._site) <= time_left
+        return is_plain and self.is_empty and not self._reserving
+
+    def _start_prefetched(self, now: float) -> Iterator[Start]:
+        while self.prefetched:
+            if now - self.prefetched[0].granted >= PREFETCH_SECONDS:
+                self._returns.append(self._pop_prefetched().claim)
+            elif self._node.fits(self.prefetched[0].shape):
+                run = self._pop_prefetched()
+                run.gpus, run.started = self._node.take(run.shape), now
+                yield Start(run, prefetched=True)
+            else:
+                return
+
+    def _pop_prefetched(self) -> Run:
+        run = self.prefetched.popleft()
+        self._prefetched_count[run.queue] -= 1
+        return run
+
+    def _answered(self, event: Answered, now: float) -> Iterator[Start]:
+        report, answer, may_start = event
+        self._known -= _settled_by(report)
+        grants: dict[Claim, Grant] = {(grant.id, grant.ticket): grant for grant in answer.grants}
+        asked = [claim[:2] for claim in report.claims]
+        for queue, child in answer.children:
+            asked.append(claim := (child.id, child.ticket))
+            grants[claim] = child
+            self._begin_claim(claim, queue, None)
+        for claim in asked:
+            queue, gpus = self._claiming.pop(claim)
             grant, shape = grants.get(claim), parse_shape(queue)
-            if grant and may_start:
-                run = Run(grant, queue, shape, now, gpus or [])
-                if gpus is None:
-                    self.prefetched.append(run)
-                else:
-                    starting.append(run)
-                continue
-            if gpus is None:
-                self._prefetched_count[queue] -= 1
+            if grant and may_start and gpus is None:
+                self.prefetched.append(Run(grant, queue, shape, now))
+            elif grant and may_start:
+                yield Start(Run(grant, queue, shape, now, gpus or []), prefetched=False)
             else:
-                self._node.give(shape, gpus)
-            if grant:
-                self._returns.append(claim)
-            else:
-                self.known.discard(claim)
-        self.known.difference_update(report.returns)
-        for queue, grant in answer.passed:
-            self.known.add(claim := (grant.id, grant.ticket))
-            if may_start:
-                self.prefetched.append(Run(grant, queue, parse_shape(queue), now, []))
-                self._prefetched_count[queue] += 1
-            else:
-                self._returns.append(claim)
+                self._abandon_claim(claim, queue, gpus, granted=bool(grant))
+        if revoked := set(answer.revoked):
+            self._known -= revoked
+            self._prefetched_count.subtract(run.queue for run in self.prefetched if run.claim in revoked)
+            self.prefetched = deque(run for run in self.prefetched if run.claim not in revoked)
         self._views = answer.queues
-        self._claimed += self._sent
-        if len(self.runtimes) > 2 * len(self._views) + 100:
-            self.runtimes.clear()
-            self._bundle.clear()
-        return starting
+        self._to_acknowledge += self._being_claimed
+        self._being_claimed = []
+        if len(self._runtimes) > 2 * len(self._views) + 100:
+            self._runtimes.clear()
+            self._jobs_per_message.clear()
 
-    def acknowledge(self) -> None:
-        """After `feed`, so that a queue that is no longer wanted is left before its credit comes back."""
-        while self._claimed:
-            self._consumer.settle(self._claimed.pop(), taken=True)
+    def _begin_claim(self, claim: Claim, queue: str, gpus: list[str] | None) -> None:
+        self._claiming[claim] = _Claiming(queue, gpus)
+        self._prefetched_count[queue] += gpus is None
+        self._known.add(claim)
 
-    def drop(self, stale: Collection[Claim]) -> None:
-        for run in [run for run in self.prefetched if run.claim in stale]:
-            self.prefetched.remove(run)
-            self._prefetched_count[run.queue] -= 1
-            self.known.discard(run.claim)
+    def _abandon_claim(self, claim: Claim, queue: str, gpus: list[str] | None, *, granted: bool) -> None:
+        if gpus is None:
+            self._prefetched_count[queue] -= 1
+        else:
+            self._node.give(parse_shape(queue), gpus)
+        if granted:
+            self._returns.append(claim)
+        else:
+            self._known.discard(claim)
 
-    def owned(self) -> list[Claim]:
-        """All that the ledger should have down to this agent."""
-        return [claim for claim in self.known if claim not in self._claiming]
+    def _take_deliveries(self, tick: Tick, now: float) -> Iterator[Action]:
+        """Claims what is wanted of the deliveries, and asks RabbitMQ for more."""
+        has_choice = len(self._views) > 1
+        # With several queues, resources that have just come free wait for a fresh view of which has first call on them.
+        if has_choice and tick.results_pending and not self.prefetched:
+            return
+        starts: dict[str, list[float]] = defaultdict(list)
+        for run in tick.running:
+            starts[run.queue].append(run.started)
+        plan = self._plan({*starts}, tick.time_left, now)
+        ahead = {queue: self._runtimes[queue].ending_soon(starts.get(queue, ()), now) for queue in plan.ahead}
+        waiting = len(self._deliveries)
+        yield from self._accept(plan, ahead)
+        if len(self._deliveries) < waiting:
+            plan = self._plan({*starts}, tick.time_left, now)
+        credits = {queue: self._credit(queue, plan, ahead.get(queue, 0), now) for queue in plan.slots}
+        credits |= {delivery.queue: 0 for arrived, delivery in self._deliveries if now - arrived > PREFETCH_SECONDS}
+        yield from self._subscribe(credits)
+        self._asked_since = {queue: self._asked_since.get(queue, now) for queue, slots in plan.slots.items() if slots}
+        self._reserving = plan.reserving
+        is_due = any(view.backlog and view.queue in self._asked_since for view in self._views)
+        self.expecting = bool(plan.reserving) or (is_due and has_choice)
 
-    def _queues(self, time_left: float, now: float) -> Iterator[WorkQueue]:
-        offered = Counter[str]()
+    def _plan(self, running: set[str], time_left: float, now: float) -> ClaimPlan:
+        delivered, claiming = Counter[str](), Counter(claim.queue for claim in self._claiming.values())
         for _, delivery in self._deliveries:
-            offered[delivery.queue] += len(delivery.claims)
-        claiming = Counter(claim.queue for claim in self._claiming.values()) if self.has_choice else Counter()
+            delivered[delivery.queue] += len(delivery.claims)
+        queues = []
         for view in self._views:
             shape = parse_shape(view.queue)
             if self._node.could_fit(shape) and time_needed(shape, self._site) <= time_left:
-                believed = now - self._asked_since.get(view.queue, now) < _PROMISE_SECONDS
-                backlog = max(view.backlog - claiming[view.queue] if believed else 0, offered[view.queue])
-                yield WorkQueue(view.queue, shape, backlog, view.may_reserve, view.open)
+                believed = now - self._asked_since.get(view.queue, now) < _DELIVERY_SECONDS
+                backlog = max(view.backlog - claiming[view.queue] if believed else 0, delivered[view.queue])
+                queues.append(WorkQueue(view.queue, shape, backlog, view.may_reserve, view.open))
+        return plan_claims(queues, self._node, [parse_shape(queue) for queue in running | claiming.keys()])
 
-    def _accept(self, wants: ClaimPlan, ahead: dict[str, int]) -> bool:
-        left = deque[tuple[float, Delivery]]()
-        rank = {queue: index for index, queue in enumerate(wants.slots)}
-        slots = dict(wants.slots)
-        for offer in sorted(self._deliveries, key=lambda offer: rank.get(offer[1].queue, len(rank))):
-            delivery = offer[1]
+    def _accept(self, plan: ClaimPlan, ahead: dict[str, int]) -> Iterator[Settle]:
+        rank, slots = {queue: index for index, queue in enumerate(plan.slots)}, dict(plan.slots)
+        deliveries = sorted(self._deliveries, key=lambda entry: rank.get(entry[1].queue, len(rank)))
+        self._deliveries = deque()
+        for arrived, delivery in deliveries:
             queue, shape = delivery.queue, parse_shape(delivery.queue)
-            claims = [claim for claim in dict.fromkeys(delivery.claims) if claim not in self.known]
+            claims = [claim for claim in dict.fromkeys(delivery.claims) if claim not in self._known]
             starting = min(slots.get(queue, 0), self._node.fits(shape), len(claims))
             if not claims:
-                self._consumer.settle(delivery, taken=True)
+                yield Settle(delivery, taken=True)
             elif starting or self._prefetched_count[queue] < ahead.get(queue, 0):
                 slots[queue] -= starting
-                self._prefetched_count[queue] += len(claims) - starting
                 for index, claim in enumerate(claims):
-                    self._claiming[claim] = _Claiming(queue, self._node.take(shape) if index < starting else None)
-                self.known.update(claims)
-                self._unsent.append(delivery)
+                    self._begin_claim(claim, queue, self._node.take(shape) if index < starting else None)
+                self._to_claim.append(delivery)
             else:
-                left.append(offer)
-        accepted = len(left) < len(self._deliveries)
-        self._deliveries = left
-        return accepted
+                self._deliveries.append((arrived, delivery))
 
-    def _credit(self, queue: str, wants: ClaimPlan, ahead: int, now: float) -> int:
-        runtime = self.runtimes[queue]
-        if queue in wants.ahead and runtime.is_short(now):
-            # Steady, whatever is in hand, because each change of credit costs a new subscription.
-            jobs = runtime.turnover(self._node.cores // parse_shape(queue).cores)
+    def _credit(self, queue: str, plan: ClaimPlan, ahead: int, now: float) -> int:
+        runtime = self._runtimes[queue]
+        if queue in plan.ahead and runtime.is_short(now):
+            # This stays the same whatever is prefetched, because each change of credit costs a new subscription.
+            jobs = runtime.turnover(self._node.offered.cores // parse_shape(queue).cores)
         else:
-            jobs = wants.slots[queue] + max(ahead - self._prefetched_count[queue], 0)
-        return math.ceil(jobs / self._bundle.get(queue, 1))
+            jobs = plan.slots[queue] + max(ahead - self._prefetched_count[queue], 0)
+        return math.ceil(jobs / self._jobs_per_message.get(queue, 1))
 
-    def _ask(self, credits: dict[str, int]) -> None:
-        self._consumer.want(credits)
-        for _, delivery in self._deliveries:
-            if not credits.get(delivery.queue):
-                self._consumer.settle(delivery, taken=False)
-        self._deliveries = deque(offer for offer in self._deliveries if credits.get(offer[1].queue))
+    def _subscribe(self, credits: dict[str, int]) -> Iterator[Action]:
+        yield Subscribe(credits)
+        yield from (Settle(delivery, False) for _, delivery in self._deliveries if not credits.get(delivery.queue))
+        self._deliveries = deque(entry for entry in self._deliveries if credits.get(entry[1].queue))
+
+    def _acknowledgements(self) -> Iterator[Settle]:
+        while self._to_acknowledge:
+            yield Settle(self._to_acknowledge.pop(), taken=True)
+
+
+def _settled_by(report: Report) -> set[Claim]:
+    return {*report.returns, *((result["id"], result["ticket"]) for result in report.results)}

@@ -3,16 +3,19 @@
 import os
 
 from ...config.site import ANY_CORES, ANY_GPUS, Site
-from ...lrm.allocation.current import Allocation
+from ...lrm.allocation.base import Allocation
+from ...model.resources import Resources
 from .node_resources import NodeResources
 
 
 def offered_resources(site: Site, allocation: Allocation | None, nodes: int, cores: int | None) -> NodeResources:
     """`nodes` is how many a local block's one agent stands for, and `cores` what the user told this agent."""
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if site.lrm == "local":
+    if site.traits.one_machine:
         gpus = _devices(site.gpus_per_node * nodes)
-        return NodeResources(site.cores_per_node * nodes, (site.memory_per_node or physical) * nodes, gpus)
+        return NodeResources(
+            site.node._replace(memory=site.memory_per_node or physical).times(nodes)._replace(gpus=len(gpus)), gpus
+        )
     granted = allocation.cores if allocation else None
     allowed = len(os.sched_getaffinity(0))
     bounds = [site.cores_per_node, *filter(None, [granted])]
@@ -23,7 +26,8 @@ def offered_resources(site: Site, allocation: Allocation | None, nodes: int, cor
     gpus = allocation.gpus if allocation and allocation.gpus else _devices(site.gpus_per_node)
     if site.gpus_per_node == ANY_GPUS and "CUDA_VISIBLE_DEVICES" not in os.environ:
         gpus = allocation.gpus if allocation else []
-    return NodeResources(cores or min(bounds), memory, gpus[: site.gpus_per_node])
+    gpus = gpus[: site.gpus_per_node]
+    return NodeResources(Resources(cores or min(bounds), memory, len(gpus)), gpus)
 
 
 def _devices(count: int) -> list[str]:

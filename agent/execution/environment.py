@@ -8,8 +8,9 @@ from typing import Any
 
 from ...config.site import Site
 from ...config.variables import without_private
-from ...lrm.allocation.current import job_share, without_batch_variables
-from ...lrm.allocation.environment import surrounding_lrm
+from ...lrm.allocation.base import Allocation, JobShare
+from ...lrm.allocation.current import current_allocation
+from ...lrm.allocation.environment import job_variables, without_batch_variables
 from ..run import Run
 
 _THREAD_COUNTS = (
@@ -25,7 +26,7 @@ class Environments:
     def __init__(self, site: Site, host: str, has_gpus: bool, folder: Path) -> None:
         self._site, self._host, self._has_gpus, self._folder = site, host, has_gpus, folder
         self._agent = dict(os.environ)
-        self._lrm = surrounding_lrm(self._agent)
+        self._allocation = current_allocation(self._agent)
         self._own = without_private(without_batch_variables(self._agent))
         from_setup = [*self._agent.get("PILOTQ_SET_BY_SETUP", "").split(), *site.env]
         self._site_variables = site.env | {name: self._own[name] for name in from_setup if name in self._own}
@@ -61,8 +62,8 @@ class Environments:
     def _of_resources(self, run: Run) -> dict[str, str]:
         shape, hosts = run.shape, run.grant.hosts
         # Without one, a launcher in a one-node job would go by the whole block's hosts.
-        hostfile = self._hostfile(hosts or [self._host], shape.cores) if hosts or self._lrm else None
-        env = job_share(self._agent, hosts or [self._host], shape.cores, shape.memory or None, run.gpus, hostfile)
+        hostfile = self._hostfile(hosts or [self._host], shape.cores) if hosts or self._allocation else None
+        env = job_variables(self._allocation, JobShare(hosts or [self._host], shape.resources, hostfile))
         # A multi-node job is given one task for each core.
         env |= dict.fromkeys(_THREAD_COUNTS, "1" if hosts else str(shape.cores))
         env |= {"PILOTQ_SITE": self._site.name, "PILOTQ_CORES": str(shape.cores)}
@@ -75,8 +76,7 @@ class Environments:
         return env
 
     def _hostfile(self, hosts: Sequence[str], cores: int) -> str:
-        # srun fills the file's lines in order, and mpiexec has it start one helper for each node.
-        lines = [*hosts] * cores if self._lrm == "slurm" else [host for host in hosts for _ in range(cores)]
+        lines = (self._allocation or Allocation({})).hostfile_lines(hosts, cores)
         text = "".join(f"{host}\n" for host in lines)
         path = self._folder / f"hosts-{zlib.crc32(text.encode()):08x}"
         if not path.exists():

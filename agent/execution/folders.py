@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ...config.jobs.streams import stream_path
 from ...config.site import Site
-from ..run import Run, Stop
+from ...model.reasons import Why
+from ..run import Run, failure
 
 
 class Folders:
@@ -33,7 +34,7 @@ class Folders:
                 else:
                     shutil.copy2(source, target)
         except OSError as error:
-            run.stop = run.stop or Stop("failed", f"its inputs could not be put in its folder: {error}")
+            run.stop = run.stop or failure(Why.INPUTS_NOT_PLACED(error=str(error)))
 
     def finish(self, run: Run) -> None:
         """Moves a successful run's outputs to where the scheduler collects them, and removes the rest."""
@@ -44,7 +45,7 @@ class Folders:
                 self._send(run, Path(run.folder), outbox)
         except OSError as error:
             _remove(outbox)
-            run.stop = Stop("failed", f"its outputs could not be stored: {error}")
+            run.stop = failure(Why.OUTPUTS_NOT_STORED(error=str(error)))
         _remove(run.folder)
 
     def _send(self, run: Run, folder: Path, outbox: Path) -> None:
@@ -52,7 +53,7 @@ class Folders:
         for pattern in grant.spec.get("outputs", ()):
             found = [pattern] if (folder / pattern).exists() else glob.glob(pattern, root_dir=folder, recursive=True)
             if not found:
-                run.stop = Stop("failed", f"it exited 0, but did not write its output {pattern}")
+                run.stop = failure(Why.OUTPUT_MISSING(pattern=pattern))
                 return
             names.update(found)
         streams = (

@@ -7,8 +7,8 @@ import signal
 import time
 from collections.abc import Callable
 
-from ...model.text import format_size
-from ..run import Run, Stop
+from ...model.reasons import Why
+from ..run import Run, Stop, failure
 from ..watchdog import Watchdog
 from . import trees
 from .process import Process
@@ -107,7 +107,7 @@ class Processes:
 
     def _sample_memory(self, now: float) -> None:
         runs = {pid: one.run for pid, one in self._living.items() if one.run and now - one.run.started > 0.05}
-        limited = any(run.shape.memory for run in runs.values())
+        limited = any(run.shape.resources.memory for run in runs.values())
         if not runs or (not limited and now - self._memory_sampled < _IDLE_SAMPLE_SECONDS):
             return
         began = time.thread_time()  # the clock on the wall would count others' load too
@@ -125,7 +125,7 @@ def _over_memory(run: Run, members: list[trees.Member]) -> Stop | None:
         used = trees.proportional_size(members)
     run.max_rss = max(run.max_rss, used)
     if limit and used > limit:
-        return Stop("failed", f"it was stopped for using more than its memory of {format_size(limit)}")
+        return failure(Why.OVER_MEMORY(limit=limit))
     return None
 
 

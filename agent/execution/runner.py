@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ...config.site import Site
-from ...model.text import format_duration
+from ...model.reasons import Why
+from ...model.states import RunOutcome
 from ...queues.consumer import Loop
 from ..reporting.output_log import OutputLog
-from ..run import Run, Stop
+from ..run import Run, Stop, failure
 from ..watchdog import Watchdog
 from . import command, redirects
 from .calls import Calls
@@ -52,23 +53,24 @@ class JobRunner:
 
     def stop(self, runs: Iterable[Run], stop: Stop, grace: float = GRACE) -> None:
         """A checkpoint job gets its own signal, and is given the whole grace to act on it."""
-        plain = []
+        plain, revoked = [], stop.outcome is RunOutcome.REVOKED
+        interrupted = stop.outcome in (RunOutcome.WALLTIME, RunOutcome.PREEMPTED)
         for run in runs:
             process = self.runs[run]
-            if run.status is not None and stop.outcome != "stale":
+            if run.status is not None and not revoked:
                 continue
-            first, run.stop = run.stop is None, stop if stop.outcome == "stale" else run.stop or stop
-            if process and "checkpoint" in run.grant.spec and stop.outcome in ("walltime", "preempted") and first:
-                run.stop = Stop("checkpoint", f"it was told to checkpoint, because {stop.reason}")
+            first, run.stop = run.stop is None, stop if revoked else run.stop or stop
+            if process and "checkpoint" in run.grant.spec and interrupted and first:
+                run.stop = Stop(RunOutcome.CHECKPOINT, Why.CHECKPOINT(cause=stop.reason))
                 self.processes.stop([process], signal.Signals[run.grant.spec["checkpoint"]], grace)
-            elif process and (first or stop.outcome == "stale"):
+            elif process and (first or revoked):
                 plain.append(process)
         self.processes.stop(plain, grace=min(grace, GRACE))
 
     def tick(self, now: float) -> None:
         for run in list(self.runs):
             if (limit := run.grant.spec.get("timeout")) and now - run.started > limit and not run.stop:
-                self.stop([run], Stop("failed", f"it was killed at its timeout of {format_duration(limit)}"))
+                self.stop([run], failure(Why.TIMED_OUT(limit=limit)))
         self.processes.tick(now)
         self._calls.tick(now)
         if now - self._programs_since > 1:
@@ -87,9 +89,9 @@ class JobRunner:
                 return
         except OSError as error:
             where = f": {error.filename}" if error.filename else ""
-            run.stop = Stop("failed", f"it could not be started: {error.strerror}{where}")
+            run.stop = failure(Why.NOT_STARTED(error=f"{error.strerror}{where}"))
         except ValueError as error:  # text that this node's locale can't encode
-            run.stop = Stop("failed", f"it could not be started: {error}")
+            run.stop = failure(Why.NOT_STARTED(error=str(error)))
         finally:
             self._watchdog.expect("")
         run.ended = time.monotonic()

@@ -26,7 +26,7 @@ class LedgerSync:
         self._ledger, self._prepare, self._reconnect, self._on_answer = ledger, prepare, reconnect, on_answer
         self._reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self.trouble: str | None = None
-        threading.Thread(target=self._work, name="courier", daemon=True).start()
+        threading.Thread(target=self._work, name="ledger", daemon=True).start()
 
     def send(self, report: Report) -> None:
         self._reports.put(report)

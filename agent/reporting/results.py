@@ -7,8 +7,9 @@ from typing import Any
 
 from ...config.jobs.fit import eligible, time_class
 from ...config.site import Site
-from ...model.text import format_duration
-from ..run import Run, Stop
+from ...model.reasons import Why
+from ...model.states import RunOutcome
+from ..run import Run, Stop, failure
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -33,22 +34,22 @@ def result(run: Run, longest: float | None = None, own_offer: float = math.inf) 
         fields["value"] = run.value
     stop = run.stop or _own_failure(run)
     if stop is None:
-        fields["exit_code"], fields["outcome"] = 0, "collect" if run.folder else "done"
+        fields["exit_code"], fields["outcome"] = 0, RunOutcome.STAGE_OUT if run.folder else RunOutcome.DONE
         return fields
-    fields |= stop._asdict()
-    if stop.outcome == "failed":
+    if stop.outcome is RunOutcome.WALLTIME:
+        stop, fields["shape"] = _after_walltime(run, longest or math.inf, own_offer)
+    fields["outcome"], fields["reason"] = stop.outcome, stop.reason.to_wire()
+    if stop.outcome is RunOutcome.FAILED:
         fields["retries"] = grant.spec.get("retries", 0)
         fields["stderr"] = run.stderr_tail.decode(errors="replace").strip() or None
         fields["exit_code"] = 128 - run.status if run.status and run.status < 0 else run.status
-    elif stop.outcome == "walltime":
-        fields |= _after_walltime(run, longest or math.inf, own_offer)
     return fields
 
 
 def without_output(fields: dict[str, Any]) -> dict[str, Any]:
     """In place of a result whose output could not be stored."""
     kept = {name: fields[name] for name in ("id", "ticket", "started", "ended", "log_from")}
-    return kept | {"outcome": "preempted", "reason": "its agent could not write its output"}
+    return kept | {"outcome": RunOutcome.PREEMPTED, "reason": Why.OUTPUT_LOST().to_wire()}
 
 
 def longest_offer(run: Run, sites: Collection[Site]) -> float:
@@ -59,28 +60,22 @@ def longest_offer(run: Run, sites: Collection[Site]) -> float:
 def _own_failure(run: Run) -> Stop | None:
     if "call" in run.grant.spec and run.status is not None and run.status >= 0:
         if not run.value:
-            return Stop("failed", f"its Python interpreter exited with code {run.status}")
-        return Stop("failed", "it raised an exception") if run.status else None
+            return failure(Why.INTERPRETER_EXITED(status=run.status))
+        return failure(Why.RAISED()) if run.status else None
     if not run.status:
         return None
     if run.status > 0:
-        return Stop("failed", f"it exited with code {run.status}")
-    return Stop("failed", f"it was ended by signal {-run.status} ({signal.strsignal(-run.status)})")
+        return failure(Why.EXITED(status=run.status))
+    return failure(Why.SIGNALLED(number=-run.status, name=signal.strsignal(-run.status)))
 
 
-def _after_walltime(run: Run, longest: float, own_offer: float) -> dict[str, str]:
+def _after_walltime(run: Run, longest: float, own_offer: float) -> tuple[Stop, str | None]:
+    """Returns what becomes of the job, and the shape that it goes back with."""
     ran, stated = run.ended - run.started, run.shape.time
     if run.grant.cut_before and min(stated, run.time_given) >= longest - 0.001:
-        reason = (
-            f"it did not end in {format_duration(longest)}, the most that a block offers; "
-            "raise max_block_time, or give it a checkpoint"
-        )
-        return {"outcome": "too_long", "reason": reason}
+        return Stop(RunOutcome.TOO_LONG, Why.TOO_LONG(longest=longest)), None
     # Where users start the agents, no longest block is known, so one like this is tried before a longer one.
     limits = [longest, own_offer] if longest == math.inf and stated < own_offer - 0.001 else [longest]
     needed = math.floor(time_class(min(max(2 * ran, stated), *limits), limits) * 1000) / 1000
-    reason = f"its block reached its walltime after the job had run {format_duration(ran)}"
-    return {
-        "reason": f"{reason}; it now asks for {format_duration(needed)}",
-        "shape": str(run.shape._replace(time=needed)),
-    }
+    stop = Stop(RunOutcome.WALLTIME, Why.CUT_BY_WALLTIME(ran=ran, time=needed))
+    return stop, str(run.shape._replace(time=needed))

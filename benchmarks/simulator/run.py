@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pilotq.config.site import Site
+from pilotq.lrm.registry import effective
 
 from .baselines import JobPerTask, OneBlock, ScaledByCount
 from .clock import Clock
@@ -12,7 +13,9 @@ from .planned import Planned
 
 MACHINE = Machine()
 # pilotq's defaults, apart from what describes the cluster and its queue's limit.
-SITE = Site("simulated", "slurm", cores_per_node=MACHINE.cores_per_node, max_nodes=32, max_block_time=4 * 3600.0)
+SITE = effective(
+    Site("simulated", "slurm", cores_per_node=MACHINE.cores_per_node, max_nodes=32, max_block_time=4 * 3600.0)
+)
 
 
 def _thrifty(workload, cluster, site):

@@ -6,7 +6,7 @@ import click
 
 from ...client.control import changing
 from ...config.jobs.fields import check_fields
-from ...model.records import UNSUCCESSFUL
+from ...model.states import UNSUCCESSFUL
 from ...model.text import counted
 from ..common import config_option, connect, say
 from ..completion import complete_batch
@@ -31,7 +31,13 @@ def cancel(targets: tuple[str, ...]) -> None:
 
 @click.command()
 @click.argument("target", metavar="BATCH|JOB", shell_complete=complete_batch)
-@click.option("--state", "states", type=click.Choice(UNSUCCESSFUL), multiple=True, help="Only jobs in this state.")
+@click.option(
+    "--state",
+    "states",
+    type=click.Choice([state.value for state in UNSUCCESSFUL]),
+    multiple=True,
+    help="Only jobs in this state.",
+)
 @click.option("--exit-code", "exit_codes", type=int, multiple=True, help="Only jobs that exited so.")
 @click.option("--name", "pattern", metavar="GLOB", help="Only jobs with such a name.")
 @click.option("--reason", metavar="TEXT", help="Only jobs with this in their reason, or at the end of their stderr.")

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import click
 
 from ...client.inspect import overview
-from ...model.records import STATES, JobRecord
+from ...model.records import JobRecord
+from ...model.states import JobState
 from ...model.text import format_duration
 from ..common import config_option, connect, json_option, show, show_json, show_table, tally
 from ..completion import complete_batch
@@ -71,7 +72,13 @@ def batches(as_json: bool) -> None:
 
 @click.command()
 @click.argument("batch", required=False, shell_complete=complete_batch)
-@click.option("--state", "states", type=click.Choice(STATES), multiple=True, help="Only jobs in this state.")
+@click.option(
+    "--state",
+    "states",
+    type=click.Choice([state.value for state in JobState]),
+    multiple=True,
+    help="Only jobs in this state.",
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with each job's parameters.")
 @json_option
 @config_option
@@ -87,7 +94,7 @@ def jobs(batch: str | None, states: tuple[str, ...], as_csv: bool, as_json: bool
     names = [one.name for one in ([session.batch(batch)] if batch else session.reader.batches())]
 
     def listed() -> Iterator[JobRecord]:
-        return (job for name in names for job in session.reader.batch_jobs(name, states or STATES))
+        return (job for name in names for job in session.reader.batch_jobs(name, states or JobState))
 
     if as_csv:
         from ...client.inspect.export import write_csv

@@ -14,6 +14,7 @@ from ...client.submit.target import SubmitTarget
 from ...config.errors import BadInput, PilotqError
 from ...config.site import HERE
 from ...model.records import BatchRecord, JobRecord
+from ...model.states import PENDING, JobState
 from ...model.text import counted
 from ..common import config_option, connect, json_option, say, settings, show, show_json, tally
 from ..completion import complete_batch
@@ -67,10 +68,10 @@ def run(quiet: bool, **options: Any) -> int:
         submitted = _submit(submit_target, connect_first, name, options)
         session = submit_target.session
         say(_account(submitted))
-        if submitted.known and (record := session.batch(name)).counts["cancelled"]:
+        if submitted.known and (record := session.batch(name)).counts[JobState.CANCELLED]:
             from ...client.control.changing import Filter, retry
 
-            say(f"resuming {counted(retry(session, record, Filter(['cancelled']), {}), 'cancelled job')}")
+            say(f"resuming {counted(retry(session, record, Filter([JobState.CANCELLED]), {}), 'cancelled job')}")
         record = _follow(session, name, position[0], echo=not quiet, check=submit_target.check)
     except KeyboardInterrupt:
         if len(position) > 1:
@@ -122,7 +123,7 @@ def wait(target: str) -> int:
         return _conclude(_follow(session, found.name, session.reader.end_position(found.name), echo=False))
     job = wait_for_job(session, found.id)
     say(_outcome(job) if job else f"{found.id} has not run, because its batch is paused")
-    return int(not job or job.state != "done")
+    return int(not job or job.state is not JobState.DONE)
 
 
 def _submit(
@@ -155,7 +156,7 @@ def _follow(
 
                     with progress.aside():
                         _echo(outputs := outputs or Outputs(session), job)
-                if job.state == "failed" and (failures := failures + 1) <= _FAILURES_NAMED:
+                if job.state is JobState.FAILED and (failures := failures + 1) <= _FAILURES_NAMED:
                     with progress.aside():
                         say(_outcome(job))
             if not record.settled:
@@ -178,9 +179,8 @@ def _wait_reason(session: Session, name: str) -> str:
     from ...client.inspect.why import why
 
     report = session.with_retry(lambda: why(session, session.batch(name), ask_sites=False))
-    waits = [cause for cause in report["causes"] if cause["state"] in ("pending", "waiting")]
-    errors = [f"{site}: {said['error']}" for site, said in report["sites"].items() if said["error"]]
-    return "\n".join([*(f"waiting: {cause['cause']}" for cause in waits[:1]), *errors]) or "waiting"
+    waits = [cause for cause in report["causes"] if cause["state"] in (PENDING, JobState.WAITING)]
+    return f"waiting: {waits[0]['cause']}" if waits else "waiting"
 
 
 def _outcome(job: JobRecord) -> str:
@@ -188,7 +188,7 @@ def _outcome(job: JobRecord) -> str:
 
 
 def _conclude(batch: BatchRecord) -> int:
-    success = batch.counts["done"] == batch.total
+    success = batch.counts[JobState.DONE] == batch.total
     paused = f"; paused, because {batch.paused}" if batch.paused and batch.unfinished else ""
     say(f"{batch.name}: {tally(batch.counts)}{paused}" + ("" if success else f"; see `pilotq why {batch.name}`"))
     return int(not success)

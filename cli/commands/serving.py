@@ -39,7 +39,7 @@ def down() -> int:
     """
     from ...client.control import lifecycle
 
-    left = lifecycle.down(settings(), say)
+    left = lifecycle.down(settings(with_sites=False), say)
     for block in left:
         say(f"{block.site} did not confirm the end of block {block.id} ({block.lrm_id}); cancel it there")
     say("down")

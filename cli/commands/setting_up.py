@@ -51,12 +51,13 @@ def check(sites: tuple[str, ...], timeout: str, as_json: bool) -> int:
     Example:
       pilotq check cluster --timeout 1h
     """
+    from ...client.control.checking import Verdict
     from ...client.control.checking import check as try_all
     from ...client.session import Purpose, Session
 
     seconds, broken = parse_duration(timeout), False
     for finding in try_all(Session(settings(), Purpose.SUBMIT, say), sites, seconds):
-        broken |= finding.verdict == "broken"
+        broken |= finding.verdict is Verdict.BROKEN
         if as_json:
             show_json(finding._asdict())
         else:

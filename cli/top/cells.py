@@ -7,6 +7,7 @@ from rich.text import Text
 
 from ...client.inspect.dashboard import Progress, block_spans, ran_for
 from ...model.records import BlockRecord, JobRecord
+from ...model.states import NOT_STARTED, PENDING, BlockState, JobState, SiteHealth
 from ...model.text import format_duration
 from .table import Cell
 
@@ -18,11 +19,11 @@ JOB = ("Job", "State", "Exit", "Starts", "Host", "Ran", "Reason")
 
 # Mid tones, which read on a light and on a dark ground.
 _GOOD, _BUSY, _WAITING, _BAD, _OVER = "#2fa392", "#5b93f5", "#d9961f", "#ec5d62", "#8a939e"
-_COLOURS = {
-    **dict.fromkeys(("done", "ok"), _GOOD),
-    **dict.fromkeys(("running", "draining"), _BUSY),
-    **dict.fromkeys(("waiting", "ready", "queued", "pending", "submitting"), _WAITING),
-    **dict.fromkeys(("cancelled", "skipped", "ending", "ended"), _OVER),
+_COLOURS: dict[str, str] = {
+    **dict.fromkeys((JobState.DONE, SiteHealth.OK), _GOOD),
+    **dict.fromkeys((JobState.RUNNING, BlockState.DRAINING), _BUSY),
+    **dict.fromkeys((JobState.WAITING, JobState.READY, PENDING, *NOT_STARTED), _WAITING),
+    **dict.fromkeys((JobState.CANCELLED, JobState.SKIPPED, BlockState.ENDING, BlockState.ENDED), _OVER),
 }
 _BAR = 16
 
@@ -33,8 +34,16 @@ def state(name: str, text: str | None = None) -> Text:
 
 def batch(progress: Progress) -> list[Cell]:
     record, counts = progress.batch, progress.batch.counts
-    failed = Text.assemble((f"{counts['failed']:,}", _BAD if counts["failed"] else ""), justify="right")
-    return [record.name, _bar(progress), record.total, counts["done"], failed, counts["running"], progress.summary]
+    failed = Text.assemble((f"{counts[JobState.FAILED]:,}", _BAD if counts[JobState.FAILED] else ""), justify="right")
+    return [
+        record.name,
+        _bar(progress),
+        record.total,
+        counts[JobState.DONE],
+        failed,
+        counts[JobState.RUNNING],
+        progress.summary,
+    ]
 
 
 def cause(found: Mapping[str, Any]) -> list[Cell]:
@@ -68,8 +77,8 @@ def _bar(progress: Progress) -> Text:
     """The kinds differ in shape too, for a terminal with no colour."""
     record = progress.batch
     ended = int(progress.share * _BAR)
-    failed = record.counts["failed"] and max(round(_BAR * record.counts["failed"] / record.total), 1)
-    done = min(round(_BAR * record.counts["done"] / max(record.total, 1)), max(ended - failed, 0))
+    failed = record.counts[JobState.FAILED] and max(round(_BAR * record.counts[JobState.FAILED] / record.total), 1)
+    done = min(round(_BAR * record.counts[JobState.DONE] / max(record.total, 1)), max(ended - failed, 0))
     other = max(ended - done - failed, 0)
     parts = ("━" * done, _GOOD), ("╍" * failed, _BAD), ("╍" * other, _OVER)
     return Text.assemble(

@@ -10,6 +10,7 @@ from textual.widgets import Footer, Static
 from ...client.inspect.dashboard import sample_jobs
 from ...client.inspect.read_only import ReadOnlySession
 from ...model.records import BatchRecord, JobRecord
+from ...model.states import JobState
 from ...model.text import counted
 from ..common import tally
 from . import cells
@@ -44,9 +45,9 @@ class Jobs(LiveScreen[tuple[BatchRecord, list[JobRecord], float]]):
         if not self._only_failed:
             return batch, sample_jobs(reader, batch.name, _EACH), reader.store.now()
         # Each sample is another, so it is kept for as long as it can be.
-        if self._failed[0] != batch.counts["failed"]:
+        if self._failed[0] != batch.counts[JobState.FAILED]:
             sample = sorted(reader.failed_jobs(batch.name, 3 * _EACH), key=lambda job: (len(job.id), job.id))
-            self._failed = batch.counts["failed"], sample
+            self._failed = batch.counts[JobState.FAILED], sample
         return batch, self._failed[1], reader.store.now()
 
     def show(self, reading: tuple[BatchRecord, list[JobRecord], float]) -> None:

@@ -12,7 +12,11 @@ from ...client.inspect.read_only import ReadOnlySession
 from ...client.inspect.why import why
 from ...config.errors import BadInput
 from ...model.output import Stream
-from ...model.records import UNFINISHED, JobRecord
+from ...model.records import JobRecord
+from ...model.states import (
+    UNFINISHED,
+    JobState,
+)
 from ..common import plain
 from . import cells
 from .live import LiveScreen
@@ -71,7 +75,7 @@ class JobLog(LogScreen):
         session = self.read_only.session
         if not (job := session.reader.job(self.subject)):
             raise BadInput("this job has been forgotten")
-        stream = self._stream = self._stream or (Stream.STDERR if job.state == "failed" else Stream.STDOUT)
+        stream = self._stream = self._stream or (Stream.STDERR if job.state is JobState.FAILED else Stream.STDOUT)
         if self._final and self._final[:2] == (job, stream):
             return self._final[2]
         (cause,) = why(session, job, ask_sites=False)["causes"]

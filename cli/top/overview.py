@@ -10,6 +10,7 @@ from textual.widgets import Footer, Static
 from ...client.inspect.dashboard import Dashboard, DashboardReader
 from ...client.inspect.read_only import ReadOnlySession, ThrottledCache
 from ...client.inspect.why import why
+from ...model.states import JobState
 from ..common import plain
 from . import cells
 from .jobs import Jobs
@@ -49,7 +50,7 @@ class Overview(LiveScreen[Look]):
         if not batch:
             return Look(dashboard, None, [])
         causes = self._whys.get(batch.name, lambda: why(self.read_only.session, batch, ask_sites=False)["causes"])
-        return Look(dashboard, batch.name, [cause for cause in causes if cause["state"] != "running"])
+        return Look(dashboard, batch.name, [cause for cause in causes if cause["state"] != JobState.RUNNING])
 
     def show(self, look: Look) -> None:
         self._look, dashboard = look, look.dashboard

@@ -11,7 +11,11 @@ from ...config.jobs.fields import Spec, completed
 from ...config.jobs.placement import ShapeClassifier
 from ...ledger.editor import RetryRequest
 from ...ledger.reader import PAGE
-from ...model.records import UNSUCCESSFUL, BatchRecord, JobRecord
+from ...model.records import BatchRecord, JobRecord
+from ...model.states import (
+    UNSUCCESSFUL,
+    JobState,
+)
 from ..session import Session
 
 RESOURCES = ("cores", "memory", "gpus", "nodes", "time", "timeout", "priority", "retries", "sites")
@@ -51,7 +55,7 @@ def retry(session: Session, target: BatchRecord | JobRecord, chosen: Filter, res
         jobs: Iterable[JobRecord] = [target] if isinstance(target, JobRecord) else []
         for job in jobs or session.reader.batch_jobs(batch, chosen.states):
             # A skipped job has not tried its own resources, so it keeps them unless it is asked for by itself.
-            follows = job.state == "skipped" and not jobs and set(chosen.states) != {"skipped"}
+            follows = job.state is JobState.SKIPPED and not jobs and set(chosen.states) != {JobState.SKIPPED}
             if chosen.admits(job) and not follows:
                 yield _retry_request(job, resources, classifier)
 
@@ -62,13 +66,12 @@ def retry(session: Session, target: BatchRecord | JobRecord, chosen: Filter, res
         retried += session.editor.retry(batch, page, last=False)
     session.editor.retry(batch, [], last=True)
     session.editor.finish_deferred_steps()
-    return retried + max(before.counts["skipped"] - session.batch(batch).counts["skipped"], 0)
+    return retried + max(before.counts[JobState.SKIPPED] - session.batch(batch).counts[JobState.SKIPPED], 0)
 
 
 def forget(session: Session, batch: BatchRecord) -> None:
     logs = session.reader.logs(batch.name)
-    if not session.editor.forget(batch.name):
-        raise BadInput(f"the batch {batch.name} is not finished; wait for it, or `pilotq cancel {batch.name}`")
+    session.editor.forget(batch.name)
     from .log_cleanup import remove_unused_logs
 
     remove_unused_logs(session, logs)

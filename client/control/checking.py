@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 from ...config.errors import Unreachable, unknown
@@ -10,11 +11,19 @@ from ...config.site import HERE, Site
 from ...ledger.spool import NewJob
 from ...lrm.advice import is_permanent
 from ...lrm.discovery.settings import exceeded_limits
-from ...model.records import UNFINISHED, JobRecord
+from ...model.reasons import Why
+from ...model.records import JobRecord
+from ...model.states import (
+    UNFINISHED,
+    JobState,
+    SiteHealth,
+)
 from ...model.text import format_duration
 from ...queues.publisher import open_intake
+from ...remote import rsync
 from ...remote.connect import runner_for
 from ...remote.errors import SiteError
+from ...remote.ssh.runner import SshRunner
 from ..inspect.why import why
 from ..session import Session
 from ..submit.submitting import batch_name, submit
@@ -23,9 +32,15 @@ from . import changing
 _PROBE_SECONDS = 30.0
 
 
+class Verdict(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    BROKEN = "broken"
+
+
 class Finding(NamedTuple):
     subject: str
-    verdict: str  # ok, warning or broken
+    verdict: Verdict
     text: str
 
 
@@ -33,24 +48,42 @@ def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Fi
     sites = {name: site for name, site in session.reader.sites().items() if name != HERE}
     for name in set(names) - sites.keys():
         raise unknown("site", name, sites)
-    yield Finding("settings", "ok", str(session.settings.path or "no file, so one site: this machine"))
+    yield Finding("settings", Verdict.OK, str(session.settings.path or "no file, so one site: this machine"))
     risks = session.store.durability_risks()
-    yield Finding("Redis", "warning" if risks else "ok", "; ".join(risks) or f"answers at {session.store.address}")
+    yield Finding(
+        "Redis", Verdict.WARNING if risks else Verdict.OK, "; ".join(risks) or f"answers at {session.store.address}"
+    )
     try:
         open_intake(session.store.contact)
     except Unreachable as error:
-        yield Finding("RabbitMQ", "broken", str(error))
+        yield Finding("RabbitMQ", Verdict.BROKEN, str(error))
         return
-    yield Finding("RabbitMQ", "ok", "answers")
+    yield Finding("RabbitMQ", Verdict.OK, "answers")
     chosen = [site for name, site in sites.items() if name in names or not names]
-    for site in chosen:
+    for site in list(chosen):
+        if missing := _missing_program(session, site):
+            yield Finding(f"site {site.name}", Verdict.BROKEN, missing)
+            chosen.remove(site)
+            continue
         with contextlib.suppress(SiteError):  # its block will fail in the same way, and say more
             for excess in exceeded_limits(site, runner_for(site, session.settings.home)):
-                yield Finding(f"site {site.name}", "warning", excess)
-        if site.lrm == "manual" and not session.reader.live_blocks(site.name):
-            yield Finding(f"site {site.name}", "warning", f"not tried; first start `pilotq agent --site {site.name}`")
-    if tried := [site for site in chosen if site.lrm != "manual" or session.reader.live_blocks(site.name)]:
+                yield Finding(f"site {site.name}", Verdict.WARNING, excess)
+        if not site.traits.submits_blocks and not session.reader.live_blocks(site.name):
+            yield Finding(
+                f"site {site.name}", Verdict.WARNING, f"not tried; first start `pilotq agent --site {site.name}`"
+            )
+    if tried := [site for site in chosen if site.traits.submits_blocks or session.reader.live_blocks(site.name)]:
         yield from _probe(session, tried, timeout)
+
+
+def _missing_program(session: Session, site: Site) -> str | None:
+    """A remote site needs ssh, and rsync at both ends. The probing job would not show that rsync is missing."""
+    try:
+        if site.ssh:
+            rsync.require(SshRunner(site, session.settings.home))
+    except SiteError as error:
+        return str(error) if error.permanent else None  # The probing job reports the other errors.
+    return None
 
 
 def _probe(session: Session, sites: list[Site], timeout: float) -> Iterator[Finding]:
@@ -76,21 +109,20 @@ def _probe(session: Session, sites: list[Site], timeout: float) -> Iterator[Find
             session.editor.cancel_batch(batch)
             changing.forget(session, session.batch(batch))
             for block in () if reader.snapshot(()).groups else reader.blocks(100):
-                if (block.seconds("submitted") or 0) >= began and "manual" not in block.fields:
-                    session.editor.release_block(block.id, "the check is over")
+                if (block.seconds("submitted") or 0) >= began and not block.is_manual:
+                    session.editor.release_block(block.id, Why.CHECK_OVER())
 
 
 def _judge(session: Session, name: str, job: JobRecord, waited: float, timeout: float) -> Finding | None:
     subject = f"site {name}"
-    if job.state == "done":
-        return Finding(subject, "ok", f"a job ran on {job.fields['host']} after {format_duration(waited)}")
+    if job.state is JobState.DONE:
+        return Finding(subject, Verdict.OK, f"a job ran on {job.fields['host']} after {format_duration(waited)}")
     stuck = [is_permanent(block.fields.get("lrm_reason", "")) for block in session.reader.live_blocks(name)]
-    failing = session.reader.site(name).get("health", "ok") != "ok" or (bool(stuck) and all(stuck))
+    failing = session.reader.site(name).health is not SiteHealth.OK or (bool(stuck) and all(stuck))
     if job.state in UNFINISHED and not failing and waited < timeout:
         return None
-    report = why(session, job)
+    report = why(session, job, checking=True)
     said = [report["causes"][0], *report["sites"].values()]
     lines = [part[key] for part in said for key in ("cause", "error", "advice") if part.get(key)]
-    lines[0] = lines[0].removeprefix(f"at {name}, ")
     late = "" if failing or job.state not in UNFINISHED else f"no job ran within {format_duration(timeout)}: "
-    return Finding(subject, "broken", late + "\n".join(line for line in lines if "pilotq check" not in line))
+    return Finding(subject, Verdict.BROKEN, late + "\n".join(line for line in lines))

@@ -10,6 +10,7 @@ from ...config.settings import Settings
 from ...config.site import Site
 from ...config.variables import without_secrets
 from ...model.records import BlockRecord
+from ...model.states import BlockState, RequestedState
 from ...queues.publisher import open_intake
 from ...servers import files, service
 from ...servers.requirements import external_servers
@@ -22,7 +23,7 @@ _SCHEDULER_SECONDS = 60.0
 
 def up(settings: Settings, notify: Notify) -> Session:
     session = Session(settings, Purpose.SUBMIT, notify)
-    session.editor.request_state("up")
+    session.editor.request_state(RequestedState.UP)
     open_intake(session.store.contact)
     deadline = time.monotonic() + _SCHEDULER_SECONDS
     while not session.with_retry(session.has_scheduler):
@@ -77,12 +78,14 @@ def _ended_uncleanly(settings: Settings) -> bool:
 
 def _release_blocks(session: Session) -> list[BlockRecord]:
     reader, deadline = session.reader, time.monotonic() + _RELEASE_SECONDS
-    session.editor.request_state("down")
+    session.editor.request_state(RequestedState.DOWN)
     while True:
         blocks = session.with_retry(
             lambda: [block for name in reader.all_sites() for block in reader.live_blocks(name)]
         )
-        hopeless = all(block.state == "ending" and "trouble" in reader.site(block.site) for block in blocks)
-        if (hopeless and not any(block.count("agents") for block in blocks)) or time.monotonic() > deadline:
+        out_of_reach = all(
+            block.state is BlockState.ENDING and reader.site(block.site).is_unreachable for block in blocks
+        )
+        if (out_of_reach and not any(block.count("agents") for block in blocks)) or time.monotonic() > deadline:
             return blocks
         time.sleep(0.05)

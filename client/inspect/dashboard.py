@@ -6,6 +6,7 @@ from typing import Any
 from ...ledger.history import History
 from ...ledger.reader import Reader
 from ...model.records import BatchRecord, BlockRecord, JobRecord
+from ...model.states import BlockState, JobState
 from ...model.text import format_duration
 from . import overview
 from .forecast import Forecast
@@ -32,7 +33,7 @@ class Progress:
         if batch.paused:
             return "paused"
         if self.time_left is None:
-            return "running" if batch.counts["running"] else "waiting"
+            return "running" if batch.counts[JobState.RUNNING] else "waiting"
         step = 60 if self.time_left > 600 else 1
         return f"about {format_duration(max(round(self.time_left / step), 1) * step)} left"
 
@@ -60,7 +61,7 @@ class DashboardReader:
         batches = [self.progress(batch, now) for batch in self._history.current_batches(FINISHED_BATCHES)]
         sites = overview.site_reports(reader)
         live = [block for name in sites for block in reader.live_blocks(name)]
-        ended = [block for block in reversed(reader.blocks(_ENDED_BLOCKS)) if block.state == "ended"]
+        ended = [block for block in reversed(reader.blocks(_ENDED_BLOCKS)) if block.state is BlockState.ENDED]
         older = max(self._history.batch_count() - len(batches), 0)
         return Dashboard(now, reader.counts(), batches, older, sites, live + ended, overview.trouble(reader))
 
@@ -82,7 +83,7 @@ def sample_jobs(reader: Reader, batch: str, most: int) -> list[JobRecord]:
 def ran_for(job: JobRecord, now: float) -> float | None:
     """The length of its latest run, unless it waits for another."""
     row = job.to_json()
-    if job.state not in ("running", "done", "failed") or not row["started"]:
+    if job.state not in (JobState.RUNNING, JobState.DONE, JobState.FAILED) or not row["started"]:
         return None
     return float(max((row["ended"] or now) - row["started"], 0))
 

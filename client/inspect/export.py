@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from ...model.records import JobRecord
+from ...model.states import JobState
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -13,7 +14,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 def write_csv(jobs: Callable[[], Iterator[JobRecord]], file: TextIO) -> None:
     """The jobs are walked twice, first for their columns, so that memory stays flat."""
-    own = list(JobRecord("/", {"state": "waiting"}).to_json())
+    own = list(JobRecord("/", {"state": JobState.WAITING}).to_json())
     parameters = list(dict.fromkeys(name for job in jobs() for name, _ in job.spec.get("params", ())))
     writer = csv.writer(file)
     writer.writerow(map(_as_text, [*own, *(f"param_{name}" if name.lower() in own else name for name in parameters)]))

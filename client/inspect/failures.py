@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from ...model.reasons import ReasonCode, Why
 from ...model.records import JobRecord
+from ...model.states import JobState
 from ...model.text import format_duration, format_size
 
 # Numbers, paths and quoted words differ from job to job while the cause stays the same.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S*[\d/]\S*""")
-_OUT_OF_MEMORY = re.compile(r"more than its memory|MemoryError|bad_alloc|out of memory|cannot allocate", re.I)
+_OUT_OF_MEMORY = re.compile(r"MemoryError|bad_alloc|out of memory|cannot allocate", re.I)
 _EXAMPLES = 3
 
 
@@ -29,7 +31,7 @@ def failure_causes(jobs: Iterable[JobRecord]) -> list[Cause]:
     groups = defaultdict(list)
     for job in jobs:
         reason, last_line = job.fields.get("reason", ""), job.fields.get("stderr", "").rpartition("\n")[2]
-        stopped = reason.startswith(("it was stopped", "it was killed"))  # its last words are then beside the point
+        stopped = _code(job) in (Why.OVER_MEMORY, Why.TIMED_OUT)  # Its last words are then beside the point.
         key = reason if stopped else (job.fields.get("exit_code"), _PARTICULARS.sub("_", f"{reason} {last_line}"))
         groups[key].append(job)
     causes = []
@@ -41,20 +43,27 @@ def failure_causes(jobs: Iterable[JobRecord]) -> list[Cause]:
         cause = first.fields.get("reason", "it failed")
         cause += f" (all on {first.fields['host']})" if len(group) > 2 and hosts - {None} and len(hosts) == 1 else ""
         causes.append(
-            Cause("failed", len(group), cause, _advice(first), details, [job.id for job in group[:_EXAMPLES]])
+            Cause(JobState.FAILED, len(group), cause, _advice(first), details, [job.id for job in group[:_EXAMPLES]])
         )
     return causes
 
 
+def _code(job: JobRecord) -> ReasonCode | None:
+    return job.reason.code if job.reason else None
+
+
 def _advice(job: JobRecord) -> str:
-    reason, spec, code = job.fields.get("reason", ""), job.spec, job.fields.get("exit_code")
+    spec, code = job.spec, job.fields.get("exit_code")
     retry = f"pilotq retry {job.batch}"
-    if found := _OUT_OF_MEMORY.search(f"{reason} {job.fields.get('stderr', '')}"):
+    # These are the job's own words, or the system's if it could not be started.
+    said = f"{job.reason.fields.get('error', '') if job.reason else ''} {job.fields.get('stderr', '')}"
+    found = _OUT_OF_MEMORY.search(said)
+    if selector := "more than its memory" if _code(job) is Why.OVER_MEMORY else found and found[0]:
         # A job that was refused memory may have held very little.
         held = max(spec.get("memory", 1 << 30), int(job.fields.get("max_rss", 0)))
         more = format_size(1 << (2 * held - 1).bit_length())
-        return f"give it more: {retry} --reason {shlex.quote(found[0])} --memory {more}"
-    if "at its timeout" in reason:
+        return f"give it more: {retry} --reason {shlex.quote(selector)} --memory {more}"
+    if _code(job) is Why.TIMED_OUT:
         return f"give it longer: {retry} --reason timeout --timeout {format_duration(2 * spec['timeout'])}"
     if code in ("126", "127"):
         return f"see that the program exists on the nodes and may be run, or load it in `setup`; then {retry}"

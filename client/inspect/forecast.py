@@ -3,6 +3,7 @@
 from collections import deque
 
 from ...model.records import BatchRecord
+from ...model.states import JobState
 
 _WINDOW_SECONDS = 30.0
 _LEAST_SECONDS = 3.0
@@ -21,7 +22,7 @@ class Forecast:
             self._looks.popleft()
         if not batch.unfinished or batch.paused or not batch.number("runs"):
             return None
-        run_time, running = batch.number("run_seconds") / batch.number("runs"), batch.counts["running"]
+        run_time, running = batch.number("run_seconds") / batch.number("runs"), batch.counts[JobState.RUNNING]
         span, ended = (last - first for last, first in zip(self._looks[-1], self._looks[0], strict=True))
         # The rate of ends includes all overhead, but it leaps about unless many rounds of jobs have been seen.
         if ended > 0 and span >= max(_LEAST_SECONDS, _RUNS_PER_WINDOW * run_time):

@@ -9,7 +9,12 @@ from typing import NamedTuple
 from ...config.errors import BadInput, PilotqError
 from ...config.jobs.streams import stream_path
 from ...model.output import HEADER, MAGIC, Stream
-from ...model.records import UNFINISHED, BlockRecord, JobRecord
+from ...model.records import BlockRecord, JobRecord
+from ...model.states import (
+    UNFINISHED,
+    BlockState,
+    JobState,
+)
 from ...remote.connect import runner_for
 from ...remote.runner import LocalRunner, Runner
 from ..session import Session
@@ -66,7 +71,7 @@ class Outputs:
         """What its latest run wrote to the log, in order, each piece with its stream."""
         if "log_last" in job.fields:
             yield from self._backwards(self._log(job), int(job.fields["log_last"]))
-        elif "agent" in job.fields and job.state != "done" and "exit_code" not in job.fields:
+        elif "agent" in job.fields and job.state is not JobState.DONE and "exit_code" not in job.fields:
             yield from (piece for _, piece in self._forwards(job, int(job.fields["log_from"])))
 
     def read(self, job: JobRecord, stream: Stream) -> Iterator[bytes]:
@@ -103,9 +108,9 @@ class Outputs:
                     position += len(data)
                     yield data
             except FileNotFoundError:
-                if not follow or block.state == "ended":
+                if not follow or block.state is BlockState.ENDED:
                     raise PilotqError(f"the block {block.id} has no log: {block.to_json()['reason']}") from None
-            if not follow or block.state == "ended":
+            if not follow or block.state is BlockState.ENDED:
                 return
             time.sleep(_FOLLOW_SECONDS)
             block = self._session.with_retry(functools.partial(self._session.reader.block, block.id)) or block

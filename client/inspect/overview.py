@@ -4,13 +4,14 @@ from typing import Any
 
 from ...config.site import HERE
 from ...ledger.reader import Reader
-from ...model.records import STATES, BatchRecord, JobRecord
+from ...model.records import BatchRecord, JobRecord
+from ...model.states import NOT_STARTED, JobState, RequestedState
 
 
 def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dict[str, Any]:
     report: dict[str, Any]
     if isinstance(target, JobRecord):
-        report = {"jobs": {state: int(state == target.state) for state in STATES}, "job": target.to_json()}
+        report = {"jobs": {state.value: int(state is target.state) for state in JobState}, "job": target.to_json()}
     elif target:
         report = {"jobs": target.counts, "batch": target.to_json()}
     else:
@@ -20,7 +21,7 @@ def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dic
 
 def trouble(reader: Reader) -> str | None:
     """What holds up every site."""
-    if reader.requested_state() == "down":
+    if reader.requested_state() is RequestedState.DOWN:
         return "pilotq was stopped with `pilotq down`; `pilotq up` lets the jobs go on"
     return (reader.scheduler() or {}).get("trouble") or None
 
@@ -35,13 +36,13 @@ def site_reports(reader: Reader) -> dict[str, dict[str, Any]]:
         started = [block for block in blocks if block.count("joined")]
         reports[name] = {
             "lrm": site.lrm,
-            "health": record.get("health", "ok"),
-            "error": record.get("error") or record.get("sending_error") or record.get("fetching_error"),
+            "health": record.health.value,
+            "error": record.error,
             "blocks": len(blocks),
             "nodes": sum(block.nodes for block in started),
-            "nodes_queued": sum(block.nodes for block in blocks if block.state in ("submitting", "queued")),
+            "nodes_queued": sum(block.nodes for block in blocks if block.state in NOT_STARTED),
             "agents": capacity.agents,
-            "cores": capacity.cores,
+            "cores": capacity.offered.cores,
             "busy_cores": sum(block.count("busy_cores") for block in blocks),
             "queued": sum(group.queued.get(name, 0) for group in snapshot.groups),
             "running": sum(group.running.get(name, 0) for group in snapshot.groups),

@@ -1,47 +1,101 @@
-"""Node-, core- and GPU-hours, busy and idle."""
+"""Adds up node-, core- and GPU-hours, busy and idle."""
 
-from collections import Counter
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from ...ledger.reader import Reader
-from ...model.records import BatchRecord, BlockRecord
+from ...model.records import BatchRecord, BlockRecord, JobRecord
+
+Seconds = Counter[str]  # These are the `node`, `core` and `gpu` seconds.
 
 _KINDS = ("node", "core", "gpu")
 
 
+class _Use(NamedTuple):
+    """This is what one block held, and how much of that jobs kept busy."""
+
+    site: str
+    start: float
+    end: float
+    held: Seconds
+    busy: Seconds
+
+
 def usage(reader: Reader, batch: BatchRecord | None = None) -> dict[str, Any]:
-    """Blocks are shared, so a batch bears the idle time of those that it overlapped, in proportion to its busy time."""
-    now, running = reader.store.now(), reader.running_jobs()
-    blocks = {block.id: block for block in reader.blocks() if "started" in block.fields}
+    """Batches share each block's idle time in proportion to their busy time in it, so their parts sum to the whole."""
+    now, blocks = reader.store.now(), {block.id: block for block in reader.blocks() if "started" in block.fields}
+    running = [job for job in reader.running_jobs() if job.fields["block"] in blocks]
+    so_far = _of_running(running, blocks, now)
+    uses = {name: _use(block, so_far[name], now) for name, block in blocks.items()}
     if batch:
-        until = now if batch.unfinished else batch.number("last_end")
-        blocks = {key: one for key, one in blocks.items() if _overlaps(one, batch.number("created"), until, now)}
-    held, busy, own = Counter[str](), Counter[str](), Counter[str]()
-    for block in blocks.values():
-        seconds = max((block.seconds("ended") or now) - (block.seconds("started") or now), 0) * block.nodes
-        _add(held, block, seconds * block.count("cores_per_node"), seconds * block.count("gpus_per_node"))
-        _add(busy, block, block.seconds("busy_core_seconds") or 0, block.seconds("busy_gpu_seconds") or 0)
-    for job in running:
-        if host := blocks.get(job.fields["block"]):
-            seconds = (now - float(job.fields["started"])) * job.shape.nodes
-            for totals in (busy, own) if batch and job.batch == batch.name else (busy,):
-                _add(totals, host, seconds * job.shape.cores, seconds * job.shape.gpus)
-    mine = {kind: own[kind] + batch.number(f"{kind}_seconds") if batch else busy[kind] for kind in _KINDS}
+        own = _of_running([job for job in running if job.batch == batch.name], blocks, now)
+        ended: Any = {kind: batch.number(f"{kind}_seconds") for kind in _KINDS}
+        busy = sum(own.values(), +Seconds(ended))
+        for name, seconds in _of_ended(reader, batch, uses, now).items():
+            own[name] += _seconds(blocks[name], seconds.get("core", 0), seconds.get("gpu", 0))
+        shares = {name: _shares(use, own[name], uses, own) for name, use in uses.items()}
+    else:
+        busy = sum((use.busy for use in uses.values()), Seconds())
+        shares = {name: dict.fromkeys(_KINDS, 1.0) for name in uses}
     report = {}
     for kind in _KINDS:
-        basis = kind if busy[kind] else "core"
-        share = min(mine[basis] / busy[basis], 1) if busy[basis] else float(not batch)
-        idle = max(held[kind] - busy[kind], 0) * share
-        hours = {"busy": mine[kind], "idle": idle, "total": mine[kind] + idle}
+        idle = sum(max(use.held[kind] - use.busy[kind], 0) * shares[name][kind] for name, use in uses.items())
+        hours = {"busy": busy[kind], "idle": idle, "total": busy[kind] + idle}
         report[f"{kind}_hours"] = {name: round(seconds / 3600, 6) for name, seconds in hours.items()}
     return report
 
 
-def _overlaps(block: BlockRecord, start: float, end: float, now: float) -> bool:
-    return (block.seconds("started") or now) <= end and (block.seconds("ended") or now) >= start
+def _shares(use: _Use, own: Seconds, uses: Mapping[str, _Use], own_by_block: Mapping[str, Seconds]) -> dict[str, float]:
+    """Returns the batch's share of a block's idle time, for each kind."""
+    busy = use.busy
+    if not busy:
+        # A block that ran no job was asked for by those that ran at its site at the same time.
+        beside = [
+            name for name, other in uses.items() if other.site == use.site and _overlap(other, use.start, use.end)
+        ]
+        own = sum((own_by_block[name] for name in beside), Seconds())
+        busy = sum((uses[name].busy for name in beside), Seconds())
+    bases = {kind: kind if busy[kind] else "core" for kind in _KINDS}
+    return {kind: min(own[basis] / busy[basis], 1) if busy[basis] else 0 for kind, basis in bases.items()}
 
 
-def _add(totals: Any, block: BlockRecord, core_seconds: float, gpu_seconds: float) -> None:
-    totals["node"] += core_seconds / max(block.count("cores_per_node"), 1)
-    totals["core"] += core_seconds
-    totals["gpu"] += gpu_seconds
+def _of_ended(reader: Reader, batch: BatchRecord, uses: Mapping[str, _Use], now: float) -> dict[str, dict[str, float]]:
+    """Returns what the batch's finished runs used in each block."""
+    recorded = reader.seconds_by_block(batch.name)
+    # Release 0.1.0 kept only a batch's total. That is spread over the blocks that it can have run in.
+    sites, until = {site for site, _ in reader.logs(batch.name).values()}, batch.number("last_end") or now
+    possible = {name: use for name, use in uses.items() if use.site in sites}
+    possible = {name: use for name, use in possible.items() if _overlap(use, batch.number("created"), until)}
+    for kind in ("core", "gpu"):
+        rest = batch.number(f"{kind}_seconds") - sum(seconds.get(kind, 0) for seconds in recorded.values())
+        total = sum(use.busy[kind] for use in possible.values())
+        for name, use in possible.items() if rest > 0.01 and total else ():
+            seconds = recorded.setdefault(name, {})
+            seconds[kind] = seconds.get(kind, 0) + rest * use.busy[kind] / total
+    return {name: seconds for name, seconds in recorded.items() if name in uses}
+
+
+def _of_running(jobs: list[JobRecord], blocks: Mapping[str, BlockRecord], now: float) -> dict[str, Seconds]:
+    by_block: dict[str, Seconds] = defaultdict(Seconds)
+    for job in jobs:
+        name, ran = job.fields["block"], max(now - float(job.fields["started"]), 0)
+        by_block[name] += _seconds(blocks[name], ran * job.taken.cores, ran * job.taken.gpus)
+    return by_block
+
+
+def _use(block: BlockRecord, running: Seconds, now: float) -> _Use:
+    start, end = block.seconds("started") or now, block.seconds("ended") or now
+    node_seconds = max(end - start, 0) * block.nodes
+    held = _seconds(block, node_seconds * block.count("cores_per_node"), node_seconds * block.count("gpus_per_node"))
+    ended = _seconds(block, block.seconds("busy_core_seconds") or 0, block.seconds("busy_gpu_seconds") or 0)
+    return _Use(block.site, start, end, held, ended + running)
+
+
+def _seconds(block: BlockRecord, core: float, gpu: float) -> Seconds:
+    amounts: Any = {"node": core / max(block.count("cores_per_node"), 1), "core": core, "gpu": gpu}
+    return Counter(amounts)
+
+
+def _overlap(use: _Use, start: float, end: float) -> bool:
+    return use.start <= end and use.end >= start

@@ -4,17 +4,17 @@ import functools
 import time
 from collections.abc import Iterator
 
-from ...config.errors import PilotqError, Unreachable
-from ...model.records import UNFINISHED, BatchRecord, JobRecord
+from ...model.records import BatchRecord, JobRecord
+from ...model.states import (
+    UNFINISHED,
+    JobState,
+)
 from ..session import Session
+from .blockers import Blockers
 
 _LOOK_SECONDS, _GATHER_SECONDS = 0.25, 0.05
 _FEW = 20
 OUTAGE_SECONDS = 3600.0
-
-
-class Stopped(PilotqError):
-    exit_status = Unreachable.exit_status
 
 
 def watch(
@@ -25,12 +25,13 @@ def watch(
     With `notable`, jobs that are done and wrote nothing are left out.
     """
     deadline, settled = None if timeout is None else time.monotonic() + timeout, False
+    blockers = Blockers(session, name)
 
     def look(wait: float) -> tuple[str, list[JobRecord], BatchRecord]:
         after, jobs = session.reader.ended(name, position, wait, notable=notable)
         record = session.batch(name)
         if after == position and not record.settled:
-            check_running(session, name)
+            blockers.check()
         return after, jobs, record
 
     wait, unfinished = 0.0, 0
@@ -46,7 +47,7 @@ def watch(
             raise TimeoutError(f"{record.unfinished:,} jobs of batch {name} are unfinished")
         wait = 0.0 if settled else min(left, _LOOK_SECONDS)
         # While quiet jobs trickle in and the end is far off, one look can take in several.
-        if not jobs and 0 < unfinished - record.unfinished < _FEW < record.counts["waiting"]:
+        if not jobs and 0 < unfinished - record.unfinished < _FEW < record.counts[JobState.WAITING]:
             time.sleep(min(wait, _GATHER_SECONDS))
         unfinished = record.unfinished
 
@@ -59,8 +60,3 @@ def wait_for_job(session: Session, job_id: str) -> JobRecord | None:
         if job and job.state not in UNFINISHED:
             return job
     return None
-
-
-def check_running(session: Session, batch: str) -> None:
-    if session.reader.requested_state() == "down":
-        raise Stopped(f"pilotq was stopped with `pilotq down`. Every job is kept; `pilotq wait {batch}` goes on")

@@ -1,7 +1,6 @@
 """Why jobs wait or failed, and what to change."""
 
 import contextlib
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
@@ -11,91 +10,115 @@ from ...config.jobs.fit import misfit, refusals, time_needed
 from ...config.site import HERE, Site
 from ...lrm.advice import advise
 from ...lrm.batch_system import BatchSystem
-from ...model.records import BatchRecord, BlockRecord, JobRecord
+from ...model.records import Activity, BatchRecord, BlockRecord, JobRecord
+from ...model.resources import Resources
 from ...model.shape import Shape
-from ...model.text import counted, format_duration, format_size
+from ...model.states import NOT_STARTED, PENDING, JobState
+from ...model.text import counted, format_duration
 from ...remote.connect import runner_for
 from ...remote.errors import SiteError
 from ...scheduler.blocks.planner_input import PlannerInput
+from ...scheduler.planning.model import Plan
+from ...scheduler.planning.reasons import Planned
 from ..session import Session
 from .failures import Cause, failure_causes
 from .overview import trouble
 
 MOST_FAILURES_READ = 5000
-_PARENT_BATCH = re.compile(r"it runs after (?:a job of batch )?([^/,]+)")
 
 
-def why(session: Session, target: BatchRecord | JobRecord, *, ask_sites: bool = True) -> dict[str, Any]:
-    """Causes, the largest first within each state, and what each site that they involve says for itself."""
-    explainer = _Explainer(session, ask_sites)
+def why(
+    session: Session, target: BatchRecord | JobRecord, *, ask_sites: bool = True, checking: bool = False
+) -> dict[str, Any]:
+    """Causes, the largest first within each state, and what each site that they involve says for itself.
+
+    `checking` is for `pilotq check`, which names the site itself and must not advise running `pilotq check`.
+    """
+    explainer = _Explainer(session, ask_sites, checking)
     causes = explainer.of_job(target) if isinstance(target, JobRecord) else explainer.of_batch(target)
-    return {"causes": [asdict(cause) for cause in causes if cause.count], "sites": explainer.sites}
+    return {
+        "causes": [asdict(cause) | {"state": str(cause.state)} for cause in causes if cause.count],
+        "sites": explainer.sites,
+    }
 
 
 class _Explainer:
-    def __init__(self, session: Session, ask_sites: bool) -> None:
+    def __init__(self, session: Session, ask_sites: bool, checking: bool) -> None:
         self._session, self._reader, self._ask_sites = session, session.reader, ask_sites
         self._planner_input = PlannerInput.take(self._reader, self._reader.sites())
+        self._checking = checking
         self._agents: list[Mapping[str, str]] | None = None
+        self._plans: dict[str, Plan] = {}
         self.sites: dict[str, dict[str, Any]] = {}
 
     def of_batch(self, batch: BatchRecord) -> list[Cause]:
         counts, name = batch.counts, batch.name
         failed = self._reader.failed_jobs(name, MOST_FAILURES_READ)
         causes = failure_causes(failed)
-        causes.append(Cause("failed", counts["failed"] - len(failed), "not read", f"pilotq jobs {name} --state failed"))
+        causes.append(
+            Cause(
+                JobState.FAILED, counts[JobState.FAILED] - len(failed), "not read", f"pilotq jobs {name} --state failed"
+            )
+        )
         merged: dict[tuple[str, str | None], int] = Counter()
         for group in self._planner_input.snapshot.groups:
             if group.batch == name and (pending := group.ready + sum(group.queued.values())):
                 merged[self._pending(group.shape, batch)] += pending
-        causes += (Cause("pending", count, *said) for said, count in sorted(merged.items(), key=lambda item: -item[1]))
+        causes += (Cause(PENDING, count, *said) for said, count in sorted(merged.items(), key=lambda item: -item[1]))
         return [
             *causes,
-            Cause("waiting", counts["waiting"], "they run after jobs that have not ended"),
+            Cause(JobState.WAITING, counts[JobState.WAITING], "they run after jobs that have not ended"),
             self._skipped(batch),
-            Cause("cancelled", counts["cancelled"], "cancelled by the user", f"pilotq retry {name} --state cancelled"),
-            Cause("running", counts["running"], "nothing holds them up"),
+            Cause(
+                JobState.CANCELLED,
+                counts[JobState.CANCELLED],
+                "cancelled by the user",
+                f"pilotq retry {name} --state cancelled",
+            ),
+            Cause(JobState.RUNNING, counts[JobState.RUNNING], "nothing holds them up"),
         ]
 
     def of_job(self, job: JobRecord) -> list[Cause]:
         get, earlier = job.fields.get, [f"earlier: {job.fields['reason']}"] if "reason" in job.fields else []
-        if job.state == "failed":
+        if job.state is JobState.FAILED:
             return failure_causes([job])
-        if job.state in ("ready", "queued"):
-            cause = Cause("pending", 1, *self._pending(job.shape, self._session.batch(job.batch)), earlier)
-        elif job.state == "waiting":
+        if job.state in (JobState.READY, JobState.QUEUED):
+            cause = Cause(PENDING, 1, *self._pending(job.shape, self._session.batch(job.batch)), earlier)
+        elif job.state is JobState.WAITING:
             names = job.spec.get("after", ())
             parents = self._reader.jobs([*(f"{job.batch}/{name}" for name in names), *names])
-            left = [f"{parent.id} is {parent.state}" for parent in parents if parent.state != "done"]
-            cause = Cause("waiting", 1, f"it runs after others, of which {get('pending')} have not ended", None, left)
-        elif job.state == "running" and get("holder", "").startswith("collector:"):
+            left = [f"{parent.id} is {parent.state}" for parent in parents if parent.state is not JobState.DONE]
+            cause = Cause(
+                JobState.WAITING, 1, f"it runs after others, of which {get('pending')} have not ended", None, left
+            )
+        elif job.is_staging_out:
             self._describe(job.fields["site"])
-            cause = Cause("running", 1, f"it has run, and its outputs are being fetched from {get('site')}")
-        elif job.state == "running":
+            cause = Cause(JobState.RUNNING, 1, f"it has run, and its outputs are being fetched from {get('site')}")
+        elif job.state is JobState.RUNNING:
             ran = format_duration(self._planner_input.snapshot.now - float(job.fields["started"]))
-            cause = Cause("running", 1, f"it has run on {get('host')} for {ran}", None, earlier)
-        elif job.state == "skipped":
-            cause = Cause("skipped", 1, job.fields["reason"], self._advice_for_skipped(job))
+            cause = Cause(JobState.RUNNING, 1, f"it has run on {get('host')} for {ran}", None, earlier)
+        elif job.state is JobState.SKIPPED:
+            cause = Cause(JobState.SKIPPED, 1, job.fields["reason"], self._advice_for_skipped(job))
         else:
             cause = Cause(job.state, 1, get("reason") or "it succeeded")
         return [replace(cause, examples=[job.id])]
 
     def _skipped(self, batch: BatchRecord) -> Cause:
-        count = batch.counts["skipped"]
-        cause = Cause("skipped", count, "a job that they run after did not succeed")
+        count = batch.counts[JobState.SKIPPED]
+        cause = Cause(JobState.SKIPPED, count, "a job that they run after did not succeed")
         # The ends of a batch are where the steps after a fan-out stand, and reading all could take minutes.
         ends = self._reader.jobs(self._reader.outer_members(batch.name)) if count else []
-        if not (jobs := [job for job in ends if job.state == "skipped"][:3]):
+        if not (jobs := [job for job in ends if job.state is JobState.SKIPPED][:3]):
             return replace(cause, advice=f"see which: pilotq jobs {batch.name} --state skipped")
         details = [f"{job.id}: {job.fields['reason']}" for job in jobs]
         return replace(cause, advice=self._advice_for_skipped(jobs[0]), details=details)
 
     def _advice_for_skipped(self, job: JobRecord) -> str | None:
-        if not (parent := _PARENT_BATCH.match(job.fields["reason"])):
+        if not (parent := job.reason and job.reason.fields.get("batch")):
             return None
-        if not self._reader.batch(parent[1]):
-            return f"the batch {parent[1]} has been forgotten, so submit them again in a new batch"
-        return f"they follow by themselves once it succeeds: pilotq retry {parent[1]}"
+        if not self._reader.batch(parent):
+            return f"the batch {parent} has been forgotten, so submit them again in a new batch"
+        return f"they follow by themselves once it succeeds: pilotq retry {parent}"
 
     def _pending(self, shape: Shape, batch: BatchRecord) -> tuple[str, str | None]:
         if batch.paused:
@@ -109,43 +132,52 @@ class _Explainer:
             return f"no site can run them: {said}", "change the settings, or cancel them and retry with less"
         answers = [(name, *self._at_site(shape, self._planner_input.sites[name])) for name in usable]
         advice = "; ".join(dict.fromkeys(advice for _, _, advice in answers if advice))
-        return "; ".join(f"at {name}, {cause}" for name, cause, _ in answers), advice or None
+        return "; ".join(
+            cause if self._checking else f"at {name}, {cause}" for name, cause, _ in answers
+        ), advice or None
 
     def _at_site(self, shape: Shape, site: Site) -> tuple[str, str | None]:
         planner_input, name = self._planner_input, site.name
         record, blocks = planner_input.records[name], planner_input.blocks[name]
         self._describe(name)
-        if "trouble" in record:
+        if record.is_unreachable:
             return "the site does not answer", None
-        if shape.staged and "sending_error" in record:
+        if shape.staged and Activity.STAGE_IN in record.fields:
             return "their inputs can't be sent", None
         running = sum(group.running.get(name, 0) for group in planner_input.snapshot.groups)
         if site.max_jobs and running >= site.max_jobs:
             return f"{counted(running, 'job')} run, which is max_jobs", "raise max_jobs"
         agents = [agent for agent in self._offering() if agent["site"] == name]
         obstacles = [_obstacle(shape, site, agent, planner_input.snapshot.now) for agent in agents]
-        queued = [block for block in blocks if block.state in ("submitting", "queued")]
+        queued = [block for block in blocks if block.state in NOT_STARTED]
         if queued:
             return self._queued(site, queued, len(obstacles) - sum(map(bool, obstacles)))
         if None in obstacles:
-            busy, cores = sum(block.count("busy_cores") for block in blocks), planner_input.snapshot.sites[name].cores
-            capped = site.lrm not in ("local", "manual") and sum(block.nodes for block in blocks) >= site.max_nodes
+            busy, cores = (
+                sum(block.count("busy_cores") for block in blocks),
+                planner_input.snapshot.sites[name].offered.cores,
+            )
+            capped = site.traits.has_queue and sum(block.nodes for block in blocks) >= site.max_nodes
             return f"they wait for room: {busy:,} of {cores:,} cores are busy", "raise max_nodes" if capped else None
         if planner_input.breaker(name).is_open:
             wait = format_duration(max(planner_input.breaker(name).retry_at - planner_input.snapshot.now, 0))
-            return f"blocks fail to start; the next try is in {wait}", f"mend it, and try it with: pilotq check {name}"
+            return (
+                f"blocks fail to start; the next try is in {wait}",
+                None if self._checking else f"mend it, and try it with: pilotq check {name}",
+            )
         if name == HERE:
             return next(filter(None, obstacles), "no allocation is offering its nodes"), "run again with --here"
-        if site.lrm == "manual":
+        if not site.traits.submits_blocks:
             return next(filter(None, obstacles), "no agent is running"), f"start one: pilotq agent --site {name}"
         if too_large := misfit(shape, planner_input.sized(name)):
             return f"{too_large}, going by its last node", "cancel them, and retry with less"
-        reasons = self.sites[name]["plan"]
-        if spent := next((reason for reason in reasons if "but max_node_hours is" in reason), None):
-            return spent, "raise max_node_hours, which counts all that the site has ever spent"
-        if asked := next((reason for reason in reasons if reason.startswith("asking for")), None):
-            return f"pilotq is {asked}", None
-        return next(filter(None, obstacles), None) or (reasons[-1] if reasons else "no block is asked for"), None
+        reasons = self._plan(name).reasons
+        by_code = {reason.code: reason for reason in reversed(reasons)}
+        if spent := by_code.get(Planned.AT_MAX_NODE_HOURS):
+            return str(spent), "raise max_node_hours, which counts all that the site has ever spent"
+        if asking := by_code.get(Planned.ASKING):
+            return f"pilotq is {asking}", None
+        return next(filter(None, obstacles), None) or (str(reasons[-1]) if reasons else "no block is asked for"), None
 
     def _queued(self, site: Site, queued: list[BlockRecord], useful_agents: int) -> tuple[str, str | None]:
         if all("started" in block.fields for block in queued):
@@ -170,14 +202,19 @@ class _Explainer:
     def _describe(self, name: str) -> None:
         if name not in self.sites:
             record = self._planner_input.records[name]
-            error = record.get("error") or record.get("sending_error") or record.get("fetching_error")
+            error = record.error
             self.sites[name] = {
-                "health": record.get("health", "ok"),
+                "health": record.health.value,
                 "error": error,
                 "advice": error and advise(self._planner_input.sites[name], error),
-                "plan": self._planner_input.plan(name).reasons,
+                "plan": list(map(str, self._plan(name).reasons)),
                 "nodes_aside": self._reader.nodes_aside(name),
             }
+
+    def _plan(self, name: str) -> Plan:
+        if name not in self._plans:
+            self._plans[name] = self._planner_input.plan(name)
+        return self._plans[name]
 
     def _offering(self) -> Iterator[Mapping[str, str]]:
         if self._agents is None:
@@ -187,9 +224,9 @@ class _Explainer:
 
 def _obstacle(shape: Shape, site: Site, agent: Mapping[str, str], now: float) -> str | None:
     """Why this agent would not take such a job even if it were idle."""
-    for resource, show in (("cores", "{} cores".format), ("gpus", "{} GPUs".format), ("memory", format_size)):
-        if (needed := getattr(shape, resource)) > (offered := int(float(agent[resource]))):
-            return f"they need {show(needed)}, and its agents offer {show(offered)}"
+    offered = Resources.read(agent)
+    if short := shape.resources.short_in(offered):
+        return f"they need {shape.resources.in_words(short)}, and its agents offer {offered.in_words(short)}"
     left = float(agent.get("ends", "inf")) - now
     if time_needed(shape, site) > left:
         return (

@@ -19,14 +19,16 @@ from typing import Any, ParamSpec, TypeVar
 from ...config.errors import PilotqError, Unreachable
 from ...config.jobs.fields import check_fields, completed
 from ...config.jobs.placement import ShapeClassifier
-from ...config.settings import load_settings
 from ...config.site import HERE
 from ...ledger.submission import CHUNK, Entry, Submission
 from ...model.output import IN_LOG, Stream
 from ...model.records import JobRecord
+from ...model.states import JobState
 from ..control import changing
+from ..inspect.blockers import Blockers
 from ..inspect.output import Outputs
-from ..inspect.watching import OUTAGE_SECONDS, check_running
+from ..inspect.watching import OUTAGE_SECONDS
+from ..settings import effective_settings
 from .pickling import Packed, Packer, Part, unpack_exception
 from .submitting import batch_name, submitter_context
 from .target import SubmitTarget
@@ -36,11 +38,13 @@ T = TypeVar("T")
 
 log = logging.getLogger("pilotq")
 
+_ABANDON_SECONDS = 5.0
+
 
 class _Call(Future[Any]):
     def __init__(self, executor: "Executor", name: str) -> None:
         super().__init__()
-        self._executor, self.name = executor, name
+        self._executor, self.name, self.shape = executor, name, ""
 
     def cancel(self) -> bool:
         if not self.done():
@@ -74,8 +78,8 @@ class Executor(concurrent.futures.Executor):
         config: str | os.PathLike[str] | None = None,
         here: bool | None = None,
     ) -> None:
-        settings = load_settings(config)
-        self._submit_target = SubmitTarget(settings, log.info, here)
+        settings = effective_settings(config)
+        self._submit_target = SubmitTarget(settings, log.info, here, warn=log.warning)
         resources = {"cores": cores, "memory": memory, "gpus": gpus, "time": time, "timeout": timeout}
         placing = {"priority": priority, "retries": retries, "sites": [HERE] if self._submit_target.here else sites}
         spec = completed(check_fields({**resources, **placing, "cwd": cwd, "env": env}) | {"call": True}, {})
@@ -98,7 +102,7 @@ class Executor(concurrent.futures.Executor):
         ]
         for thread in self._threads:
             thread.start()
-        atexit.register(self.shutdown)
+        atexit.register(self._at_exit)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         call = _Call(self, str(next(self._numbers)))
@@ -110,7 +114,7 @@ class Executor(concurrent.futures.Executor):
             return call
         with self._changed:
             self._refuse_if_closed()
-            self._unsent[call.name], self._open[call.name] = entry, call
+            self._unsent[call.name], self._open[call.name], call.shape = entry, call, entry.shape
             if len(self._unsent) == 1:
                 self._changed.notify_all()
         return call
@@ -130,16 +134,23 @@ class Executor(concurrent.futures.Executor):
             try:
                 for thread in self._threads:
                     thread.join()
-            except KeyboardInterrupt:
+            except BaseException:
                 self._abandon()
                 raise
-            finally:
-                atexit.unregister(self.shutdown)
+            atexit.unregister(self._at_exit)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is KeyboardInterrupt:
+        if kind:
             self._abandon()
-        self.shutdown()
+        else:
+            self.shutdown()
+
+    def _at_exit(self) -> None:
+        # Python sets this when an exception that nobody caught is ending the program.
+        if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+            self._abandon()
+        else:
+            self.shutdown()
 
     def _refuse_if_closed(self) -> None:
         if self._broken:
@@ -188,12 +199,12 @@ class Executor(concurrent.futures.Executor):
         self._session.editor.finish_deferred_steps(self._batch, "admitting")
 
     def _receive(self) -> None:
-        session, position = self._session, "0"
+        session, position, blockers = self._session, "0", Blockers(self._session, self._batch)
 
         def look() -> tuple[str, dict[str, str], list[JobRecord]]:
             after, values, others = session.reader.ended_calls(self._batch, position, 0.25)
             if after == position:
-                check_running(session, self._batch)
+                self._fail_blocked(blockers.blocked_shapes())
             return after, values, others
 
         while True:
@@ -216,8 +227,22 @@ class Executor(concurrent.futures.Executor):
                 changing.forget(session, batch)
             self._submit_target.close()
 
+    def _fail_blocked(self, errors: Mapping[str, str]) -> None:
+        """Nobody can resume these calls later, as one can a batch, so they fail with the error."""
+        if not errors:
+            return
+        calls = [call for call in list(self._open.values()) if call.shape in errors]
+        with self._sending, self._changed:
+            calls = [call for call in calls if self._open.pop(call.name, None)]
+            for call in calls:
+                self._unsent.pop(call.name, None)
+        for call in calls:
+            call.set_exception(PilotqError(errors[call.shape]))
+        for start in range(0, len(calls), CHUNK):
+            self._session.editor.cancel_jobs([f"{self._batch}/{call.name}" for call in calls[start : start + CHUNK]])
+
     def _settle(self, call: _Call, job: JobRecord) -> None:
-        if job.state == "cancelled":
+        if job.state is JobState.CANCELLED:
             call.mark_cancelled()
             return
         try:
@@ -230,7 +255,7 @@ class Executor(concurrent.futures.Executor):
         except PilotqError as error:
             call.set_exception(error)
             return
-        if job.state == "done":
+        if job.state is JobState.DONE:
             _resolve(call, data)
         else:
             call.set_exception(unpack_exception(data))
@@ -245,7 +270,9 @@ class Executor(concurrent.futures.Executor):
                 page = sent[start : start + CHUNK]
                 self._session.editor.cancel_jobs(page, unstarted=True)
                 names |= {
-                    job.id.partition("/")[2] for job in self._session.reader.jobs(page) if job.state == "cancelled"
+                    job.id.partition("/")[2]
+                    for job in self._session.reader.jobs(page)
+                    if job.state is JobState.CANCELLED
                 }
         for call in calls:
             if call.name in names:
@@ -256,12 +283,23 @@ class Executor(concurrent.futures.Executor):
 
     def _has_started(self, call: _Call) -> bool:
         job = self._session.reader.job(f"{self._batch}/{call.name}")
-        return bool(job and job.state == "running")
+        return bool(job and job.state is JobState.RUNNING)
 
     def _abandon(self) -> None:
-        """Ctrl-C stops the calls that run, too."""
-        self.shutdown(wait=False, cancel_futures=True)
-        self._session.editor.cancel_batch(self._batch)
+        """Cancels every call, those that run too. This must let the program end even if the servers don't answer."""
+        atexit.unregister(self._at_exit)
+        with self._changed:
+            self._closed, calls = True, []
+            self._unsent.clear()
+            with contextlib.suppress(KeyError):
+                while True:  # The receiving thread may take one meanwhile, and each must be settled only once.
+                    calls.append(self._open.popitem()[1])
+            self._changed.notify_all()
+        for call in calls:
+            call.mark_cancelled()
+        self._threads[1].join(_ABANDON_SECONDS)  # It cancels the batch as it ends.
+        if self._threads[1].is_alive():
+            log.warning("calls may still be running; `pilotq cancel %s` ends them", self._batch)
 
 
 def _resolve(call: _Call, data: bytes) -> None:

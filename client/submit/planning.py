@@ -33,7 +33,7 @@ def _of_site(site: Site, home: Path, demand: list[Demand], script: bool) -> dict
     report: dict[str, Any] = {"blocks": [{"nodes": one.nodes, "walltime": one.walltime} for one in blocks]}
     if script and blocks:
         report["script"] = system.script(blocks[0])
-    if not site.memory_per_node and any(row.shape.memory for row in demand):
+    if not site.memory_per_node and any(row.shape.resources.memory for row in demand):
         notice = "memory_per_node is not set, so the jobs' memory is left out of this until a first node has reported"
-        return report | {"reasons": [*made.reasons, notice]}
-    return report | {"reasons": made.reasons}
+        return report | {"reasons": [*map(str, made.reasons), notice]}
+    return report | {"reasons": [*map(str, made.reasons)]}

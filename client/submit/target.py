@@ -9,8 +9,10 @@ from ...config.errors import BadInput, PilotqError
 from ...config.settings import Settings
 from ...config.site import HERE, Site
 from ...config.variables import without_secrets
-from ...lrm.allocation.current import Allocation, current_allocation, here_command
-from ...lrm.allocation.environment import surrounding_lrm
+from ...lrm.allocation.base import Allocation
+from ...lrm.allocation.current import current_allocation
+from ...model.reasons import Why
+from ...model.states import BlockState
 from ...servers import files, service
 from ...servers.requirements import external_servers
 from ..control.manual_agent import agent_argv
@@ -21,9 +23,11 @@ from ..sites import declared_sites
 class SubmitTarget:
     """With `here` None, an allocation that has no settings file is used."""
 
-    def __init__(self, settings: Settings, notify: Notify, here: bool | None = None) -> None:
-        self._settings, self._notify = settings, notify
-        inside = surrounding_lrm(os.environ) is not None
+    def __init__(
+        self, settings: Settings, notify: Notify, here: bool | None = None, *, warn: Notify | None = None
+    ) -> None:
+        self._settings, self._notify, self._warn = settings, notify, warn
+        inside = current_allocation(os.environ) is not None
         if here and not inside:
             raise BadInput("--here needs an allocation, such as that of salloc or a batch script, and found none")
         self._defers = not settings.path and bool(external_servers(settings) or "PILOTQ_JOB" in os.environ)
@@ -33,7 +37,7 @@ class SubmitTarget:
     @functools.cached_property
     def session(self) -> Session:
         settings = self._settings
-        session = Session(settings, Purpose.WORK if self.here else Purpose.SUBMIT, self._notify)
+        session = Session(settings, Purpose.WORK if self.here else Purpose.SUBMIT, self._notify, warn=self._warn)
         if self.here and self._allocation.hosts != [os.uname().nodename]:
             # Other nodes must reach the servers.
             session.store.use(service.ensure_up(replace(settings, sites=self.sites()), None, self._notify))
@@ -54,13 +58,13 @@ class SubmitTarget:
         if not self.here or (self._agents and self._agents.poll() is None):
             return
         block = self.session.reader.block(self._block)
-        if block and block.state == "running":
+        if block and block.state is BlockState.RUNNING:
             return
 
         argv = agent_argv(self.session, HERE)
         with open(files.open_log(self._settings.home, HERE), "wb") as log:
             self._agents = subprocess.Popen(
-                here_command(self._allocation, argv),
+                self._allocation.on_each_node(argv),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -80,7 +84,7 @@ class SubmitTarget:
         if self._agents and self._agents.poll() is None:
             groups = self.session.reader.snapshot(()).groups
             if not any(HERE in group.shape.sites and not group.paused for group in groups):
-                if not self.session.editor.release_block(self._block, "its work is done"):
+                if not self.session.editor.release_block(self._block, Why.WORK_DONE()):
                     self._agents.terminate()
                 self._agents.wait()
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Collection, Iterable
 
+from ...model.resources import Resources
 from ...model.shape import Shape
-from ...model.text import counted, format_duration, format_size
+from ...model.text import format_duration
 from ..site import HERE, Site
 
 CHECKPOINT_SLICE = 600.0
@@ -19,25 +20,22 @@ def time_needed(shape: Shape, site: Site) -> float:
     return min(stated, CHECKPOINT_SLICE, site.longest_job) if shape.checkpoint else stated
 
 
+def needs_at(shape: Shape, site: Site) -> Resources:
+    """Returns what the job takes of one of the site's nodes. Memory counts only where a node's memory is known."""
+    needs = shape.takes(site.node)
+    return needs if site.memory_per_node else needs._replace(memory=0)
+
+
 def jobs_per_node(shape: Shape, site: Site) -> int:
     """Returns how many such jobs one node of the site runs at once."""
-    counts = [site.cores_per_node // shape.cores]
-    if shape.memory and site.memory_per_node:
-        counts.append(site.memory_per_node // shape.memory)
-    if shape.gpus:
-        counts.append(site.gpus_per_node // shape.gpus)
-    return min(*counts, 1) if shape.whole_nodes else min(counts)
+    return needs_at(shape, site).count_in(site.node)
 
 
 def misfit(shape: Shape, site: Site) -> str | None:
-    """Why the site can never run such a job, naming the setting in the way; None if it can."""
-    if shape.cores > site.cores_per_node:
-        return f"it needs {shape.cores} cores, and cores_per_node is {site.cores_per_node}"
-    if site.memory_per_node and shape.memory > site.memory_per_node:
-        return f"it needs {format_size(shape.memory)}, and memory_per_node is {format_size(site.memory_per_node)}"
-    if shape.gpus > site.gpus_per_node:
-        return f"it needs {counted(shape.gpus, 'GPU')}, and gpus_per_node is {site.gpus_per_node}"
-    if shape.nodes > 1 and site.lrm == "local":
+    """Says why the site can never run such a job, naming the setting in the way. Returns None if it can."""
+    if short := needs_at(shape, site).short_in(site.node):
+        return f"it needs {shape.resources.in_words(short)}, and {short}_per_node is {site.node.as_setting(short)}"
+    if shape.nodes > 1 and site.traits.one_machine:
         return f"it needs {shape.nodes} nodes, and a local site is one machine"
     if shape.nodes > site.widest_block:
         return f"it needs {shape.nodes} nodes, and max_nodes and max_block_nodes allow a block {site.widest_block}"
@@ -58,7 +56,9 @@ def refusals(shape: Shape, sites: Collection[Site]) -> dict[str, str | None]:
     kept_for_gpus = "its GPU nodes take only GPU jobs, unless the job names it in `sites`"
     other_site_exists = any(not site.gpus_per_node for site in open_to_all)
     return {
-        site.name: kept_for_gpus if site.gpus_per_node and not shape.gpus and other_site_exists else misfit(shape, site)
+        site.name: kept_for_gpus
+        if site.gpus_per_node and not shape.resources.gpus and other_site_exists
+        else misfit(shape, site)
         for site in open_to_all
     }
 

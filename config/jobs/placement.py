@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection
 
+from ...model.resources import Resources
 from ...model.shape import Shape
 from ..errors import BadInput, unknown
 from ..site import Site
@@ -10,6 +11,7 @@ from .fields import Spec
 from .fit import memory_class, refusals, time_class
 
 _MOST_EXACT_SHAPES = 32
+_ONE_CORE = Resources(cores=1)
 
 
 class ShapeClassifier:
@@ -20,10 +22,11 @@ class ShapeClassifier:
 
     def shape_key(self, spec: Spec, *, alone: bool = False) -> str:
         get = spec.get
-        resources = (get("cores", 1), get("memory", 0), get("gpus", 0), get("nodes", 1), get("time", 0))
+        resources = Resources.read(spec) if any(map(spec.__contains__, Resources._fields)) else _ONE_CORE
+        size = (resources if resources.cores else resources._replace(cores=1), get("nodes", 1), get("time", 0))
         sites = tuple(sorted(set(spec["sites"]))) if "sites" in spec else ()
         staged = "inputs" in spec or "outputs" in spec
-        return self._shape_of(Shape(*resources, get("priority", 0), sites, "checkpoint" in spec, staged, alone))
+        return self._shape_of(Shape(*size, get("priority", 0), sites, "checkpoint" in spec, staged, alone))
 
     def _classify(self, shape: Shape) -> str:
         known = [site.name for site in self._sites]
@@ -35,15 +38,17 @@ class ShapeClassifier:
             raise BadInput(
                 "no site can run this job. " + " ".join(f"At {name} {why}." for name, why in refused.items())
             )
+        memory = shape.resources.memory
+        memory = memory and memory_class(memory, (site.node.memory for site in usable))
         rounded = shape._replace(
-            memory=shape.memory and memory_class(shape.memory, (site.memory_per_node or 0 for site in usable)),
+            resources=shape.resources._replace(memory=memory),
             time=shape.time and time_class(shape.time, (site.longest_job for site in usable)),
         )
         # Where a node's memory or a block's length is unknown, rounding up might pass it.
         if len(self._exact) < _MOST_EXACT_SHAPES:
             exact = rounded._replace(
-                memory=rounded.memory if all(site.memory_per_node for site in usable) else shape.memory,
-                time=rounded.time if all(site.lrm != "manual" for site in usable) else shape.time,
+                resources=rounded.resources if all(site.memory_per_node for site in usable) else shape.resources,
+                time=rounded.time if all(site.traits.submits_blocks for site in usable) else shape.time,
             )
             if exact != rounded:
                 self._exact.add(exact)

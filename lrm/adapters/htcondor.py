@@ -37,7 +37,8 @@ class HTCondor(Adapter):
     def options(self, request: BlockRequest) -> list[list[str]]:
         site = self.site
         # An evicted job would be started again, and there is no walltime.
-        evicted = "JobStatus == 1 && NumJobStarts > 0"
+        # It may be matched again before this is next evaluated, so a second start ends it too.
+        evicted = "(JobStatus == 1 && NumJobStarts > 0) || NumJobStarts > 1"
         late = request.walltime and f"JobStatus == 2 && time() - EnteredCurrentStatus > {request.walltime:.0f}"
         return stated(
             ("batch_name", request.id),

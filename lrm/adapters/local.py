@@ -1,6 +1,8 @@
 """No batch system: a block is a detached process on the site's own machine."""
 
+import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ...remote.outcome import Outcome
 from ..adapter import Adapter, Listed, last_match, nonblank_lines, unreadable
@@ -56,6 +58,18 @@ exit 0
 class Local(Adapter):
     unsupported = ("queue", "project", "directives", "exclusive", "parallel_environment")
     one_machine = True
+
+    def defaults(self) -> dict[str, Any]:
+        site = self.site
+        defaults = {"max_block_time": None, "max_nodes": site.node_granularity, "min_work": 0.0, "poll_interval": 5.0}
+        if site.ssh:
+            return defaults
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return defaults | {
+            "poll_interval": 1.0,
+            "cores_per_node": len(os.sched_getaffinity(0)),
+            "memory_per_node": memory,
+        }
 
     def options(self, request: BlockRequest) -> list[list[str]]:
         return []

@@ -1,7 +1,9 @@
 """The user starts the agents, so there is nothing to submit, list or cancel."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from ...config.site import ANY_CORES
 from ...remote.outcome import Outcome
 from ..adapter import Adapter, Listed
 from ..errors import SubmitRefused
@@ -11,6 +13,11 @@ from ..model import BlockRequest
 class Manual(Adapter):
     unsupported = ("queue", "project", "directives", "exclusive", "parallel_environment", "setup", "launcher")
     one_machine = True
+    submits_blocks = False
+
+    def defaults(self) -> dict[str, Any]:
+        # Its agents offer whatever they were granted, so no job is refused beforehand.
+        return {"max_block_time": None, "cores_per_node": ANY_CORES, "max_nodes": 65536}
 
     def options(self, request: BlockRequest) -> list[list[str]]:
         return []

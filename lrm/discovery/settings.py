@@ -14,7 +14,7 @@ from ...model.text import counted, format_duration
 from ...remote.errors import SiteError
 from ...remote.runner import LocalRunner, Runner
 from ..commands import run_command
-from ..registry import check_site
+from ..registry import effective
 from .queues import DESCRIBERS, WITH_LIMITS, QueueInfo
 
 _PATIENCE = 30.0
@@ -73,7 +73,7 @@ def settings_for(info: QueueInfo) -> tuple[str, list[str]]:
         notices.append(f"other queues, each of which can be a site of its own: {', '.join(others)}")
     notices.append("set project if the cluster charges an account, and then run: pilotq check")
     text = tomli_w.dumps({"sites": {info.lrm: {key: value for key, value in site.items() if value}}})
-    check_site(parse_settings(text).sites[info.lrm])
+    effective(parse_settings(text).sites[info.lrm])
     return text, notices
 
 

@@ -13,6 +13,7 @@ from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from snakemake_interface_executor_plugins.jobs import JobExecutorInterface
 
 import pilotq
+from pilotq.model.states import JobState
 
 from .resources import job_fields
 
@@ -71,7 +72,7 @@ class Executor(RemoteExecutor):
         for info in active_jobs:
             if not (record := self._ended.pop(info.external_jobid, None)):
                 yield info
-            elif record.state == "done":
+            elif record.state is JobState.DONE:
                 self.report_job_success(info)
             else:
                 log = self._steps.save_log(record, _LOGS)

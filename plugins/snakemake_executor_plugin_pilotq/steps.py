@@ -6,17 +6,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pilotq import Job, PilotqError
+from pilotq.client.inspect.blockers import Blockers
 from pilotq.client.inspect.output import Outputs
-from pilotq.client.inspect.watching import OUTAGE_SECONDS, check_running
+from pilotq.client.inspect.watching import OUTAGE_SECONDS
 from pilotq.client.inspect.why import why
+from pilotq.client.settings import effective_settings
 from pilotq.client.submit.submitting import batch_name, submit
 from pilotq.client.submit.target import SubmitTarget
 from pilotq.config.job import spec_of
 from pilotq.config.jobs.fields import completed
-from pilotq.config.settings import load_settings
 from pilotq.config.site import HERE
 from pilotq.ledger.spool import NewJob
 from pilotq.model.records import JobRecord
+from pilotq.model.states import PENDING, JobState
 
 _WAIT_SECONDS = 0.5
 _NAME_LETTERS = 100
@@ -24,10 +26,11 @@ _NAME_LETTERS = 100
 
 class Steps:
     def __init__(self, config: str | None, notify: Callable[[str], None]) -> None:
-        self._submit_target = SubmitTarget(load_settings(config), notify)
+        self._submit_target = SubmitTarget(effective_settings(config), notify)
         self._session = self._submit_target.session
         self._numbers, self._position, self._exists = itertools.count(1), "0", False
         self.batch = batch_name(None, "snakemake")
+        self._blockers = Blockers(self._session, self.batch)
 
     def new_name(self, title: str) -> str:
         """Unique in the batch, and fit for a file and a shell."""
@@ -45,7 +48,7 @@ class Steps:
         """Since the last call. It waits a moment for one."""
 
         def look() -> tuple[str, list[JobRecord]]:
-            check_running(self._session, self.batch)
+            self._blockers.check()
             self._session.batch(self.batch)  # which raises if the batch has been forgotten
             return self._session.reader.ended(self.batch, self._position, _WAIT_SECONDS)
 
@@ -57,11 +60,11 @@ class Steps:
         """Why no step runs, if none does."""
         session = self._session
         batch = session.with_retry(lambda: session.batch(self.batch), OUTAGE_SECONDS)
-        if batch.counts["running"] or not batch.unfinished:
+        if batch.counts[JobState.RUNNING] or not batch.unfinished:
             return None
         report = session.with_retry(lambda: why(session, batch, ask_sites=False), OUTAGE_SECONDS)
-        causes = [cause["cause"] for cause in report["causes"] if cause["state"] == "pending"]
-        return "\n".join(filter(None, [*causes, *(site["error"] for site in report["sites"].values())]))
+        causes = [cause["cause"] for cause in report["causes"] if cause["state"] == PENDING]
+        return "\n".join(causes)
 
     def save_log(self, job: JobRecord, folder: Path) -> Path:
         path = folder / f"{job.id}.log"

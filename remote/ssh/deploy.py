@@ -14,7 +14,7 @@ from ...config.errors import BadInput
 from ...config.site import Site
 from ...model.version import VERSION
 from ..connect import runner_for
-from ..errors import SiteError
+from ..errors import SetupError, SiteError
 from ..outcome import Outcome
 from ..shell import join, quote, quote_path
 from .runner import PROFILE, SshRunner, as_in_a_block, find_python
@@ -62,7 +62,7 @@ def deploy(site: Site, home: Path, notify: Callable[[str], None]) -> None:
     status, _, stderr = runner.bash("\n".join(script), _archive(), timeout, "installing the agent")
     said = Outcome(status, "", stderr.decode(errors="replace")[-1000:]).words()
     if status == _NO_PYTHON:
-        raise SiteError(
+        raise SetupError(
             f"the agent needs Python {_OLDEST[0]}.{_OLDEST[1]} or later, and {site.name} offers: {said}. Under "
             f"[sites.{site.name}], name a newer one with python, or load one with setup"
         )
@@ -125,7 +125,7 @@ def _files() -> Iterator[tuple[str, bytes]]:
     for name in _LIBRARIES:
         spec = util.find_spec(name)
         if not (spec and spec.origin):
-            raise SiteError(f"{name} is not installed here, so it can't be copied; install pilotq again")
+            raise SetupError(f"{name} is not installed here, so it can't be copied; install pilotq again")
         yield from _sources(Path(spec.origin).parent, name)
         # The licences, and the version, which redis reads from there.
         for file in metadata.files(name) or ():

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import re
+import shutil
 import socket
 import stat
 import subprocess
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from ...config.site import Site
 from ...config.variables import without_secrets
-from ..errors import LoginNeeded, SiteError
+from ..errors import LoginNeeded, SetupError, SiteError, missing_program
 from ..process import execute
 
 # A socket's name has 107 bytes, of which ssh takes 17 for a draft. It also expands % and $ in the name.
@@ -64,6 +65,7 @@ class Master:
         """Connect, unless that is done, without asking anyone anything."""
         if self.is_up():
             return
+        _require_ssh()
         with self._turn():
             if self.is_up():
                 return
@@ -79,6 +81,7 @@ class Master:
 
     def open_on_terminal(self) -> None:
         """Connect with prompts, and stay connected until `close`."""
+        _require_ssh()
         with self._turn():
             if self.is_up():
                 return
@@ -125,6 +128,10 @@ class Master:
             self._await_socket()
         elif _WANTS_A_PERSON.search(said) and "IDENTIFICATION HAS CHANGED" not in said:
             raise LoginNeeded(f"ssh to {self.host} needs you ({_short(said)}); run: pilotq login {self.site.name}")
+        elif "IDENTIFICATION HAS CHANGED" in said:
+            raise SetupError(
+                f"{self.failure(said)}\nIf the site has announced a new key, remove the old one as it says"
+            )
         else:
             raise self.failure(said)
 
@@ -145,7 +152,7 @@ class Master:
         except OSError:
             return False
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-            raise SiteError(f"{self.socket.parent} must be a folder that only you can enter; remove it")
+            raise SetupError(f"{self.socket.parent} must be a folder that only you can enter; remove it")
         return True
 
     @contextlib.contextmanager
@@ -164,6 +171,11 @@ class Master:
                 yield
         except OSError as error:
             raise SiteError(f"could not run ssh to {self.host}: {error}") from None
+
+
+def _require_ssh() -> None:
+    if not shutil.which("ssh"):
+        raise missing_program("ssh", "reaches remote sites")
 
 
 def _take(lock: int) -> bool:

@@ -11,7 +11,7 @@ import tenacity
 
 from ...config.errors import BadInput
 from ...config.site import Site
-from ..errors import SiteError
+from ..errors import SetupError, SiteError
 from ..outcome import Outcome
 from ..process import execute
 from ..runner import Runner
@@ -75,7 +75,7 @@ class SshRunner(Runner):
     def write(self, path: str, data: bytes, mode: int = 0o600) -> None:
         target = self.path(path)
         script = _WRITE.format(folder=quote(posixpath.dirname(target)), path=quote(target), size=len(data), mode=mode)
-        _checked(self.bash(script, data, label="writing a file"), f"write {path}")
+        check_written(self.bash(f"export LC_ALL=C{script}", data, label="writing a file"), path)
 
     def read(self, path: str, offset: int = 0, size: int = -1) -> bytes:
         source = quote(self.path(path))
@@ -171,6 +171,16 @@ def find_python(site: Site, oldest: tuple[int, int], others: Sequence[str]) -> s
         f'{{ for pq_python in {candidates} ""; do "$pq_python" -c {test} </dev/null &>/dev/null && break; done; '
         "[[ $pq_python ]]; }"
     )
+
+
+def check_written(result: tuple[int, bytes, bytes], path: str) -> bytes:
+    """Returns the output of a script that writes in the site's workdir, in the C locale."""
+    try:
+        return _checked(result, f"write {path}")
+    except SiteError as error:
+        if re.search(rb"Permission denied|Read-only file system|Not a directory|File exists", result[2]):
+            raise SetupError(f"{error}; set workdir to a folder that you may write") from None
+        raise
 
 
 def _checked(result: tuple[int, bytes, bytes], action: str) -> bytes:

@@ -16,10 +16,10 @@ from typing import Any
 
 from ...config.site import Site
 from ...config.variables import without_secrets
-from ..errors import LoginNeeded, SiteError
+from ..errors import LoginNeeded, SetupError, SiteError
 from ..process import execute, kill_group
 from ..runner import LocalRunner
-from ..shell import join, quote
+from ..shell import join
 from .master import Master
 from .relay import READY
 from .runner import PROFILE, READ_SCRIPT, as_in_a_block, find_python, in_a_session, script_line
@@ -27,6 +27,7 @@ from .runner import PROFILE, READ_SCRIPT, as_in_a_block, find_python, in_a_sessi
 Addresses = dict[str, tuple[str, int]]
 Target = tuple[str, int] | str  # a host and a port, or the path of a socket
 
+_NO_PYTHON = 67
 _PAUSE = 3.0
 _CLOSING_SECONDS = 5.0
 
@@ -42,25 +43,30 @@ class Tunnel:
         self._process: subprocess.Popen[bytes] | None = None
         self._targets: dict[str, Target] = {}
         self._reached: Addresses = {}
-        self._failure = (0.0, "")
+        self._failure: SiteError | None = None
+        self._retry_at = 0.0
 
     def keep(self, targets: Mapping[str, Target]) -> Addresses:
         """Where the site's nodes reach each of the targets. Opens or mends the tunnel if it must."""
         if self._process and self._process.poll() is None and targets == self._targets:
             return dict(self._reached)
         self.close()
-        until, message = self._failure
-        if time.monotonic() < until:
-            raise SiteError(message)
+        if self._failure and time.monotonic() < self._retry_at:
+            raise self._failure.with_traceback(None)
         try:
             self._reached = in_a_session(self._master, lambda: self._open(targets))
         except LoginNeeded:
             raise
         except (SiteError, OSError) as error:
-            self._failure = (time.monotonic() + _PAUSE, f"no tunnel from {self._site.name} to the servers: {error}")
-            raise SiteError(self._failure[1]) from None
+            kind = SetupError if isinstance(error, SetupError) else SiteError
+            self._failure = kind(f"no tunnel from {self._site.name} to the servers: {error}")
+            self._retry_at = time.monotonic() + _PAUSE
+            raise self._failure from None
         self._targets = dict(targets)
         return dict(self._reached)
+
+    def forget_failure(self) -> None:
+        self._failure = None
 
     def close(self) -> None:
         if process := self._process:
@@ -79,7 +85,7 @@ class Tunnel:
         order = {
             "folder": folder,
             "previous": last.get("folder", ""),
-            "address": self._site.address or ("127.0.0.1" if self._site.lrm == "local" else ""),
+            "address": self._site.address or ("127.0.0.1" if self._site.traits.one_machine else ""),
             "ports": {name: last.get("ports", {}).get(name, 0) for name in targets},
         }
         try:
@@ -89,7 +95,7 @@ class Tunnel:
             if status:
                 hint = "; the site's sshd must allow it (AllowTcpForwarding, AllowStreamLocalForwarding)"
                 error = self._master.failure(said.decode(errors="replace"))
-                raise SiteError(f"{error}{hint if b'forwarding' in said else ''}")
+                raise SetupError(f"{error}{hint}") if b"forwarding" in said else SiteError(str(error))
         except BaseException:
             self.close()
             raise
@@ -100,7 +106,13 @@ class Tunnel:
         # to the master, which lives on; the shell around ssh is there to cancel them.
         cancel = join(self._master.control_argv("cancel", *forwards))
         self._process = process = subprocess.Popen(
-            ["sh", "-c", f'"$@"; exec {cancel} >/dev/null 2>&1', "tunnel", *self._master.session_argv(READ_SCRIPT)],
+            [
+                "sh",
+                "-c",
+                f'"$@"; status=$?; {cancel} >/dev/null 2>&1; exit $status',
+                "tunnel",
+                *self._master.session_argv(READ_SCRIPT),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -121,18 +133,19 @@ class Tunnel:
                 line, whole, _ = said.partition(READY.encode())[2].partition(b"\n")
                 if whole:
                     return dict(json.loads(line))
+            elif process.poll() == _NO_PYTHON:
+                raise SetupError(f"found no Python 3 for the relay; set python under [sites.{self._site.name}]")
             elif process.poll() is not None:
                 raise self._master.failure(said.decode(errors="replace"))
         raise SiteError(f"the relay on {self._master.host} gave no answer in time (command_timeout)")
 
     def _script(self, order: dict[str, Any], size: int) -> str:
         find = find_python(self._site, (3, 6), ("python3", "/usr/libexec/platform-python"))
-        missing = f"found no Python 3 for the relay; set python under [sites.{self._site.name}]"
         code = f"import sys; exec(sys.stdin.buffer.read({size}))"
         return "\n".join(
             [
                 f"{find} || {{ {PROFILE}\n{as_in_a_block(self._site)}\n{find}; }} ||",
-                f"{{ echo {quote(missing)}; exit; }}",
+                f"exit {_NO_PYTHON}",
                 f'cd / && exec "$pq_python" -c {join([code, "pilotq-relay", json.dumps(order)])}',
             ]
         )

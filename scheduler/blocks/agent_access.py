@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from ...config.contact import CONTACT_FILE, Contact
 from ...config.site import Site
-from ...remote.errors import SiteError
+from ...remote.errors import SetupError, SiteError
 from ...remote.runner import Runner
 from ...remote.ssh.deploy import deploy, remove_old_releases
 from ...remote.ssh.tunnel import Target, Tunnel
@@ -25,7 +25,7 @@ class AgentAccess:
         self._tunnel: Tunnel | None = None
         self._written: Contact | None = None
         self._deployed = False
-        self._failure = ""
+        self._failure: SiteError | None = None
         self._retry_at, self._pause = 0.0, _SHORTEST_PAUSE
 
     def keep(self, here: Contact, for_nodes: Contact, *, rewrite: bool = False) -> None:
@@ -39,17 +39,22 @@ class AgentAccess:
             contact = replace(for_nodes, amqp=amqp, redis=redis, check_hostname=False)
         elif site.address:
             if isinstance(_target(for_nodes.redis), str):
-                raise SiteError("Redis is named by a unix:// socket, which has no `address`; name it by redis://")
+                raise SetupError("Redis is named by a unix:// socket, which has no `address`; name it by redis://")
             amqp, redis = (_moved(url, site.address, _port(url)) for url in (for_nodes.amqp, for_nodes.redis))
             contact = replace(for_nodes, amqp=amqp, redis=redis)
         else:
-            contact = here if site.lrm == "local" else for_nodes
+            contact = here if site.traits.one_machine else for_nodes
         contact = replace(contact, patience=min(site.lease, site.orphan_timeout))
         if rewrite or contact != self._written:
             self._runner.write(f"{site.workdir}/{CONTACT_FILE}", contact.dumps().encode())
             self._written = contact
         if site.ssh and not self._deployed:  # last, since running agents need only the above
             self._deploy(unused=rewrite)
+
+    def forget_failure(self) -> None:
+        self._failure, self._pause = None, _SHORTEST_PAUSE
+        if self._tunnel:
+            self._tunnel.forget_failure()
 
     def close(self) -> None:
         if self._tunnel:
@@ -58,31 +63,31 @@ class AgentAccess:
 
     def _deploy(self, *, unused: bool) -> None:
         site = self._site
-        if time.monotonic() < self._retry_at:
-            raise SiteError(self._failure)
+        if self._failure and time.monotonic() < self._retry_at:
+            raise self._failure.with_traceback(None)
         try:
             deploy(site, self._home, lambda message: log.info("%s: %s", site.name, message))
         except SiteError as error:  # each try sends the whole agent
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-            self._failure, self._retry_at = str(error), time.monotonic() + self._pause
+            self._failure, self._retry_at = error, time.monotonic() + self._pause
             raise
         if unused:
             remove_old_releases(site, self._home)
-        self._deployed, self._failure, self._pause = True, "", _SHORTEST_PAUSE
+        self._deployed, self._failure, self._pause = True, None, _SHORTEST_PAUSE
 
 
 def check_fit_for_a_tunnel(contact: Contact) -> None:
     """A tunnel shows the servers to everyone on the site, under the login node's name and as if from this host."""
     amqp, redis = urlsplit(contact.amqp), urlsplit(contact.redis)
     if not (redis.password or parse_qs(redis.query).get("password")):
-        raise SiteError("Redis has no password, and a tunnel would open it to the site's other users; give it one")
+        raise SetupError("Redis has no password, and a tunnel would open it to the site's other users; give it one")
     if unquote(amqp.password or "guest") == "guest":
-        raise SiteError(
+        raise SetupError(
             "RabbitMQ is used as guest, and a tunnel would open that account to the site's other users; "
             "use an account with a password of its own, and delete guest"
         )
     if (amqp.scheme == "amqps" or redis.scheme == "rediss") and not contact.ca:
-        raise SiteError(
+        raise SetupError(
             "through a tunnel the servers' host names can't be checked, so under [broker] set ca_file to an "
             "authority that signs for these servers only"
         )

@@ -1,24 +1,18 @@
 """The ledger's state in the planner's terms. The scheduler and `why` both plan from it."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ...config.site import Site
 from ...ledger.reader import Reader
-from ...model.records import BlockRecord, Snapshot
+from ...model.records import BlockRecord, SiteRecord, Snapshot
+from ...model.states import BlockState
 from ..planning.breaker import Breaker
 from ..planning.demand.shares import share_demand
 from ..planning.model import BlockView, Demand, Plan, SiteStatus
 from ..planning.planner import plan_blocks
+from .digests import block_digest, site_digest
 
-# Changing one of these leaves the blocks that exist as they are.
-_PLANNING_KEYS = (
-    *("max_nodes", "max_block_nodes", "node_granularity", "max_blocks", "spread", "overallocation", "min_work"),
-    *("max_jobs", "max_node_hours", "idle_timeout", "replicate_after", "poll_interval", "command_timeout"),
-)
 _JOINING_SECONDS = 120.0
 
 
@@ -27,7 +21,7 @@ class PlannerInput:
     sites: Mapping[str, Site]
     snapshot: Snapshot
     blocks: Mapping[str, list[BlockRecord]]
-    records: Mapping[str, Mapping[str, str]]
+    records: Mapping[str, SiteRecord]
 
     @classmethod
     def take(cls, reader: Reader, sites: Mapping[str, Site]) -> "PlannerInput":
@@ -36,15 +30,20 @@ class PlannerInput:
 
     def breaker(self, name: str) -> Breaker:
         """A change of the site's settings is a fresh start."""
-        record = self.records[name]
-        if record.get("failed_with") != digest(self.sites[name]):
+        record = self.records[name].fields
+        if record.get("failed_with") != site_digest(self.sites[name]):
             return Breaker()
-        return Breaker(int(record.get("failures", 0)), float(record.get("retry_at", 0)), record.get("failure", ""))
+        failures, retry_at = int(record.get("failures", 0)), float(record.get("retry_at", 0))
+        return Breaker(failures, retry_at, record.get("failure", ""), "agents_failed" in record)
 
     def sized(self, name: str) -> Site:
         """Where the settings state no memory, the last agent's tells how many jobs a node holds."""
         site, seen = self.sites[name], self.snapshot.sites[name].node_memory
-        return site if site.memory_per_node or not seen or site.lrm == "manual" else replace(site, memory_per_node=seen)
+        return (
+            site
+            if site.memory_per_node or not seen or not site.traits.submits_blocks
+            else replace(site, memory_per_node=seen)
+        )
 
     def demand(self, name: str) -> list[Demand]:
         groups, now = self.snapshot.groups, self.snapshot.now
@@ -62,46 +61,41 @@ class PlannerInput:
         return plan_blocks(
             self.sized(name),
             self.demand(name),
-            self._views(name, (block for block in self.blocks[name] if "manual" not in block.fields)),
+            self.views(name, (block for block in self.blocks[name] if not block.is_manual)),
             now,
             spent_node_hours=self._spent(name),
             allowance=self.breaker(name).allowance(now),
         )
 
-    def _views(self, name: str, blocks: Iterable[BlockRecord]) -> list[BlockView]:
+    def views(self, name: str, blocks: Iterable[BlockRecord]) -> list[BlockView]:
         site = self.sites[name]
-        settings = digest(site, of_blocks=True)
+        settings = block_digest(site)
         return [_view(block, site, settings, self.snapshot.now) for block in blocks]
 
     def _spent(self, name: str) -> float:
-        return float(self.records[name].get("node_seconds", 0)) / 3600
+        return float(self.records[name].fields.get("node_seconds", 0)) / 3600
 
     def _site_status(self, name: str) -> SiteStatus:
         site = self.sites[name]
-        views = self._views(name, self.blocks[name])
-        queued = [block for block in views if block.state == "queued"]
+        views = self.views(name, self.blocks[name])
+        queued = [block for block in views if block.state == BlockState.QUEUED]
         return SiteStatus(
-            broken=self.breaker(name).is_open or "trouble" in self.records[name],
-            running_nodes=sum(block.nodes - block.lost_nodes for block in views if block.state == "running"),
+            broken=self.breaker(name).is_open or self.records[name].is_unreachable,
+            running_nodes=sum(block.nodes - block.lost_nodes for block in views if block.state == BlockState.RUNNING),
             queued_nodes=sum(block.nodes for block in queued),
             queued_since=min((block.submitted for block in queued), default=None),
             busy_cores=sum(block.busy_cores for block in views),
-            running_cores=self.snapshot.sites[name].cores if site.lrm == "manual" else None,
+            running_cores=self.snapshot.sites[name].offered.cores if not site.traits.submits_blocks else None,
             spent_node_hours=self._spent(name),
         )
 
 
-def digest(site: Site, *, of_blocks: bool = False) -> str:
-    fields = {key: value for key, value in site.to_json().items() if not (of_blocks and key in _PLANNING_KEYS)}
-    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:12]
-
-
 def _view(block: BlockRecord, site: Site, settings: str, now: float) -> BlockView:
-    state: Any = "queued" if block.state == "submitting" else block.state
+    state = BlockState.QUEUED if block.state == BlockState.SUBMITTING else block.state
     if block.count("joined") and not block.count("agents"):
-        state = "ending"  # how it ended is for the batch system to say, and not for the planner
-    started = None if state == "queued" else block.seconds("started")
-    agents = 1 if site.lrm == "local" else block.nodes
+        state = BlockState.ENDING  # how it ended is for the batch system to say, and not for the planner
+    started = None if state == BlockState.QUEUED else block.seconds("started")
+    agents = 1 if site.traits.one_machine else block.nodes
     expected = agents if started and now - started > _JOINING_SECONDS else min(block.count("joined"), agents)
     lost = max(expected - block.count("agents"), 0) + block.count("aside")
     return BlockView(

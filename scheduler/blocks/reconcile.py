@@ -1,13 +1,15 @@
-"""What the batch system's word on a block, and the block's own state, call for. Pure."""
+"""Decides what to do about one block, from its record and from what the batch system says of it."""
 
-import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ...config.site import Site
-from ...ledger.leader import Fields
+from ...ledger.fields import Fields
+from ...lrm.advice import ended_at_walltime, ended_on_purpose
 from ...lrm.model import BlockStatus
+from ...model.reasons import Reason, Why
 from ...model.records import BlockRecord
-from ...model.text import format_duration
+from ...model.states import NOT_STARTED, WORKING, BlockState
+from ..planning.breaker import Breaker
 
 _MISSES_TO_END = 2
 # Cobalt, and sites that cache their listings, leave a new job out for a while.
@@ -15,74 +17,79 @@ _GRACE_POLLS = 4
 _PROVING_POLLS = 4
 _LEAVING_SECONDS = 30.0
 _AWAITED_SECONDS = 300.0
-_ON_PURPOSE = re.compile(r"cancel|preempt|deadline|removed", re.I)
-_WALLTIME = re.compile(r"timeout|runlimit", re.I)
-_AGENT_FAILED = re.compile(r"its agent (gave up|could not write)")
+_AGENT_FAILURES = (Why.AGENT_GAVE_UP, Why.LOG_UNWRITABLE)
 
 
 class Change(NamedTuple):
-    kind: Literal["note", "withdraw", "ended"]
+    state: BlockState | None  # None leaves the state as it is.
     fields: Fields
-    failed: bool = False  # it counts against the site
-    unexplained: bool = False  # a job on it may have been the cause
+    failed: bool = False  # It counts against the site.
+    agents_failed: bool = False  # The block did start, and its agents failed at work.
+    unexplained: bool = False  # A job on it may have been the cause.
 
 
 class Absence(NamedTuple):
-    """Of a block from the batch system's listing."""
+    """A block is missing from the batch system's listing."""
 
-    polls: int  # good ones in a row
-    was_known: bool  # the batch system has listed it, or taken its cancellation
+    polls: int  # So many good listings in a row have lacked it.
+    was_known: bool  # The batch system has listed it before, or has accepted its cancellation.
 
 
 def reconcile(block: BlockRecord, status: BlockStatus | Absence, site: Site, now: float) -> Change | None:
     if isinstance(status, Absence):
         return _absent(block, status, site, now)
     if status.state == "ended":
-        return _ended(block, status.reason or "it ended", site, now)
-    if status.state == "unknown" and site.lrm == "local" and not block.count("agents"):
-        return Change("ended", {"reason": f"{status.reason}, and no agent answers from there"})
-    fields: dict[str, str | float | None] = {"lrm_id": status.lrm_id}
-    if block.state in ("submitting", "queued"):
-        if status.state == "stuck":
-            return Change("withdraw", fields | {"reason": f"the batch system holds it: {status.reason}"}, failed=True)
-        fields |= {"state": "queued", "lrm_reason": status.reason or None}
-        if status.state == "running":
-            started = block.seconds("started") or now
-            fields |= {"started": started, "lrm_reason": "it has started, and its agents have not yet connected"}
-            if now - started > site.orphan_timeout:
-                reason = f"no agent connected in {format_duration(site.orphan_timeout)} (orphan_timeout)"
-                return Change("withdraw", {"reason": reason}, failed=True)
-    changed = any(block.fields.get(key) != value for key, value in fields.items() if key != "started")
-    return Change("note", fields) if changed else None
-
-
-def why_it_ends(block: BlockRecord, site: Site, now: float, *, awaited: bool) -> str | None:
-    """For a running block that the planner has no say in. `awaited`: some jobs wait on others."""
-    if block.state not in ("running", "draining"):
+        return _ended(block, status.reason, site, now)
+    if status.state == "unknown" and site.traits.one_machine and not block.count("agents"):
+        return _end(Why.NO_ANSWER(words=status.reason))
+    if block.state not in NOT_STARTED:
+        return Change(None, {"lrm_id": status.lrm_id}) if block.lrm_id != status.lrm_id else None
+    if status.state == "stuck":
+        return Change(BlockState.ENDING, {"lrm_id": status.lrm_id, "reason": Why.HELD(words=status.reason)}, True)
+    waits = Why.TEXT(text=status.reason) if status.reason else None
+    started = block.seconds("started")
+    if status.state == "running":
+        waits, started = Why.CONNECTING(), started or now
+        if now - started > site.orphan_timeout:
+            return Change(BlockState.ENDING, {"reason": Why.NO_AGENT_IN_TIME(waited=site.orphan_timeout)}, True)
+    if (block.state, block.lrm_id, str(block.lrm_reason)) == (BlockState.QUEUED, status.lrm_id, str(waits)):
         return None
-    if block.state == "draining" and not block.count("busy_cores"):
-        return block.fields["reason"]
+    return Change(BlockState.QUEUED, {"lrm_id": status.lrm_id, "lrm_reason": waits, "started": started})
+
+
+def why_it_ends(block: BlockRecord, site: Site, now: float, *, awaited: bool) -> Reason | None:
+    """Gives the reasons to end a running block that don't come from the planner.
+
+    `awaited` says that some jobs wait for others, and may need the block later.
+    """
+    if block.state not in WORKING:
+        return None
+    if block.state is BlockState.DRAINING and not block.count("busy_cores"):
+        return block.reason
     idle = now - (block.seconds("idle_since") or now)
-    if "manual" in block.fields:
-        patience = max(site.idle_timeout, _AWAITED_SECONDS if awaited else 0)
-        return f"idle for {format_duration(idle)}" if idle > patience else None
+    if block.is_manual:
+        return Why.IDLE(idle=idle) if idle > max(site.idle_timeout, _AWAITED_SECONDS if awaited else 0) else None
     if block.count("joined") and not block.count("agents") and idle > site.lease:
-        return block.fields.get("farewell", "its agents are gone")
+        return block.last_agent_left or Why.AGENTS_GONE()
     if block.count("aside") >= max(block.count("agents"), 1):
-        return "all its nodes fail every job"
+        return Why.ALL_NODES_ASIDE()
     return None
 
 
-def proves_site(block: BlockRecord, last_failure: str, site: Site, now: float) -> bool:
-    """Whether it shows that blocks work. Where agents connected and then failed, connecting is not enough."""
+def proves_site(block: BlockRecord, breaker: Breaker, site: Site, now: float) -> bool:
+    """Says whether it shows that blocks work. Where agents connected and then failed, connecting is not enough."""
     lasted = now - (block.seconds("started") or now) > _PROVING_POLLS * site.poll_interval
-    return block.count("agents") > 0 and (lasted or not _AGENT_FAILED.search(last_failure))
+    return block.count("agents") > 0 and (lasted or not breaker.agents_failed)
 
 
 def needs_cancelling(block: BlockRecord, now: float) -> bool:
-    """Agents leave by themselves, which ends their block cleanly. The batch system is asked if they don't."""
+    """Agents leave by themselves, which ends their block cleanly. The batch system is asked only if they don't."""
     waited = now - (block.seconds("withdrawn") or 0)
-    return block.state == "ending" and (not block.count("agents") or waited > _LEAVING_SECONDS)
+    return block.state is BlockState.ENDING and (not block.count("agents") or waited > _LEAVING_SECONDS)
+
+
+def _end(reason: Reason | None, **consequences: bool) -> Change:
+    return Change(BlockState.ENDED, {"reason": reason}, **consequences)
 
 
 def _absent(block: BlockRecord, absence: Absence, site: Site, now: float) -> Change | None:
@@ -90,24 +97,26 @@ def _absent(block: BlockRecord, absence: Absence, site: Site, now: float) -> Cha
     if absence.polls < _MISSES_TO_END or (age <= grace and not absence.was_known):
         return None
     if block.lrm_id or block.count("joined"):
-        return _ended(block, "the batch system no longer lists it", site, now)
+        return _ended(block, None, site, now)
     if age <= site.command_timeout + grace:
-        return None  # a submit command that timed out may still get through
-    if block.state == "ending":
-        return Change("ended", {"reason": block.fields["reason"]})
-    cause = block.fields.get("lrm_reason", "its submission was cut short")
-    return Change("ended", {"reason": cause}, failed="lrm_reason" in block.fields)
+        return None  # A submit command that timed out may still get through.
+    if block.state is BlockState.ENDING:
+        return _end(block.reason)
+    return _end(block.lrm_reason or Why.SUBMISSION_CUT_SHORT(), failed=bool(block.lrm_reason))
 
 
-def _ended(block: BlockRecord, word: str, site: Site, now: float) -> Change:
-    if block.state == "ending":
-        return Change("ended", {"reason": block.fields["reason"]})
-    on_purpose = bool(_ON_PURPOSE.search(word))
+def _ended(block: BlockRecord, words: str | None, site: Site, now: float) -> Change:
+    """`words` are the batch system's own. They are None if it no longer lists the block."""
+    if block.state is BlockState.ENDING:
+        return _end(block.reason)
+    said = Why.UNLISTED() if words is None else Why.TEXT(text=words) if words else Why.ENDED()
+    on_purpose = ended_on_purpose(words or "")
     if not block.count("joined"):
-        return Change("ended", {"reason": f"it ended before any agent connected ({word})"}, failed=not on_purpose)
+        return _end(Why.NO_AGENT(words=said), failed=not on_purpose)
     if not block.count("agents"):
-        farewell = block.fields.get("farewell", "")
-        return Change("ended", {"reason": f"{farewell} ({word})"}, failed=bool(_AGENT_FAILED.match(farewell)))
+        cause = block.last_agent_left or Why.AGENTS_GONE()
+        failed = cause.code in _AGENT_FAILURES
+        return _end(Why.AGENTS_LEFT(cause=cause, words=said), failed=failed, agents_failed=failed)
     age = now - (block.seconds("started") or now)
-    overdue = _WALLTIME.search(word) or age > site.usable_time(block.seconds("walltime"))
-    return Change("ended", {"reason": word}, unexplained=not (on_purpose or overdue))
+    overdue = ended_at_walltime(words or "") or age > site.usable_time(block.seconds("walltime"))
+    return _end(said, unexplained=not (on_purpose or overdue))

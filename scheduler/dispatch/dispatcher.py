@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from ...config.jobs.fit import eligible
 from ...config.site import Site
+from ...ledger.leader import Assignment
 from ...model.records import Capacity, Group, Snapshot
+from ...model.resources import Resources
 from ...model.shape import Shape, parse_shape
 
 QueueKey = tuple[str, str]  # a site and a shape
@@ -15,14 +17,6 @@ QueueKey = tuple[str, str]  # a site and a shape
 _WINDOW = 128
 _MOST_PER_CALL = 1024
 _SHORT_JOB, _BUNDLE_SECONDS, _LARGEST_BUNDLE = 0.25, 0.1, 128
-
-
-class Assignment(NamedTuple):
-    batch: str
-    site: str
-    queue: str
-    jobs: int
-    bundle: int  # how many share a message
 
 
 class Recall(NamedTuple):
@@ -46,7 +40,7 @@ class Dispatcher:
         self._stalled, self._staging, self._turn = stalled, staging, turn
         self._budget = _MOST_PER_CALL
         self._placed: Counter[str] = Counter()
-        self._used: dict[str, list[float]] = {name: [0, 0, 0] for name in self._capacity}
+        self._used = dict.fromkeys(self._capacity, Resources())
         self.assignments: list[Assignment] = []
         self.recalls: list[Recall] = []
         queues: dict[str, list[Group]] = defaultdict(list)
@@ -80,7 +74,7 @@ class Dispatcher:
         for name, count in wanted.items():
             for batch, jobs in _split_evenly(min(count, self._budget), ready, self._turn).items():
                 bundle = self._bundle(name, shape, run_times[batch], pending)
-                self.assignments.append(Assignment(batch, name, queue, jobs, bundle))
+                self.assignments.append(Assignment(batch, queue, name, jobs, bundle))
                 ready[batch] -= jobs
                 backlog[name] += jobs
                 self._placed[name] += jobs
@@ -89,7 +83,7 @@ class Dispatcher:
 
     def _window(self, name: str, shape: Shape, backlog: int, ready: int, run_time: float) -> int:
         """A job that has one site is published early. The window is refilled in large steps, which cost less."""
-        slots = self._slots(name, shape, [0, 0, 0])
+        slots = self._slots(name, shape)
         window = _WINDOW + 2 * slots + min(math.ceil(slots / run_time), 2048 + 4 * slots)
         missing = window - backlog
         return min(missing, self._allowed(name)) if missing >= min(ready, window // 4) else 0
@@ -104,7 +98,7 @@ class Dispatcher:
         wanted = Counter(_split_evenly(ready, empty, self._turn))
         spare = {}
         for name in names:
-            slots = self._slots(name, shape, [0, 0, 0])
+            slots = self._slots(name, shape)
             target = free[name] + 1 + min(int(slots * 0.5 / run_time), 1024) if slots else 0
             spare[name] = max(min(target - backlog[name], self._allowed(name)) - wanted[name], 0)
         wanted.update(_split_evenly(ready - wanted.total(), spare, self._turn))
@@ -118,7 +112,7 @@ class Dispatcher:
         agents = self._capacity[name].agents
         if run_time >= _SHORT_JOB or shape.staged or shape.whole_nodes or not agents:
             return 1
-        slots = self._slots(name, shape, [0, 0, 0]) / agents
+        slots = self._slots(name, shape) / agents
         all_agents = sum(capacity.agents for capacity in self._capacity.values())
         return max(min(int(_BUNDLE_SECONDS * slots / run_time), pending // (4 * all_agents), _LARGEST_BUNDLE), 1)
 
@@ -131,27 +125,20 @@ class Dispatcher:
 
     def _free(self, name: str, queue: str) -> int:
         """Sums say nothing of time left or of gaps on each node, but a queue that doesn't move does."""
-        return 0 if (name, queue) in self._stalled else self._slots(name, parse_shape(queue), self._used[name])
+        return 0 if (name, queue) in self._stalled else self._slots(name, parse_shape(queue), free=True)
 
-    def _slots(self, name: str, shape: Shape, used: list[float]) -> int:
+    def _slots(self, name: str, shape: Shape, *, free: bool = False) -> int:
         capacity = self._capacity[name]
-        offered = (capacity.cores, capacity.memory, capacity.gpus)
-        each = zip(offered, used, self._needs(name, shape), strict=True)
-        return max(min(int((total - taken) // need) for total, taken, need in each if need), 0)
-
-    def _needs(self, name: str, shape: Shape) -> list[float]:
-        capacity = self._capacity[name]
-        node = capacity.cores / max(capacity.agents, 1) if shape.whole_nodes else 0
-        return [max(shape.cores, node) * shape.nodes, shape.memory * shape.nodes, shape.gpus * shape.nodes]
+        offered = capacity.offered.minus(self._used[name]) if free else capacity.offered
+        return capacity.taken_by(shape).count_in(offered)
 
     def _use(self, name: str, shape: Shape, count: int) -> None:
         if name in self._used:
-            needs = self._needs(name, shape)
-            self._used[name] = [used + count * need for used, need in zip(self._used[name], needs, strict=True)]
+            self._used[name] = self._used[name].plus(self._capacity[name].taken_by(shape).times(count))
 
 
 def _precedence(shape: Shape, sites: list[str]) -> tuple[int, ...]:
-    return -shape.priority, len(sites), -shape.nodes, -shape.gpus, -shape.cores
+    return -shape.priority, len(sites), -shape.nodes, -shape.resources.gpus, -shape.cores
 
 
 def _split_evenly(total: int, room: Mapping[str, int], turn: int) -> dict[str, int]:

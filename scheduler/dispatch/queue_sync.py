@@ -65,22 +65,19 @@ class QueueSync:
         dispatcher = Dispatcher(sites, snapshot, stalled, staging, self._turn)
         for recall in dispatcher.recalls:
             self._leader.recall(*recall)
-        for site, queue in {(assignment.site, assignment.queue) for assignment in dispatcher.assignments}:
+        for site, queue in {(assignment.site, assignment.shape) for assignment in dispatcher.assignments}:
             if queue not in snapshot.sites[site].queues:
                 publisher.declare_queue(site, queue)
                 self._declared.add((site, queue))
                 self._leader.list_queue(site, queue, listed=True)
-        requests = [
-            (f"{assignment.batch}|{assignment.queue}", assignment.site, assignment.jobs)
-            for assignment in dispatcher.assignments
-        ]
+        assignments = dispatcher.assignments
         for assignment, jobs in zip(
-            dispatcher.assignments, self._leader.dispatch(requests) if requests else (), strict=True
+            assignments, self._leader.dispatch(assignments) if assignments else (), strict=True
         ):
-            if parse_shape(assignment.queue).staged:
-                stage_ins[assignment.site].send(assignment.queue, jobs)
+            if parse_shape(assignment.shape).staged:
+                stage_ins[assignment.site].send(assignment.shape, jobs)
             else:
-                self._publish(publisher, assignment.site, assignment.queue, jobs, assignment.bundle)
+                self._publish(publisher, assignment.site, assignment.shape, jobs, assignment.per_message)
         return bool(dispatcher.recalls) or sum(assignment.jobs for assignment in dispatcher.assignments) >= 1024
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from ...ledger.admission import admit
 from ...ledger.leader import Leader
 from ...ledger.reader import Reader
 from ...ledger.spool import NewJob, Spool
-from ...model.records import UNFINISHED
+from ...model.states import UNFINISHED
 from ...queues.publisher import IntakeConsumer, Message, Publisher
 from ..worker import Worker
 from .messages import read_job, write_result

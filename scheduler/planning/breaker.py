@@ -15,23 +15,24 @@ class Breaker:
     failures: int = 0  # rounds in a row
     retry_at: float = 0.0
     error: str = ""
+    agents_failed: bool = False  # The last block did start, and its agents failed at work.
 
     @property
     def is_open(self) -> bool:
         """Whether the site counts as broken: from a failure until a block has started."""
         return self.failures > 0
 
-    def failed(self, now: float, error: str, site: Site) -> "Breaker":
-        if self.allowance(now) == "none":
+    def failed(self, now: float, error: str, site: Site, *, agents_failed: bool = False) -> "Breaker":
+        if self.allowance(now) == Allowance.NONE:
             # Nothing is submitted during a pause, so this block belongs to the round that began it.
-            return replace(self, error=error or self.error)
+            return replace(self, error=error or self.error, agents_failed=agents_failed)
         pause = _PAUSES[min(self.failures, len(_PAUSES) - 1)] * site.poll_interval
-        return Breaker(self.failures + 1, now + pause, error)
+        return Breaker(self.failures + 1, now + pause, error, agents_failed)
 
     def succeeded(self) -> "Breaker":
         return Breaker()
 
     def allowance(self, now: float) -> Allowance:
         if not self.is_open:
-            return "all"
-        return "none" if now < self.retry_at else "probe"
+            return Allowance.ALL
+        return Allowance.NONE if now < self.retry_at else Allowance.PROBE

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...config.site import Site
-from ...model.text import counted, format_duration
+from ...model.reasons import Reason
 from .caps import Headroom
 from .demand.loads import Load
 from .demand.needs import Need
-from .length import block_length, shortest_walltime, time_step
+from .length import block_length, shortest_walltime
 from .model import NewBlock
+from .reasons import Planned
 from .split import split
 from .supply import Supply, in_granules
 
@@ -46,18 +47,18 @@ def new_blocks(
         return []
     nodes = sum(sizes) + sum(supply.nodes for supply in supplies if supply.time_left >= needed_time)
     walltime, why_long = _walltime(site, loads, nodes, sum(sizes), room)
-    more = counted(sum(sizes), "node") + (" more" if supplies else "")
+    total = (Planned.MORE_NODES if supplies else Planned.NODES)(nodes=sum(sizes))
     if probe:
-        why_wide = "one smallest block, to find out whether blocks start again"
+        why_wide = Planned.PROBE()
     elif len(sizes) == 1:
-        why_wide = f"{more} in one block"
+        why_wide = Planned.ONE_BLOCK(nodes=total)
     else:
-        why_wide = f"{more} in {len(sizes)} blocks, with spread {site.spread:g}"
+        why_wide = Planned.SPREAD(nodes=total, blocks=len(sizes), spread=site.spread)
     if shortfall[0][0].width > 1:
-        why_wide += f", for jobs of up to {shortfall[0][0].width} nodes"
+        why_wide = Planned.FOR_WIDE_JOBS(size=why_wide, nodes=shortfall[0][0].width)
     if site.node_granularity > 1:
-        why_wide += f", as node_granularity is {site.node_granularity}"
-    return [NewBlock(size, walltime, f"{why_wide}; {why_long}") for size in sizes]
+        why_wide = Planned.IN_GRANULES(size=why_wide, nodes=site.node_granularity)
+    return [NewBlock(size, walltime, Planned.NEW_BLOCK(size=why_wide, length=why_long)) for size in sizes]
 
 
 def _smallest(site: Site, need: Need) -> int:
@@ -94,7 +95,7 @@ def _divide(site: Site, nodes: int, job_width: int, free_nodes: int, free_blocks
     if not units:
         return []
     # Half the free blocks stay for later demand. One agent runs all of a local block, which waits in no queue.
-    parts = 1 if site.lrm == "local" else min(math.ceil(free_blocks / 2), units)
+    parts = 1 if site.traits.one_machine else min(math.ceil(free_blocks / 2), units)
     return [size * unit for size in split(units, max(parts, math.ceil(units / most)), site.spread, most)]
 
 
@@ -117,20 +118,20 @@ def _widen(site: Site, sizes: list[int], nodes: int, job_width: int) -> None:
         nodes -= added
 
 
-def _walltime(site: Site, loads: Sequence[Load], nodes: int, added: int, room: Headroom) -> tuple[float | None, str]:
+def _walltime(site: Site, loads: Sequence[Load], nodes: int, added: int, room: Headroom) -> tuple[float | None, Reason]:
     if site.max_block_time is None and site.max_node_hours is None:
-        return None, "no time limit, as the site has no max_block_time"
+        return None, Planned.NO_TIME_LIMIT()
     walltime, why = block_length(site, loads, nodes)
     if site.max_node_hours is None:
         return walltime, why
-    step = time_step(site.lrm)
+    step = site.traits.time_step
     affordable = room.node_seconds / added
     if site.max_block_time is None:
         # Here a block's end only interrupts jobs, so it lasts as long as the hours would with every node in use.
         walltime = max(walltime, math.floor(room.node_seconds / site.max_nodes))
-        why = f"max_node_hours is {site.max_node_hours:g}, so the block must have an end"
+        why = Planned.MUST_END(hours=site.max_node_hours)
     walltime = min(math.ceil(walltime / step) * step, site.max_block_time or math.inf)
     if walltime <= affordable:
         return walltime, why
     walltime = affordable // step * step or affordable
-    return walltime, f"max_node_hours is {site.max_node_hours:g}, which leaves them {format_duration(walltime)}"
+    return walltime, Planned.HOURS_LEFT(hours=site.max_node_hours, length=walltime)

@@ -1,13 +1,12 @@
 """How long new blocks are."""
 
-import functools
 import math
 from collections.abc import Sequence
 
 from ...config.site import Site
-from ...lrm.registry import adapter_for
-from ...model.text import counted, format_duration
+from ...model.reasons import Reason
 from .demand.loads import Load, pace
+from .reasons import Planned
 
 
 def overallocated(site: Site, job_time: float) -> float:
@@ -16,37 +15,31 @@ def overallocated(site: Site, job_time: float) -> float:
     return job_time * ((factors.low - factors.high) * math.exp(-factors.decay * job_time) + factors.high)
 
 
-@functools.cache
-def time_step(lrm: str) -> int:
-    """The seconds that the batch system counts in. It rounds a block's length up to them."""
-    return adapter_for(lrm).wall_granularity
-
-
 def shortest_walltime(site: Site, job_time: float) -> float:
     """The shortest block that offers a job this much time, or else the longest block. It lasts at least a poll."""
     low, high = 0, math.ceil(job_time * 2 + 1)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if site.offered_time(middle) >= job_time else (middle, high)
-    step = time_step(site.lrm)
+    step = site.traits.time_step
     return min(math.ceil(max(high, site.poll_interval) / step) * step, site.max_block_time or math.inf)
 
 
-def block_length(site: Site, loads: Sequence[Load], nodes: int) -> tuple[float, str]:
+def block_length(site: Site, loads: Sequence[Load], nodes: int) -> tuple[float, Reason]:
     """The walltime for these jobs when they have so many nodes in all, and why."""
     job_time = max(max(load.time, load.longest_run) for load in loads if load.pending)
     length = overallocated(site, job_time)
-    why = f"overallocation gives {format_duration(length)} for jobs of {format_duration(job_time)}"
+    why = Planned.OVERALLOCATED(length=length, job_time=job_time)
     # Jobs that wait on others will bring nodes of their own, as far as the caps allow.
     later = sum(load.waiting * load.run_time * load.nodes / _most_nodes(site, load, nodes) for load in loads)
     backlog = sum(load.work for load in loads) / nodes + later
     if backlog + job_time > length and backlog > job_time:
         length = backlog + job_time
-        why = f"the backlog takes {format_duration(length)} on {counted(nodes, 'node')}"
+        why = Planned.BACKLOG(length=length, nodes=nodes)
     walltime = float(max(math.ceil(length + site.reserve), shortest_walltime(site, job_time)))
-    why += f", plus {format_duration(site.reserve)} of reserve"
+    why = Planned.PLUS_RESERVE(length=why, reserve=site.reserve)
     if site.max_block_time and walltime > site.max_block_time:
-        return site.max_block_time, f"{why}, but max_block_time is {format_duration(site.max_block_time)}"
+        return site.max_block_time, Planned.AT_MAX_BLOCK_TIME(length=why, longest=site.max_block_time)
     return walltime, why
 
 

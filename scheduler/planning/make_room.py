@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from ...config.site import Site
-from ...model.text import counted, format_duration
+from ...model.reasons import Reason
+from ...model.states import BlockState
 from .caps import Headroom
 from .demand.loads import Load
 from .demand.needs import Need
 from .explain import missing_nodes
 from .model import BlockView
+from .reasons import Planned
 from .supply import Supply, in_granules
 
 # A block is traded only for one this many times larger or smaller, since the trade costs a wait in the queue.
@@ -26,29 +28,29 @@ def blocked_load(site: Site, loads: Sequence[Load], supplies: Sequence[Supply], 
     return None
 
 
-def in_the_way(site: Site, load: Load, blocks: Sequence[BlockView]) -> dict[str, str]:
+def in_the_way(site: Site, load: Load, blocks: Sequence[BlockView]) -> dict[str, Reason]:
     """The blocks that must end for this job to get one: those that are leaving anyway, then the cheapest to lose."""
     nodes = sum(block.nodes for block in blocks) + in_granules(site, load.shape.nodes) - site.max_nodes
     count = len(blocks) + 1 - site.max_blocks
-    cap = f"max_nodes is {site.max_nodes}" if nodes > 0 else f"max_blocks is {site.max_blocks}"
-    job = f"a job of {counted(load.shape.nodes, 'node')}" + (f" and {format_duration(load.time)}" if load.time else "")
+    setting = "max_nodes" if nodes > 0 else "max_blocks"
+    job = (Planned.TIMED_JOB if load.time else Planned.JOB)(nodes=load.shape.nodes, time=load.time)
     leaving = {}
     for block in sorted(blocks, key=_loss):
         if nodes > 0 or count > 0:
-            leaving[block.id] = f"{job} fits no block, and {cap}"
+            leaving[block.id] = Planned.IN_THE_WAY(job=job, setting=setting, limit=getattr(site, setting))
             nodes, count = nodes - block.nodes, count - 1
     return leaving
 
 
-def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room: Headroom) -> dict[str, str]:
+def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room: Headroom) -> dict[str, Reason]:
     """One block to trade for a much larger one, where small blocks have used up `max_blocks`."""
-    if room.blocks or site.max_node_hours is not None or any(block.state == "ending" for block in blocks):
+    if room.blocks or site.max_node_hours is not None or any(block.state == BlockState.ENDING for block in blocks):
         return {}
-    block = min(blocks, key=lambda block: (block.state != "draining", block.nodes, _loss(block)))
+    block = min(blocks, key=lambda block: (block.state != BlockState.DRAINING, block.nodes, _loss(block)))
     larger = min(block.nodes + min(missing_nodes, room.nodes), site.widest_block)
     if larger < _WORTH_TRADING * block.nodes:
         return {}
-    return {block.id: f"max_blocks is {site.max_blocks}, and jobs can use a block of {larger} nodes in its place"}
+    return {block.id: Planned.TOO_SMALL(blocks=site.max_blocks, nodes=larger)}
 
 
 def too_large(site: Site, needs: Sequence[Need], supplies: Sequence[Supply]) -> Iterator[tuple[Supply, int]]:
@@ -64,16 +66,21 @@ def too_large(site: Site, needs: Sequence[Need], supplies: Sequence[Supply]) -> 
 
 def overtaken(
     site: Site, loads: Sequence[Load], blocks: Sequence[BlockView], room: Headroom, now: float
-) -> dict[str, str]:
+) -> dict[str, Reason]:
     """The largest queued block, to split again, once all have waited long after a smaller one started.
 
     One at a time: split together, they would give the same sizes again, and all lose their places in the queue.
     """
     widest_job = max((load.shape.nodes for load in loads if load.pending), default=0)
     # With fewer free blocks, the split would give the same block again.
-    if widest_job != 1 or room.blocks < 3 or site.lrm == "local" or any(block.state == "ending" for block in blocks):
+    if (
+        widest_job != 1
+        or room.blocks < 3
+        or site.traits.one_machine
+        or any(block.state == BlockState.ENDING for block in blocks)
+    ):
         return {}
-    queued = [block for block in blocks if block.state == "queued"]
+    queued = [block for block in blocks if block.state == BlockState.QUEUED]
     smallest = min((block.nodes for block in queued), default=0)
     smaller = [(block.started, block.nodes) for block in blocks if block.started is not None and block.nodes < smallest]
     whole = [block for block in queued if not block.resplit]
@@ -83,8 +90,7 @@ def overtaken(
     if now - max(since, *(block.submitted for block in queued)) <= site.replicate_after:
         return {}
     block = max(whole, key=lambda block: (block.nodes, block.submitted, block.id))
-    waited = format_duration(now - max(since, block.submitted))
-    return {block.id: f"still queued {waited} after a block of {counted(nodes, 'node')} started, so it is split again"}
+    return {block.id: Planned.OVERTAKEN(waited=now - max(since, block.submitted), nodes=nodes)}
 
 
 def may_follow_split(site: Site, blocks: Sequence[BlockView], now: float) -> bool:
@@ -93,5 +99,11 @@ def may_follow_split(site: Site, blocks: Sequence[BlockView], now: float) -> boo
 
 
 def _loss(block: BlockView) -> tuple[int, int, int, str]:
-    stage = 0 if block.state in ("ending", "draining") or block.outdated else 1 if block.state == "queued" else 2
+    stage = (
+        0
+        if block.state in (BlockState.ENDING, BlockState.DRAINING) or block.outdated
+        else 1
+        if block.state == BlockState.QUEUED
+        else 2
+    )
     return stage, block.busy_cores, block.nodes, block.id

@@ -1,11 +1,19 @@
 """What the planner is told, and what it answers. Times are seconds on one clock."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from enum import Enum, auto
 
+from ...model.reasons import Reason
 from ...model.shape import Shape
+from ...model.states import BlockState
 
-Allowance = Literal["all", "probe", "none"]  # what a site's breaker lets it submit
+
+class Allowance(Enum):
+    """What a site's circuit breaker lets it submit."""
+
+    ALL = auto()
+    PROBE = auto()
+    NONE = auto()
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class BlockView:
     id: str
     nodes: int
     walltime: float | None
-    state: Literal["queued", "running", "draining", "ending"]  # ending: told to go, but still counts against the caps
+    state: BlockState  # One that is being submitted counts as queued. One that is ending still counts against the caps.
     submitted: float
     started: float | None = None
     busy_cores: int = 0
@@ -41,7 +49,7 @@ class BlockView:
 class NewBlock:
     nodes: int
     walltime: float | None
-    reason: str
+    reason: Reason
     resplit: bool = False
 
 
@@ -50,12 +58,12 @@ class Plan:
     """Each mapping goes from a block's id to the reason."""
 
     submit: list[NewBlock] = field(default_factory=list)
-    cancel: dict[str, str] = field(default_factory=dict)  # queued blocks to withdraw
-    drain: dict[str, str] = field(default_factory=dict)  # running blocks that take no more jobs, and then end
-    resume: dict[str, str] = field(default_factory=dict)  # draining blocks that are needed again
-    release: dict[str, str] = field(default_factory=dict)  # idle blocks to end now
+    cancel: dict[str, Reason] = field(default_factory=dict)  # queued blocks to withdraw
+    drain: dict[str, Reason] = field(default_factory=dict)  # running blocks that take no more jobs, and then end
+    resume: dict[str, Reason] = field(default_factory=dict)  # draining blocks that are needed again
+    release: dict[str, Reason] = field(default_factory=dict)  # idle blocks to end now
     surplus: frozenset[str] = frozenset()  # not needed now, but not yet for long enough to act
-    reasons: list[str] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...config.site import Site
-from ...model.text import counted, format_duration
+from ...model.reasons import Reason
+from ...model.states import BlockState
 from . import make_room, shrink
 from .caps import Headroom, headroom
 from .demand.loads import sum_loads
@@ -12,6 +13,7 @@ from .demand.needs import READY_SOON, Need, NeedCalculator
 from .explain import explain_caps, explain_demand, explain_misfits, explain_supply, missing_nodes
 from .grow import Shortfall, new_blocks
 from .model import Allowance, BlockView, Demand, Plan
+from .reasons import Planned
 from .supply import Supply, supply_of
 
 
@@ -22,20 +24,20 @@ def plan_blocks(
     now: float,
     *,
     spent_node_hours: float = 0.0,
-    allowance: Allowance = "all",
+    allowance: Allowance = Allowance.ALL,
 ) -> Plan:
     """`demand` is this site's share. `spent_node_hours` is that of ended blocks, and `allowance` the breaker's."""
-    if site.lrm == "manual":
-        return Plan(reasons=["its agents are started by the user's own batch script"])
+    if not site.traits.submits_blocks:
+        return Plan(reasons=[Planned.MANUAL()])
     builder = _PlanBuilder(site, demand, blocks, now, spent_node_hours)
     builder.retire_outdated()
-    room_is_held = allowance == "all" and builder.make_room()
+    room_is_held = allowance == Allowance.ALL and builder.make_room()
     builder.resume()
-    if allowance == "all":
+    if allowance == Allowance.ALL:
         builder.split_again()
         builder.trade_down()
     builder.grow(allowance, room_is_held=room_is_held)
-    if allowance == "all" and builder.plan.submit:
+    if allowance == Allowance.ALL and builder.plan.submit:
         builder.trade_up()  # the new blocks may have used up max_blocks
     return builder.shrink()
 
@@ -56,15 +58,15 @@ class _PlanBuilder:
         self._needs: list[Need] | None = None
 
     def retire_outdated(self) -> None:
-        self._end({block.id: "the site's settings have changed" for block in self.blocks.values() if block.outdated})
+        self._end({block.id: Planned.OUTDATED() for block in self.blocks.values() if block.outdated})
 
     def make_room(self) -> bool:
         """Returns whether the room that comes free is held for a job that fits no block."""
         blocks, room = list(self.blocks.values()), self._room()
-        candidates = self._supplies("queued", "running", "draining")
+        candidates = self._supplies(BlockState.QUEUED, BlockState.RUNNING, BlockState.DRAINING)
         if load := make_room.blocked_load(self.site, self.loads, candidates, room):
             reasons = make_room.in_the_way(self.site, load, blocks)
-            self.plan.reasons.extend(f"{why}, so other blocks make room" for why in set(reasons.values()))
+            self.plan.reasons.extend(Planned.MAKING_ROOM(cause=why) for why in list(reasons.values())[:1])
             self._end(reasons)
             return True
         self.trade_up()
@@ -78,11 +80,13 @@ class _PlanBuilder:
 
     def resume(self) -> None:
         shortfall = self._shortfall()
-        for supply in sorted(self._supplies("draining"), key=lambda supply: (-supply.time_left, supply.block.id)):
+        for supply in sorted(
+            self._supplies(BlockState.DRAINING), key=lambda supply: (-supply.time_left, supply.block.id)
+        ):
             helps = any(need.met_by(supply) and supply.nodes >= need.narrowest for need, _ in shortfall)
             if helps and any(load.pending and supply.fits(load) for load in self.loads):
-                self.plan.resume[supply.block.id] = f"jobs could use {counted(missing_nodes(shortfall), 'node')} more"
-                self._change(replace(supply.block, state="running"))
+                self.plan.resume[supply.block.id] = Planned.SHORT(nodes=missing_nodes(shortfall))
+                self._change(replace(supply.block, state=BlockState.RUNNING))
                 shortfall = self._shortfall()
 
     def split_again(self) -> None:
@@ -94,13 +98,13 @@ class _PlanBuilder:
         self._end({block: why for block, why in reasons.items() if block not in unneeded})
 
     def trade_down(self) -> None:
-        if any(block.state == "ending" for block in self.blocks.values()):
+        if any(block.state == BlockState.ENDING for block in self.blocks.values()):
             return
         for supply, nodes in make_room.too_large(self.site, self._kept_for(), self._supplies()):
             if shrink.surplus_for(supply, self.now) < shrink.patience(self.site):
                 self.oversized.add(supply.block.id)
             else:
-                self._end({supply.block.id: f"the jobs that are left can use only {nodes} of its {supply.nodes} nodes"})
+                self._end({supply.block.id: Planned.TOO_LARGE(needed=nodes, nodes=supply.nodes)})
                 return
 
     def grow(self, allowance: Allowance, *, room_is_held: bool) -> None:
@@ -108,23 +112,23 @@ class _PlanBuilder:
         self.plan.reasons.extend(explain_supply(self.loads, self._supplies(), shortfall))
         if room_is_held or not shortfall:
             return
-        if allowance != "all":
-            queued = any(block.state == "queued" for block in self.blocks.values())
-            step = "none is asked for until the next try" if allowance == "none" else "one small block tries first"
-            self.plan.reasons.append(f"blocks have failed to start, so {step}")
-            if allowance == "none" or queued:
+        if allowance != Allowance.ALL:
+            queued = any(block.state == BlockState.QUEUED for block in self.blocks.values())
+            self.plan.reasons.append(Planned.BACKING_OFF() if allowance == Allowance.NONE else Planned.PROBING())
+            if allowance == Allowance.NONE or queued:
                 return
         resplit = make_room.may_follow_split(self.site, list(self.blocks.values()), self.now)
         # A second round happens where max_node_hours has something left for shorter jobs only.
         while added := new_blocks(
-            self.site, self.loads, shortfall, self._supplies(), self._room(), probe=allowance == "probe"
+            self.site, self.loads, shortfall, self._supplies(), self._room(), probe=allowance == Allowance.PROBE
         ):
-            self.plan.reasons.extend(f"asking for {added[0].reason}".split("; "))
+            why = added[0].reason.fields
+            self.plan.reasons.extend([Planned.ASKING(size=why["size"]), why["length"]])
             for new in added:
                 self.plan.submit.append(replace(new, resplit=resplit))
                 name = f"new {len(self.plan.submit)}"
-                self.blocks[name] = BlockView(name, new.nodes, new.walltime, "queued", self.now)
-            if allowance == "probe":
+                self.blocks[name] = BlockView(name, new.nodes, new.walltime, BlockState.QUEUED, self.now)
+            if allowance == Allowance.PROBE:
                 return
             shortfall = self._shortfall()
         self.plan.reasons.extend(explain_caps(self.site, shortfall, self._room()))
@@ -133,8 +137,8 @@ class _PlanBuilder:
         site, loads, supplies = self.site, self.loads, self._supplies()
         awaited = shrink.ready_soon(loads)
         if waiting := sum(load.waiting for load in loads):
-            keep = f", but keep blocks as they should be ready within {format_duration(READY_SOON)}" if awaited else ""
-            self.plan.reasons.append(f"jobs that wait on others ({waiting:,}) ask for no nodes{keep}")
+            reason = Planned.WAITING(jobs=waiting)
+            self.plan.reasons.append(Planned.WAITING_SOON(waiting=reason, seconds=READY_SOON) if awaited else reason)
         surplus = shrink.surplus(self._kept_for(), supplies)
         room, shortfall = self._room(), self._shortfall()
         capped = any(not room.blocks or room.nodes < need.narrowest for need, _ in shortfall)
@@ -144,8 +148,8 @@ class _PlanBuilder:
             if block.id not in self.given or block.id in self.plan.resume:
                 surplus.discard(block.id)
             elif capped and not any(load.pending and supply.fits(load) for load in loads):
-                cap = f"max_nodes ({site.max_nodes})" if room.blocks else f"max_blocks ({site.max_blocks})"
-                why = f"no job that waits fits it, and it counts against {cap}"
+                setting = "max_nodes" if room.blocks else "max_blocks"
+                why = Planned.USELESS(setting=setting, limit=getattr(site, setting))
             elif supply.idle:
                 why = shrink.why_idle_goes(
                     site, supply, loads, self.now, is_surplus=block.id in surplus, awaited=awaited
@@ -157,32 +161,32 @@ class _PlanBuilder:
         self._end(reasons)
         return replace(self.plan, surplus=frozenset((surplus | self.oversized) - self.leaving))
 
-    def _end(self, reasons: dict[str, str]) -> None:
+    def _end(self, reasons: dict[str, Reason]) -> None:
         """Each block goes in the way that costs no job."""
         for name, why in reasons.items():
             block = self.blocks[name]
             self.leaving.add(name)
             if self.plan.resume.pop(name, None):
-                self._change(replace(block, state="draining"))
-            elif block.state == "queued":
+                self._change(replace(block, state=BlockState.DRAINING))
+            elif block.state == BlockState.QUEUED:
                 self.plan.cancel[name] = why
-                self._change(replace(block, state="ending"))
-            elif block.state == "running" and block.idle_since is not None:
+                self._change(replace(block, state=BlockState.ENDING))
+            elif block.state == BlockState.RUNNING and block.idle_since is not None:
                 self.plan.release[name] = why
-                self._change(replace(block, state="ending"))
-            elif block.state == "running":
+                self._change(replace(block, state=BlockState.ENDING))
+            elif block.state == BlockState.RUNNING:
                 self.plan.drain[name] = why
-                self._change(replace(block, state="draining"))
+                self._change(replace(block, state=BlockState.DRAINING))
 
     def _change(self, block: BlockView) -> None:
         self.blocks[block.id] = block
         self._needs = None
 
-    def _supplies(self, *states: str) -> list[Supply]:
+    def _supplies(self, *states: BlockState) -> list[Supply]:
         return [
             supply_of(self.site, block, self.now)
             for block in self.blocks.values()
-            if block.state in (states or ("queued", "running")) and block.id not in self.leaving
+            if block.state in (states or (BlockState.QUEUED, BlockState.RUNNING)) and block.id not in self.leaving
         ]
 
     def _need_calculator(self) -> NeedCalculator:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 from ...config.site import Site
-from ...model.text import format_duration
+from ...model.reasons import Reason
 from .demand.loads import GUESSED_RUN_TIME, Load
 from .demand.needs import READY_SOON, Need
+from .reasons import Planned
 from .supply import Supply
 
 
@@ -53,21 +54,21 @@ def surplus_for(supply: Supply, now: float) -> float:
     return 0.0 if supply.block.surplus_since is None else now - supply.block.surplus_since
 
 
-def why_surplus_goes(site: Site, supply: Supply, loads: Sequence[Load], now: float) -> str | None:
+def why_surplus_goes(site: Site, supply: Supply, loads: Sequence[Load], now: float) -> Reason | None:
     """For a surplus block that is queued or busy; None while it stays."""
     if not loads and not supply.started:
-        return "no job is left for it"
-    if supply.started and site.lrm == "local":
+        return Planned.NO_JOB_LEFT()
+    if supply.started and site.traits.one_machine:
         return None  # it costs nothing, and would be missed after a lull
     waited = surplus_for(supply, now)
     if waited < patience(site):
         return None
-    return f"the jobs have had enough nodes without it for {format_duration(waited)}"
+    return Planned.SURPLUS(seconds=waited)
 
 
 def why_idle_goes(
     site: Site, supply: Supply, loads: Sequence[Load], now: float, *, is_surplus: bool, awaited: bool
-) -> str | None:
+) -> Reason | None:
     """For an idle block; None while it stays."""
     idle = now - (supply.block.idle_since or 0.0)
     if idle < site.idle_timeout:
@@ -78,4 +79,4 @@ def why_idle_goes(
     # Once it has idled for as long as the forecast reached, the forecast was wrong.
     if awaited and not is_surplus and idle < READY_SOON:
         return None
-    return f"idle for {format_duration(idle)}, and idle_timeout is {format_duration(site.idle_timeout)}"
+    return Planned.IDLE_TIMEOUT(idle=idle, timeout=site.idle_timeout)

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from ...config.site import Site
+from ...model.states import BlockState
 from .demand.loads import Load
 from .model import BlockView
 
@@ -16,7 +17,7 @@ class Supply(NamedTuple):
 
     @property
     def started(self) -> bool:
-        return self.block.state != "queued"
+        return self.block.state != BlockState.QUEUED
 
     @property
     def idle(self) -> bool:

@@ -15,9 +15,11 @@ from ...config.errors import Unreachable
 from ...config.jobs.streams import stream_path
 from ...config.site import Site
 from ...ledger.connection import Deposed
-from ...ledger.leader import Leader, QueuedJob
+from ...ledger.leader import Leader, QueuedJob, Transfer
 from ...ledger.reader import Reader
-from ...model.records import JobRecord
+from ...model.reasons import Reason, Why
+from ...model.records import Activity, JobRecord
+from ...model.states import JobState, RunOutcome
 from ...remote import transfer
 from ...remote.errors import MissingFile, SiteError
 from ..worker import Worker
@@ -34,6 +36,11 @@ class StagedJobs(NamedTuple):
     site: str
     queue: str
     jobs: list[QueuedJob]
+
+
+class UnusableInput(Exception):
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
 
 
 class StageIn(Worker):
@@ -65,12 +72,12 @@ class StageIn(Worker):
             while self._due and self._due[0][0] == queue and len(jobs) < _JOBS_PER_TRANSFER:
                 jobs += self._due.popleft()[1]
             self._staged.put(StagedJobs(self.site.name, queue, self._stage(jobs)))
-            self._leader.put_site(self.site.name, {"sending_error": None})
+            self._leader.put_site_error(self.site.name, Activity.STAGE_IN, None)
             self._leader.notify("scheduler")
         except SiteError as error:
             log.warning("%s: inputs were not sent: %s", self.site.name, error)
             self._due.clear()
-            self._leader.put_site(self.site.name, {"sending_error": str(error)})
+            self._leader.put_site_error(self.site.name, Activity.STAGE_IN, str(error), permanent=error.permanent)
         finally:
             self._transferring = False
         return 0
@@ -87,8 +94,8 @@ class StageIn(Worker):
             return
         if not self._has_copies:
             return
-        if "sending_error" in self._reader.site(site.name):
-            self._leader.put_site(site.name, {"sending_error": None})
+        if Activity.STAGE_IN in self._reader.site(site.name).fields:
+            self._leader.put_site_error(site.name, Activity.STAGE_IN, None)
         if not self._reader.live_blocks(site.name):
             self._has_copies = False
             try:
@@ -99,14 +106,14 @@ class StageIn(Worker):
     def _stage(self, jobs: list[QueuedJob]) -> list[QueuedJob]:
         tickets = {job.id: job for job in jobs}
         sources: dict[QueuedJob, list[Source]] = {}
-        failed: dict[QueuedJob, str] = {}
+        failed: dict[QueuedJob, Reason] = {}
         for record in self._reader.jobs(list(tickets)):
             job = tickets[record.id]
-            if record.state == "queued" and int(record.fields["ticket"]) == job.ticket:
+            if record.state is JobState.QUEUED and int(record.fields["ticket"]) == job.ticket:
                 try:
                     sources[job] = find_inputs(record, self._reader.folder_of(record))
-                except MissingFile as error:
-                    failed[job] = str(error)
+                except UnusableInput as error:
+                    failed[job] = error.reason
         try:
             self._push([source for found in sources.values() for source in found])
         except MissingFile:
@@ -114,14 +121,13 @@ class StageIn(Worker):
                 try:
                     self._push(found)
                 except MissingFile as error:
-                    failed[job] = f"its inputs could not be read: {error}"
+                    failed[job] = Why.INPUTS_UNREADABLE(error=str(error))
                     del sources[job]
-        outcomes = [(job.id, job.ticket, "failed", why) for job, why in failed.items()]
+        transfers = [Transfer(job.id, job.ticket, RunOutcome.FAILED, why) for job, why in failed.items()]
         for job, found in sources.items():
-            outcomes.append(
-                (job.id, job.ticket, "sent", json.dumps([(_mirror(folder), name) for folder, name in found]))
-            )
-        self._leader.end_staging(outcomes)
+            files = json.dumps([(_mirror(folder), name) for folder, name in found])
+            transfers.append(Transfer(job.id, job.ticket, files=files))
+        self._leader.end_transfers(transfers)
         return list(sources)
 
     def _push(self, sources: list[Source]) -> None:
@@ -145,12 +151,12 @@ def find_inputs(job: JobRecord, folder: str) -> list[Source]:
     for pattern in patterns:
         exact = os.path.exists(os.path.join(folder, pattern))
         if not (found := [pattern] if exact else sorted(glob.glob(pattern, root_dir=folder, recursive=True))):
-            raise MissingFile(f"its input {os.path.join(folder, pattern)} does not exist")
+            raise UnusableInput(Why.INPUT_MISSING(path=os.path.join(folder, pattern)))
         for path in (os.path.normpath(os.path.join(folder, one)) for one in found):
             inside = os.path.commonpath([folder, path]) == folder
             source, name = (folder, os.path.relpath(path, folder)) if inside else os.path.split(path)
             if sources.setdefault(name, source) != source:
-                raise MissingFile(f"two of its inputs would both be {name} in its folder")
+                raise UnusableInput(Why.INPUTS_CLASH(name=name))
     return [(source, name) for name, source in sources.items()]
 
 

@@ -8,16 +8,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...config.site import Site
-from ...ledger.leader import Leader
+from ...ledger.leader import Leader, Transfer
 from ...ledger.reader import Reader
-from ...model.records import JobRecord
+from ...model.reasons import Reason, Why
+from ...model.records import Activity, JobRecord
+from ...model.states import JobState, RunOutcome
 from ...remote import transfer
 from ...remote.errors import MissingFile, SiteError
+from ...remote.runner import make_folders
 from ..worker import Worker
 
 log = logging.getLogger(__name__)
 
 _JOBS_PER_TRANSFER = 64
+_EPOCHS_CLEANED = 10
 
 
 class StageOut(Worker):
@@ -28,60 +32,71 @@ class StageOut(Worker):
 
     def step(self) -> float:
         site = self.site
-        if not (jobs := self._reader.jobs(self._leader.collectable(site.name, _JOBS_PER_TRANSFER))):
-            if "fetching_error" in self._reader.site(site.name):  # of jobs that were cancelled since
-                self._leader.put_site(site.name, {"fetching_error": None})
+        if not (jobs := self._reader.jobs(self._leader.awaiting_stage_out(site.name, _JOBS_PER_TRANSFER))):
+            if Activity.STAGE_OUT in self._reader.site(site.name).fields:  # of jobs that were cancelled since
+                self._leader.put_site_error(site.name, Activity.STAGE_OUT, None)
             return 5
-        incoming, tickets = self._home / "incoming" / site.name, [job.fields["ticket"] for job in jobs]
-        shutil.rmtree(incoming, ignore_errors=True)
-        incoming.mkdir(mode=0o700, parents=True)
+        tickets = [job.fields["ticket"] for job in jobs]
+        incoming = self._own_folder(self._home / "incoming", f"{site.name}@")
         try:
             missing = self._pull(tickets, incoming)
             for job, ticket in zip(jobs, tickets, strict=True):
-                outcome = ("lost", missing[ticket]) if ticket in missing else self._deliver(job, incoming / ticket)
-                self._leader.end_staging([(job.id, int(ticket), *outcome)])
+                lost = RunOutcome.LOST, missing.get(ticket)
+                outcome = lost if ticket in missing else self._deliver(job, incoming / ticket)
+                self._leader.end_transfers([Transfer(job.id, int(ticket), *outcome)])
             transfer.remove_trees(site, self._home, [f"{site.workdir}/outbox/{ticket}" for ticket in tickets])
         except SiteError as error:
             log.warning("%s: outputs were not fetched: %s", site.name, error)
-            self._leader.put_site(site.name, {"fetching_error": str(error)})
+            self._leader.put_site_error(site.name, Activity.STAGE_OUT, str(error), permanent=error.permanent)
             return 2
         finally:
             shutil.rmtree(incoming, ignore_errors=True)
-        self._leader.put_site(site.name, {"fetching_error": None})
+        self._leader.put_site_error(site.name, Activity.STAGE_OUT, None)
         return 0
 
-    def _pull(self, tickets: list[str], incoming: Path) -> dict[str, str]:
+    def _pull(self, tickets: list[str], incoming: Path) -> dict[str, Reason]:
         """Returns why, for those that are not there."""
         try:
             transfer.pull(self.site, self._home, f"{self.site.workdir}/outbox", tickets, str(incoming))
         except MissingFile as error:
             if len(tickets) == 1:
-                return {tickets[0]: f"its outputs vanished from the site: {error}"}
+                return {tickets[0]: Why.OUTPUTS_VANISHED(error=str(error))}
             return {ticket: why for one in tickets for ticket, why in self._pull([one], incoming).items()}
         return {}
 
-    def _deliver(self, job: JobRecord, arrived: Path) -> tuple[str, str | None]:
+    def _deliver(self, job: JobRecord, arrived: Path) -> tuple[RunOutcome, Reason | None]:
         folder, ticket = Path(self._reader.folder_of(job)), job.fields["ticket"]
-        waiting = f"{transfer.PARTIAL}{self._leader.store.namespace}-{ticket}"
+        prefix = f"{transfer.PARTIAL}{self._leader.store.namespace}-{ticket}@"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with contextlib.ExitStack() as stack:
                 # First next to its place, which may be on another file system, so that each then appears in one step.
                 moves = list(_moves(arrived, folder))
-                near = {target: target.parent / waiting / target.name for _, target in moves}
-                for part in {path.parent for path in near.values()}:
-                    shutil.rmtree(part, ignore_errors=True)  # what a scheduler that was killed here has left
-                    part.mkdir(0o700)
-                    stack.callback(shutil.rmtree, part, ignore_errors=True)
+                parts = {}
+                for parent in {target.parent for _, target in moves}:
+                    parts[parent] = self._own_folder(parent, prefix)
+                    stack.callback(shutil.rmtree, parts[parent], ignore_errors=True)
+                near = {target: parts[target.parent] / target.name for _, target in moves}
                 for source, target in moves:
                     shutil.move(source, near[target])
                 now = self._reader.job(job.id)
-                if now and now.state == "running" and now.fields["ticket"] == ticket:
+                if now and now.state is JobState.RUNNING and now.fields["ticket"] == ticket:
                     for target, source in near.items():
                         os.replace(source, target)
         except OSError as error:
-            return "failed", f"its outputs could not be put in {folder}: {error}"
-        return "done", None
+            return RunOutcome.FAILED, Why.OUTPUTS_NOT_PLACED(folder=str(folder), error=str(error))
+        return RunOutcome.DONE, None
+
+    def _own_folder(self, parent: Path, prefix: str) -> Path:
+        """Makes an empty folder, and removes those that the schedulers just before this one have left.
+
+        It is named after the epoch, so that a scheduler that was replaced while frozen can't remove its successor's.
+        """
+        epoch = self._leader.epoch
+        for earlier in range(max(epoch - _EPOCHS_CLEANED, 1), epoch + 1):
+            shutil.rmtree(parent / f"{prefix}{earlier}", ignore_errors=True)
+        make_folders(folder := parent / f"{prefix}{epoch}")
+        return folder
 
 
 def _moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from ...config.contact import Contact
-from ...config.trust import check_listener
+from ...config.trust import check_listener, tls_context
 
 _TIMEOUT = 3.0
 _METHOD_FRAME = struct.Struct(">BHI")  # type, channel, size
@@ -66,9 +66,5 @@ def _connect(url: str, contact: Contact) -> Iterator[socket.socket]:
             check_listener(url, contact.owner)
             yield link
             return
-        import ssl
-
-        context = ssl.create_default_context(cadata=contact.ca)
-        context.check_hostname = False
-        with context.wrap_socket(link) as secured:
+        with tls_context(contact).wrap_socket(link, server_hostname=parts.hostname) as secured:
             yield secured

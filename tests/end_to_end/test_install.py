@@ -12,7 +12,7 @@ import pytest
 
 from support.basics import ROOT, wait_for
 
-pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")]
 
 PACKAGES = ("agent", "broker", "cli", "client", "config", "lrm", "scheduler", "web")
 

@@ -14,7 +14,7 @@ import pytest
 from pilotq.cli.main import pilotq
 from pilotq.config.jobs.fields import FIELDS
 from pilotq.config.settings import Broker, parse_settings
-from pilotq.config.site import Site
+from pilotq.config.site import SITE_KEYS
 from support.basics import ROOT
 
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
@@ -62,4 +62,4 @@ def test_the_reference_has_every_field_and_key():
         return {name for row in re.findall(r"^\| (`.*?) \|", PAGES[page], re.M) for name in re.findall(r"`(\w+)`", row)}
 
     assert set(FIELDS) <= rows("docs/reference/jobs.md")
-    assert {key.name for key in (*fields(Broker), *fields(Site))} - {"name"} == rows("docs/reference/settings.md")
+    assert {*SITE_KEYS, *(key.name for key in fields(Broker))} == rows("docs/reference/settings.md")

@@ -36,7 +36,7 @@ def test_a_thawed_agent_keeps_what_nobody_took_and_drops_the_rest(lab):
         lab.open("first")
         wait_for(lambda: lab.lines("stale"), "a first run to end")
     wait_for(lambda: has_lease(lab, old), "the agent to return")
-    wait_for(lambda: not any("PILOTQ_JOB" in child.environ() for child in old.children()), "its runs to be gone")
+    wait_for(lambda: not lab.job_processes(attempt=1), "its runs to be gone")
     assert tallies() == [("running", 2, 1)] * 2
     lab.open()
     lab.run("wait b")

@@ -9,6 +9,8 @@ from support.faults.trial import run_trial, schedule
 SEED = int(os.environ.get("FAULT_SEED", 1))
 KINDS = ("kill scheduler", "kill redis", "kill block", "cut connections", "memory alarm", "fill disk")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(900)
 def test_no_fault_loses_doubles_or_misorders_a_job(tmp_path):

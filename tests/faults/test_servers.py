@@ -18,6 +18,8 @@ from support.faults.catalogue import frozen
 from support.faults.outage import assert_carries_on, kill_everything, start_work
 from support.lab import Lab
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):

@@ -5,10 +5,12 @@ from collections import Counter
 
 import pytest
 
-from pilotq.ledger import connection
+from pilotq.config.errors import BadInput
+from pilotq.ledger import scripts
 from pilotq.ledger.connection import Deposed
 from pilotq.ledger.leader import Leader
 from pilotq.ledger.submission import Submission
+from pilotq.model.transitions import BLOCK_TRANSITIONS, JOB_TRANSITIONS, legal_pairs
 from support.ledger.model import Model, state_after
 from support.ledger.play import Play
 from support.recount import Dump, discrepancies
@@ -16,39 +18,90 @@ from support.recount import Dump, discrepancies
 TALLIES = ("attempts", "requeues", "failures", "losses")
 
 
+# This wraps the functions that change a state, and records each change in a set.
+RECORDER = """
+local function step_of(job)
+  if not job.holder then return job.state or 'new' end
+  return job.state == 'queued' and 'claimed' or job.holder:find('^collector:') and 'staging out' or job.state
+end
+local function recording(change, kind, describe)
+  return function(record, ...)
+    local before = describe(record)
+    change(record, ...)
+    if not is_barrier(record._id) then call('SADD', 'seen:' .. prefix .. kind, before .. '>' .. describe(record)) end
+  end
+end
+"""
+
+
 @pytest.fixture
 def alter_scripts(monkeypatch):
-    original = connection._script
-
     def alter(old, new):
-        def altered(name):
-            source = original(name)[0].replace(old.encode(), new.encode())
-            return source, hashlib.sha1(source).hexdigest()
+        original = scripts.script
 
-        assert altered("sync") != original("sync")
-        monkeypatch.setattr(connection, "_script", altered)
+        def altered(name):
+            source = original(name).source.replace(old.encode(), new.encode())
+            return scripts.Script(source, hashlib.sha1(source).hexdigest())
+
+        assert altered("agent/sync") != original("agent/sync")
+        monkeypatch.setattr(scripts, "script", altered)
 
     return alter
 
 
-def play_against_the_model(servers, seed, moves):
-    play, model = Play(servers, seed), Model()
+@pytest.fixture
+def changes_seen(alter_scripts):
+    before_charge, before_offering = "local function charge(", "local function set_offering("
+    jobs = "move, hand_over = recording(move, 'job', step_of), recording(hand_over, 'job', step_of)\n"
+    blocks = "move_block = recording(move_block, 'block', function(block) return block.state or 'new' end)\n"
+    alter_scripts(before_charge, RECORDER + jobs + before_charge)
+    alter_scripts(before_offering, blocks + before_offering)
+
+    def seen(plays, kind):
+        pairs = (play.store.redis.smembers(f"seen:{play.store.key(kind)}") for play in plays)
+        return {tuple(pair.split(">")) for some in pairs for pair in some}
+
+    return seen
+
+
+def play_against_the_model(servers, seed, moves, **options):
+    play, model = Play(servers, seed, **options), Model()
     for number in range(moves):
         for name, *arguments in (events := play.move()):
             getattr(model, name)(*arguments)
         for record in play.reader.jobs(list(model.jobs)):
             job, stored = model.jobs[record.id], record.fields
-            found = (stored["state"], stored.get("holder"), *(int(stored.get(name, 0)) for name in TALLIES))
+            found = (
+                stored["state"],
+                stored.get("holder", "").partition(":")[0] or None,
+                *(int(stored.get(name, 0)) for name in TALLIES),
+            )
             expected = (job.state, job.holder, *(getattr(job, name) for name in TALLIES))
             assert found == expected, f"seed {seed}, move {number}: {record.id} after {events}"
         if number % 25 == 24:
             assert not discrepancies(Dump.of(play.store)), f"seed {seed}, move {number}"
-    return play.seen + Counter(job.state for job in model.jobs.values())
+    play.seen.update(job.state for job in model.jobs.values())
+    return play
 
 
-def test_every_move_does_what_the_model_says(servers):
-    seen = sum((play_against_the_model(servers, seed, 250) for seed in range(6)), Counter())
-    assert all(seen[what] for what in ("granted", "refused", "stale", "kept", "moved", "retried", "done", "skipped"))
+def test_every_move_does_what_the_model_and_the_table_of_transitions_say(servers, changes_seen):
+    plays = [play_against_the_model(servers, seed, 250) for seed in range(6)]
+    plays += (play_against_the_model(servers, seed, 600, chains=True, shapes=[{}]) for seed in range(4))
+    seen = sum((play.seen for play in plays), Counter())
+    for what in ("granted", "refused", "stale", "kept", "moved", "retried", "children", "done", "skipped"):
+        assert seen[what], what
+    assert changes_seen(plays, "job") == legal_pairs(JOB_TRANSITIONS)
+
+
+def test_blocks_change_only_as_their_table_says(servers, changes_seen):
+    plays = [Play(servers, seed, block_changes=30) for seed in range(6)]
+    for play in plays:
+        for _ in range(300):
+            play.move()
+        play.editor.finish_deferred_steps()
+        assert not discrepancies(Dump.of(play.store))
+    first_states = {("new", "submitting"), ("new", "running")}
+    assert changes_seen(plays, "block") == legal_pairs(BLOCK_TRANSITIONS) | first_states
 
 
 @pytest.mark.parametrize(
@@ -68,7 +121,7 @@ def test_the_model_notices_a_ledger_that_is_wrong(servers, alter_scripts, old, n
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_chores_may_lag_behind_everything_else(servers, alter_scripts, seed):
+def test_deferred_steps_may_lag_behind_everything_else(servers, alter_scripts, seed):
     """As in a huge batch: a call does one step of the work that it causes, and leaves the rest for later."""
     alter_scripts("local STEP = 500", "local STEP = 1")
     play, lagged = Play(servers, seed, shapes=({}, {}, {"nodes": 2})), 0
@@ -100,7 +153,7 @@ def test_a_deposed_scheduler_can_change_nothing(servers):
         play.dispatch,
         play.recall,
         old.reap,
-        lambda: old.put_block("b", {"state": "submitting", "site": "east"}),
+        lambda: old.put_block("b", "submitting", {"site": "east"}),
     ):
         with pytest.raises(Deposed):
             act()
@@ -114,9 +167,10 @@ def test_forgetting_frees_every_key_but_waits_for_a_submission(servers):
     batches = [batch.name for batch in play.reader.batches()]
     for batch in batches:
         play.editor.cancel_batch(batch)
-    with Submission(play.store, batches[0], {}):
-        assert not play.editor.forget(batches[0])
-    assert all(map(play.editor.forget, batches))
+    with Submission(play.store, batches[0], {}), pytest.raises(BadInput, match="is not finished"):
+        play.editor.forget(batches[0])
+    for batch in batches:
+        play.editor.forget(batch)
     dump = Dump.of(play.store)
     assert not discrepancies(dump)
     assert not [key for key in dump if "batch" in key or key.startswith(("lane:", "held:"))]

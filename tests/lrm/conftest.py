@@ -113,7 +113,7 @@ def answering(bench):
                 super().__init__(site)
                 self.calls = []
 
-            def run(self, argv, stdin=None, timeout=None, cwd=None):
+            def run(self, argv, stdin=None, timeout=None, cwd=None, env=None):
                 self.calls.append((list(argv), stdin))
                 answer = outcomes[len(self.calls) - 1]
                 return Outcome(0, answer, "") if isinstance(answer, str) else Outcome(*answer)

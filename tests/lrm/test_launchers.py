@@ -63,6 +63,7 @@ def test_each_node_has_one_agent_which_outlives_the_other_and_hears_the_end(benc
     assert second.signal() == "TERM"
 
 
+@pytest.mark.slow
 def test_agents_that_ssh_started_leave_when_the_script_is_killed(bench, start):
     block = start("pbs", "ssh")
     agents = bench.agents("pq-1", 2)

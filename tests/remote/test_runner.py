@@ -17,6 +17,7 @@ def test_outcomes():
     assert runner.run(["no-such-command"]) == (127, "", "no-such-command: command not found")
 
 
+@pytest.mark.slow
 def test_a_hung_command_is_killed_with_its_children():
     with pytest.raises(SiteError, match=r"sh gave no answer in 1s \(command_timeout\): \d+") as raised:
         runner.run(["sh", "-c", "sleep 60 & echo $! >&2; wait"], timeout=1)

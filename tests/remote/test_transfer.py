@@ -14,8 +14,6 @@ from pilotq.remote.transfer import pull, push, remove_trees
 from support.basics import wait_for
 from support.sshd import HOST, sshd
 
-pytestmark = pytest.mark.skipif(not shutil.which("rsync"), reason="rsync is not installed")
-
 REMOTE = Site("cluster", ssh=HOST)
 ODD = ["two words", "it's", '"q"', "-rf", "--delete", "größe 名", "#hash", ";semi", "a:b", "st*r [x]", "new\nline"]
 ODD += ["$(false)", "back\\slash", " edge ", "sub dir/-deep", os.fsdecode(b"latin\xe9")]
@@ -101,6 +99,7 @@ def test_push_follows_links(site, tmp_path, source, target):
 
 
 @pytest.mark.parametrize("size", [10, 17 << 20])
+@pytest.mark.slow
 def test_push_sends_only_changes_however_quick(site, tmp_path, source, target, size):
     make(source, {"same": b"s" * size, "changed": b"1"})
     push(site, tmp_path, str(source), ["same", "changed"], str(target))

@@ -29,6 +29,8 @@ needs_a_second_user = pytest.mark.skipif(
     os.geteuid() or not os.path.exists(SYSTEM_PYTHON), reason="needs root, and the system's Python"
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def owner():

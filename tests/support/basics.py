@@ -1,5 +1,6 @@
 """Paths, and waiting on a condition."""
 
+import os
 import time
 from pathlib import Path
 
@@ -23,3 +24,8 @@ def wait_for(condition, what="the condition", timeout=60, interval=0.05):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
         time.sleep(interval)
     return value
+
+
+def examples(count):
+    """Returns how many random examples a test tries. `pytest -m fast` tries a tenth of them."""
+    return max(count // 10, 1) if os.environ.get("FEWER_EXAMPLES") else count

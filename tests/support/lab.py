@@ -123,11 +123,17 @@ class Lab:
         """The processes of the agents that hold a lease."""
         return [psutil.Process(int(agent["pid"])) for agent in self.reader.agents().values()]
 
-    def processes(self, containing=""):
+    def job_processes(self, attempt):
+        return self.processes(variables={"PILOTQ_ATTEMPT": str(attempt)})
+
+    def processes(self, containing="", variables=()):
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                mine = process.environ().get("TEST_LAB") == self._mark and process.pid != os.getpid()
+                mine = {
+                    *dict(variables).items(),
+                    ("TEST_LAB", self._mark),
+                } <= process.environ().items() and process.pid != os.getpid()
                 if mine and containing in " ".join(process.cmdline()) and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
         return found

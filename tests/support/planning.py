@@ -3,25 +3,28 @@
 from dataclasses import replace
 
 from pilotq.config.site import Site
+from pilotq.lrm.registry import effective
 from pilotq.model.shape import Shape
+from pilotq.model.states import BlockState
 from pilotq.scheduler.planning.model import BlockView, Demand
 from pilotq.scheduler.planning.planner import plan_blocks
 
 
 def cluster(name="cluster", **settings):
-    return Site(name, **{"lrm": "slurm", "cores_per_node": 8, "max_nodes": 1000} | settings)
+    site = Site(name, **{"lrm": "slurm", "cores_per_node": 8, "max_nodes": 1000} | settings)
+    return replace(site, traits=effective(Site(name, site.lrm)).traits)
 
 
 def jobs(pending, running=0, *, waiting=0, run_time=None, **shape):
-    return Demand(Shape(**shape), pending, running, run_time, waiting)
+    return Demand(Shape.of(**shape), pending, running, run_time, waiting)
 
 
 def queued(name, nodes, walltime=3600.0, submitted=0.0, **fields):
-    return BlockView(name, nodes, walltime, "queued", submitted, **fields)
+    return BlockView(name, nodes, walltime, BlockState.QUEUED, submitted, **fields)
 
 
 def busy(name, nodes, cores, walltime=3600.0, started=0.0, state="running", **fields):
-    return BlockView(name, nodes, walltime, state, min(started, 0.0), started, cores, **fields)
+    return BlockView(name, nodes, walltime, BlockState(state), min(started, 0.0), started, cores, **fields)
 
 
 def idle(name, nodes, since=0.0, **fields):
@@ -38,7 +41,7 @@ def actions(plan):
 
 
 def words(plan):
-    return "\n".join(plan.reasons)
+    return "\n".join(map(str, plan.reasons))
 
 
 def carried_out(plan, blocks, now):
@@ -49,7 +52,7 @@ def carried_out(plan, blocks, now):
     for block in blocks:
         since = now if block.surplus_since is None else block.surplus_since
         since = since if block.id in plan.surplus else None
-        after.append(replace(block, state=states.get(block.id, block.state), surplus_since=since))
+        after.append(replace(block, state=BlockState(states.get(block.id, block.state)), surplus_since=since))
     for new in plan.submit:
         after.append(queued(f"{now:g}-{len(after)}", new.nodes, new.walltime, now, resplit=new.resplit))
     return after

@@ -94,7 +94,8 @@ def _recounted(dump):
             counted["failed", batch, job_id] = 1
         if state == "running":
             shape = dict(re.findall(r"(\w+)=(\S+)", job["shape"]))
-            busy[job["block"]] += int(shape["cores"]) * int(shape.get("nodes", 1))
+            whole_nodes = "alone" in shape or "nodes" in shape
+            busy[job["block"]] += int(job["taken_cores"] if whole_nodes else shape["cores"])
     counted.update({("block", block, "busy_cores"): cores for block, cores in busy.items()})
     for name, agent in dump.each("agent").items():
         if agent["state"] not in ("lost", "left"):

@@ -69,6 +69,7 @@ def test_many_blocks_share_rows_without_covering_each_other():
     assert len(layout.row_tops) < 60
 
 
+@pytest.mark.slow
 def test_the_picture_of_the_most_blocks_that_the_ledger_keeps_stays_small():
     rng, count = np.random.default_rng(1), 200_000
     blocks = [block(f"b{n}", n, n + 5, n + 200, nodes=10) for n in range(10_000)]

@@ -12,8 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ledger.history import History, JobRuns
-from ...model.records import UNFINISHED, JobRecord
+from ...model.records import JobRecord
 from ...model.shape import parse_shape
+from ...model.states import (
+    UNFINISHED,
+    JobState,
+    RunOutcome,
+)
 
 NAMED_RUNS = 2500
 _COLUMNS = 5
@@ -94,7 +99,7 @@ class RunLog:
 
     def _keep(self, job: JobRuns) -> None:
         runs = list(_runs(job, math.inf))
-        if job.state != "done" or job.life:
+        if job.state != JobState.DONE or job.life:
             runs = [run for run in runs if _identity(run) not in self._recurring]
             self._recurring.update(map(_identity, runs))
         self._add(runs, self._table, self._jobs)
@@ -116,12 +121,13 @@ def _identity(run: Run) -> int:
 
 
 def _runs(job: JobRuns, now: float) -> Iterator[Run]:
-    cores, last_start = parse_shape(job.shape).cores, None
+    shape, last_start = parse_shape(job.shape), None
+    cores = int(job.taken_cores) // shape.nodes if job.taken_cores else shape.cores
     for run in JobRecord(job.id, {"history": job.history}).earlier_runs if job.history else ():
-        outcome = Outcome.FAILED if run.outcome == "failed" else Outcome.REQUEUED
+        outcome = Outcome.FAILED if run.outcome is RunOutcome.FAILED else Outcome.REQUEUED
         yield Run(job.id, run.block, [run.host], run.started, run.ended, cores, outcome)
         last_start = run.started
     # A job keeps its last start while it waits for the next, and when it is cancelled meanwhile.
     if job.started and float(job.started) != last_start and job.state.upper() in Outcome.__members__:
-        hosts, ended = (job.hosts or job.host).split(), now if job.state == "running" else float(job.ended)
+        hosts, ended = (job.hosts or job.host).split(), now if job.state == JobState.RUNNING else float(job.ended)
         yield Run(job.id, job.block, hosts, float(job.started), ended, cores, Outcome[job.state.upper()])

@@ -82,7 +82,7 @@ def _load(site: Site, shape: Shape, by_run_time: dict[float, list[Demand]]) -> L
         longest_run=max(by_run_time),
         paced=math.ceil(paced - 1e-9),
         time=time_needed(shape, site),
-        cores=shape.nodes * site.cores_per_node if shape.whole_nodes else shape.cores,
+        cores=shape.takes(site.node).cores * shape.nodes,
         nodes=shape.nodes / jobs_per_node(shape, site),
     )
 

@@ -97,18 +97,18 @@ class _Allocator:
         if not jobs:
             return counts
         # A site that can't help is still told when no other can, so that it says why.
-        takers = growing or [name for name in names if self.sites[name].lrm != "manual"]
+        takers = growing or [name for name in names if self.sites[name].traits.submits_blocks]
         capacity = {name: max(self._slots(name, shape, self.sites[name].max_nodes, 0), 1) for name in takers}
         self._give(counts, shape, jobs if takers else 0, capacity)
         for name in names:
-            if self.site_status[name].broken and self.sites[name].lrm != "manual":
+            if self.site_status[name].broken and self.sites[name].traits.submits_blocks:
                 counts[name] = max(counts[name], 1)  # the others are full, so it is worth a probe
         return counts
 
     def _can_grow(self, name: str, shape: Shape) -> bool:
         site = self.sites[name]
         room = headroom(site, (), self.site_status[name].spent_node_hours)
-        return site.lrm != "manual" and room.affords(site, shape.nodes, time_needed(shape, site))
+        return site.traits.submits_blocks and room.affords(site, shape.nodes, time_needed(shape, site))
 
     def _running_nodes(self, name: str) -> float:
         site_status = self.site_status[name]

@@ -26,8 +26,9 @@ from pilotq.model.shape import parse_shape
 from pilotq.model.text import format_duration
 from pilotq.queues.publisher import Message
 from pilotq.scheduler.ingest.messages import read_job
+from support.basics import examples
 
-seeded = settings(derandomize=True, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck))
+seeded = settings(derandomize=True, deadline=None, max_examples=examples(200), suppress_health_check=list(HealthCheck))
 
 WORDS = st.sampled_from(["5m", "8G", "USR1", "local", "slurm", "{name}", "{", "..", "/", "", "1", "a b", "\0"])
 LEAVES = WORDS | st.text(max_size=8) | st.integers(-(2**63), 2**63 - 1) | st.floats() | st.booleans()
@@ -106,7 +107,7 @@ def test_messages(job, tail, as_json):
         spooled([read_job(message, ["local"])[1]])
 
 
-@settings(seeded, max_examples=600)
+@settings(seeded, max_examples=examples(600))
 @given(st.dictionaries(st.sampled_from(list(Site.__dataclass_fields__)), VALUES, min_size=1, max_size=2))
 def test_settings(table):
     with contextlib.suppress(BadInput):
@@ -115,7 +116,7 @@ def test_settings(table):
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
-@settings(seeded, max_examples=60)
+@settings(seeded, max_examples=examples(60))
 @given(pieces("'", '"', "$(", ")", "`", "\\", " ", "\n", "*", ";", "{v}", "$HOME", "a", "-"))
 def test_a_value_in_a_shell_script_stays_text(shell, value):
     nested = """"$(printf %s. x{v})" "$(printf %s. "x{v}")" "$(printf %s. 'x{v}')" "`printf %s. x{v}`" """

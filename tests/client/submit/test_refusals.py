@@ -22,6 +22,8 @@ CASES = {
     "long number": ('{"command": "true", "cores": ' + "9" * 1_000_000 + "}", "too long a number"),
 }
 
+pytestmark = pytest.mark.slow
+
 
 def capped():
     resource.setrlimit(resource.RLIMIT_AS, (500 << 20, 500 << 20))

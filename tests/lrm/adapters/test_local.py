@@ -87,6 +87,7 @@ def test_a_failed_setup_names_its_line_and_starts_no_agent(bench):
     assert list((bench.dir / "agents").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_endless_setup_output_is_cut_and_stopped(bench):
     system = bench.system("local", setup=("yes error",), env=LEAVE)
     log = run_to_end(system)

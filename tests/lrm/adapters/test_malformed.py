@@ -12,8 +12,9 @@ from pilotq.config.errors import BadInput
 from pilotq.config.settings import parse_settings
 from pilotq.config.site import Site
 from pilotq.lrm.advice import advise
-from pilotq.lrm.allocation.end_time import lsf_end, pbs_end
 from pilotq.lrm.allocation.hostlist import expand
+from pilotq.lrm.allocation.lsf import lsf_end
+from pilotq.lrm.allocation.pbs import pbs_end
 from pilotq.lrm.batch_system import match_blocks
 from pilotq.lrm.discovery.queues import DESCRIBERS
 from pilotq.lrm.discovery.settings import settings_for
@@ -22,8 +23,9 @@ from pilotq.lrm.registry import BUILT_IN, adapter_for
 from pilotq.remote.errors import SiteError
 from pilotq.remote.outcome import Outcome
 from pilotq.remote.shell import join
+from support.basics import examples
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=examples(100))
 
 LISTINGS = {
     "local": "pq-1 host:7:9 running\n",
@@ -92,7 +94,7 @@ def test_good_syntax_of_the_wrong_shape_is_an_error(lrm, text):
 
 
 @pytest.mark.parametrize("command", DESCRIBERS)
-@settings(seeded, max_examples=40)
+@settings(seeded, max_examples=examples(40))
 @given(data=st.data())
 def test_surveys(command, data):
     with contextlib.suppress(SiteError, BadInput):
@@ -114,7 +116,7 @@ def test_end_times_and_advice(text):
     assert "{" not in (advise(Site("a", "slurm"), text) or "")
 
 
-@settings(seeded, max_examples=40)
+@settings(seeded, max_examples=examples(40))
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1, max_size=5))
 def test_bash_reads_quoted_words_as_they_were(words):
     line = join(words)

@@ -8,9 +8,12 @@ import time
 import pytest
 
 from pilotq.lrm.advice import advise
-from pilotq.lrm.allocation.current import current_allocation, here_command, job_share, without_batch_variables
+from pilotq.lrm.allocation.base import JobShare
+from pilotq.lrm.allocation.current import current_allocation
+from pilotq.lrm.allocation.environment import job_variables, without_batch_variables
 from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
+from pilotq.model.resources import Resources
 from pilotq.remote.errors import SiteError
 from support import clusters
 from support.basics import wait_for
@@ -71,10 +74,12 @@ def test_a_job_can_start_steps_within_its_share(bench, cluster):
     for hosts in ([allocation.node], allocation.hosts):
         hostfile = bench.dir / "hosts"
         hostfile.write_text("".join(f"{host}\n" * 2 for host in hosts))
-        env = without_batch_variables(agent.env) | job_share(agent.env, hosts, 2, 1 << 28, [], str(hostfile))
+        env = without_batch_variables(agent.env) | job_variables(
+            current_allocation(agent.env), JobShare(hosts, Resources(2, 1 << 28), str(hostfile))
+        )
         assert nodes(["srun", *name], env) == sorted(hosts * 2)
         assert nodes(["srun", "-N1", "-n1", *name], env) == hosts[:1]
-    assert nodes(here_command(allocation, name), agent.env) == allocation.hosts
+    assert nodes(allocation.on_each_node(name), agent.env) == allocation.hosts
     system.cancel([lrm_id])
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from pilotq.config.site import Site
 from pilotq.lrm.advice import advise
-from pilotq.lrm.allocation.end_time import pbs_end
+from pilotq.lrm.allocation.pbs import pbs_end
 from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
 from pilotq.lrm.registry import adapter_for

@@ -5,9 +5,11 @@ import time
 
 import pytest
 
-from pilotq.lrm.allocation.current import current_allocation, here_command, job_share, without_batch_variables
-from pilotq.lrm.allocation.environment import command_environment
+from pilotq.lrm.allocation.base import JobShare
+from pilotq.lrm.allocation.current import current_allocation
+from pilotq.lrm.allocation.environment import command_environment, job_variables, without_batch_variables
 from pilotq.lrm.allocation.hostlist import expand
+from pilotq.model.resources import Resources
 
 HOST = socket.gethostname()
 
@@ -48,14 +50,14 @@ def test_an_allocations_variables_and_the_servers_secrets_reach_no_block():
 def test_hosts_and_cores(tmp_path, lrm, env, variable, text, cores, launcher):
     allocation = current_allocation(env | {variable: written(tmp_path, text)})
     assert (allocation.lrm, allocation.id, allocation.hosts, allocation.cores) == (lrm, "7", [HOST, "b"], cores)
-    assert here_command(allocation, ["agent"])[-2:] == [launcher, "agent"]
+    assert allocation.on_each_node(["agent"])[-2:] == [launcher, "agent"]
 
 
 def test_slurms_memory_gpus_and_where_the_shell_is():
     env = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n1", "SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_CPU": "256"}
     on_node = current_allocation(env | {"SLURMD_NODENAME": "n1", "CUDA_VISIBLE_DEVICES": "2,3"})
-    assert (on_node.memory, on_node.gpus, here_command(on_node, ["agent"])) == (1 << 30, ["2", "3"], ["agent"])
-    assert here_command(current_allocation(env), ["agent"])[-2:] == ["srun", "agent"]
+    assert (on_node.memory, on_node.gpus, on_node.on_each_node(["agent"])) == (1 << 30, ["2", "3"], ["agent"])
+    assert current_allocation(env).on_each_node(["agent"])[-2:] == ["srun", "agent"]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,7 @@ def test_the_end_time_is_asked_for(bench, env, command, answer, left):
     ],
 )
 def test_a_job_sees_its_own_share(agent, wanted):
-    assert wanted.items() <= job_share(agent, ["a", "b"], 3, None, [], "/h").items()
+    assert wanted.items() <= job_variables(current_allocation(agent), JobShare(["a", "b"], Resources(3), "/h")).items()
 
 
 def test_host_lists():

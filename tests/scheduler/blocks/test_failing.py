@@ -19,11 +19,15 @@ def test_an_agent_that_cannot_be_imported_is_shown_and_probed_for_until_it_is_me
     slurm.configure(env={"PYTHONPATH": str(broken.parent)}, poll_interval="0.5s")
     lab.run("submit --batch b --array 1-24 -- true")
     slurm.wait_for_failures(2)
+    slurm.close_queue()  # The next block then stays queued, so that it can be counted.
+    wait_for(lambda: "PENDING" in slurm.queue("%T") and len(slurm.blocks("queued")) == 1, "the next try")
+    assert slurm.queue("%T %D") == ["PENDING", "1"]
     assert lab.json("status")["sites"]["cluster"]["health"] == "broken"
     for command in ("status", "why b", f"logs {slurm.blocks('ended')[-1]['id']}"):
         assert lab.run(command).stdout.count("ImportError: libfoo.so.1") == 1
     assert untouched(lab, "b")
     broken.unlink()
+    slurm.open_queue()
     lab.run("wait b")
     wait_for(lambda: slurm.site()["health"] == "ok" and "error" not in slurm.site(), "the site to recover")
     assert "submitted: one smallest block" in slurm.log()
@@ -49,9 +53,10 @@ def test_the_logs_of_failed_blocks_do_not_pile_up(slurm, lab):
     slurm.configure(cores_per_node=1, setup=["false"], spread=0, poll_interval="5s")
     slurm.hold("b", 9)
     wait_for(lambda: len(slurm.blocks("ended")) >= 9, "the blocks to fail")
+    slurm.close_queue()  # A later block never starts, and so writes no log.
+    wait_for(lambda: not any(block["started"] for block in slurm.blocks("queued")), "those that started to end")
     lab.run("down")
-    assert {path.suffix for path in slurm.files()} == {".log"}
-    assert len(slurm.files()) <= 5
+    assert [path.suffix for path in slurm.files()] == [".log"] * 5
 
 
 def test_ten_preemptions_in_a_row_fail_no_job_and_never_break_the_site(slurm, lab):

@@ -26,6 +26,7 @@ def lab(tmp_path):
         ("ended-prematurely", 256, [64]),
     ],
 )
+@pytest.mark.slow
 def test_the_incidents_own_files_ask_for_what_their_jobs_can_use(lab, incident, jobs, sizes):
     lab.env["rundir"] = str(lab.dir)
     lab.write("pilotq.toml", lab.run("import", outside_data(f"incidents/{incident}.xml")).stdout)

@@ -6,6 +6,7 @@ from pilotq.config.site import Site
 from pilotq.lrm.model import BlockStatus
 from pilotq.model.records import BlockRecord
 from pilotq.scheduler.blocks.reconcile import Absence, proves_site, reconcile
+from pilotq.scheduler.planning.breaker import Breaker
 
 SITE = Site("cluster", "slurm", poll_interval=30.0, command_timeout=60.0)
 
@@ -29,7 +30,7 @@ def block(state="queued", **fields):
 )
 def test_a_block_that_is_not_listed_ends_only_once_it_cannot_be_late(record, absence, now, ended):
     change = reconcile(record, absence, SITE, now)
-    assert (change and change.kind) == ("ended" if ended else None)
+    assert (change and change.state) == ("ended" if ended else None)
 
 
 @pytest.mark.parametrize(
@@ -46,14 +47,14 @@ def test_a_block_that_is_not_listed_ends_only_once_it_cannot_be_late(record, abs
 )
 def test_whom_a_blocks_end_counts_against(record, word, failed, unexplained):
     change = reconcile(record, BlockStatus("7", "ended", word), SITE, 100)
-    assert (change.kind, change.failed, change.unexplained) == ("ended", failed, unexplained)
+    assert (change.state, change.failed, change.unexplained) == ("ended", failed, unexplained)
 
 
 def test_after_agents_failed_at_work_a_block_must_last_to_clear_the_site():
     working = block("running", joined=1, agents=1, started=1)
-    assert proves_site(working, "block pq-0: it ended before any agent connected", SITE, 2)
-    assert not proves_site(working, "block pq-0: its agent could not write its log", SITE, 2)
-    assert proves_site(working, "block pq-0: its agent could not write its log", SITE, 200)
+    assert proves_site(working, Breaker(1), SITE, 2)
+    assert not proves_site(working, Breaker(1, agents_failed=True), SITE, 2)
+    assert proves_site(working, Breaker(1, agents_failed=True), SITE, 200)
 
 
 def test_a_state_that_is_not_understood_ends_nothing():
@@ -62,6 +63,6 @@ def test_a_state_that_is_not_understood_ends_nothing():
 
 def test_a_block_whose_agents_never_connect_is_given_up():
     started, running = block(started=0.5), BlockStatus("7", "running")
-    assert reconcile(started, running, SITE, SITE.orphan_timeout - 1).kind == "note"
+    assert reconcile(started, running, SITE, SITE.orphan_timeout - 1).state == "queued"
     change = reconcile(started, running, SITE, SITE.orphan_timeout + 1)
-    assert (change.kind, change.failed) == ("withdraw", True)
+    assert (change.state, change.failed) == ("ending", True)

@@ -87,7 +87,7 @@ def test_a_block_that_is_overtaken_is_split_again_once():
     blocks = [busy("small", 1, 8), queued("large", 40)]
     assert actions(plan_blocks(site, demand, blocks, 200.0)) == {}
     plan = plan_blocks(site, demand, blocks, 400.0)
-    assert "split again" in plan.cancel["large"]
+    assert "split again" in str(plan.cancel["large"])
     assert sum(sizes(plan)) == 40
     assert max(sizes(plan)) < 10
     assert actions(plan_blocks(site, demand, carried_out(plan, blocks, 400.0), 1500.0)) == {}
@@ -120,10 +120,10 @@ def test_length_is_overallocated_plus_reserve(job_time, length):
 def test_a_backlog_on_capped_nodes_lengthens_blocks_up_to_the_limit():
     (block,) = first_plan(jobs(800, time=60), max_nodes=1, max_block_time=86400.0).submit
     assert 6000 < block.walltime < 6000 * 1.5
-    assert "backlog" in block.reason
+    assert "backlog" in str(block.reason)
     (block,) = first_plan(jobs(800, time=60), max_nodes=1).submit
     assert block.walltime == 3600
-    assert "max_block_time is 1h" in block.reason
+    assert "max_block_time is 1h" in str(block.reason)
 
 
 def test_a_replacement_comes_ahead_of_a_blocks_end():

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from pilotq.config.jobs.fit import eligible, jobs_per_node, misfit, time_needed
 from pilotq.model.shape import Shape
 from pilotq.scheduler.planning.demand.shares import share_demand
-from pilotq.scheduler.planning.model import BlockView, Demand, SiteStatus
+from pilotq.scheduler.planning.model import Allowance, BlockView, Demand, SiteStatus
 from pilotq.scheduler.planning.planner import plan_blocks
 from pilotq.scheduler.planning.split import split
+from support.basics import examples
 from support.planning import actions, asked_for, carried_out, cluster
 
 NOW = 100_000.0
@@ -20,7 +21,7 @@ GIB = 1 << 30
 
 # Hypothesis gives the seed and plain `random` draws from it, which makes ten times the cases in the same time.
 seeded = settings(
-    max_examples=int(os.environ.get("PLANNER_EXAMPLES", 400)),
+    max_examples=examples(int(os.environ.get("PLANNER_EXAMPLES", 400))),
     derandomize=True,
     database=None,
     deadline=None,
@@ -51,7 +52,7 @@ def random_site(rng, name="cluster"):
 
 def random_row(rng, site, *, widths=(1, 1, 1, 1, 2, 3, 8)):
     while True:
-        shape = Shape(
+        shape = Shape.of(
             cores=rng.choice([1, 1, 1, 2, 3, 5, 8]),
             memory=rng.choice([0, 0, 3 * GIB, 9 * GIB]),
             gpus=rng.choice([0, 0, 1, 3]),
@@ -108,7 +109,9 @@ def fits(site, block, shape):
 def test_no_plan_goes_past_a_cap(rng):
     site, demand, blocks = random_state(rng)
     spent = rng.choice([0.0, 0.4, 30.0])
-    plan = plan_blocks(site, demand, blocks, NOW, spent_node_hours=spent, allowance=rng.choice(["all", "probe"]))
+    plan = plan_blocks(
+        site, demand, blocks, NOW, spent_node_hours=spent, allowance=rng.choice([Allowance.ALL, Allowance.PROBE])
+    )
     after = carried_out(plan, blocks, NOW)
     assert sum(block.nodes for block in after) <= site.max_nodes
     assert len(after) <= site.max_blocks
@@ -211,7 +214,8 @@ def test_each_decision_has_a_reason_and_suits_its_block(rng):
     assert {state[name] for name in [*plan.drain, *plan.release]} <= {"running"}
     assert not any(block.busy_cores for block in blocks if block.id in plan.release)
     ended = [*plan.cancel.values(), *plan.drain.values(), *plan.release.values()]
-    assert all([plan.reasons, *ended, *plan.resume.values(), *(new.reason for new in plan.submit)])
+    assert plan.reasons
+    assert all(map(str, [*plan.reasons, *ended, *plan.resume.values(), *(new.reason for new in plan.submit)]))
 
 
 @seeded

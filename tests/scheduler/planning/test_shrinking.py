@@ -24,7 +24,10 @@ def test_surplus_queued_blocks_are_cancelled_largest_first():
 
 def test_a_queued_block_far_wider_than_the_jobs_that_are_left_is_traded_for_a_small_one():
     plan = plan_after(cluster(), [jobs(10)], [queued("a", 50)], 30)
-    assert (plan.cancel, sum(sizes(plan))) == ({"a": "the jobs that are left can use only 2 of its 50 nodes"}, 2)
+    assert ({name: str(why) for name, why in plan.cancel.items()}, sum(sizes(plan))) == (
+        {"a": "the jobs that are left can use only 2 of its 50 nodes"},
+        2,
+    )
     assert actions(plan_after(cluster(), [jobs(200)], [queued("a", 50)], 30)) == {}
 
 
@@ -62,7 +65,7 @@ def test_idle_blocks_end_after_the_idle_time_and_the_busy_one_is_left_alone():
 def test_the_last_block_waits_out_the_idle_time():
     site = cluster()
     assert actions(plan_after(site, [], [idle("a", 1)], site.idle_timeout - 2, now=1.0)) == {}
-    assert "idle_timeout is 2m" in plan_blocks(site, [], [idle("a", 1)], site.idle_timeout).release["a"]
+    assert "idle_timeout is 2m" in str(plan_blocks(site, [], [idle("a", 1)], site.idle_timeout).release["a"])
 
 
 def test_an_idle_block_stays_while_a_job_that_only_it_could_run_is_queued():
@@ -90,7 +93,7 @@ def test_small_blocks_make_room_for_a_wide_job_and_nothing_takes_the_room():
 
 def test_a_small_block_is_traded_when_max_blocks_keeps_out_a_much_larger_one():
     plan = plan_blocks(cluster(max_blocks=1), [jobs(800)], [queued("a", 1)], 10.0)
-    assert "max_blocks is 1" in plan.cancel["a"]
+    assert "max_blocks is 1" in str(plan.cancel["a"])
 
 
 def test_blocks_from_older_settings_go_without_costing_a_job():

@@ -68,6 +68,7 @@ def test_a_seed_gives_one_result_and_no_run_beats_the_critical_path(sim):
         assert result.charged > result.used
 
 
+@pytest.mark.slow
 def test_a_backlog_is_not_left_behind_wide_blocks_when_the_small_one_ends(sim):
     """On this cluster only single nodes come free for hours."""
     genome = sim.workloads.from_trace(outside_data("workloads/1000genome.csv"))

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from ..recount import FINAL
 
+STAGE_OUT = "collector"
+
 
 @dataclass
 class Job:
@@ -39,7 +41,7 @@ class Model:
             assert job.state == "queued" and not job.holder
             job.state = "ready"
 
-    def sync(self, agent, report, grants, stale):
+    def sync(self, agent, report, grants, stale, children):
         for job_id, ticket, *_ in report.starts:
             if job := self._owned(agent, job_id, ticket):
                 self._start(job)
@@ -57,7 +59,27 @@ class Model:
         assert grants == [claim[:2] for claim in report.claims if self._claim(agent, *claim)]
         if report.leaving:
             self._take_back(agent, False)
+        waiting = {job_id for job_id, job in self.jobs.items() if job.state in ("waiting", "skipped")}
         self._follow_parents()
+        self._claim_children(agent, report, dict(children), waiting)
+
+    def transfer(self, job_id, ticket, outcome):
+        job = self.jobs[job_id]
+        if job.ticket == ticket and job.holder == STAGE_OUT:
+            job.holder, job.state = None, {"done": "done", "failed": "failed", "lost": "ready"}[outcome]
+            job.failures, job.requeues = job.failures + (outcome == "failed"), job.requeues + (outcome == "lost")
+        elif (job.ticket, job.state, job.holder, outcome) == (ticket, "queued", None, "failed"):
+            job.state, job.lost_by = "failed", None
+        self._follow_parents()
+
+    def _claim_children(self, agent, report, children, waited):
+        """An agent may get the jobs that its results have just made ready, but only if no other job waits."""
+        if children:
+            pending = {job_id for job_id, job in self.jobs.items() if job.state in ("ready", "queued")}
+            assert children.keys() == pending <= waited and len(children) <= len(report.freed)
+        for job_id, ticket in children.items():
+            self.dispatch(job_id, ticket)
+            assert self._claim(agent, job_id, ticket, False)
 
     def lapse(self, agent):
         self._take_back(agent, True)
@@ -95,6 +117,9 @@ class Model:
             job.state, job.attempts, job.lost_by = "running", job.attempts + 1, None
 
     def _end_run(self, job, outcome):
+        if outcome == "collect":
+            job.holder = STAGE_OUT
+            return
         job.holder = None
         job.failures += outcome == "failed"
         job.requeues += outcome not in ("done", "failed")

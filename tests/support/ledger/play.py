@@ -13,12 +13,15 @@ from pilotq.config.site import Site
 from pilotq.ledger.admission import admit
 from pilotq.ledger.connection import Store
 from pilotq.ledger.editor import Editor, RetryRequest
-from pilotq.ledger.leader import Leader
+from pilotq.ledger.leader import Assignment, Leader, Transfer
 from pilotq.ledger.reader import Reader
 from pilotq.ledger.spool import NewJob, Spool
 from pilotq.ledger.sync import AgentLedger, Report
+from pilotq.model.reasons import Why
+from pilotq.model.states import BlockState
 
 SITES = [Site(name, "slurm", cores_per_node=8) for name in ("east", "west")]
+REASON = Why.TEXT(text="a reason")
 _FOR_EVER = 100_000  # no lease ends until the play says so
 
 
@@ -40,32 +43,50 @@ class Agent:
 class Play:
     """Each move returns what happened, as the names and arguments of `Model`'s methods."""
 
-    def __init__(self, servers, seed, shapes=({}, {"cores": 2})):
+    def __init__(self, servers, seed, shapes=({}, {"cores": 2}), block_changes=0, chains=False):
+        """With `chains`, there is one chain of jobs at a time, so that often no other job waits."""
+        self._chains = chains
         self.store = RecordingStore(replace(servers, namespace=f"t{secrets.token_hex(4)}"))
         self.reader, self.editor, self.leader = Reader(self.store), Editor(self.store), Leader(self.store, "scheduler")
         self.random, self._shapes, self._serial = Random(seed), shapes, itertools.count()
         self.parents, self.seen = {}, Counter()
-        self._messages, self._retries = [], []
+        self._messages, self._retries, self._blocks, self._block_changes = [], [], [], block_changes
         self.leader.renew(_FOR_EVER, None)
         self._agents = [self.new_agent(site.name) for site in SITES * 2]
 
     def move(self):
         moves = {self.sync: 24, self.dispatch: 8, self.lapse: 3, self.recall: 1, self.cancel: 1, self.retry: 3}
-        moves |= {self.replay: 2, self.submit: 1 if self.parents else 1000}
+        moves |= {self.transfer: 3, self.change_block: self._block_changes}
+        moves |= {self.replay: 2, self.submit: (8 if self._chains else 1) if self.parents else 1000}
         return self.random.choices(list(moves), list(moves.values()))[0]() or []
 
     def new_agent(self, site):
         name = f"agent{next(self._serial)}"
         hello = {"site": site, "block": f"block-{site}", "host": "node", "pid": 1, "cores": 8, "gpus": 0, "memory": 0}
-        hello |= {"log": "log", "version": "0", "lease": _FOR_EVER, "manual": True, "block_started": time.monotonic()}
+        if self._blocks and (block := self.reader.block(self._blocks[-1])).site == site:
+            hello["block"] = block.id
+        hello |= {
+            "log": "log",
+            "version": "0",
+            "lease": _FOR_EVER,
+            "manual": hello["block"] not in self._blocks,
+            "block_started": time.monotonic(),
+        }
         return Agent(name, site, AgentLedger(self.store, name, hello))
+
+    def store_jobs(self, batch, jobs):
+        new_jobs = [NewJob({"command": "true"} | job, "the job") for job in jobs]
+        admit(self.store, batch, Spool(batch, new_jobs, ShapeClassifier(SITES)), {})
 
     def submit(self):
         random, batch, jobs = self.random, f"batch{next(self._serial)}", []
+        if self._chains and self.reader.snapshot(()).groups:
+            return []
         batches = sorted({job_id.partition("/")[0] for job_id in self.parents})
         for number in range(random.randint(2, 7)):
             choices = batches if random.random() < 0.2 else list(self.parents)[-8:]
             after = random.sample(choices, min(random.choice((0, 0, 1, 2)), len(choices)))
+            after = [job[0] for job in jobs[-1:]] if self._chains else after
             jobs.append((f"{batch}/{number}", after, random.randrange(2)))
             self.parents[jobs[-1][0]] = [one for one in self.parents if {one, one.partition("/")[0]} & set(after)]
         specs = [
@@ -74,15 +95,15 @@ class Play:
             for job_id, after, retries in jobs
         ]
         for _ in range(random.randint(1, 2)):
-            admit(
-                self.store, batch, Spool(batch, [NewJob(dict(spec), "") for spec in specs], ShapeClassifier(SITES)), {}
-            )
+            self.store_jobs(batch, specs)
         return [("submit", jobs)]
 
     def dispatch(self):
-        groups = [f"{group.batch}|{group.shape_key}" for group in self.reader.snapshot(()).groups if group.ready]
+        groups = [group for group in self.reader.snapshot(()).groups if group.ready]
         site = self.random.choice(SITES).name
-        dispatched = self.leader.dispatch([(group, site, self.random.randint(1, 3)) for group in groups])
+        dispatched = self.leader.dispatch(
+            [Assignment(group.batch, group.shape_key, site, self.random.randint(1, 3)) for group in groups]
+        )
         self._messages += ((site, job.id, job.ticket) for jobs in dispatched for job in jobs)
         return [("dispatch", job.id, job.ticket) for jobs in dispatched for job in jobs]
 
@@ -102,15 +123,41 @@ class Play:
             answer = agent.ledger.sync(report)
             agent.calls.append(self.store.last_call)
             grants = [(grant.id, grant.ticket) for grant in answer.grants]
-            events.append(("sync", agent.name, report, grants, answer.stale))
+            children = [(grant.id, grant.ticket) for _, grant in answer.children]
+            events.append(("sync", agent.name, report, grants, answer.revoked, children))
+            self.seen["children"] += len(children)
             if report.leaving:
                 self._agents[self._agents.index(agent)] = self.new_agent(agent.site)
                 break
         agent.has |= {claim[:2]: claim[2] for claim in report.claims if claim[:2] in grants}
-        agent.has = {claim: started for claim, started in agent.has.items() if claim not in answer.stale}
-        self.seen.update(stale=len(answer.stale), refused=len(report.claims) - len(grants), granted=len(grants))
-        self.seen["kept"] += answer.returning and bool(report.jobs) and len(answer.stale) < len(report.jobs)
+        agent.has = {claim: started for claim, started in agent.has.items() if claim not in answer.revoked}
+        agent.has |= dict.fromkeys(children, False)
+        self.seen.update(stale=len(answer.revoked), refused=len(report.claims) - len(grants), granted=len(grants))
+        self.seen["kept"] += answer.returning and bool(report.jobs) and len(answer.revoked) < len(report.jobs)
         return events
+
+    def transfer(self):
+        """Some job's inputs turn out to be missing, or the copying of its outputs ends."""
+        jobs = [job for job in self.reader.jobs(list(self.parents)) if "ticket" in job.fields]
+        job = next((job for job in jobs if job.is_staging_out), self.random.choice(jobs) if jobs else None)
+        if not job:
+            return []
+        outcome, ticket = self.random.choice(("done", "done", "failed", "lost")), int(job.fields["ticket"])
+        self.leader.end_transfers([Transfer(job.id, ticket, outcome, REASON)])
+        return [("transfer", job.id, ticket, outcome)]
+
+    def change_block(self):
+        """Asks for any state at all, so the ledger must refuse the illegal ones. `Model` knows nothing of blocks."""
+        random = self.random
+        if not self._blocks or random.random() < 0.3:
+            self._blocks.append(self.leader.new_block_id())
+            self.leader.put_block(self._blocks[-1], BlockState.SUBMITTING, {"site": "east", "nodes": 1})
+        elif random.random() < 0.2:
+            self._agents[random.randrange(len(self._agents))] = self.new_agent("east")
+        else:
+            block = random.choice([*self._blocks[-3:], "block-west"])
+            if self.reader.block(block):
+                self.leader.put_block(block, random.choice(list(BlockState)), {"reason": REASON})
 
     def replay(self):
         """A call that the network held back arrives after later ones. It must change nothing."""
@@ -129,7 +176,7 @@ class Play:
         if self.random.random() < 0.8:
             self.editor.cancel_jobs([job_id])
             return [("cancel", [job_id])]
-        self.store.script("cancel", {"batch": (batch := job_id.partition("/")[0])})
+        self.store.script("client/cancel", {"batch": (batch := job_id.partition("/")[0])})
         return [("cancel", [one for one in self.parents if one.startswith(f"{batch}/")])]
 
     def retry(self):
@@ -150,10 +197,11 @@ class Play:
                 report.starts.append((*claim, now, 0))
                 agent.has[claim] = True
             elif fate == "end":
-                outcome = random.choice(("done", "done", "done", "failed", "preempted", "walltime"))
+                outcome = random.choice(("done", "done", "done", "collect", "failed", "preempted", "walltime"))
                 retries = json.loads(self.store.get("hget", f"job:{claim[0]}", "spec"))["retries"]
                 result = {"id": claim[0], "ticket": claim[1], "started": now, "ended": now, "log_from": 0}
-                report.results.append(result | {"outcome": outcome, "reason": "a reason", "retries": retries})
+                report.results.append(result | {"outcome": outcome, "reason": REASON.to_wire(), "retries": retries})
+                report.freed += [self.store.get("hget", f"job:{claim[0]}", "shape")] * (outcome == "done")
             elif fate == "return":
                 report.returns.append(claim)
             if fate in ("end", "return", "forget"):
@@ -163,5 +211,5 @@ class Play:
         wanted = [claim for claim in offered if claim not in {*agent.has, *settled} and random.random() < 0.4]
         report.claims = [(*claim, random.random() < 0.7) for claim in wanted]
         report.jobs = list(agent.has) if random.random() < 0.5 else None
-        report.leaving = "it was stopped" if random.random() < 0.02 else None
+        report.leaving = REASON if random.random() < 0.02 else None
         return report

@@ -1,0 +1,239 @@
+-- This is an agent's regular call. It renews the lease, reports starts and results, gives jobs back, and claims more.
+-- Claims, starts and grants are arrays, because there is one for each job and Redis must unpack them all.
+
+local SUSPECT_SECONDS = 300
+
+-- The agent's times are on its own monotonic clock, so a wrong wall clock on a node changes nothing.
+local function ledger_time(agent_time) return now - (request.sent - agent_time) end
+
+local function open_manual_block(agent, hello)
+  local block = load('block', agent.block) or blank('block', agent.block)
+  set_all(block, {site = agent.site, manual = 1, lrm_id = hello.lrm_id or false, walltime = hello.walltime or false,
+    submitted = block.submitted or stamp(now), cores_per_node = agent.cores, gpus_per_node = agent.gpus})
+  set_reason(block, 'reason', new_reason(Why.STARTED_BY_HAND))
+  move_block(block, BlockState.RUNNING)
+  return block
+end
+
+local function join_block(agent, hello)
+  local block = load('block', agent.block)
+  if hello.manual and (not block or block.state == BlockState.ENDED) then block = open_manual_block(agent, hello) end
+  if not block then return end
+  add(block, 'agents', 1)
+  add(block, 'joined', 1)
+  if agent.heartbeat and number(block.unheard) > 0 then add(block, 'unheard', -1) end
+  if block.manual then set(block, 'nodes', math.max(number(block.nodes), block.agents)) end
+  if block.state == BlockState.SUBMITTING or block.state == BlockState.QUEUED then
+    move_block(block, BlockState.RUNNING)
+    set_reason(block, 'lrm_reason', nil)
+  end
+  if block.joined == 1 then
+    set(block, 'started', stamp(ledger_time(hello.block_started)))
+    set(block, 'idle_since', stamp(now))
+  end
+  call('SADD', block_agents_key(agent.block), agent._id)
+  signal('blocks')
+end
+
+local function join(agent, hello)
+  for _, field in ipairs({'site', 'block', 'host', 'pid', 'log', 'version', 'lease', unpack(Constant.RESOURCES)}) do
+    set(agent, field, hello[field])
+  end
+  set(agent, 'state', AgentState.WORKING)
+  set_reason(agent, 'reason', nil)
+  set(agent, 'started', agent.started or stamp(now))
+  set(agent, 'ends', hello.deadline and stamp(ledger_time(hello.deadline)))
+  set(site_record(agent.site), 'node_memory', hello.memory)
+  call('PERSIST', agent._key)
+  join_block(agent, hello)
+  event('agent joined', agent._id, agent.block)
+end
+
+local function instruction_for(agent)
+  local block = load('block', agent.block)
+  if not block or block.state == BlockState.ENDING or block.state == BlockState.ENDED then return Instruction.LEAVE end
+  if agent.state == AgentState.SUSPECT and now - agent.suspected > SUSPECT_SECONDS then clear_suspicion(agent) end
+  if block.state == BlockState.DRAINING then return Instruction.DRAIN end
+  return agent.state == AgentState.WORKING and Instruction.WORK or Instruction.PAUSE
+end
+
+local function cores_of_nodes(agent, job)
+  local cores = number(agent.cores)
+  for id in (job.peers or ''):gmatch('%S+') do cores = cores + load('agent', id).cores end
+  return cores
+end
+
+local log_is_listed = {}
+local function start(agent, job, at, log_from)
+  local batch = batch_of(job)
+  if not log_is_listed[batch] then
+    log_is_listed[batch] = call('HSETNX', prefix .. 'logs:' .. batch._id, agent._id, agent.site .. ' ' .. agent.log)
+  end
+  move(job, JobState.RUNNING, {agent = agent._id, block = agent.block, host = agent.host, run = job.ticket,
+    started = stamp(at), attempts = number(job.attempts) + 1, log_from = log_from, log_last = job.log_last and false,
+    lost = job.lost and false, exit_code = job.exit_code and false,
+    taken_cores = shape_of(job.shape).whole_nodes and cores_of_nodes(agent, job) or (job.taken_cores and false)})
+end
+
+-- An agent that comes back late keeps a job that nobody has claimed since.
+local function undo_requeue(agent, job)
+  if job.lost == 'unexplained' then add(job, 'losses', -1) end
+  add(job, 'requeues', -1)
+  add(batch_of(job), 'requeues', -1)
+  add(batch_of(job), 'requeues:' .. RunOutcome.LOST, -1)
+  local earlier, charged_until = job.history:match('^(.-)[^\n]* (%S+) %S+\n$')
+  move(job, JobState.RUNNING, {holder = agent._id, site = agent.site, ticket = job.run, lost = false, reason = false,
+    history = earlier ~= '' and earlier})
+  charge(job, number(charged_until), -1)
+end
+
+local function owned_job(agent, id, ticket)
+  local job = load_job(id)
+  if not job then return nil end
+  if job.lost and not job.holder and job.agent == agent._id and number(job.run) == ticket then
+    undo_requeue(agent, job)
+  end
+  return job.holder == agent._id and number(job.ticket) == ticket and job or nil
+end
+
+-- Returns whether the block has enough idle nodes for the job.
+local function assign_peers(agent, job)
+  local wanted, key = shape_of(job.shape).nodes - 1, prefix .. 'idle:' .. agent.block
+  if wanted == 0 then return true end
+  call('SREM', key, agent._id)
+  if call('SCARD', key) < wanted then return false end
+  local peers, hosts = call('SPOP', key, wanted), {agent.host}
+  for _, id in ipairs(peers) do
+    local peer = load('agent', id)
+    set(peer, 'lent', job._id)
+    signal('agent:' .. id)
+    hosts[#hosts + 1] = peer.host
+  end
+  set(job, 'peers', table.concat(peers, ' '))
+  set(job, 'hosts', table.concat(hosts, ' '))
+  return true
+end
+
+-- Returns the grant, or nil if the agent may not have the job.
+local function claim(agent, instruction, id, ticket, starts_now)
+  local job = load_job(id)
+  if not job or number(job.ticket) ~= ticket then return nil end
+  if job.holder ~= agent._id then
+    if job.holder or job.state ~= JobState.QUEUED then return nil end
+    local batch = batch_of(job)
+    if instruction ~= Instruction.WORK or agent.lent or batch.paused or batch.cancelling then return give_back(job) end
+    hand_over(job, agent._id)
+    if not assign_peers(agent, job) then return give_back(job) end
+    if starts_now then start(agent, job, now, request.log_size) end
+  end
+  local attempt = number(job.attempts) + (job.state == JobState.RUNNING and 0 or 1)
+  local extras = (job.override or job.peers or job.cuts or job.files)
+    and {override = job.override, hosts = job.peers and job.hosts, cuts = job.cuts, files = job.files}
+  return {id, ticket, job.spec, job.context, attempt, extras}
+end
+
+-- Returns the jobs that the agent has without owning them. Those that it owns without having them go back.
+local function reconcile(agent)
+  local known, revoked = {}, {}
+  for _, pair in ipairs(request.jobs) do
+    if owned_job(agent, pair[1], pair[2]) then known[pair[1]] = true else revoked[#revoked + 1] = pair end
+  end
+  for _, pair in ipairs(request.claims) do known[pair[1]] = true end
+  for _, id in ipairs(call('SMEMBERS', prefix .. 'held:' .. agent._id)) do
+    if not known[id] then take_back(load_job(id), new_reason(Why.NOT_ON_AGENT), false) end
+  end
+  return revoked
+end
+
+local function total(state) return number(call('HGET', prefix .. 'counts', state)) + (counts[state] or 0) end
+
+-- While no other job waits anywhere, children are claimed for their parents' agent, as a queue would only delay them.
+local function claim_children(agent)
+  run_deferred_steps()
+  if #unblocked == 0 or total(JobState.READY) + total(JobState.QUEUED) > #unblocked then return nil end
+  local free, children = {}, {}
+  for _, shape in ipairs(request.freed) do free[shape] = (free[shape] or 0) + 1 end
+  for _, job in ipairs(unblocked) do
+    free[job.shape] = (free[job.shape] or 0) - 1
+    if free[job.shape] < 0 or job.state ~= JobState.READY or batch_of(job).paused then return nil end
+  end
+  for i, job in ipairs(unblocked) do
+    move(job, JobState.QUEUED, {site = agent.site, ticket = next_serial('ticket')})
+    children[i] = {queue = job.shape, grant = claim(agent, Instruction.WORK, job._id, job.ticket, false)}
+  end
+  return children
+end
+
+local function view_queues(agent)
+  local queues, block_size = {}, call('SCARD', block_agents_key(agent.block))
+  for _, shape in ipairs(call('SMEMBERS', site_queues_key(agent.site))) do
+    local backlog, nodes = call('ZCARD', queue_key(agent.site, shape)), shape_of(shape).nodes
+    if nodes <= block_size then
+      -- As many agents reserve resources as the waiting jobs can use, and no more.
+      local reserving = backlog > 0 and call('SCARD', reservations_key(agent, shape)) or 0
+      local others = reserving - (backlog > 0 and agent.holding == shape and 1 or 0)
+      local wanted = nodes == 1 and backlog or nodes * math.min(backlog, math.floor(block_size / nodes))
+      local open = nodes == 1 or call('SCARD', prefix .. 'idle:' .. agent.block) >= nodes
+      queues[#queues + 1] = {queue = shape, backlog = backlog, may_reserve = others < wanted, open = open}
+    end
+  end
+  return queues
+end
+
+local function record_report(agent)
+  for _, started in ipairs(request.starts) do
+    local id, ticket, at, log_from = unpack(started)
+    local job = owned_job(agent, id, ticket)
+    if job and job.state == JobState.QUEUED then start(agent, job, ledger_time(at), log_from) end
+  end
+  for _, result in ipairs(request.results) do
+    local job = owned_job(agent, result.id, result.ticket)
+    if job then
+      if job.state == JobState.QUEUED then start(agent, job, ledger_time(result.started), result.log_from) end
+      set(job, 'started', stamp(ledger_time(result.started)))
+      record_result(agent, job, result, ledger_time(result.ended))
+    end
+  end
+  for _, pair in ipairs(request.returns) do
+    local job = owned_job(agent, pair[1], pair[2])
+    if job then
+      if job.state == JobState.RUNNING then add(job, 'attempts', -1) end
+      give_back(job)
+    end
+  end
+end
+
+local agent = load('agent', request.agent) or blank('agent', request.agent)
+if request.serial < number(agent.serial) or agent.state == AgentState.LEFT then
+  return cmsgpack.pack({instruction = Instruction.LEAVE})
+end
+local returning = agent.state == AgentState.LOST
+if not agent.state or returning then join(agent, request.hello) end
+set(agent, 'serial', request.serial)
+set(agent, 'heartbeat', stamp(now))
+call('ZADD', prefix .. 'leases', stamp(now + agent.lease), agent._id)
+record_report(agent)
+
+local reply = {instruction = instruction_for(agent), grants = {}, returning = returning}
+reply.revoked = request.jobs and reconcile(agent)
+for _, wanted in ipairs(request.claims) do
+  reply.grants[#reply.grants + 1] = claim(agent, reply.instruction, unpack(wanted))
+end
+if request.leaving then
+  remove_agent(agent, AgentState.LEFT, request.leaving, false)
+  return finish(reply)
+end
+
+local available = reply.instruction == Instruction.WORK and not request.closing
+reply.children = available and not agent.lent and #request.freed > 0 and claim_children(agent) or nil
+local idle = available and not agent.lent and call('EXISTS', prefix .. 'held:' .. agent._id) == 0
+set_offering(agent, available)
+call(idle and 'SADD' or 'SREM', prefix .. 'idle:' .. agent.block, agent._id)
+reserve_for(agent, request.reserving)
+if agent.lent and reply.instruction == Instruction.WORK then reply.instruction = Instruction.PAUSE end
+reply.queues = view_queues(agent)
+reply.scheduled = number(call('HGET', prefix .. 'scheduler', 'until')) > now
+-- Resources that have come free may draw jobs from another site. A claim matters only if its queue can be refilled.
+if #request.results > #(reply.children or {}) and call('SCARD', prefix .. 'groups') > 0 then signal('scheduler') end
+if #request.claims > 0 and total(JobState.READY) > 0 then signal('scheduler') end
+return finish(reply)

@@ -1,0 +1,8 @@
+-- Takes a batch's lock, so that what a submission was checked against still holds when it is sealed.
+
+local batch = load('batch', request.batch) or {}
+local key = prefix .. 'submitting:' .. request.batch
+local free = not (batch.admitting or batch.cancelling or batch.forgetting)
+local taken = free
+  and (call('SET', key, request.token, 'NX', 'EX', request.seconds) or call('GET', key) == request.token)
+return cmsgpack.pack({taken = taken and true, known = number(batch.total)})

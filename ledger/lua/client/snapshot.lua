@@ -1,0 +1,30 @@
+-- Returns all that dispatching and planning look at. It reads only counters, so it costs the same for any batch size.
+
+local groups, sites = {}, {}
+for i, name in ipairs(call('SMEMBERS', prefix .. 'groups')) do
+  local batch = load('batch', name:match('^[^|]*'))
+  groups[i] = {
+    name = name,
+    counters = call('HGETALL', prefix .. 'group:' .. name),
+    run_time = number(batch.runs) > 0 and batch.run_seconds / batch.runs or nil,
+    paused = (batch.paused or batch.cancelling) ~= nil,
+  }
+end
+for i, name in ipairs(request.sites) do
+  local site = load('site', name) or {}
+  sites[i] = {agents = number(site.agents), node_memory = number(site.node_memory), queues = {}}
+  for _, resource in ipairs(Constant.RESOURCES) do sites[i][resource] = number(site[resource]) end
+  for j, shape in ipairs(call('SMEMBERS', site_queues_key(name))) do
+    local key = queue_key(name, shape)
+    local oldest_ticket = number(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
+    sites[i].queues[j] = {shape = shape, jobs = call('ZCARD', key), oldest_ticket = oldest_ticket}
+  end
+end
+return cmsgpack.pack({
+  now = now,
+  groups = groups,
+  sites = sites,
+  deferred_steps = call('LLEN', DEFERRED_STEPS),
+  last_ticket = number(call('HGET', prefix .. 'serials', 'ticket')),
+  settings_digest = call('HGET', prefix .. 'settings', 'digest') or nil,
+})

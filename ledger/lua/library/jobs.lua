@@ -1,0 +1,265 @@
+-- These are a job's transitions, which model/transitions.py lists.
+-- Only `move` changes a state, so the counters and indexes always agree with the jobs.
+
+local FINAL = {[JobState.DONE] = true, [JobState.FAILED] = true, [JobState.CANCELLED] = true, [JobState.SKIPPED] = true}
+local ALONE_AFTER_LOSSES, FAIL_AFTER_LOSSES, HISTORY_BYTES = 3, 6, 4000
+
+-- These gather what a script changes, so that `finish` can write it once.
+local counts, ended, changed_groups, usage, deferred_steps, unblocked = {}, {}, {}, {}, {}, {}
+
+local function is_barrier(id) return id:byte() == 64 end
+local function load_job(id) return load(is_barrier(id) and BARRIER or 'job', id) end
+local function batch_name_of(id) return id:match('^@?([^/]*)') end
+
+local function batch_of(job)
+  job._batch = job._batch or load('batch', batch_name_of(job._id))
+  return job._batch
+end
+
+local function unfinished(batch)
+  return number(batch.waiting) + number(batch.ready) + number(batch.queued) + number(batch.running)
+end
+
+local shapes = {}
+local function shape_of(text)
+  if not shapes[text] then
+    local shape = {nodes = 1}
+    for name, value in text:gmatch('(%S+)=(%S+)') do shape[name] = tonumber(value) end
+    shape.whole_nodes = shape.nodes > 1 or shape.alone ~= nil
+    shapes[text] = shape
+  end
+  return shapes[text]
+end
+
+-- Returns the cores and GPUs that a run keeps from other jobs. `Shape.takes` in Python must agree with this.
+local function takes(job)
+  local shape = shape_of(job.shape)
+  return tonumber(job.taken_cores) or shape.cores * shape.nodes, (shape.gpus or 0) * shape.nodes
+end
+
+local function count_in_group(job, amount)
+  local name = batch_of(job)._id .. '|' .. job.shape
+  local group = changed_groups[name] or load('group', name) or blank('group', name)
+  changed_groups[name] = group
+  local placed = job.state == JobState.QUEUED or job.state == JobState.RUNNING
+  add(group, placed and job.state .. ':' .. job.site or job.state, amount)
+  add(group, 'unfinished', amount)
+  return name
+end
+
+local function count(job, amount)
+  counts[job.state] = (counts[job.state] or 0) + amount
+  add(batch_of(job), job.state, amount)
+  local block = job.state == JobState.RUNNING and load('block', job.block)
+  if block then
+    add(block, 'busy_cores', amount * takes(job))
+    set(block, 'idle_since', block.busy_cores == 0 and stamp(now) or nil)
+  end
+  if not FINAL[job.state] then return count_in_group(job, amount) end
+end
+
+local function release_peers(job)
+  for id in job.peers:gmatch('%S+') do
+    local peer = load('agent', id)
+    if peer and peer.lent == job._id then set(peer, 'lent', nil) end
+    signal('agent:' .. id)
+  end
+  set(job, 'peers', nil)
+end
+
+local function change_holder(job, holder)
+  if job.holder then
+    call('SREM', prefix .. 'held:' .. job.holder, job._id)
+    if job.holder ~= request.agent then signal('agent:' .. job.holder) end
+    if job.peers then release_peers(job) end
+  elseif job.state == JobState.QUEUED then
+    call('ZREM', queue_key(job.site, job.shape), job._id)
+  end
+  if holder then call('SADD', prefix .. 'held:' .. holder, job._id) end
+  set(job, 'holder', holder)
+end
+
+-- Takes one of the two steps that users don't see: an agent claims the job, or its outputs begin to be copied back.
+local function hand_over(job, holder) change_holder(job, holder) end
+
+local function update_children(job, pending, blocked)
+  local children = call('LLEN', prefix .. 'children:' .. job._id)
+  if children > 0 then
+    deferred_steps[#deferred_steps + 1] =
+      {kind = 'tell', parent = job._id, pending = pending, blocked = blocked, from = 0, to = children}
+  end
+end
+
+local function announce_end(job)
+  local batch = batch_of(job)._id
+  ended[batch] = ended[batch] or {}
+  local quiet = job.state == JobState.DONE and not job.log_last
+  table.insert(ended[batch], (job.life or 0) .. (quiet and ' . ' or ' ! ') .. job._id)
+  if job.state == JobState.FAILED then call('SADD', prefix .. 'failed:' .. batch, job._id) end
+  if job.reply then
+    call('RPUSH', prefix .. 'replies', job._id)
+    signal('replies')
+  end
+end
+
+-- `changes` are set between leaving the old state and entering the new, because the counters go by site and shape.
+local function move(job, state, changes, to_front)
+  local was, barrier = job.state, is_barrier(job._id)
+  if was and not barrier then
+    count(job, -1)
+    if changes and changes.holder then
+      change_holder(job, changes.holder)
+    elseif state ~= JobState.RUNNING and (job.holder or was == JobState.QUEUED) then
+      change_holder(job, nil)
+    end
+  end
+  set(job, 'state', state)
+  for field, value in pairs(changes or {}) do
+    if field == 'reason' then set_reason(job, field, value) else set(job, field, value or nil) end
+  end
+  if FINAL[was] then
+    add(job, 'life', 1)
+    if was == JobState.FAILED then call('SREM', prefix .. 'failed:' .. batch_of(job)._id, job._id) end
+    update_children(job, 0, -1)
+  end
+  if state == JobState.DONE then
+    update_children(job, -1, 0)
+  elseif FINAL[state] then
+    update_children(job, 0, 1)
+  end
+  if barrier then return end
+  local group = count(job, 1)
+  if state == JobState.READY then
+    call(to_front and 'LPUSH' or 'RPUSH', prefix .. 'ready:' .. group, job._id)
+  elseif state == JobState.QUEUED then
+    call('ZADD', queue_key(job.site, job.shape), job.ticket, job._id)
+  elseif FINAL[state] then
+    if job.lost then set(job, 'lost', nil) end
+    announce_end(job)
+  end
+end
+
+-- Adds a run that is over to the hours used, whatever came of it. A sign of -1 takes it off again.
+local function charge(job, ended_at, sign)
+  local seconds = math.max(ended_at - number(job.started), 0) * (sign or 1)
+  local batch, block, cores, gpus = batch_of(job), load('block', job.block), takes(job)
+  add_seconds(batch, 'core_seconds', seconds * cores)
+  if gpus > 0 then add_seconds(batch, 'gpu_seconds', seconds * gpus) end
+  if not block then return seconds end
+  add_seconds(batch, 'node_seconds', seconds * cores / math.max(number(block.cores_per_node), 1))
+  add_seconds(block, 'busy_core_seconds', seconds * cores)
+  usage[batch] = usage[batch] or {}
+  local used, in_cores = usage[batch], job.block .. ' core'
+  used[in_cores] = (used[in_cores] or 0) + seconds * cores
+  if gpus > 0 then
+    add_seconds(block, 'busy_gpu_seconds', seconds * gpus)
+    used[job.block .. ' gpu'] = (used[job.block .. ' gpu'] or 0) + seconds * gpus
+  end
+  return seconds
+end
+
+local function cancel(job)
+  if FINAL[job.state] then return false end
+  if job.state == JobState.RUNNING then charge(job, now) end
+  move(job, JobState.CANCELLED, {reason = new_reason(Why.CANCELLED), ended = stamp(now)})
+  return true
+end
+
+local function skip_reason(parent)
+  if not parent then return new_reason(Why.PARENT_UNKNOWN) end
+  if is_barrier(parent._id) then
+    return new_reason(Why.PARENT_BATCH_UNSUCCESSFUL, {batch = parent._id:match('([^/]*)$')})
+  end
+  local batch, name = parent._id:match('([^/]*)/(.*)')
+  local why = parent.state == JobState.FAILED and Why.PARENT_FAILED or Why.PARENT_UNSUCCESSFUL
+  return new_reason(why, {batch = batch, name = name})
+end
+
+-- The state follows from two counters, so the parents' ends may arrive in any order.
+-- `parent` is the one to name if the job is skipped.
+local function follow_parents(job, parent)
+  local blocked, barrier = number(job.blocked) > 0, is_barrier(job._id)
+  if job.state == JobState.SKIPPED and not blocked then move(job, JobState.WAITING, {reason = false, ended = false}) end
+  if job.state ~= JobState.WAITING then return end
+  if batch_of(job).cancelling and not barrier then
+    cancel(job)
+  elseif blocked then
+    move(job, JobState.SKIPPED, {reason = skip_reason(parent), ended = stamp(now)})
+  elseif number(job.pending) == 0 then
+    move(job, barrier and JobState.DONE or JobState.READY)
+    if not barrier then unblocked[#unblocked + 1] = job end
+  end
+end
+
+local function add_to_history(job, outcome, ended_at)
+  local line = table.concat({job.block, job.agent, job.host, job.started, stamp(ended_at), outcome}, ' ') .. '\n'
+  local history = (job.history or '') .. line
+  set(job, 'history', #history > HISTORY_BYTES and history:match('\n(.*)') or history)
+end
+
+local function fail(job, reason, ended_at)
+  move(job, JobState.FAILED, {reason = reason, ended = stamp(ended_at or now)})
+  event('job failed', job._id, reason.text)
+  local batch = batch_of(job)
+  if not batch.max_fails or batch.paused then return end
+  local percent = batch.max_fails:match('(.*)%%')
+  local most = percent and batch.total * percent / 100 or number(batch.max_fails)
+  if batch.failed - number(batch.excused) >= most then
+    set(batch, 'paused', 'its failures reached --max-fails ' .. batch.max_fails)
+    event('batch paused', batch._id, batch.paused)
+  end
+end
+
+-- A job that never started goes back without counting an attempt or a requeue.
+local function give_back(job) move(job, JobState.READY, {solo = 1}, true) end
+
+local function requeue(job, outcome, reason, ended_at, shape)
+  charge(job, ended_at)
+  add_to_history(job, outcome, ended_at)
+  add(job, 'requeues', 1)
+  add(batch_of(job), 'requeues', 1)
+  add(batch_of(job), 'requeues:' .. outcome, 1)
+  move(job, JobState.READY, {reason = reason, solo = 1, shape = shape}, true)
+  event('job requeued', job._id, reason.text)
+end
+
+-- The job's agent is gone. If nothing explains that, the job itself may have been the cause.
+local function take_back(job, reason, unexplained)
+  if job.state ~= JobState.RUNNING then return give_back(job) end
+  if unexplained then add(job, 'losses', 1) end
+  local losses, shape, had_peers = number(job.losses), job.shape, job.peers
+  if losses >= FAIL_AFTER_LOSSES then
+    charge(job, now)
+    return fail(job, new_reason(Why.AGENTS_DIED, {losses = losses}))
+  end
+  if losses >= ALONE_AFTER_LOSSES and not shape_of(shape).alone then shape = shape .. ' alone=1' end
+  requeue(job, RunOutcome.LOST, reason, now, shape)
+  if not had_peers then set(job, 'lost', unexplained and 'unexplained' or 'explained') end
+end
+
+local function write_counters()
+  for state, amount in pairs(counts) do
+    if amount ~= 0 then call('HINCRBY', prefix .. 'counts', state, amount) end
+  end
+  if (counts[JobState.READY] or 0) > 0 then signal('scheduler') end
+  for name, group in pairs(changed_groups) do
+    if group.ready == 0 then call('UNLINK', prefix .. 'ready:' .. name) end
+    if group.unfinished == 0 then
+      discard(group)
+      call('SREM', prefix .. 'groups', name)
+    elseif number(group._was.unfinished) == 0 then
+      call('SADD', prefix .. 'groups', name)
+    end
+    local batch = load('batch', name:match('^[^|]*'))
+    if unfinished(batch) == 0 or (batch.paused and number(batch.running) == 0) then signal('batch:' .. batch._id) end
+  end
+  for batch, used in pairs(usage) do
+    for field, seconds in pairs(used) do
+      call('HINCRBYFLOAT', prefix .. 'usage:' .. batch._id, field, string.format('%.6f', seconds))
+    end
+  end
+  for name, lines in pairs(ended) do
+    call('XADD', prefix .. 'ended:' .. name, '*', 'jobs', table.concat(lines, '\n'))
+    set(load('batch', name), 'last_end', stamp(now))
+  end
+end

@@ -1,0 +1,90 @@
+-- These functions decide what a run's outcome means for its job, and for a node that may be at fault.
+
+local SUSPECT_AFTER_FAILURES = 5
+
+-- A node that has failed every job, while others have not, sends its next failure elsewhere as a test.
+local function becomes_suspect(agent, job)
+  if agent.state == AgentState.SUSPECT or agent.state == AgentState.ASIDE then return true end
+  if agent.proven or number(agent.failures) + 1 < SUSPECT_AFTER_FAILURES then return false end
+  if number(batch_of(job).failed) - number(agent.failures) >= SUSPECT_AFTER_FAILURES / 2 then return false end
+  local has_other_node = false
+  for _, id in ipairs(call('ZRANGE', prefix .. 'leases', -20, -1)) do
+    local other = load('agent', id)
+    has_other_node = has_other_node
+      or (other.host ~= agent.host and other.site == agent.site and other.offering and not other.failures)
+  end
+  if not has_other_node then return false end
+  set(agent, 'state', AgentState.SUSPECT)
+  set(agent, 'suspected', stamp(now))
+  set_reason(agent, 'reason', new_reason(Why.NODE_SUSPECT, {count = SUSPECT_AFTER_FAILURES}))
+  event('node suspected', agent.host, agent.reason)
+  return true
+end
+
+local function clear_suspicion(agent)
+  set(agent, 'state', AgentState.WORKING)
+  set(agent, 'proven', 1)
+  set_reason(agent, 'reason', nil)
+  signal('agent:' .. agent._id)
+end
+
+local function conclude_node_test(job, succeeded)
+  local suspect = load('agent', job.tests)
+  set(job, 'tests', nil)
+  if not suspect or suspect.state ~= AgentState.SUSPECT then return end
+  if not succeeded then return clear_suspicion(suspect) end
+  set(suspect, 'state', AgentState.ASIDE)
+  set_reason(suspect, 'reason', new_reason(Why.NODE_ASIDE, {job = job._id, host = job.host}))
+  add(load('block', suspect.block), 'aside', 1)
+  call('HSET', prefix .. 'aside:' .. suspect.site, suspect.host, suspect.reason)
+  call('EXPIRE', prefix .. 'aside:' .. suspect.site, AGENT_KEPT_SECONDS)
+  event('node set aside', suspect.host, suspect.reason)
+  signal('blocks')
+end
+
+local function succeed(job, ended_at)
+  local batch = batch_of(job)
+  add_seconds(batch, 'run_seconds', charge(job, ended_at))
+  add(batch, 'runs', 1)
+  move(job, JobState.DONE, {reason = job.reason and false, ended = stamp(ended_at)})
+end
+
+local function fail_or_retry(job, reason, retries, ended_at)
+  charge(job, ended_at)
+  add(job, 'failures', 1)
+  if job.failures > retries then return fail(job, reason, ended_at) end
+  add_to_history(job, RunOutcome.FAILED, ended_at)
+  move(job, JobState.READY, {reason = new_reason(Why.RETRYING, {failure = reason}), solo = 1})
+end
+
+local RESULT_FIELDS = {'exit_code', 'max_rss', 'stderr', 'log_last', 'value'}
+
+local function record_result(agent, job, result, ended_at)
+  for _, field in ipairs(RESULT_FIELDS) do
+    if result[field] or job[field] then set(job, field, result[field]) end
+  end
+  local outcome = result.outcome
+  if outcome == RunOutcome.DONE or outcome == RunOutcome.STAGE_OUT then
+    if job.tests then conclude_node_test(job, true) end
+    if not agent.proven then set(agent, 'proven', 1) end
+    if agent.failures then set(agent, 'failures', nil) end
+    if outcome == RunOutcome.DONE then return succeed(job, ended_at) end
+    hand_over(job, stage_out_holder(job.site))
+    set(job, 'ended', stamp(ended_at))
+    signal('collect')
+  elseif outcome == RunOutcome.FAILED and not job.tests and becomes_suspect(agent, job) then
+    local reason = new_reason(Why.FAILED_ON_SUSPECT, {host = agent.host, failure = result.reason})
+    requeue(job, RunOutcome.BAD_NODE, reason, ended_at)
+    set(job, 'tests', agent._id)
+  elseif outcome == RunOutcome.FAILED then
+    if job.tests then conclude_node_test(job, false) end
+    add(agent, 'failures', 1)
+    fail_or_retry(job, result.reason, result.retries or 0, ended_at)
+  elseif outcome == RunOutcome.TOO_LONG then
+    charge(job, ended_at)
+    fail(job, result.reason, ended_at)
+  else
+    if outcome == RunOutcome.WALLTIME then add(job, 'cuts', 1) end
+    requeue(job, outcome, result.reason, ended_at, result.shape)
+  end
+end

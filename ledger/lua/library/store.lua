@@ -1,0 +1,155 @@
+-- This file opens every script. It reads the request and the clock, and caches records so that each is read once and
+-- written once. ledger/scripts.py joins the files, and replaces names such as JobState.READY by their values.
+--
+-- Every key starts with "NAMESPACE:". A group is "BATCH|SHAPE", and a work queue is "SITE|SHAPE".
+-- Some keys keep an older name, because stored state must stay readable.
+--
+--   job:ID, batch:NAME, site:NAME, block:ID, agent:ID   Hashes, which docs/reference/formats.md describes.
+--   events               A capped stream, which is documented there too.
+--   counts               A hash from each state to its number of jobs.
+--   batches              A sorted set of the batches' names, by creation.
+--   members:BATCH        A list of the jobs' names, in the order submitted.
+--   contexts:BATCH       A hash from a digest to the folder and environment of a submission.
+--   logs:BATCH           A hash from an agent to the place of its log.
+--   usage:BATCH          A hash from "BLOCK RESOURCE" to the resource-seconds that the batch used in that block.
+--   ended:BATCH          A stream of "GENERATION MARK ID" lines. The mark "." means done with no output.
+--   failed:BATCH         A set of the ids of the failed jobs.
+--   gate:@ID             A barrier, which is a hidden job that is done when all of another batch is done.
+--   gates:BATCH          A list of the batch's barriers.
+--   children:ID          A list of "SERIAL ID" for each job that runs after this one. SERIAL is that of its batch.
+--   groups, group:GROUP  A set of the groups that have unfinished jobs, and a hash of each one's counters.
+--   ready:GROUP          A list of ids. An entry counts only while its job is still ready in that group.
+--   lanes:SITE           A set of the shapes that have a work queue.
+--   lane:QUEUE           A sorted set of the ids in a work queue, by ticket.
+--   holders:QUEUE        A set of the agents that reserve resources for that queue.
+--   leases               A sorted set of agents, by the end of their lease.
+--   held:HOLDER          A set of the ids that an agent has claimed, or whose outputs are being copied back.
+--   crew:BLOCK           A set of the block's agents.
+--   idle:BLOCK           A set of those that have no job.
+--   blocks, blocks:SITE  A list of all blocks, and a set of a site's blocks that have not ended.
+--   chores               A list of deferred steps.
+--   staging:TOKEN        A list of the chunks of a submission.
+--   submitting:BATCH     The token of the submission that holds the batch's lock.
+--   dependents:BATCH     A set of "BATCH TOKEN" for each submission whose jobs run after this batch's.
+--   replies              A list of ended jobs whose publisher wants the result.
+--   aside:SITE           A hash from a host to why it takes no jobs.
+--   scheduler, settings, all_sites, spare_logs, serials, timeline, wish, client   See leader.py and editor.py.
+--
+-- These fields of the hashes are internal:
+--
+--   job.life             Its generation, which rises each time that it is retried after it has ended.
+--   job.run              The ticket of its latest run.
+--   job.holder           The agent that has claimed it, or "collector:SITE" while its outputs are copied back.
+--   job.pending, blocked How many of its parents are not yet done, and how many ended without success.
+--   job.lost, losses     Whether its lost agent may still come back for it, and how many agents died under it.
+--   job.solo             It came back once, so it gets a work message of its own.
+--   job.cuts             How often a walltime has interrupted it.
+--   job.tests            The suspect agent whose failure this job is being tried elsewhere to confirm.
+--   job.peers, hosts     The other agents, and all the hosts, of a multi-node run.
+--   job.taken_cores      All the cores of its nodes, if its latest run had whole nodes.
+--   batch.excused        The failures that no longer count towards max_fails, because the user has resumed it.
+--   agent.lent           The multi-node job of another agent that uses this agent's node.
+--   agent.holding        The shape that it reserves resources for.
+--   block.farewell       Why its last agent left.
+--   block.unheard        How many of its agents lost their lease, and may still come back.
+
+local prefix = ARGV[1] .. ':'
+local request = cmsgpack.unpack(ARGV[2])
+local call = redis.call
+local clock = call('TIME')
+local now = clock[1] + clock[2] / 1e6
+
+local DEFERRED_STEPS, BARRIER = prefix .. 'chores', 'gate'
+local function queue_key(site, shape) return prefix .. 'lane:' .. site .. '|' .. shape end
+local function site_queues_key(site) return prefix .. 'lanes:' .. site end
+local function block_agents_key(block) return prefix .. 'crew:' .. block end
+local function barriers_key(batch) return prefix .. 'gates:' .. batch end
+local function stage_out_holder(site) return 'collector:' .. site end
+
+local function stamp(seconds) return string.format('%.3f', seconds) end
+local function number(text) return tonumber(text) or 0 end
+
+local function read_hash(key)
+  local flat, fields = call('HGETALL', key), {}
+  for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+  return fields, #flat > 0
+end
+
+-- A record is a table of a hash's fields. `_was` holds the stored value of each field that has been set since.
+local records, touched = {}, {}
+
+local function blank(kind, id)
+  local record = {_key = prefix .. kind .. ':' .. id, _id = id}
+  records[record._key] = record
+  return record
+end
+
+local function load(kind, id)
+  local key = prefix .. kind .. ':' .. id
+  if records[key] == nil then
+    local record, exists = read_hash(key)
+    record._key, record._id = key, id
+    records[key] = exists and record
+  end
+  return records[key] or nil
+end
+
+local function set(record, field, value)
+  if not record._was then
+    record._was = {}
+    touched[#touched + 1] = record
+  end
+  if record._was[field] == nil then record._was[field] = record[field] or false end
+  record[field] = value
+end
+
+-- A table can't hold nil, so false stands for a field to remove.
+local function set_all(record, fields)
+  for field, value in pairs(fields) do set(record, field, value or nil) end
+end
+
+local function add(record, field, amount) set(record, field, number(record[field]) + amount) end
+
+local function add_seconds(record, field, seconds)
+  set(record, field, math.max(math.floor((number(record[field]) + seconds) * 1e6), 0) / 1e6)
+end
+
+local function discard(record)
+  call('UNLINK', record._key)
+  records[record._key], record._was = false, {}
+end
+
+local function write_records()
+  for _, record in ipairs(touched) do
+    local changed, removed, n = {}, nil, 0
+    for field, was in pairs(record._was) do
+      local value = record[field]
+      if value and value ~= was then
+        changed[n + 1], changed[n + 2], n = field, tostring(value), n + 2
+      elseif was and not value then
+        removed = removed or {}
+        removed[#removed + 1] = field
+      end
+    end
+    if n > 0 then call('HSET', record._key, unpack(changed)) end
+    if removed then call('HDEL', record._key, unpack(removed)) end
+  end
+end
+
+local signals = {}
+local function signal(channel) signals[channel] = true end
+
+local function event(kind, subject, text)
+  call('XADD', prefix .. 'events', 'MAXLEN', '~', 10000, '*', 'event', kind, 'id', subject, 'text', text or '')
+end
+
+local function next_serial(name) return call('HINCRBY', prefix .. 'serials', name, 1) end
+
+-- A process that has outlived an upgrade must change nothing.
+local format = call('GET', prefix .. 'format')
+if format and (tonumber(format) or math.huge) > Constant.FORMAT then return redis.error_reply('NEWER ' .. format) end
+
+-- A scheduler that was replaced, perhaps while it was frozen, must change nothing.
+if request.epoch and number(call('HGET', prefix .. 'scheduler', 'epoch')) ~= request.epoch then
+  return redis.error_reply('DEPOSED another scheduler has taken over')
+end

@@ -1,0 +1,147 @@
+"""The part of an allocation's description that all batch systems share."""
+
+import re
+import socket
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+from ...model.resources import Resources
+from ...remote.errors import SiteError
+from ...remote.process import execute
+from ..launchers import launch_argv
+
+CLOCK = r"(\d{1,9}(?::\d{1,9}){0,2})"
+
+_ASK_SECONDS = 30.0
+# These are the ways in which HTCondor and Slurm say that no GPU was granted.
+_NO_GPU = ("", "-1", "10000", "none", "NoDevFiles")
+# MPICH, Intel MPI, Open MPI 4 and Open MPI 5 each read one of these.
+MPI_HOSTFILE = (
+    *("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"),
+    *("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"),
+)
+
+
+class JobShare(NamedTuple):
+    """The part of an allocation that one job gets. `resources` are for each host."""
+
+    hosts: Sequence[str]
+    resources: Resources
+    hostfile: str | None  # It holds the lines from `Allocation.hostfile_lines`.
+
+    @property
+    def tasks(self) -> int:
+        return len(self.hosts) * self.resources.cores
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The batch job that a process runs in, as its environment describes it. Each batch system has a subclass.
+
+    `cores`, `memory` and `gpus` are what was granted on this node. They are None or empty where that is unknown.
+    """
+
+    environ: Mapping[str, str] = field(repr=False)
+
+    lrm: ClassVar[str]
+    id_variable: ClassVar[str]
+    launcher: ClassVar[str] = "ssh"  # This starts an agent on each node of the user's own allocation.
+    prefixes: ClassVar[tuple[str, ...]] = ()  # Variables that start so belong to the allocation, and not to its jobs.
+    unprefixed: ClassVar[tuple[str, ...]] = ()  # So do these.
+    user_settings: ClassVar[tuple[str, ...]] = ()  # These start like the allocation's, but are the user's own.
+    passed_to_jobs: ClassVar[tuple[str, ...]] = ()  # A job's own launcher needs these to find the allocation.
+    node_file_variable: ClassVar[str] = ""  # It names a file with a line "HOST [SLOTS]" for each grant of slots.
+
+    @classmethod
+    def surrounds(cls, environ: Mapping[str, str]) -> bool:
+        """Says whether a process with this environment runs in such an allocation."""
+        return bool(environ.get(cls.id_variable))
+
+    @property
+    def id(self) -> str:
+        return self.environ.get(self.id_variable, "")
+
+    @cached_property
+    def node(self) -> str:
+        """Returns the name that the batch system has for this node."""
+        own = socket.gethostname()
+        return next((host for host in self.slots if host.partition(".")[0] == own.partition(".")[0]), own)
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return list(self.slots) or [self.node]
+
+    @cached_property
+    def slots(self) -> Mapping[str, int]:
+        """Returns the number of slots on each host, where the batch system lists them."""
+        return count_slots([line.split() for line in read_lines(self.environ.get(self.node_file_variable))])
+
+    @property
+    def cores(self) -> int | None:
+        return None
+
+    @property
+    def memory(self) -> int | None:
+        return None
+
+    @property
+    def gpus(self) -> list[str]:
+        names = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
+        listed = next((self.environ[name] for name in names if name in self.environ), "")
+        return [device for device in re.split(r"[,\s]+", listed) if device not in _NO_GPU]
+
+    def end_time(self) -> float | None:
+        """Returns when the allocation ends, in epoch seconds. This may ask the batch system, so call it once."""
+        return None
+
+    def share_variables(self, share: JobShare) -> Mapping[str, object]:
+        """Returns the variables that tell a job how large its share is. One whose value is None is left out."""
+        return {}
+
+    def hostfile_lines(self, hosts: Sequence[str], cores: int) -> list[str]:
+        return [host for host in hosts for _ in range(cores)]
+
+    def on_each_node(self, argv: Sequence[str]) -> list[str]:
+        """Returns a command that starts `argv` once on each node. Run it with the allocation's own environment."""
+        return list(argv) if self.hosts == [self.node] else launch_argv(self.launcher, len(self.hosts), list(argv))
+
+    def ask(self, *argv: str, **variables: str) -> str:
+        """Returns what a command of the batch system prints, or nothing if it fails."""
+        env = {name: value for name, value in self.environ.items() if not name.startswith("SQUEUE_")}
+        try:
+            status, stdout, _ = execute(argv, None, _ASK_SECONDS, env=env | variables)
+        except SiteError:
+            return ""
+        return "" if status else stdout.decode(errors="replace")
+
+
+def count_slots(rows: Sequence[Sequence[str]]) -> Counter[str]:
+    slots: Counter[str] = Counter()
+    for host, *rest in filter(None, rows):
+        slots[host] += (rest and read_count(rest[0])) or 1
+    return slots
+
+
+def read_count(text: str | None) -> int | None:
+    return int(text) or None if text and re.fullmatch(r"\d{1,12}", text, re.ASCII) else None
+
+
+def read_lines(path: str | None) -> list[str]:
+    try:
+        with open(path or "", errors="replace") as file:
+            return file.read().splitlines()
+    except (OSError, ValueError):
+        return []
+
+
+def read_clock(pattern: str, text: str) -> int | None:
+    """Returns the seconds in the `H:M:S` that the pattern's group finds."""
+    found = re.search(pattern, text, re.ASCII)
+    return sum(int(part) * 60**power for power, part in enumerate(reversed(found[1].split(":")))) if found else None
+
+
+def read_epoch(text: str) -> float | None:
+    return float(text) if re.fullmatch(r"\d{9,11}(\.\d+)?", text, re.ASCII) else None

@@ -1,0 +1,127 @@
+"""Why something happened, as a code with fields. Code decides by the code, and only people read the words."""
+
+import string
+from collections.abc import Mapping
+from enum import Enum, unique
+from typing import Any, NamedTuple
+
+from .text import counted, format_duration, format_size
+
+
+class ReasonCode(Enum):
+    """Each member's value is its wording, with the fields in braces.
+
+    After a colon, a field may have `duration`, `size`, `count NOUN`, or one of Python's own formats.
+    """
+
+    def __call__(self, **fields: Any) -> "Reason":
+        return Reason(self, fields)
+
+
+@unique
+class Why(ReasonCode):
+    """The reasons that the ledger stores. It stores a member's name, so names must never change."""
+
+    # These say why a job failed.
+    EXITED = "it exited with code {status}"
+    SIGNALLED = "it was ended by signal {number} ({name})"
+    RAISED = "it raised an exception"
+    INTERPRETER_EXITED = "its Python interpreter exited with code {status}"
+    OVER_MEMORY = "it was stopped for using more than its memory of {limit:size}"
+    TIMED_OUT = "it was killed at its timeout of {limit:duration}"
+    NOT_STARTED = "it could not be started: {error}"
+    TOO_LONG = (
+        "it did not end in {longest:duration}, the most that a block offers; "
+        "raise max_block_time, or give it a checkpoint"
+    )
+    AGENTS_DIED = "its agent died under it {losses} times, the last three with the node to itself"
+    INPUT_MISSING = "its input {path} does not exist"
+    INPUTS_CLASH = "two of its inputs would both be {name} in its folder"
+    INPUTS_UNREADABLE = "its inputs could not be read: {error}"
+    INPUTS_NOT_PLACED = "its inputs could not be put in its folder: {error}"
+    OUTPUT_MISSING = "it exited 0, but did not write its output {pattern}"
+    OUTPUTS_NOT_STORED = "its outputs could not be stored: {error}"
+    OUTPUTS_NOT_PLACED = "its outputs could not be put in {folder}: {error}"
+
+    # These say why a job was cancelled or skipped.
+    CANCELLED = "cancelled by the user"
+    PARENT_FAILED = "it runs after {batch}/{name}, which failed"
+    PARENT_UNSUCCESSFUL = "it runs after {batch}/{name}, which did not succeed"
+    PARENT_BATCH_UNSUCCESSFUL = "it runs after a job of batch {batch}, which did not succeed"
+    PARENT_UNKNOWN = "a job that it runs after did not succeed"
+
+    # These say why a job was requeued, or why its agent left.
+    RETRYING = "trying again after: {failure}"
+    WALLTIME = "its block reached its walltime"
+    CUT_BY_WALLTIME = (
+        "its block reached its walltime after the job had run {ran:duration}; it now asks for {time:duration}"
+    )
+    CHECKPOINT = "it was told to checkpoint, because {cause}"
+    AGENT_SIGNALLED = "its agent was stopped by {name}"
+    BLOCK_RELEASED = "its block was released"
+    BLOCK_ENDED = "its block {block} ended: {cause}"
+    LOG_UNWRITABLE = "its agent could not write {path}: {error}"
+    OUTPUT_LOST = "its agent could not write its output"
+    AGENT_GAVE_UP = "its agent gave up after {waited:duration}: {error}"
+    NO_HEARTBEAT = "the agent on {host} sent no heartbeat for {lease}s"
+    NOT_ON_AGENT = "its agent did not have it"
+    REVOKED = "it was cancelled, or given to another agent"
+    OUTPUTS_VANISHED = "its outputs vanished from the site: {error}"
+    FAILED_ON_SUSPECT = "it failed on {host}, as every job has: {failure}"
+    NODE_SUSPECT = "it failed its first {count} jobs; the last is being tried elsewhere"
+    NODE_ASIDE = "it failed every job, and {job} then succeeded on {host}"
+
+    # These say why a block exists or ended. The planner has more of its own.
+    STARTED_BY_HAND = "started by hand"
+    STOPPED = "pilotq was stopped"
+    SITE_REMOVED = "its site was removed from the settings"
+    CHECK_OVER = "the check is over"
+    WORK_DONE = "its work is done"
+    IDLE = "idle for {idle:duration}"
+    AGENTS_GONE = "its agents are gone"
+    AGENTS_LEFT = "{cause} ({words})"
+    ALL_NODES_ASIDE = "all its nodes fail every job"
+    REFUSED = "it was refused: {error}"
+    HELD = "the batch system holds it: {words}"
+    NO_AGENT_IN_TIME = "no agent connected in {waited:duration} (orphan_timeout)"
+    NO_AGENT = "it ended before any agent connected ({words})"
+    ENDED = "it ended"
+    UNLISTED = "the batch system no longer lists it"
+    NO_ANSWER = "{words}, and no agent answers from there"
+    SUBMISSION_CUT_SHORT = "its submission was cut short"
+    SUBMISSION_UNCLEAR = "its submission had no clear outcome: {error}"
+    CONNECTING = "it has started, and its agents have not yet connected"
+
+    # This one holds another program's words, or a reason whose code this release does not know.
+    TEXT = "{text}"
+
+
+class Reason(NamedTuple):
+    code: ReasonCode
+    fields: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        """Returns the words. A reason that was read from the ledger keeps those that it was stored with."""
+        return str(self.fields.get("text") or _Words().vformat(self.code.value, (), self.fields))
+
+    def to_wire(self) -> dict[str, Any]:
+        """Returns the form that the ledger's scripts take. They store the words too, for readers with redis-cli."""
+        fields = {name: value.to_wire() if isinstance(value, Reason) else value for name, value in self.fields.items()}
+        return fields | {"code": self.code.name, "text": str(self)}
+
+    @classmethod
+    def from_wire(cls, data: Mapping[str, Any]) -> "Reason":
+        fields = {name: cls.from_wire(value) if isinstance(value, dict) else value for name, value in data.items()}
+        return cls(Why.__members__.get(str(fields.pop("code")), Why.TEXT), fields)
+
+
+class _Words(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        match format_spec.split(maxsplit=1):
+            case ["duration"]:
+                return format_duration(value)
+            case ["size"]:
+                return format_size(value)
+            case ["count", noun]:
+                return counted(value, noun)
+        return format(value, format_spec)

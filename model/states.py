@@ -1,0 +1,80 @@
+"""The states of jobs, blocks, agents and sites. Their values are what Redis stores and JSON shows."""
+
+from enum import StrEnum
+
+
+class JobState(StrEnum):
+    WAITING = "waiting"  # It runs after jobs that have not ended.
+    READY = "ready"  # It could run, but is in no work queue yet.
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"  # A job that it runs after did not succeed.
+
+
+UNFINISHED = (JobState.WAITING, JobState.READY, JobState.QUEUED, JobState.RUNNING)
+UNSUCCESSFUL = (JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED)
+PENDING = "pending"  # `why` reports ready and queued jobs together under this word.
+
+
+class RunOutcome(StrEnum):
+    """How one run of a job ended."""
+
+    DONE = "done"
+    STAGE_OUT = "collect"  # It succeeded, and its outputs must still be copied back.
+    FAILED = "failed"
+    TOO_LONG = "too_long"  # No block is long enough for it, so it fails.
+    # With the outcomes below, the job is requeued and spends no retry.
+    WALLTIME = "walltime"
+    PREEMPTED = "preempted"
+    CHECKPOINT = "checkpoint"
+    LOST = "lost"
+    BAD_NODE = "node"
+    # This one is never reported, because the job was cancelled or now belongs to another agent.
+    REVOKED = "stale"
+
+
+class BlockState(StrEnum):
+    SUBMITTING = "submitting"
+    QUEUED = "queued"
+    RUNNING = "running"
+    DRAINING = "draining"  # It takes no more jobs, and ends after those that it has.
+    ENDING = "ending"  # It was told to end, and the batch system has not yet confirmed that.
+    ENDED = "ended"
+
+
+NOT_STARTED = (BlockState.SUBMITTING, BlockState.QUEUED)
+WORKING = (BlockState.RUNNING, BlockState.DRAINING)
+
+
+class AgentState(StrEnum):
+    WORKING = "working"
+    SUSPECT = "suspect"  # It has failed every job, and one of them is being tried elsewhere.
+    ASIDE = "aside"  # That job succeeded elsewhere, so this node gets no more.
+    LEFT = "left"
+    LOST = "lost"
+
+
+class Instruction(StrEnum):
+    """What the ledger tells an agent to do."""
+
+    WORK = "work"
+    PAUSE = "pause"
+    DRAIN = "drain"
+    LEAVE = "leave"
+
+
+class SiteHealth(StrEnum):
+    OK = "ok"
+    BROKEN = "broken"  # Its blocks fail to start.
+    UNREACHABLE = "unreachable"
+    NEEDS_LOGIN = "needs login"
+
+
+class RequestedState(StrEnum):
+    """What the user last asked for, with `pilotq up` or `pilotq down`."""
+
+    UP = "up"
+    DOWN = "down"

@@ -1,0 +1,31 @@
+"""Digests by which a change of a site's settings is noticed."""
+
+import hashlib
+import json
+from typing import Any
+
+from ...config.site import SITE_KEYS, Site
+from ...model import format1
+
+# A change of one of these leaves the blocks that exist as they are.
+_PLANNING_KEYS = (
+    *("max_nodes", "max_block_nodes", "node_granularity", "max_blocks", "spread", "overallocation", "min_work"),
+    *("max_jobs", "max_node_hours", "idle_timeout", "replicate_after", "poll_interval", "command_timeout"),
+)
+
+
+def site_digest(site: Site) -> str:
+    return _digest(site.to_json())
+
+
+def block_digest(site: Site) -> str:
+    """Covers the settings that a block is made with.
+
+    A setting that a later release added counts only if it is stated, so that an upgrade outdates no block.
+    """
+    added = [key for key in SITE_KEYS if key in site.stated and key not in (*format1.BLOCK_SETTINGS, *_PLANNING_KEYS)]
+    return _digest({key: getattr(site, key) for key in (*format1.BLOCK_SETTINGS, *added)})
+
+
+def _digest(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:12]

@@ -1,0 +1,20 @@
+"""However large a block is, the call that ends it does a bounded amount of work."""
+
+from pilotq.ledger.leader import Assignment
+from pilotq.ledger.sync import Report
+from support.ledger.play import REASON, Play
+from support.recount import Dump, discrepancies
+
+
+def test_the_jobs_of_a_large_block_are_requeued_in_steps(servers):
+    play = Play(servers, 0)
+    play.store_jobs("b", [{}] * 3000)
+    for _ in range(30):
+        (jobs,) = play.leader.dispatch([Assignment("b", "cores=1", "east", 100)])
+        play.new_agent("east").ledger.sync(Report(claims=[(job.id, job.ticket, True) for job in jobs]))
+    assert play.leader.put_block("block-east", "ended", {"reason": REASON})
+    assert 0 < play.reader.counts()["ready"] <= 600
+    play.editor.finish_deferred_steps()
+    assert play.reader.counts()["ready"] == 3000
+    assert str(play.reader.job("b/1").reason) == "its block block-east ended: a reason"
+    assert not discrepancies(Dump.of(play.store))
