@@ -21,10 +21,10 @@ _PLAIN_COPIES = ("--protect-args", "--copy-links", "--times", "--perms", "--chmo
 
 def require(runner: SshRunner) -> None:
     """Raises `SetupError` unless both ends have rsync. It must be there without a login shell, as ssh starts none."""
-    if not shutil.which("rsync"):
-        raise missing_program("rsync", _PURPOSE)
     if runner.bash("type -P rsync")[0]:
         raise missing_program("rsync", _PURPOSE, f"on {runner.site.ssh}")
+    if not shutil.which("rsync"):
+        raise missing_program("rsync", _PURPOSE)
 
 
 def send(runner: SshRunner, names: Sequence[str], source: str, target: str, by_content: bool) -> None:

@@ -74,6 +74,7 @@ def test_each_break_is_found(lab, tmp_path):
     tasks += (Task(f"b/{name}") for name in ("dropped", "doubled", "twice", "mute", "sound"))
     lab.run("submit --batch b", lab.jsonl(task.job() for task in tasks))
     problems = conclude(lab, lab.reader.store, tasks, [], process_patience=0.5).problems
+    del lab.env["PYTHONPATH"]  # Closing the lab may start a scheduler, which must not leave a process too.
     for process in lab.processes("sleep 1000"):
         process.kill()
     for *_, finding in BREAKS:

@@ -42,7 +42,7 @@ class Stage:
         return wait_for(lambda: len(found := self.blocks(*states)) == count and found, f"{count} blocks in {states}")
 
     def site(self):
-        return self.lab.reader.site("cluster")
+        return self.lab.reader.site("cluster").fields
 
     def wait_for_failures(self, rounds):
         wait_for(lambda: int(self.site().get("failures", 0)) >= rounds, f"{rounds} rounds of failed blocks")

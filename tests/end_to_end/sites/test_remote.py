@@ -35,7 +35,7 @@ def reach(lab, server, **settings):
 
 
 def health(lab):
-    return lab.reader.site("far").get("health")
+    return lab.reader.site("far").fields.get("health")
 
 
 @contextlib.contextmanager
@@ -102,7 +102,7 @@ def test_a_cut_in_either_transfer_leaves_no_partial_file(server, lab):
     def cut_when_there_is(folder, partial, error):
         wait_for(lambda: list(folder.glob(partial)), "the transfer to begin")
         with turning_away(server):
-            wait_for(lambda: error in lab.reader.site("far"), "the transfer to fail")
+            wait_for(lambda: error in lab.reader.site("far").fields, "the transfer to fail")
             assert not (lab.dir / "output").exists() and not lab.reader.batch("b").counts["done"]
             (lab.dir / "slow").unlink()
 
@@ -112,7 +112,7 @@ def test_a_cut_in_either_transfer_leaves_no_partial_file(server, lab):
     lab.wait_until("b", running=1)
     lab.open("slow")
     lab.open()
-    cut_when_there_is(lab.home, "incoming/far/*/*/.output.*", "fetching_error")
+    cut_when_there_is(lab.home, "incoming/far@*/*/*/.output.*", "fetching_error")
     lab.wait_until("b", done=1)
 
     assert (lab.dir / "output").read_bytes() == data * 2 and lab.jobs("b")["1"]["attempts"] == 1
@@ -148,7 +148,7 @@ def test_an_installed_agent_of_another_version_is_replaced(server, lab):
     far = reach(lab, server)
     lab.run("deploy far")
     (old,) = far.glob("agent/releases/*")
-    wrapper, version = far / "agent/python", next(old.rglob("config/version.py"))
+    wrapper, version = far / "agent/python", next(old.rglob("model/version.py"))
     wrapper.write_text(re.sub("# pilotq .*", "# pilotq 0.0.1 abc", wrapper.read_text()))
     version.write_text(version.read_text().replace(VERSION, "0.0.1"))
     lab.run("submit --batch b -- sh -c", lab.until())
@@ -161,7 +161,9 @@ def test_an_installed_agent_of_another_version_is_replaced(server, lab):
 def test_a_site_with_no_python_for_the_agent_says_what_to_set(server, lab):
     reach(lab, server, python="~/absent/python")
     lab.run("submit --batch b -- true")
-    wait_for(lambda: "name a newer one with python" in lab.reader.site("far").get("error", ""), "the site's error")
+    wait_for(
+        lambda: "name a newer one with python" in lab.reader.site("far").fields.get("error", ""), "the site's error"
+    )
     assert not lab.rows("blocks")
     reach(lab, server)
     lab.run("wait b")
@@ -170,7 +172,7 @@ def test_a_site_with_no_python_for_the_agent_says_what_to_set(server, lab):
 def test_an_agent_of_another_version_works_unless_its_format_is_older(lab):
     def python_with(name, changes):
         start = (
-            f"import runpy, pilotq.config.version as v; {changes}; runpy.run_module('pilotq.agent', {{}}, '__main__')"
+            f"import runpy, pilotq.model.version as v; {changes}; runpy.run_module('pilotq.agent', {{}}, '__main__')"
         )
         path = lab.write(name, f'#!/bin/sh\nshift 2\nexec {sys.executable} -P -c "{start}" "$@"\n')
         path.chmod(0o700)

@@ -26,7 +26,7 @@ def test_jobs_are_shared_by_capacity_and_a_broken_site_is_quoted_once(on_both):
     # Every site is up before the first job ends, so that the shares don't depend on how fast this machine starts them.
     lab.run("submit --batch b --array 1-191 -- sh -c", f"{lab.until()}; sleep 1")
     lab.wait_until("b", running=16)
-    wait_for(lambda: lab.reader.site("broken").get("health") == "broken", "the site to be found broken")
+    wait_for(lambda: lab.reader.site("broken").fields.get("health") == "broken", "the site to be found broken")
     lab.open()
     lab.run("wait b")
 

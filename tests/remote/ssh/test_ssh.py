@@ -150,7 +150,7 @@ def test_login_asks_on_the_terminal_and_lasts_until_logout(runner, server, tmp_p
         runner.run(["true"])
 
     code = (
-        "import os, pathlib, sys; from pilotq.config.site import Site; from pilotq.lrm.ssh import login; "
+        "import os, pathlib, sys; from pilotq.config.site import Site; from pilotq.remote.ssh.runner import login; "
         f"os.login_tty(0); login(Site('cluster', ssh={HOST!r}), pathlib.Path(sys.argv[1]))"
     )
     terminal, its_side = pty.openpty()

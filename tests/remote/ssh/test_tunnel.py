@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 from pilotq.config.site import Site
+from pilotq.lrm.registry import effective
 from pilotq.remote.errors import LoginNeeded, SiteError
 from pilotq.remote.ssh.runner import SshRunner
 from pilotq.remote.ssh.tunnel import Tunnel
@@ -112,7 +113,7 @@ def test_keeping_a_sound_tunnel_costs_nothing(tunnel, targets):
     ],
 )
 def test_where_the_relay_listens(server, targets, tmp_path, lrm, address, told, bound):
-    with contextlib.closing(Tunnel(replace(SITE, lrm=lrm, address=address), tmp_path)) as tunnel:
+    with contextlib.closing(Tunnel(effective(replace(SITE, lrm=lrm, address=address)), tmp_path)) as tunnel:
         assert tunnel.keep(targets)["amqp"][0] == told
         assert {link.laddr.ip for link in relay_of(server).net_connections()} == {bound}
 
@@ -154,7 +155,7 @@ def test_a_port_that_was_taken_meanwhile_is_replaced(tunnel, targets):
 
 def test_a_killed_scheduler_leaves_nothing_and_the_next_gets_its_ports(tunnel, server, targets, tmp_path):
     code = (
-        "import json, pathlib, sys; from pilotq.config.site import Site; from pilotq.lrm.tunnel import Tunnel; "
+        "import json, pathlib, sys; from pilotq.config.site import Site; from pilotq.remote.ssh.tunnel import Tunnel; "
         "tunnel = Tunnel(Site.from_json(json.loads(sys.argv[1])), pathlib.Path(sys.argv[2])); "
         f"print(json.dumps(tunnel.keep({targets!r})), flush=True); input()"
     )

@@ -28,7 +28,7 @@ def test_an_agent_that_cannot_be_imported_is_shown_and_probed_for_until_it_is_me
     assert untouched(lab, "b")
     broken.unlink()
     slurm.open_queue()
-    lab.run("wait b")
+    lab.wait_until("b", done=24)
     wait_for(lambda: slurm.site()["health"] == "ok" and "error" not in slurm.site(), "the site to recover")
     assert "submitted: one smallest block" in slurm.log()
 
