@@ -1,10 +1,10 @@
-"""Reads what release 0.1.0 stored in another form than today's. That release never changes, so neither does this."""
+"""Reads the data that release 0.1.0 stored in an older form. That form is fixed, so this module must not change."""
 
 import re
 
 from .reasons import Reason, Why
 
-# It stored only a reason's words. These are the ones that pilotq acts on.
+# Release 0.1.0 stored a reason as text, with no code. These patterns find the reasons that pilotq acts on.
 _REASONS = {
     Why.OVER_MEMORY: "it was stopped for using more than its memory",
     Why.TIMED_OUT: "it was killed at its timeout",
@@ -14,10 +14,10 @@ _REASONS = {
     Why.LOG_UNWRITABLE: "its agent could not write",
 }
 
-# It did not store a site's traits with the site. Only these two differed from a batch system's.
+# Release 0.1.0 did not store a site's traits. Only these two kinds of site differ from the defaults.
 SITE_TRAITS = {"local": {"one_machine": True}, "manual": {"submits_blocks": False}}
 
-# It recorded a digest of these settings with each block, in this order, to notice when they change.
+# Release 0.1.0 stored a digest of these settings, in this order, with each block to detect changes.
 BLOCK_SETTINGS = (
     *("name", "lrm", "queue", "project", "directives", "exclusive", "parallel_environment", "setup", "env"),
     *("launcher", "python", "ssh", "address", "workdir", "scratch", "max_output", "cores_per_node"),

@@ -6,7 +6,8 @@ from enum import IntEnum
 from .version import FORMAT
 
 MAGIC = b"pilotq-log %d\n" % FORMAT
-# The stream, the lengths of the job's id and of the data, the ticket, and the offset of the run's record before.
+# A header holds the stream, the lengths of the job id and the data, the ticket, and the offset of the run's
+# previous record.
 HEADER = struct.Struct("<BHIQq")
 
 

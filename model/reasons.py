@@ -1,4 +1,4 @@
-"""Why something happened, as a code with fields. Code decides by the code, and only people read the words."""
+"""Reasons for what happened, each a code with fields. The program acts on the code; the text is only for people."""
 
 import string
 from collections.abc import Mapping
@@ -101,11 +101,11 @@ class Reason(NamedTuple):
     fields: Mapping[str, Any]
 
     def __str__(self) -> str:
-        """Returns the words. A reason that was read from the ledger keeps those that it was stored with."""
+        """Returns the text. A reason that was read from the ledger keeps the text that it was stored with."""
         return str(self.fields.get("text") or _Words().vformat(self.code.value, (), self.fields))
 
     def to_wire(self) -> dict[str, Any]:
-        """Returns the form that the ledger's scripts take. They store the words too, for readers with redis-cli."""
+        """Returns the form that the ledger's scripts take. It includes the text, for people who use redis-cli."""
         fields = {name: value.to_wire() if isinstance(value, Reason) else value for name, value in self.fields.items()}
         return fields | {"code": self.code.name, "text": str(self)}
 

@@ -12,7 +12,8 @@ from .resources import Resources
 from .shape import Shape, parse_shape
 from .states import UNFINISHED, BlockState, JobState, RunOutcome, SiteHealth
 
-STAGE_OUT_HOLDER = "collector:"  # With the site's name, this is the `holder` of a job whose outputs are copied back.
+# A job's `holder` is this prefix plus the site's name while its outputs are copied back.
+STAGE_OUT_HOLDER = "collector:"
 
 
 def stored_reason(fields: Mapping[str, str], name: str = "reason") -> Reason | None:
@@ -66,7 +67,7 @@ class JobRecord:
 
     @property
     def taken(self) -> Resources:
-        """Returns what its latest run kept from other jobs, over all its nodes."""
+        """Returns the resources that its latest run occupied, summed over all its nodes."""
         taken = self.shape.resources.times(self.shape.nodes)
         return taken._replace(cores=int(self.fields.get("taken_cores", taken.cores)))
 
@@ -76,7 +77,7 @@ class JobRecord:
 
     @property
     def spec(self) -> dict[str, Any]:
-        """The job's own fields, with any that `retry` changed."""
+        """Returns the job's own fields, including any changes made by `retry`."""
         return {**json.loads(self.fields["spec"]), **json.loads(self.fields.get("override", "{}"))}
 
     @property
@@ -113,7 +114,7 @@ class BatchRecord:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Returns the number of jobs in each state. The keys are plain text, because users get this as it is."""
+        """Returns the number of jobs in each state. The keys are plain strings, because users get this dict."""
         return {state.value: int(self.fields.get(state, 0)) for state in JobState}
 
     @property
@@ -130,7 +131,7 @@ class BatchRecord:
 
     @property
     def settled(self) -> bool:
-        """Nothing more will happen to it until the user acts."""
+        """Says whether the batch has finished, or is paused with no job running."""
         return not self.unfinished or bool(self.paused and not self.counts[JobState.RUNNING])
 
     def number(self, name: str) -> float:
@@ -218,7 +219,7 @@ class Activity(StrEnum):
 
     @property
     def permanent_field(self) -> str:
-        """Returns the field that is set if trying again can't cure that error."""
+        """Returns the name of the field that is set when a retry can't fix the error."""
         return f"{self}_is_permanent"
 
 
@@ -247,10 +248,10 @@ class Group:
     """The unfinished jobs of one batch and shape."""
 
     batch: str
-    shape_key: str  # the shape as the ledger spells it
+    shape_key: str  # This is the shape in the form that the ledger stores.
     waiting: int = 0
     ready: int = 0
-    queued: Mapping[str, int] = field(default_factory=dict)  # by site
+    queued: Mapping[str, int] = field(default_factory=dict)  # The keys are site names.
     running: Mapping[str, int] = field(default_factory=dict)
     run_time: float | None = None
     paused: bool = False
@@ -273,11 +274,11 @@ class Capacity:
 
     agents: int = 0
     offered: Resources = field(default_factory=Resources)
-    node_memory: int = 0  # of the agent that joined last
+    node_memory: int = 0  # This is the memory of the agent that joined last.
     queues: Mapping[str, Backlog] = field(default_factory=dict)
 
     def taken_by(self, shape: Shape) -> Resources:
-        """Returns what one such job keeps from other jobs here, taking all nodes to be alike."""
+        """Returns the resources that one job of this shape occupies here, assuming that all nodes are alike."""
         return shape.takes(self.offered.divided(max(self.agents, 1))).times(shape.nodes)
 
 

@@ -8,7 +8,7 @@ from .text import counted, format_size
 
 
 class Resources(NamedTuple):
-    """Each field is a job field of the same name, and a site's setting NAME_per_node. Memory is in bytes."""
+    """Amounts of resources. Each matches a job field NAME and a site setting NAME_per_node. Memory is in bytes."""
 
     cores: int = 0
     memory: int = 0
@@ -35,7 +35,7 @@ class Resources(NamedTuple):
         return all(map(le, self, offered))
 
     def count_in(self, offered: "Resources") -> int:
-        """Returns how many times this much fits into what is offered."""
+        """Returns how many times these resources fit into `offered`."""
         return max(min(free // needed for needed, free in zip(self, offered, strict=True) if needed), 0)
 
     def short_in(self, offered: "Resources") -> str | None:

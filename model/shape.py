@@ -1,4 +1,4 @@
-"""All that decides where and when a job can run. Jobs of one shape share a work queue."""
+"""A job's shape, which decides where and when it can run. Jobs of one shape share a work queue."""
 
 import functools
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from .resources import Resources
 
 
 class Shape(NamedTuple):
-    """`resources` are for each node. Zero memory or time means that the job states none."""
+    """A job's requirements. `resources` are per node. Zero memory or time means that the job states none."""
 
     resources: Resources = Resources(cores=1)
     nodes: int = 1
@@ -16,11 +16,11 @@ class Shape(NamedTuple):
     sites: tuple[str, ...] = ()
     checkpoint: bool = False
     staged: bool = False  # It has inputs or outputs to copy.
-    alone: bool = False  # Agents have died under it, so it gets a node to itself.
+    alone: bool = False  # Agents have died while running it, so it gets a node to itself.
 
     @classmethod
     def of(cls, **fields: Any) -> "Shape":
-        """Takes the resources as keywords too, as in `Shape.of(cores=4, time=300)`."""
+        """Builds a shape from keywords, which may include resources, as in `Shape.of(cores=4, time=300)`."""
         others = {name: value for name, value in fields.items() if name not in Resources._fields}
         return cls(Resources.read({"cores": 1} | fields), **others)
 
@@ -43,7 +43,7 @@ class Shape(NamedTuple):
         return self.alone or self.nodes > 1
 
     def takes(self, node: Resources) -> Resources:
-        """Returns what it keeps from other jobs on each of its nodes. `takes` in jobs.lua must agree with this."""
+        """Returns the resources that the job occupies on each node. `takes` in jobs.lua must agree with this."""
         if self.whole_nodes:
             return self.resources._replace(cores=max(node.cores, self.cores))
         return self.resources

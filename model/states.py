@@ -26,7 +26,7 @@ class RunOutcome(StrEnum):
     STAGE_OUT = "collect"  # It succeeded, and its outputs must still be copied back.
     FAILED = "failed"
     TOO_LONG = "too_long"  # No block is long enough for it, so it fails.
-    # With the outcomes below, the job is requeued and spends no retry.
+    # With the outcomes below, the job is requeued without using up a retry.
     WALLTIME = "walltime"
     PREEMPTED = "preempted"
     CHECKPOINT = "checkpoint"
@@ -52,7 +52,7 @@ WORKING = (BlockState.RUNNING, BlockState.DRAINING)
 class AgentState(StrEnum):
     WORKING = "working"
     SUSPECT = "suspect"  # It has failed every job, and one of them is being tried elsewhere.
-    ASIDE = "aside"  # That job succeeded elsewhere, so this node gets no more.
+    ASIDE = "aside"  # A job that failed here succeeded elsewhere, so this node gets no more jobs.
     LEFT = "left"
     LOST = "lost"
 

@@ -1,4 +1,4 @@
-"""Puts durations, sizes and counts into words."""
+"""Formats durations, sizes and counts as text."""
 
 _PREFIXES = "KMGT"
 
@@ -17,5 +17,5 @@ def format_size(size: float) -> str:
 
 
 def counted(count: float, noun: str) -> str:
-    """`1 node`, `1,200 nodes`."""
+    """Returns a count with its noun, such as `1 node` or `1,200 nodes`."""
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
