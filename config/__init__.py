@@ -1,1 +1,1 @@
-"""What users declare, typed and checked: settings, jobs and units."""
+"""Parses and checks what users write: settings, jobs and units."""

@@ -1,4 +1,4 @@
-"""Checks that settings and jobs share."""
+"""Validation that settings and jobs share."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -15,7 +15,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def convert(data: Mapping[str, Any], kind: type[T], known: Collection[str], noun: str) -> T:
-    """A typed value from parsed input. Unknown keys and wrong types are refused."""
+    """Converts parsed input to the type `kind`, and refuses unknown keys and wrong types."""
     for key in data:
         if key not in known:
             raise unknown(noun, str(key), known)
@@ -27,7 +27,7 @@ def convert(data: Mapping[str, Any], kind: type[T], known: Collection[str], noun
 
 
 def check_label(noun: str, label: str) -> str:
-    """Names of sites, batches and namespaces go into paths, keys and queue names."""
+    """Checks the name of a site, batch or namespace, which must be safe in paths, keys and queue names."""
     if not _LABEL.fullmatch(label):
         raise BadInput(f"{noun} {label[:120]!r} must be 1 to 100 letters, digits or _ . + -, and not start with . + -")
     return label

@@ -1,4 +1,4 @@
-"""How to reach the servers. Agents read this from a private file, so no secret is on a command line."""
+"""The servers' contact details. Agents read them from a private file, which keeps secrets off command lines."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -16,10 +16,11 @@ class Contact:
     amqp: str = field(repr=False)
     redis: str = field(repr=False)
     namespace: str = "pilotq"
-    ca: str | None = field(default=None, repr=False)  # PEM text of the authority that signed the servers' certificates
-    check_hostname: bool = True  # off for a private authority, which signs for no one but these servers
-    patience: float = 60.0  # how long a new agent tries to connect
-    owner: int | None = None  # of private servers on loopback: the user who must be the one that listens
+    # This is the PEM certificate of the authority that signed the servers' certificates.
+    ca: str | None = field(default=None, repr=False)
+    check_hostname: bool = True  # It is off for a private authority, which signs only these servers' certificates.
+    patience: float = 60.0  # A new agent tries to connect for this many seconds.
+    owner: int | None = None  # For private servers on loopback, the listening socket must belong to this user id.
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1)
@@ -33,6 +34,6 @@ class Contact:
 
 
 def address_of(url: str) -> str:
-    """A URL's host and port, or socket, with no secret: for messages."""
+    """Returns a URL's host and port, or its socket path, without the password, for use in messages."""
     parts = urlsplit(url)
     return parts.path if parts.scheme == "unix" else parts.netloc.rpartition("@")[2]

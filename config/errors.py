@@ -23,7 +23,7 @@ class Unreachable(PilotqError, ConnectionError):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
-    """The error for a name that doesn't exist, with the nearest one that does."""
+    """Returns the error for an unknown name, which suggests the closest known name."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(choices[:40]) or 'none'}"

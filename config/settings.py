@@ -1,4 +1,4 @@
-"""Find, read and check the settings."""
+"""Finds, reads and checks the settings."""
 
 import os
 import tomllib
@@ -41,12 +41,12 @@ class Broker:
 class Settings:
     broker: Broker
     sites: dict[str, Site]
-    home: Path  # this namespace's folder under $PILOTQ_HOME
+    home: Path  # This is the namespace's folder under $PILOTQ_HOME.
     path: Path | None = None
 
 
 def load_settings(path: str | os.PathLike[str] | None = None) -> Settings:
-    """The settings in `path`, else in the first of the usual places, else one site that is this machine."""
+    """Loads the settings from `path` or from the usual places. With no file, the only site is this machine."""
     found = _find(path)
     if found is None:
         return parse_settings("")
@@ -86,7 +86,7 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
 
 
 def here_site(home: Path) -> Site:
-    """The site of the agents that `--here` starts. They offer whatever their allocation has."""
+    """Returns the site for the agents that `--here` starts. They offer whatever their allocation has."""
     site = Site(HERE, "manual", workdir=str(home / "sites" / HERE), max_block_time=None, idle_timeout=1e9)
     return replace(
         site, cores_per_node=ANY_CORES, gpus_per_node=ANY_GPUS, max_nodes=65536, traits=Traits(submits_blocks=False)
@@ -197,5 +197,5 @@ def _check(site: Site) -> None:
 
 
 def _local_path(path: str, folder: Path) -> str:
-    """Relative paths start at the settings file, so they mean the same from any folder."""
+    """Resolves a path against the settings file's folder, so that it does not depend on the current folder."""
     return str(folder / os.path.expanduser(path))

@@ -1,4 +1,4 @@
-"""A site: one place to get blocks of nodes."""
+"""The settings of a site, which is one place to get blocks of nodes."""
 
 import math
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -7,9 +7,9 @@ from typing import Any
 from ..model import format1
 from ..model.resources import Resources
 
-# The manual site through which `--here` offers the nodes of the user's own allocation.
+# This names the manual site through which `--here` offers the nodes of the user's own allocation.
 HERE = "here"
-# The cores_per_node of a manual site that states none: its agents offer what they were granted.
+# These high values stand for "any number" at a manual site, whose agents offer what they were granted.
 ANY_CORES, ANY_GPUS = 4096, 1000
 
 
@@ -22,11 +22,11 @@ class Overallocation:
 
 @dataclass(frozen=True)
 class Traits:
-    """What the rest of pilotq may know of a site's batch system. They come from its adapter."""
+    """The properties of a site's batch system that the rest of pilotq may use. They come from its adapter."""
 
     one_machine: bool = False  # Its blocks start at once on one machine, and one agent runs each of them.
     submits_blocks: bool = True  # If this is false, the user starts the agents.
-    time_step: int = 1  # The batch system rounds a block's length up to so many seconds.
+    time_step: int = 1  # The batch system rounds a block's length up to a multiple of this many seconds.
 
     @property
     def has_queue(self) -> bool:
@@ -36,7 +36,7 @@ class Traits:
 
 @dataclass(frozen=True)
 class Site:
-    """Times are seconds and sizes are bytes. `lrm.registry.effective` adds what depends on the batch system."""
+    """A site's settings, in seconds and bytes. `lrm.registry.effective` adds what depends on the batch system."""
 
     name: str
     lrm: str = "local"
@@ -86,31 +86,31 @@ class Site:
 
     def with_defaults(self, **defaults: Any) -> "Site":
         """Returns the site with these values, wherever the settings file gives none."""
-        # A site that was made in Python lists no keys, so there the values that differ count as given.
+        # A site that was built in Python has no `stated` keys, so any value other than the default counts as stated.
         stated = self.stated or [key for key in defaults if getattr(self, key) != getattr(Site, key, None)]
         return replace(self, **{key: value for key, value in defaults.items() if key not in stated})
 
     @property
     def widest_block(self) -> int:
-        """The most nodes that one block can have."""
+        """Returns the largest number of nodes that one block can have."""
         nodes = min(self.max_nodes, self.max_block_nodes or self.max_nodes)
         return nodes - nodes % self.node_granularity
 
     @property
     def longest_job(self) -> float:
-        """What a fresh block of the greatest length offers a job."""
+        """Returns the longest time that a job can have in a new block of `max_block_time`."""
         return self.offered_time(self.max_block_time)
 
     def usable_time(self, walltime: float | None) -> float:
-        """How long after its start a block of this length stops its jobs."""
+        """Returns how long after its start a block of this length stops its jobs."""
         return math.inf if walltime is None else walltime - min(self.reserve, walltime / 10)
 
     def offered_time(self, walltime: float | None) -> float:
-        """The longest job that can start in a block of this length, once its agents are up."""
+        """Returns the longest time that a job can have in a block of this length, once its agents are up."""
         return math.inf if walltime is None else self.usable_time(walltime) - self.startup_time(walltime)
 
     def startup_time(self, walltime: float) -> float:
-        """What is allowed for a block's set-up and the start of its agents."""
+        """Returns the time allowed for setting up a block and starting its agents."""
         return min(30.0, walltime / 20)
 
     def to_json(self) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class Site:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Site":
-        """The inverse of `to_json`. Keys that a later release added are passed over, so older agents keep working."""
+        """Reverses `to_json`. It ignores keys that a later release added, so that older agents keep working."""
         known = {key: value for key, value in data.items() if key in cls.__dataclass_fields__}
         known.update(directives=tuple(data["directives"]), setup=tuple(data["setup"]))
         known["overallocation"] = Overallocation(**data["overallocation"])

@@ -16,7 +16,7 @@ _LISTENING = "0A"
 def check_listener(url: str, owner: int | None) -> None:
     """Raises `ConnectionError` unless a password may be sent there.
 
-    While a private server is down, another user can take its port. Without TLS, only the kernel can tell them apart.
+    While a private server is down, another user can take its port. Without TLS, only the kernel knows who listens.
     """
     parts = urlsplit(url)
     if owner is None or parts.scheme not in ("amqp", "redis") or parts.hostname != _LOOPBACK:
@@ -40,13 +40,13 @@ def _user_at(port: int) -> int | None:
 
 @functools.cache
 def _kernel_tells() -> bool:
-    """Some sandboxes list no sockets."""
+    """Says whether the kernel lists listening sockets, which some sandboxes don't."""
     with socket.create_server((_LOOPBACK, 0)) as own:
         return any(_user_at(own.getsockname()[1]) is not None for _ in range(3))
 
 
 def tls_context(contact: Contact) -> ssl.SSLContext:
-    """With no authority named, the system's are trusted."""
+    """Returns a TLS context that trusts the contact's certificate authority, or the system's if it has none."""
     context = ssl.create_default_context(cadata=contact.ca)
     context.check_hostname = contact.check_hostname
     return context

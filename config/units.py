@@ -13,7 +13,7 @@ _PREFIXES = "KMGT"
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90s`, `1h30m` or `H:MM:SS`."""
+    """Returns the seconds in a duration such as `90s`, `1h30m` or `H:MM:SS`."""
     cleaned = text.strip().lower()
     if clock := _CLOCK.fullmatch(cleaned):
         return float(
@@ -25,7 +25,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_size(text: str) -> int:
-    """Bytes in `512M` or `8G`, in powers of 1024."""
+    """Returns the bytes in a size such as `512M` or `8G`. The units are powers of 1024."""
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         raise BadInput(f"{text[:40]!r} is not a size; give a unit, as in 512M or 8G")

@@ -10,7 +10,7 @@ _OF_ONE_PROCESS = (
 
 
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
-    """Also without their copies under other names."""
+    """Returns the environment without the secret variables, or any other variable that has the same value as one."""
     secrets = {env[name] for name in _SECRETS if env.get(name)}
     return {name: value for name, value in env.items() if name not in _SECRETS and value not in secrets}
 

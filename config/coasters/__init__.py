@@ -1,4 +1,4 @@
-"""Turn the `sites.xml` of Swift's Coasters into settings."""
+"""Converts the `sites.xml` of Swift's Coasters into pilotq settings."""
 
 from .importer import import_sites
 

@@ -1,4 +1,4 @@
-"""What a pool tells its batch system."""
+"""Converts a pool's batch system options, such as its queue and project, into settings."""
 
 import re
 import shlex
@@ -63,7 +63,7 @@ def _pbs_resources(pool: Pool) -> Iterator[str]:
 
 
 def _one_line(entry: Entry) -> str:
-    """A line break would start a directive of its own."""
+    """Joins the value into one line, because a line break would start a new directive."""
     return " ".join(line.strip() for line in entry.text.splitlines())
 
 

@@ -1,4 +1,4 @@
-"""The file as a tree of elements with line numbers, whatever its namespaces and letter case."""
+"""Parses the XML file into a tree of elements with line numbers, ignoring namespaces and letter case."""
 
 import io
 import re
@@ -31,7 +31,7 @@ _CURES = {
 
 @dataclass
 class Element:
-    """`name` and the keys of `attributes` are in lower case."""
+    """An XML element. `name` and the keys of `attributes` are in lower case."""
 
     name: str
     line: int

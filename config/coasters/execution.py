@@ -1,4 +1,4 @@
-"""Which batch system a pool uses, and how it is reached."""
+"""Works out which batch system a pool uses, and how to reach it."""
 
 import re
 from typing import Any
@@ -21,7 +21,7 @@ _URL = re.compile(
 
 
 def map_execution(pool: Pool) -> dict[str, Any]:
-    """`lrm`, and `ssh` for a site on another host."""
+    """Returns the setting `lrm`, and also `ssh` if the site is on another host."""
     if not pool.executions:
         example = '<execution provider="coaster" jobmanager="local:slurm"/>'
         raise pool.report.error(pool.line, f"this pool does not say where jobs run; add a line like {example}")

@@ -1,4 +1,4 @@
-"""What a file leaves to be filled in: a template's `_TOKEN_`s, and environment variables."""
+"""Handles the placeholders in a file: a template's `_TOKEN_`s, and environment variables."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ _VARIABLE = re.compile(r"\{env\.(\w+)\}|\$\{(\w+)\}|\$([A-Za-z_]\w*)|(\{[A-Za-z_
 
 
 class Unfilled(Exception):
-    """The message is the cause and the cure."""
+    """A variable can't be filled in. The message says why, and how to fix it."""
 
 
 def refuse_tokens(root: Element, report: Report) -> None:
@@ -29,7 +29,7 @@ def refuse_tokens(root: Element, report: Report) -> None:
 
 
 def expand(text: str, environment: Mapping[str, str]) -> tuple[str, list[str]]:
-    """The text with its variables filled in, and their names."""
+    """Returns the text with its variables filled in, and the names of those variables."""
     used = []
 
     def value(match: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""From the pools of a file to the text of a `pilotq.toml`."""
+"""Converts the pools of a `sites.xml` into the text of a `pilotq.toml`."""
 
 import os
 import re
@@ -25,9 +25,9 @@ MOST_POOLS = 1000
 
 
 def import_sites(path: str | os.PathLike[str]) -> tuple[str, list[str]]:
-    """The text of the settings, and notices that name whatever did not carry over as it stood.
+    """Returns the text of the settings, and notices about everything that was changed or left out.
 
-    Raises BadInput with the file, line, cause and cure. Reads only this file and the environment.
+    Raises BadInput with the file, line, cause and fix. Reads only this file and the environment.
     """
     report = Report(os.fspath(path))
     root = read_document(report)

@@ -1,4 +1,4 @@
-"""Why a key that maps to no setting is left out."""
+"""Explains why each key that has no matching setting is left out."""
 
 import difflib
 

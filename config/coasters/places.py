@@ -1,4 +1,4 @@
-"""A pool's folders, address and environment."""
+"""Converts a pool's folders, address and environment variables into settings."""
 
 from pathlib import PurePosixPath
 from typing import Any

@@ -1,4 +1,4 @@
-"""A pool's keys, handed out one by one so that those that nobody took can be named."""
+"""Holds a pool's keys. Each is removed when it is used, so that the unused ones can be reported."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -13,13 +13,13 @@ _OLDER_NAMES = {
     "coasterspernode": "jobspernode",
     "coasterinternalip": "internalhostname",
 }
-# Parts of a value such as `pbs.aprun;depth=24`. A semicolon in quotes belongs to its part.
+# This matches one part of a value such as `pbs.aprun;depth=24`. A semicolon inside quotes does not split it.
 _ATTRIBUTE = re.compile(r'(?:"[^"]*"|[^;])+')
 
 
 @dataclass(frozen=True)
 class Entry:
-    key: str  # as it was written
+    key: str  # It keeps the spelling that the file uses.
     text: str
     line: int
 
@@ -39,7 +39,7 @@ class Pool:
             self._read(child)
 
     def take(self, name: str, *, optional: bool = False) -> Entry | None:
-        """The key with its variables filled in. An `optional` one is left out where that can't be done."""
+        """Removes and returns an entry, with its variables filled in. If that fails, an `optional` one is left out."""
         entry = self._entries.pop(name.lower(), None)
         if entry and not entry.text:
             self.leave_out(entry, "it is empty")
@@ -57,7 +57,7 @@ class Pool:
             yield self.filled(self._entries.pop(name))
 
     def variables(self) -> list[Entry]:
-        """The profiles in the namespace `env`."""
+        """Returns the environment variables, which are the profiles in the namespace `env`."""
         return [self.filled(entry) for entry in self._variables.values()]
 
     def untaken(self) -> list[Entry]:

@@ -21,5 +21,5 @@ class Report:
 
 
 def shown(text: str) -> str:
-    """The file's own text, short and safe for a terminal."""
+    """Returns text from the file, shortened and quoted so that it is safe to print."""
     return repr(text if len(text) <= 80 else text[:80] + "...")

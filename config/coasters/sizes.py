@@ -1,4 +1,4 @@
-"""How many nodes and blocks a pool may have."""
+"""Converts a pool's limits on nodes, blocks and jobs into settings."""
 
 import math
 from typing import Any
@@ -40,7 +40,7 @@ def map_sizes(pool: Pool, lrm: str) -> dict[str, Any]:
 def total_nodes(
     lrm: str, cores: int, granule: int, per_block: int | None, slots: int | None, jobs: int | None
 ) -> tuple[int, str]:
-    """Coasters had no total, so it is the tightest of the bounds that the pool states."""
+    """Returns `max_nodes` and an explanation. Coasters had no such total, so the pool's tightest limit is used."""
     bounds = []
     if slots and per_block:
         nodes = slots * (per_block - per_block % granule)
@@ -59,5 +59,5 @@ def _throttle(pool: Pool) -> int | None:
     if entry and entry.text.lower() == "off":
         pool.leave_out(entry, "it is off")
         return None
-    # Decimal, because 100 * 0.29 is less than 29 in binary.
+    # The number is a Decimal, because 100 * 0.29 is less than 29 with floats.
     return int(100 * values.number(pool, entry)) + 1 if entry else None

@@ -1,4 +1,4 @@
-"""How long a pool's blocks and jobs are."""
+"""Converts the lengths of a pool's blocks and jobs into settings."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Numbers, times and flags as Coasters wrote them."""
+"""Parses numbers, times and flags in the formats of Coasters."""
 
 import re
 from decimal import Decimal
@@ -45,7 +45,7 @@ def flag(pool: Pool, entry: Entry) -> bool:
 
 def _time(pool: Pool, entry: Entry, unit: str, least: int) -> float:
     value = -1.0
-    # Where seconds are expected, 30:00 could as well be half an hour as thirty.
+    # A field in seconds refuses 30:00, which could mean thirty minutes or thirty hours.
     if (clock := _CLOCK.fullmatch(entry.text)) and (clock[3] or unit == "minutes"):
         value = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3] or 0)
     elif _NUMBER.fullmatch(entry.text):

@@ -22,7 +22,7 @@ _LONGEST = 10 * 366 * 86400
 
 
 def check_fields(fields: Mapping[str, Any]) -> Spec:
-    """Numbers become seconds and bytes. A field that is None counts as not given."""
+    """Checks each field, and converts times to seconds and sizes to bytes. A field that is None is left out."""
     spec = {}
     for key, value in fields.items():
         if key not in _CHECKS:
@@ -36,7 +36,7 @@ def check_fields(fields: Mapping[str, Any]) -> Spec:
 
 
 def completed(spec: Spec, defaults: Spec) -> Spec:
-    """A whole job from checked fields, without those that only repeat pilotq's own defaults."""
+    """Merges checked fields over `defaults`, and drops those that equal pilotq's own defaults."""
     whole = defaults | spec
     if "env" in defaults and "env" in spec:
         whole["env"] = defaults["env"] | spec["env"]

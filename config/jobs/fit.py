@@ -21,7 +21,7 @@ def time_needed(shape: Shape, site: Site) -> float:
 
 
 def needs_at(shape: Shape, site: Site) -> Resources:
-    """Returns what the job takes of one of the site's nodes. Memory counts only where a node's memory is known."""
+    """Returns the resources that the job occupies on one node. Memory counts only if the site's is known."""
     needs = shape.takes(site.node)
     return needs if site.memory_per_node else needs._replace(memory=0)
 
@@ -32,7 +32,7 @@ def jobs_per_node(shape: Shape, site: Site) -> int:
 
 
 def misfit(shape: Shape, site: Site) -> str | None:
-    """Says why the site can never run such a job, naming the setting in the way. Returns None if it can."""
+    """Says why the site can never run such a job, and which setting prevents it. Returns None if it can."""
     if short := needs_at(shape, site).short_in(site.node):
         return f"it needs {shape.resources.in_words(short)}, and {short}_per_node is {site.node.as_setting(short)}"
     if shape.nodes > 1 and site.traits.one_machine:
@@ -49,7 +49,7 @@ def misfit(shape: Shape, site: Site) -> str | None:
 
 
 def refusals(shape: Shape, sites: Collection[Site]) -> dict[str, str | None]:
-    """For each site that the job may use, why it doesn't run there; None where it does."""
+    """Maps each site that the job may use to the reason why it can't run there, or to None if it can."""
     if shape.sites:
         return {site.name: misfit(shape, site) for site in sites if site.name in shape.sites}
     open_to_all = [site for site in sites if site.name != HERE]
@@ -64,12 +64,12 @@ def refusals(shape: Shape, sites: Collection[Site]) -> dict[str, str | None]:
 
 
 def eligible(shape: Shape, sites: Collection[Site]) -> list[str]:
-    """The names of the sites where the job runs."""
+    """Returns the names of the sites where the job can run."""
     return [name for name, refusal in refusals(shape, sites).items() if refusal is None]
 
 
 def memory_class(memory: int, limits: Iterable[int]) -> int:
-    """Memory rounded up to one of few values, but never past a limit that it was within."""
+    """Rounds memory up to one of a few standard values, but never past a limit that it was within."""
     mib = math.ceil(memory / _MIB)
     decade = 10 ** (len(str(mib)) - 1)
     rounded = min(_three_bits(mib), math.ceil(mib / decade) * decade) * _MIB
@@ -77,9 +77,9 @@ def memory_class(memory: int, limits: Iterable[int]) -> int:
 
 
 def time_class(seconds: float, limits: Iterable[float]) -> float:
-    """Time rounded up to one of few values, but never past a limit that it was within."""
+    """Rounds a time up to one of a few standard values, but never past a limit that it was within."""
     rounded = min(_three_bits(math.ceil(seconds / unit)) * unit for unit in (1, 60, 3600))
-    # Whole milliseconds survive the trip through the ledger's text unchanged.
+    # Limits are cut to whole milliseconds, which the ledger can store as text without changing them.
     return min([float(rounded), *(math.floor(limit * 1000) / 1000 for limit in limits if seconds <= limit < rounded)])
 
 

@@ -1,4 +1,4 @@
-"""From a job's fields to its shape, refusing a job that no site can run."""
+"""Works out a job's shape from its fields, and refuses a job that no site can run."""
 
 import functools
 from collections.abc import Collection
@@ -44,7 +44,7 @@ class ShapeClassifier:
             resources=shape.resources._replace(memory=memory),
             time=shape.time and time_class(shape.time, (site.longest_job for site in usable)),
         )
-        # Where a node's memory or a block's length is unknown, rounding up might pass it.
+        # If a node's memory or a block's length is unknown, a rounded-up value might exceed it.
         if len(self._exact) < _MOST_EXACT_SHAPES:
             exact = rounded._replace(
                 resources=rounded.resources if all(site.memory_per_node for site in usable) else shape.resources,

@@ -8,7 +8,7 @@ _TOKEN = re.compile(r"\{\{|\}\}|\{(name|batch|attempt)\}")
 
 
 def stream_path(template: str, job_id: str, attempt: int) -> str:
-    """The path with `{name}`, `{batch}` and `{attempt}` filled in. A doubled brace stands for one."""
+    """Returns the path with `{name}`, `{batch}` and `{attempt}` filled in. A doubled brace becomes a single one."""
     batch, _, name = job_id.partition("/")
     values = {"name": name, "batch": batch, "attempt": str(attempt)}
     return _TOKEN.sub(lambda match: values[match[1]] if match[1] else match[0][0], template)
