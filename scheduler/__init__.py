@@ -1,1 +1,1 @@
-"""Feeds the queues, keeps blocks, and takes back lost jobs."""
+"""Fills the work queues, manages blocks, and requeues the jobs of lost agents."""

@@ -18,8 +18,8 @@ if __name__ == "__main__":
     here, for_nodes = (Contact.read(path(options.home)) for path in (contact_path, nodes_contact_path))
     try:
         status = Service(here, for_nodes, options.home, options.idle_stop).run()
-    except BadInput as error:  # state of a newer format, so there is nothing for the supervisor to keep up
+    except BadInput as error:  # The ledger has a newer format, so the supervisor should not restart the scheduler.
         print(error, file=sys.stderr)
         status = 0
     sys.stderr.flush()
-    os._exit(status)  # a thread may be waiting for a batch system that hangs
+    os._exit(status)  # A normal exit could hang, because a thread may be waiting for a batch system.

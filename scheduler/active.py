@@ -1,4 +1,4 @@
-"""One scheduler's time in the lead: its threads, and the loop that feeds the queues."""
+"""The work of the leading scheduler: its threads, and the loop that fills the work queues."""
 
 import logging
 import threading
@@ -40,7 +40,7 @@ class ActiveScheduler:
         self._demanding: set[tuple[str, str]] = set()
 
     def serve(self, over: Callable[[], bool]) -> None:
-        """Until `over()`, or until another scheduler has taken the lead."""
+        """Runs until `over()` is true, or until another scheduler has taken the lead."""
         store, ended = self._leader.store, threading.Event()
         subscription, trouble = Subscription(store, ["scheduler"]), None
         try:

@@ -14,7 +14,7 @@ _SAMPLE_SECONDS = 1.0
 
 
 def outage_threshold(sites: Mapping[str, Site]) -> float:
-    """How long Redis may go unheard before agents get a fresh lease: they may have been kept from renewing."""
+    """Returns how long Redis may be unreachable before all agents get a new lease, as they couldn't renew theirs."""
     return max(min((site.lease for site in sites.values()), default=60) / 4, 0.75)
 
 

@@ -27,7 +27,7 @@ _REPLY_SECONDS = 10.0
 
 
 class Service:
-    """With `idle_stop` it was started on demand, and ends after so long with no job, block or client."""
+    """The scheduler's main loop. With `idle_stop`, it ends after that many seconds with no job, block or client."""
 
     def __init__(self, contact: Contact, for_nodes: Contact, home: Path, idle_stop: float | None) -> None:
         self._store, self._for_nodes, self._home = Store(contact, _REPLY_SECONDS), for_nodes, home
@@ -41,7 +41,7 @@ class Service:
         logging.getLogger("pika").setLevel(logging.CRITICAL)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        # Kept for good, so that after losing touch with Redis it need not wait for its own lease to end.
+        # The identity never changes, so that after losing Redis the scheduler need not wait for its own lease to end.
         identity, standing_by = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}", False
         while not (self._signalled or self._done):
             with contextlib.suppress(Unreachable, Deposed):

@@ -19,10 +19,10 @@ class Worker(ABC):
 
     @abstractmethod
     def step(self) -> float:
-        """Returns how long to wait, unless it is woken."""
+        """Does one round of work, and returns how many seconds to wait before the next, unless it is woken."""
 
     def finish(self) -> None:  # noqa: B027
-        """Called last, in its own thread."""
+        """Cleans up after the last step, in the worker's own thread."""
 
     def start(self) -> None:
         self._thread.start()
@@ -46,7 +46,7 @@ class Worker(ABC):
             except Deposed:
                 break
             except Unreachable:
-                pause = 0.5  # the main loop reports it
+                pause = 0.5  # The main loop reports this error.
             except BadInput as error:
                 log.error("%s: %s", self._thread.name, error)
                 pause = 5.0

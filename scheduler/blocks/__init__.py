@@ -1,1 +1,1 @@
-"""Submits, follows and ends each site's blocks."""
+"""Submits, monitors and ends each site's blocks."""

@@ -1,4 +1,4 @@
-"""What a site's agents need before they start: the contact file and, over ssh, their program and a tunnel."""
+"""Prepares what a site's agents need: the contact file and, for an ssh site, the agent program and a tunnel."""
 
 import logging
 import time
@@ -29,7 +29,10 @@ class AgentAccess:
         self._retry_at, self._pause = 0.0, _SHORTEST_PAUSE
 
     def keep(self, here: Contact, for_nodes: Contact, *, rewrite: bool = False) -> None:
-        """Cheap while nothing has changed. `rewrite` says that the site has no block yet. Raises `SiteError`."""
+        """Sets up access, which is cheap if nothing has changed. Raises `SiteError`.
+
+        `rewrite` says that the site has no block yet, so the contact file is written even if it is unchanged.
+        """
         site = self._site
         if site.ssh:
             check_fit_for_a_tunnel(for_nodes)
@@ -48,7 +51,7 @@ class AgentAccess:
         if rewrite or contact != self._written:
             self._runner.write(f"{site.workdir}/{CONTACT_FILE}", contact.dumps().encode())
             self._written = contact
-        if site.ssh and not self._deployed:  # last, since running agents need only the above
+        if site.ssh and not self._deployed:  # This comes last, because running agents need only the steps above.
             self._deploy(unused=rewrite)
 
     def forget_failure(self) -> None:
@@ -67,7 +70,7 @@ class AgentAccess:
             raise self._failure.with_traceback(None)
         try:
             deploy(site, self._home, lambda message: log.info("%s: %s", site.name, message))
-        except SiteError as error:  # each try sends the whole agent
+        except SiteError as error:  # Each try uploads the whole agent, so the pause between tries grows.
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             self._failure, self._retry_at = error, time.monotonic() + self._pause
             raise
@@ -77,7 +80,10 @@ class AgentAccess:
 
 
 def check_fit_for_a_tunnel(contact: Contact) -> None:
-    """A tunnel shows the servers to everyone on the site, under the login node's name and as if from this host."""
+    """Refuses servers that are unsafe to tunnel to.
+
+    A tunnel opens them to every user of the site, hides their host names, and makes connections look local.
+    """
     amqp, redis = urlsplit(contact.amqp), urlsplit(contact.redis)
     if not (redis.password or parse_qs(redis.query).get("password")):
         raise SetupError("Redis has no password, and a tunnel would open it to the site's other users; give it one")
@@ -105,7 +111,7 @@ def _port(url: str) -> int:
 
 def _moved(url: str, host: str, port: int) -> str:
     parts = urlsplit(url)
-    if parts.scheme == "unix":  # its database is named in the query, which redis:// understands too
+    if parts.scheme == "unix":  # The URL's query names the database, and redis:// understands that too.
         parts = parts._replace(scheme="redis", path="")
     account, at, _ = parts.netloc.rpartition("@")
     return parts._replace(netloc=f"{account}{at}{f'[{host}]' if ':' in host else host}:{port}").geturl()

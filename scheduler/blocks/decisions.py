@@ -20,7 +20,7 @@ _QUICKEST_POLL = 0.5
 
 
 class BlockDecisions:
-    """All times are on the ledger's clock."""
+    """Turns one site's events into actions. All times are on the ledger's clock."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -32,7 +32,7 @@ class BlockDecisions:
         self._admitting_since: float | None = None
         self._has_scratch = False
         self.breaker = Breaker()
-        self.refusal: SiteError | None = None  # This is the cause of the breaker's last failure, if that was one.
+        self.refusal: SiteError | None = None  # This is set if the breaker's last failure was a refused submission.
         self.look_again = False  # The ledger has changed, so the next round should follow at once.
 
     @property
@@ -40,7 +40,7 @@ class BlockDecisions:
         return self._polls.error
 
     def poll_now(self) -> None:
-        """The user wants a failing site tried again, so the next round does not wait for its poll."""
+        """Makes the next round poll at once, because the user wants a failing site tried again."""
         self._polls.reset()
 
     def handle(self, event: Event, now: float) -> list[Action]:
@@ -76,7 +76,7 @@ class BlockDecisions:
         self._polls.notice(blocks, now)
         self._admitting_since = (self._admitting_since or now) if read.snapshot.deferred_steps else None
         ends = self._ends(read, closing, now)
-        # Agents hear of these through the ledger, so idle nodes are freed even while the batch system is away.
+        # Agents learn of these ends from the ledger, so idle nodes are freed even if the batch system is down.
         early = [
             block for block in blocks if block.id in ends and (closing or block.count("agents") or block.is_manual)
         ]
@@ -133,7 +133,7 @@ class BlockDecisions:
             yield events.Cancel(due)
 
     def _next_submission(self, now: float) -> list[Action]:
-        """Blocks go one at a time, so that none follows a refusal."""
+        """Submits one block at a time, so that a refusal stops the rest."""
         if self._to_submit and self.breaker.allowance(now) is not Allowance.NONE:
             return [events.Submit(self._to_submit.popleft())]
         return []
@@ -161,7 +161,7 @@ class BlockDecisions:
 
 
 class _Polls:
-    """The batch system is asked soon after a block has changed, and then ever more rarely, up to `poll_interval`."""
+    """Times the polls of the batch system: soon after a block changes, then less often, up to `poll_interval`."""
 
     def __init__(self, site: Site) -> None:
         self._interval = site.poll_interval
@@ -204,7 +204,7 @@ class _Polls:
 
 
 def closing_reason(read: LedgerRead) -> Reason | None:
-    """Returns why all of the site's blocks must go, if they must."""
+    """Returns why all of the site's blocks must end, or None if they may stay."""
     if read.site_removed:
         return Why.SITE_REMOVED()
     return Why.STOPPED() if read.requested is RequestedState.DOWN else None

@@ -1,4 +1,4 @@
-"""Digests by which a change of a site's settings is noticed."""
+"""Digests that detect a change in a site's settings."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from typing import Any
 from ...config.site import SITE_KEYS, Site
 from ...model import format1
 
-# A change of one of these leaves the blocks that exist as they are.
+# Changing one of these settings does not outdate existing blocks.
 _PLANNING_KEYS = (
     *("max_nodes", "max_block_nodes", "node_granularity", "max_blocks", "spread", "overallocation", "min_work"),
     *("max_jobs", "max_node_hours", "idle_timeout", "replicate_after", "poll_interval", "command_timeout"),
@@ -19,7 +19,7 @@ def site_digest(site: Site) -> str:
 
 
 def block_digest(site: Site) -> str:
-    """Covers the settings that a block is made with.
+    """Returns a digest of the settings that a block is made with.
 
     A setting that a later release added counts only if it is stated, so that an upgrade outdates no block.
     """

@@ -1,4 +1,4 @@
-"""What the block manager tells its decisions (events), and what they tell it to do (actions)."""
+"""The events that the block manager passes to `BlockDecisions`, and the actions that it gets back."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class OpenAccess:
 
 @dataclass(frozen=True)
 class CloseAccess:
-    """The site has no blocks, and needs none."""
+    """Close the agents' access, because the site has no blocks and needs none."""
 
     remove_scratch: bool
 
@@ -69,7 +69,7 @@ Action = OpenAccess | CloseAccess | Poll | Update | Cancel | Submit | ReadLog | 
 
 @dataclass(frozen=True)
 class LedgerRead:
-    """This begins each round. `breaker` is the stored one, which a user's `check` may have reset."""
+    """The ledger was read, which begins a round. `breaker` is the stored one, which `pilotq check` may have reset."""
 
     snapshot: Snapshot
     blocks: Sequence[BlockRecord]
@@ -81,7 +81,7 @@ class LedgerRead:
 
 @dataclass(frozen=True)
 class Listed:
-    """`blocks` were read again after the listing, because agents may have come or gone meanwhile."""
+    """The batch system listed its blocks. `blocks` were read afterwards, as agents may have come or gone meanwhile."""
 
     blocks: Sequence[BlockRecord]
     statuses: Mapping[str, BlockStatus]

@@ -36,7 +36,7 @@ class BlockManager(Worker):
     def __init__(self, site: Site, home: Path, leader: Leader, for_nodes: Contact) -> None:
         super().__init__(f"site {site.name}")
         self._home, self._leader, self._reader, self._for_nodes = home, leader, Reader(leader.store), for_nodes
-        # These are all the sites in force. If this one is no longer among them, its blocks are ended.
+        # These are all the current sites. If this one is no longer among them, its blocks are ended.
         self.sites: Mapping[str, Site] = {site.name: site}
         self._use_settings(site)
         self._next_plan_at = 0.0
@@ -81,7 +81,7 @@ class BlockManager(Worker):
     def _handle(self, event: events.Event, now: float) -> None:
         for action in self._decisions.handle(event, now):
             if result := self._perform(action):
-                # The clock is read again, or a batch command that is slow to fail would use up the pause after it.
+                # The clock is read again, or a batch command that fails slowly would use up the pause after a failure.
                 self._handle(result, self._leader.store.now())
 
     def _perform(self, action: events.Action) -> events.Event | None:
@@ -124,7 +124,7 @@ class BlockManager(Worker):
         return events.Updated(update)
 
     def _submit(self, new: NewBlock) -> events.Event:
-        """The block is recorded first, so that it is found by its name even if this process dies."""
+        """Records the block and then submits it, so that it can be found by its name even if this process dies."""
         site, leader = self._site, self._leader
         request = BlockRequest(leader.new_block_id(), new.nodes, self._batch_system.walltime(new.walltime))
         record: Fields = {

@@ -1,4 +1,4 @@
-"""The ledger's state in the planner's terms. The scheduler and `why` both plan from it."""
+"""Converts the ledger's state into the planner's input. The scheduler and `why` both use it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class PlannerInput:
         return cls(sites, reader.snapshot(sites), blocks, {name: reader.site(name) for name in sites})
 
     def breaker(self, name: str) -> Breaker:
-        """A change of the site's settings is a fresh start."""
+        """Returns the site's circuit breaker, which is reset when the site's settings change."""
         record = self.records[name].fields
         if record.get("failed_with") != site_digest(self.sites[name]):
             return Breaker()
@@ -37,7 +37,7 @@ class PlannerInput:
         return Breaker(failures, retry_at, record.get("failure", ""), "agents_failed" in record)
 
     def sized(self, name: str) -> Site:
-        """Where the settings state no memory, the last agent's tells how many jobs a node holds."""
+        """Returns the site, with the memory of the agent that joined last if the settings state none."""
         site, seen = self.sites[name], self.snapshot.sites[name].node_memory
         return (
             site
@@ -93,7 +93,7 @@ class PlannerInput:
 def _view(block: BlockRecord, site: Site, settings: str, now: float) -> BlockView:
     state = BlockState.QUEUED if block.state == BlockState.SUBMITTING else block.state
     if block.count("joined") and not block.count("agents"):
-        state = BlockState.ENDING  # how it ended is for the batch system to say, and not for the planner
+        state = BlockState.ENDING  # Its agents are gone, but only the batch system can say how it ended.
     started = None if state == BlockState.QUEUED else block.seconds("started")
     agents = 1 if site.traits.one_machine else block.nodes
     expected = agents if started and now - started > _JOINING_SECONDS else min(block.count("joined"), agents)

@@ -23,15 +23,15 @@ _AGENT_FAILURES = (Why.AGENT_GAVE_UP, Why.LOG_UNWRITABLE)
 class Change(NamedTuple):
     state: BlockState | None  # None leaves the state as it is.
     fields: Fields
-    failed: bool = False  # It counts against the site.
-    agents_failed: bool = False  # The block did start, and its agents failed at work.
-    unexplained: bool = False  # A job on it may have been the cause.
+    failed: bool = False  # It counts as a failure in the site's circuit breaker.
+    agents_failed: bool = False  # The block started, but its agents failed later.
+    unexplained: bool = False  # Nothing explains its end, so a job on it may have been the cause.
 
 
 class Absence(NamedTuple):
     """A block is missing from the batch system's listing."""
 
-    polls: int  # So many good listings in a row have lacked it.
+    polls: int  # It was missing from this many successful listings in a row.
     was_known: bool  # The batch system has listed it before, or has accepted its cancellation.
 
 
@@ -58,7 +58,7 @@ def reconcile(block: BlockRecord, status: BlockStatus | Absence, site: Site, now
 
 
 def why_it_ends(block: BlockRecord, site: Site, now: float, *, awaited: bool) -> Reason | None:
-    """Gives the reasons to end a running block that don't come from the planner.
+    """Returns a reason to end a running block that does not come from the planner, or None.
 
     `awaited` says that some jobs wait for others, and may need the block later.
     """
@@ -77,13 +77,13 @@ def why_it_ends(block: BlockRecord, site: Site, now: float, *, awaited: bool) ->
 
 
 def proves_site(block: BlockRecord, breaker: Breaker, site: Site, now: float) -> bool:
-    """Says whether it shows that blocks work. Where agents connected and then failed, connecting is not enough."""
+    """Says whether this block shows that the site works. After agents have failed, it must also last a while."""
     lasted = now - (block.seconds("started") or now) > _PROVING_POLLS * site.poll_interval
     return block.count("agents") > 0 and (lasted or not breaker.agents_failed)
 
 
 def needs_cancelling(block: BlockRecord, now: float) -> bool:
-    """Agents leave by themselves, which ends their block cleanly. The batch system is asked only if they don't."""
+    """Says whether to cancel an ending block in the batch system. Its agents first get time to leave cleanly."""
     waited = now - (block.seconds("withdrawn") or 0)
     return block.state is BlockState.ENDING and (not block.count("agents") or waited > _LEAVING_SECONDS)
 
@@ -106,7 +106,7 @@ def _absent(block: BlockRecord, absence: Absence, site: Site, now: float) -> Cha
 
 
 def _ended(block: BlockRecord, words: str | None, site: Site, now: float) -> Change:
-    """`words` are the batch system's own. They are None if it no longer lists the block."""
+    """Ends a block's record. `words` is the batch system's message, or None if it no longer lists the block."""
     if block.state is BlockState.ENDING:
         return _end(block.reason)
     said = Why.UNLISTED() if words is None else Why.TEXT(text=words) if words else Why.ENDED()

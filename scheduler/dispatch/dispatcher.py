@@ -1,4 +1,4 @@
-"""Which ready jobs go to which site's queues, and which queued jobs come back. Pure."""
+"""Decides which ready jobs go to which site's queues, and which queued jobs are recalled. It does no I/O."""
 
 import math
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ from ...model.records import Capacity, Group, Snapshot
 from ...model.resources import Resources
 from ...model.shape import Shape, parse_shape
 
-QueueKey = tuple[str, str]  # a site and a shape
+QueueKey = tuple[str, str]  # The key is a site's name and a shape.
 
 _WINDOW = 128
 _MOST_PER_CALL = 1024
@@ -26,7 +26,10 @@ class Recall(NamedTuple):
 
 
 class Dispatcher:
-    """`stalled` queues have not moved for a while, `staging` sites are being sent inputs, and `turn` rotates ties."""
+    """Works out one round's assignments and recalls.
+
+    `stalled` queues have not moved for a while, `staging` sites are being sent inputs, and `turn` rotates ties.
+    """
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class Dispatcher:
             self._use(name, shape, min(backlog[name], self._free(name, queue)))
 
     def _window(self, name: str, shape: Shape, backlog: int, ready: int, run_time: float) -> int:
-        """A job that has one site is published early. The window is refilled in large steps, which cost less."""
+        """Returns how many jobs to publish ahead to their only site. It refills in large steps, which cost less."""
         slots = self._slots(name, shape)
         window = _WINDOW + 2 * slots + min(math.ceil(slots / run_time), 2048 + 4 * slots)
         missing = window - backlog
@@ -91,7 +94,10 @@ class Dispatcher:
     def _across_sites(
         self, queue: str, names: list[str], backlog: dict[str, int], ready: int, run_time: float
     ) -> dict[str, int]:
-        """Free room is filled first. Then each site gets enough in hand not to wait, and to hold room for."""
+        """Returns how many jobs each site gets. Free slots are filled first, and then each site gets a few spare jobs.
+
+        The spare jobs save agents from waiting, and let them reserve room for a job that doesn't fit yet.
+        """
         shape = parse_shape(queue)
         free = {name: self._free(name, queue) for name in names}
         empty = {name: min(max(free[name] - backlog[name], 0), self._allowed(name)) for name in names}
@@ -124,7 +130,7 @@ class Dispatcher:
         return _MOST_PER_CALL if most is None else max(most - self._placed[name], 0)
 
     def _free(self, name: str, queue: str) -> int:
-        """Sums say nothing of time left or of gaps on each node, but a queue that doesn't move does."""
+        """Returns the free slots. A stalled queue has none, as totals hide a lack of time or of room on one node."""
         return 0 if (name, queue) in self._stalled else self._slots(name, parse_shape(queue), free=True)
 
     def _slots(self, name: str, shape: Shape, *, free: bool = False) -> int:
@@ -142,7 +148,7 @@ def _precedence(shape: Shape, sites: list[str]) -> tuple[int, ...]:
 
 
 def _split_evenly(total: int, room: Mapping[str, int], turn: int) -> dict[str, int]:
-    """Equal parts of a total, as far as each has room."""
+    """Splits a total into equal parts, but gives no name more than its `room`."""
     names = [name for name in room if room[name] > 0]
     names = names[turn % len(names) :] + names[: turn % len(names)] if names else []
     names.sort(key=lambda name: min(room[name], total // len(room) + 1))

@@ -28,7 +28,7 @@ class _QueueProgress:
     oldest_ticket: int
     since: float
     notified: bool = False
-    missing_up_to: int = 0  # the last ticket at the sweep before, if that found the queue empty
+    missing_up_to: int = 0  # If the previous sweep found the queue empty, this is the last ticket at that time.
 
 
 class QueueSync:
@@ -128,7 +128,7 @@ class QueueSync:
                     self._leader.notify(f"site:{site}")
             elif queue not in in_use and now - progress.since > _EMPTY_QUEUE_SECONDS:
                 if not self._leader.list_queue(site, queue, listed=False):
-                    self._unlisted.append(key)  # deleted once its agents have heard
+                    self._unlisted.append(key)  # It is deleted at the next sweep, once its agents have heard.
             elif key not in self._declared or self._sweeps % 10 == 0:
                 publisher.declare_queue(site, queue)
             self._declared.add(key)
@@ -137,7 +137,7 @@ class QueueSync:
     def _republish_lost(
         self, publisher: Publisher, key: QueueKey, progress: _QueueProgress, last_ticket: int, stage_in: StageIn | None
     ) -> None:
-        """Publishes again what the ledger calls queued, if the queue was empty on two sweeps running."""
+        """Publishes queued jobs again if their RabbitMQ queue was empty on two sweeps in a row."""
         staged = parse_shape(key[1]).staged
         if publisher.declare_queue(*key) or (staged and (not stage_in or stage_in.busy)):
             progress.missing_up_to = 0

@@ -37,7 +37,7 @@ class AmqpIngest(Worker):
                 consumer.acknowledge(messages[-1])
             return 0 if self._reply(publisher) else 1
         except BaseException:
-            self.finish()  # RabbitMQ delivers again whatever was not acknowledged
+            self.finish()  # RabbitMQ redelivers every message that was not acknowledged.
             raise
 
     def finish(self) -> None:
@@ -73,7 +73,7 @@ class AmqpIngest(Worker):
             except BadInput as error:
                 _reject(publisher, message, error)
                 continue
-            # In the order published, since a job may run after one of another batch.
+            # The order of publishing is kept, because a job may run after one of another batch.
             if not runs or runs[-1][0] != batch:
                 runs.append((batch, []))
             runs[-1][1].append(message)
@@ -81,7 +81,7 @@ class AmqpIngest(Worker):
             self._admit(batch, together, publisher)
 
     def _admit(self, batch: str, messages: list[Message], publisher: Publisher) -> None:
-        """Halving finds a bad or repeated message among many good ones in few steps."""
+        """Admits the messages together. If that fails, it tries each half, to find a bad or repeated one quickly."""
         new_jobs: list[NewJob] = [read_job(message, self.sites)[1] for message in messages]
         try:
             with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(self.sites.values()))) as spool:

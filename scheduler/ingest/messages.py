@@ -1,4 +1,4 @@
-"""Jobs that plain AMQP publishers send, and the results that go back to them. Pure."""
+"""Decodes the jobs that plain AMQP publishers send, and encodes their results. It does no I/O."""
 
 import json
 import secrets
@@ -20,7 +20,7 @@ _MSGPACK = ("application/msgpack", "application/x-msgpack", "application/vnd.msg
 
 
 def read_job(message: Message, sites: Collection[str]) -> tuple[str, NewJob]:
-    """The job's batch, and the job."""
+    """Returns the name of the message's batch, and its job."""
     if message.routing_key != "any" and message.routing_key not in sites:
         raise unknown("routing key", message.routing_key, ["any", *sites])
     kind = (message.content_type or "").partition(";")[0].strip().lower()
@@ -43,7 +43,7 @@ def read_job(message: Message, sites: Collection[str]) -> tuple[str, NewJob]:
 
 
 def write_result(job: JobRecord) -> tuple[str, bytes, str, str | None]:
-    """The queue, the body in the encoding that the job came in, its content type, and the correlation id."""
+    """Returns the reply's queue, body, content type and correlation id. The body is encoded as the job was."""
     queue, kind, correlation_id = json.loads(job.fields["reply"])
     result = job.to_json()
     body = json.dumps(result).encode() if kind == _JSON else msgpack.packb(result, unicode_errors="replace")

@@ -1,1 +1,1 @@
-"""Which blocks a site should have, as pure functions."""
+"""Pure functions that decide which blocks a site should have."""

@@ -1,4 +1,4 @@
-"""What a site's caps leave for new blocks."""
+"""Works out how much room a site's limits leave for new blocks."""
 
 import math
 from collections.abc import Sequence
@@ -17,14 +17,14 @@ class Headroom:
     node_seconds: float
 
     def affords(self, site: Site, nodes: int, job_time: float) -> bool:
-        """Whether `max_node_hours` leaves enough for the smallest block that such a job fits."""
+        """Says whether `max_node_hours` leaves enough for the smallest block that such a job fits."""
         if math.isinf(self.node_seconds):
             return True
         return in_granules(site, nodes) * shortest_walltime(site, job_time) <= self.node_seconds
 
 
 def headroom(site: Site, blocks: Sequence[BlockView], spent_node_hours: float) -> Headroom:
-    """Every block counts until it has ended, and at its full length."""
+    """Returns what the limits leave. Every block counts, at its full length, until it has ended."""
     nodes = max(site.max_nodes - sum(block.nodes for block in blocks), 0)
     node_seconds = math.inf
     if site.max_node_hours is not None:

@@ -1,4 +1,4 @@
-"""Gives the reasons for a plan's arithmetic."""
+"""Produces the reasons that explain a plan's numbers."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -61,7 +61,7 @@ def missing_nodes(shortfall: Shortfall) -> int:
 
 
 def explain_caps(site: Site, shortfall: Shortfall, room: Headroom) -> Iterator[Reason]:
-    """Why needs are still unmet after the plan's own blocks."""
+    """Says which limits leave needs unmet, even with the plan's new blocks."""
     if not shortfall:
         return
     short = Planned.SHORT(nodes=missing_nodes(shortfall))

@@ -1,4 +1,4 @@
-"""The blocks to submit for needs that are not met."""
+"""Chooses the blocks to submit for needs that are not met."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from .reasons import Planned
 from .split import split
 from .supply import Supply, in_granules
 
-Shortfall = Sequence[tuple[Need, int]]  # needs, widest first, with the places that each lacks
+Shortfall = Sequence[tuple[Need, int]]  # Each need comes with the number of places it lacks, widest first.
 
 
 def new_blocks(
@@ -66,7 +66,7 @@ def _smallest(site: Site, need: Need) -> int:
 
 
 def _sizes(site: Site, shortfall: Shortfall, room: Headroom) -> list[int]:
-    """Blocks for each width of multi-node job, in multiples of that width, and then for the rest together."""
+    """Returns block sizes: first multiples of each multi-node job's width, then sizes for all other jobs together."""
     sizes: list[int] = []
     for width in sorted({need.width for need, _ in shortfall}, reverse=True):
         lacking = [
@@ -94,13 +94,13 @@ def _divide(site: Site, nodes: int, job_width: int, free_nodes: int, free_blocks
     units = min(math.ceil(nodes / unit), free_nodes // unit, free_blocks * most)
     if not units:
         return []
-    # Half the free blocks stay for later demand. One agent runs all of a local block, which waits in no queue.
+    # Half the free blocks are kept for later demand. A local block is not split, as it waits in no queue.
     parts = 1 if site.traits.one_machine else min(math.ceil(free_blocks / 2), units)
     return [size * unit for size in split(units, max(parts, math.ceil(units / most)), site.spread, most)]
 
 
 def _fewest(site: Site, jobs: int, job_width: int, free_nodes: int, free_blocks: int) -> list[int]:
-    """Where jobs and granules don't divide each other, every block wastes some nodes."""
+    """Uses the fewest blocks, since each wastes nodes if job width and `node_granularity` don't divide each other."""
     sizes: list[int] = []
     while len(sizes) < free_blocks and (held := min(jobs, min(site.widest_block, free_nodes) // job_width)) > 0:
         sizes.append(in_granules(site, held * job_width))
@@ -110,7 +110,7 @@ def _fewest(site: Site, jobs: int, job_width: int, free_nodes: int, free_blocks:
 
 
 def _widen(site: Site, sizes: list[int], nodes: int, job_width: int) -> None:
-    """With no block left to add, the others take the nodes, as far as more jobs then fit."""
+    """Adds the nodes to the planned blocks when no more blocks are allowed, as far as more jobs then fit."""
     for index, size in enumerate(sizes):
         jobs = min(size + nodes, site.widest_block) // job_width
         added = max(in_granules(site, jobs * job_width) - size, 0)
@@ -127,7 +127,7 @@ def _walltime(site: Site, loads: Sequence[Load], nodes: int, added: int, room: H
     step = site.traits.time_step
     affordable = room.node_seconds / added
     if site.max_block_time is None:
-        # Here a block's end only interrupts jobs, so it lasts as long as the hours would with every node in use.
+        # Ending this block only interrupts jobs, so it gets as long as the hours would last with all nodes in use.
         walltime = max(walltime, math.floor(room.node_seconds / site.max_nodes))
         why = Planned.MUST_END(hours=site.max_node_hours)
     walltime = min(math.ceil(walltime / step) * step, site.max_block_time or math.inf)

@@ -1,4 +1,4 @@
-"""How long new blocks are."""
+"""Chooses the walltime of new blocks."""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ from .reasons import Planned
 
 
 def overallocated(site: Site, job_time: float) -> float:
-    """Many times a short job's time, and little more than a long one's."""
+    """Returns a block length that is many times a short job's time, but little more than a long job's."""
     factors = site.overallocation
     return job_time * ((factors.low - factors.high) * math.exp(-factors.decay * job_time) + factors.high)
 
 
 def shortest_walltime(site: Site, job_time: float) -> float:
-    """The shortest block that offers a job this much time, or else the longest block. It lasts at least a poll."""
+    """Returns the shortest walltime that offers a job this much time, from one poll up to `max_block_time`."""
     low, high = 0, math.ceil(job_time * 2 + 1)
     while high - low > 1:
         middle = (low + high) // 2
@@ -26,11 +26,11 @@ def shortest_walltime(site: Site, job_time: float) -> float:
 
 
 def block_length(site: Site, loads: Sequence[Load], nodes: int) -> tuple[float, Reason]:
-    """The walltime for these jobs when they have so many nodes in all, and why."""
+    """Returns the walltime for these jobs, given the total number of nodes that they will have, and the reason."""
     job_time = max(max(load.time, load.longest_run) for load in loads if load.pending)
     length = overallocated(site, job_time)
     why = Planned.OVERALLOCATED(length=length, job_time=job_time)
-    # Jobs that wait on others will bring nodes of their own, as far as the caps allow.
+    # Jobs that wait on others will get more nodes when they are ready, as far as the limits allow.
     later = sum(load.waiting * load.run_time * load.nodes / _most_nodes(site, load, nodes) for load in loads)
     backlog = sum(load.work for load in loads) / nodes + later
     if backlog + job_time > length and backlog > job_time:

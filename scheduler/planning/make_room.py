@@ -1,4 +1,4 @@
-"""Blocks that give way to better ones, although jobs could use them."""
+"""Chooses blocks to replace with better ones, even though jobs could use them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,7 +18,7 @@ _WORTH_TRADING = 4
 
 
 def blocked_load(site: Site, loads: Sequence[Load], supplies: Sequence[Supply], room: Headroom) -> Load | None:
-    """The widest job of the top priority that fits no block, if the other blocks leave no room for one."""
+    """Returns the widest load of the top priority that fits no block, if the limits leave no room for a new one."""
     pending = [load for load in loads if load.pending and room.affords(site, load.shape.nodes, load.time)]
     top = max((load.shape.priority for load in pending), default=0)
     for load in pending:
@@ -29,7 +29,7 @@ def blocked_load(site: Site, loads: Sequence[Load], supplies: Sequence[Supply], 
 
 
 def in_the_way(site: Site, load: Load, blocks: Sequence[BlockView]) -> dict[str, Reason]:
-    """The blocks that must end for this job to get one: those that are leaving anyway, then the cheapest to lose."""
+    """Returns the blocks that must end so that this job gets one: first those already leaving, then the cheapest."""
     nodes = sum(block.nodes for block in blocks) + in_granules(site, load.shape.nodes) - site.max_nodes
     count = len(blocks) + 1 - site.max_blocks
     setting = "max_nodes" if nodes > 0 else "max_blocks"
@@ -43,7 +43,7 @@ def in_the_way(site: Site, load: Load, blocks: Sequence[BlockView]) -> dict[str,
 
 
 def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room: Headroom) -> dict[str, Reason]:
-    """One block to trade for a much larger one, where small blocks have used up `max_blocks`."""
+    """Returns one block to replace with a much larger one, if small blocks have used up `max_blocks`."""
     if room.blocks or site.max_node_hours is not None or any(block.state == BlockState.ENDING for block in blocks):
         return {}
     block = min(blocks, key=lambda block: (block.state != BlockState.DRAINING, block.nodes, _loss(block)))
@@ -54,7 +54,7 @@ def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room:
 
 
 def too_large(site: Site, needs: Sequence[Need], supplies: Sequence[Supply]) -> Iterator[tuple[Supply, int]]:
-    """Queued blocks of which the jobs need a part, but a small one, with the nodes of that part."""
+    """Yields each queued block of which the jobs need only a small part, with the number of nodes that they need."""
     for supply in supplies:
         if not supply.started and supply.nodes >= _WORTH_TRADING:
             others = [other for other in supplies if other is not supply]
@@ -67,9 +67,9 @@ def too_large(site: Site, needs: Sequence[Need], supplies: Sequence[Supply]) -> 
 def overtaken(
     site: Site, loads: Sequence[Load], blocks: Sequence[BlockView], room: Headroom, now: float
 ) -> dict[str, Reason]:
-    """The largest queued block, to split again, once all have waited long after a smaller one started.
+    """Returns the largest queued block to split again, if all are still queued long after a smaller one started.
 
-    One at a time: split together, they would give the same sizes again, and all lose their places in the queue.
+    Only one is split at a time. Splitting all would give the same sizes again, and lose their places in the queue.
     """
     widest_job = max((load.shape.nodes for load in loads if load.pending), default=0)
     # With fewer free blocks, the split would give the same block again.
@@ -94,7 +94,10 @@ def overtaken(
 
 
 def may_follow_split(site: Site, blocks: Sequence[BlockView], now: float) -> bool:
-    """Whether new blocks may be the pieces of one. Under a cap those come in a later plan, which has no memory."""
+    """Says whether new blocks may be the pieces of a split block.
+
+    At a limit, the pieces are submitted by a later plan, which does not know of the split.
+    """
     return any(block.started is not None and now - block.started > site.replicate_after for block in blocks)
 
 

@@ -1,4 +1,4 @@
-"""What the planner is told, and what it answers. Times are seconds on one clock."""
+"""The planner's input and output. All times are seconds on the same clock."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -21,10 +21,10 @@ class Demand:
     """The unfinished jobs of one batch and shape."""
 
     shape: Shape
-    pending: int  # ready or queued
+    pending: int  # These jobs are ready or queued.
     running: int = 0
-    run_time: float | None = None  # the batch's measured mean
-    waiting: int = 0  # on other jobs
+    run_time: float | None = None  # This is the batch's measured mean.
+    waiting: int = 0  # These jobs wait on other jobs.
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,12 @@ class BlockView:
     submitted: float
     started: float | None = None
     busy_cores: int = 0
-    idle_since: float | None = None  # when its last job ended, or it started; None while a job runs
-    lost_nodes: int = 0  # whose agent died, left or was set aside
-    resplit: bool = False  # may have come from splitting a queued block again, so is not split itself
-    surplus_since: float | None = None  # since when earlier plans have listed it in `Plan.surplus`
-    outdated: bool = False  # made under settings that have since changed
+    # This is when its last job ended, or else when it started. It is None while a job runs.
+    idle_since: float | None = None
+    lost_nodes: int = 0  # The agents of these nodes died, left or were set aside.
+    resplit: bool = False  # It may be a piece of a queued block that was split, so it is not split again.
+    surplus_since: float | None = None  # Plans have listed it in `Plan.surplus` since this time.
+    outdated: bool = False  # The site's settings have changed since it was submitted.
 
 
 @dataclass(frozen=True)
@@ -55,25 +56,25 @@ class NewBlock:
 
 @dataclass(frozen=True)
 class Plan:
-    """Each mapping goes from a block's id to the reason."""
+    """The changes to make to a site's blocks. Each mapping goes from a block's id to the reason."""
 
     submit: list[NewBlock] = field(default_factory=list)
-    cancel: dict[str, Reason] = field(default_factory=dict)  # queued blocks to withdraw
-    drain: dict[str, Reason] = field(default_factory=dict)  # running blocks that take no more jobs, and then end
-    resume: dict[str, Reason] = field(default_factory=dict)  # draining blocks that are needed again
-    release: dict[str, Reason] = field(default_factory=dict)  # idle blocks to end now
-    surplus: frozenset[str] = frozenset()  # not needed now, but not yet for long enough to act
+    cancel: dict[str, Reason] = field(default_factory=dict)  # These queued blocks are withdrawn.
+    drain: dict[str, Reason] = field(default_factory=dict)  # These running blocks take no more jobs, and then end.
+    resume: dict[str, Reason] = field(default_factory=dict)  # These draining blocks are needed again.
+    release: dict[str, Reason] = field(default_factory=dict)  # These idle blocks end now.
+    surplus: frozenset[str] = frozenset()  # These blocks are not needed, but it is too early to end them.
     reasons: list[Reason] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class SiteStatus:
-    """What sharing demand between sites needs to know of one."""
+    """The facts about a site that are needed to share demand between sites."""
 
     broken: bool = False
     running_nodes: int = 0
     queued_nodes: int = 0
-    queued_since: float | None = None  # of its oldest block that has not started
-    busy_cores: int = 0  # held by the jobs that run there
-    running_cores: int | None = None  # what its agents offer, where that isn't cores_per_node each (manual sites)
-    spent_node_hours: float = 0.0  # by its ended blocks
+    queued_since: float | None = None  # This is when its oldest queued block was submitted.
+    busy_cores: int = 0
+    running_cores: int | None = None  # This is what a manual site's agents offer, which may not be cores_per_node each.
+    spent_node_hours: float = 0.0  # This counts only the blocks that have ended.

@@ -1,4 +1,4 @@
-"""Decide which blocks a site submits, cancels, drains and releases. Reads no clock and changes nothing."""
+"""Decides which blocks a site submits, cancels, drains and releases. It reads no clock and changes nothing."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +26,10 @@ def plan_blocks(
     spent_node_hours: float = 0.0,
     allowance: Allowance = Allowance.ALL,
 ) -> Plan:
-    """`demand` is this site's share. `spent_node_hours` is that of ended blocks, and `allowance` the breaker's."""
+    """Returns the plan for one site.
+
+    `demand` is the site's share, `spent_node_hours` covers its ended blocks, and `allowance` comes from its breaker.
+    """
     if not site.traits.submits_blocks:
         return Plan(reasons=[Planned.MANUAL()])
     builder = _PlanBuilder(site, demand, blocks, now, spent_node_hours)
@@ -38,12 +41,12 @@ def plan_blocks(
         builder.trade_down()
     builder.grow(allowance, room_is_held=room_is_held)
     if allowance == Allowance.ALL and builder.plan.submit:
-        builder.trade_up()  # the new blocks may have used up max_blocks
+        builder.trade_up()  # The new blocks may have used up max_blocks.
     return builder.shrink()
 
 
 class _PlanBuilder:
-    """A plan in the making, with the blocks as they will be once it is carried out."""
+    """Builds a plan, and tracks the blocks as they will be once it is carried out."""
 
     def __init__(
         self, site: Site, demand: Sequence[Demand], blocks: Sequence[BlockView], now: float, spent: float
@@ -52,8 +55,8 @@ class _PlanBuilder:
         self.loads = sum_loads(site, demand)
         self.blocks = {block.id: block for block in blocks}
         self.given = set(self.blocks)
-        self.leaving: set[str] = set()  # not to be resumed
-        self.oversized: set[str] = set()  # but not yet for long enough to act
+        self.leaving: set[str] = set()  # These blocks must not be resumed.
+        self.oversized: set[str] = set()  # These blocks are too large, but it is too early to replace them.
         self.plan = Plan(reasons=[*explain_misfits(site, demand), *explain_demand(site, self.loads)])
         self._needs: list[Need] | None = None
 
@@ -61,7 +64,7 @@ class _PlanBuilder:
         self._end({block.id: Planned.OUTDATED() for block in self.blocks.values() if block.outdated})
 
     def make_room(self) -> bool:
-        """Returns whether the room that comes free is held for a job that fits no block."""
+        """Ends blocks that are in the way. Returns whether the freed room is reserved for a job that fits no block."""
         blocks, room = list(self.blocks.values()), self._room()
         candidates = self._supplies(BlockState.QUEUED, BlockState.RUNNING, BlockState.DRAINING)
         if load := make_room.blocked_load(self.site, self.loads, candidates, room):
@@ -92,7 +95,7 @@ class _PlanBuilder:
     def split_again(self) -> None:
         room = self._room()
         if room.nodes and self._shortfall():
-            return  # new blocks come anyway, perhaps the pieces of the last split
+            return  # New blocks will be submitted anyway, and may be the pieces of the last split.
         reasons = make_room.overtaken(self.site, self.loads, list(self.blocks.values()), room, self.now)
         unneeded = shrink.surplus(self._asked_for(), self._supplies()) if reasons else set()
         self._end({block: why for block, why in reasons.items() if block not in unneeded})
@@ -118,7 +121,7 @@ class _PlanBuilder:
             if allowance == Allowance.NONE or queued:
                 return
         resplit = make_room.may_follow_split(self.site, list(self.blocks.values()), self.now)
-        # A second round happens where max_node_hours has something left for shorter jobs only.
+        # The loop repeats if max_node_hours still leaves enough for shorter jobs.
         while added := new_blocks(
             self.site, self.loads, shortfall, self._supplies(), self._room(), probe=allowance == Allowance.PROBE
         ):
@@ -162,7 +165,7 @@ class _PlanBuilder:
         return replace(self.plan, surplus=frozenset((surplus | self.oversized) - self.leaving))
 
     def _end(self, reasons: dict[str, Reason]) -> None:
-        """Each block goes in the way that costs no job."""
+        """Cancels, releases or drains each block, so that no running job is interrupted."""
         for name, why in reasons.items():
             block = self.blocks[name]
             self.leaving.add(name)

@@ -54,7 +54,7 @@ class Planned(ReasonCode):
     MUST_END = "max_node_hours is {hours:g}, so the block must have an end"
     HOURS_LEFT = "max_node_hours is {hours:g}, which leaves them {length:duration}"
 
-    # These say why a block goes.
+    # These say why a block is ended.
     OUTDATED = "the site's settings have changed"
     NO_JOB_LEFT = "no job is left for it"
     SURPLUS = "the jobs have had enough nodes without it for {seconds:duration}"

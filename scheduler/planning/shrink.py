@@ -1,4 +1,4 @@
-"""Which blocks are not needed, and when they go."""
+"""Decides which blocks are not needed, and when to end them."""
 
 import math
 from collections.abc import Sequence
@@ -12,21 +12,21 @@ from .supply import Supply
 
 
 def patience(site: Site) -> float:
-    """How long a queued or busy block must have been surplus before it goes: 15 s at the default."""
+    """Returns how long a queued or busy block must be surplus before it is ended, which is 15 s by default."""
     return site.idle_timeout / 8
 
 
 def ready_soon(loads: Sequence[Load]) -> bool:
-    """Whether jobs that wait on others should be ready within 5 minutes, going by the jobs ahead of them."""
+    """Says whether jobs that wait on others should be ready within 5 minutes, judging by the jobs ahead of them."""
     if not any(load.waiting for load in loads):
         return False
-    # With nothing ahead at this site their parents run at another, and their own batch is the best guide.
+    # If no job is ahead of them here, their parents run at another site, so their own run time is the best guess.
     ahead = [load for load in loads if load.running] or [load for load in loads if load.pending] or loads
     return min((load.run_time for load in ahead), default=GUESSED_RUN_TIME) <= READY_SOON
 
 
 def surplus(needs: Sequence[Need], supplies: Sequence[Supply]) -> set[str]:
-    """Blocks without which every need is met as well as now. A queued block never displaces a running one."""
+    """Returns the blocks that can go without leaving any need less met. A queued one never displaces a running one."""
     started = sorted((supply for supply in supplies if supply.started), key=_running_order)
     queued = sorted((s for s in supplies if not s.started), key=lambda s: (-s.nodes, -s.block.submitted, s.block.id))
     spare = [-need.missing(started) for need in needs]
@@ -36,7 +36,7 @@ def surplus(needs: Sequence[Need], supplies: Sequence[Supply]) -> set[str]:
 
 
 def _running_order(supply: Supply) -> tuple[float, bool, float, int, str]:
-    # Blocks stay surplus once they are, or a trickle that hops between them would restart every clock.
+    # Blocks that are already surplus come first, or a few jobs moving between blocks would restart every timer.
     since = math.inf if supply.block.surplus_since is None else supply.block.surplus_since
     return since, not supply.idle, supply.block.busy_cores / max(supply.nodes, 1), -supply.nodes, supply.block.id
 
@@ -55,11 +55,11 @@ def surplus_for(supply: Supply, now: float) -> float:
 
 
 def why_surplus_goes(site: Site, supply: Supply, loads: Sequence[Load], now: float) -> Reason | None:
-    """For a surplus block that is queued or busy; None while it stays."""
+    """Returns why a surplus block that is queued or busy should end now, or None if it stays."""
     if not loads and not supply.started:
         return Planned.NO_JOB_LEFT()
     if supply.started and site.traits.one_machine:
-        return None  # it costs nothing, and would be missed after a lull
+        return None  # A local block costs nothing, and is needed again when more jobs come.
     waited = surplus_for(supply, now)
     if waited < patience(site):
         return None
@@ -69,14 +69,14 @@ def why_surplus_goes(site: Site, supply: Supply, loads: Sequence[Load], now: flo
 def why_idle_goes(
     site: Site, supply: Supply, loads: Sequence[Load], now: float, *, is_surplus: bool, awaited: bool
 ) -> Reason | None:
-    """For an idle block; None while it stays."""
+    """Returns why an idle block should end now, or None if it stays."""
     idle = now - (supply.block.idle_since or 0.0)
     if idle < site.idle_timeout:
         return None
     throttled = sum(load.running for load in loads) >= (site.max_jobs or math.inf)
     if any(load.pending and supply.fits(load) for load in loads) and not (throttled and is_surplus):
         return None
-    # Once it has idled for as long as the forecast reached, the forecast was wrong.
+    # It is kept for waiting jobs only for READY_SOON seconds. After that, the forecast was wrong.
     if awaited and not is_surplus and idle < READY_SOON:
         return None
     return Planned.IDLE_TIMEOUT(idle=idle, timeout=site.idle_timeout)

@@ -1,4 +1,4 @@
-"""What a block still offers."""
+"""The nodes and time that a block still offers."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from .model import BlockView
 
 class Supply(NamedTuple):
     block: BlockView
-    nodes: int  # that work
+    nodes: int  # This leaves out the block's lost nodes.
     time_left: float
     time_at_start: float
 
@@ -35,5 +35,5 @@ def supply_of(site: Site, block: BlockView, now: float) -> Supply:
 
 
 def in_granules(site: Site, nodes: int) -> int:
-    """Nodes rounded up to what a block can have."""
+    """Rounds a number of nodes up to a multiple of `node_granularity`."""
     return math.ceil(nodes / site.node_granularity) * site.node_granularity

@@ -1,4 +1,4 @@
-"""Carries jobs' inputs to a site, before the jobs are published there."""
+"""Copies jobs' inputs to a site, before the jobs are published there."""
 
 import contextlib
 import glob
@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 _JOBS_PER_TRANSFER = 64
 _CLEANUP_SECONDS = 2.0
 
-Source = tuple[str, str]  # a folder here, and a name in it that the job's own folder gets
+# A source is a local folder and a path in it. The file gets the same path in the job's folder.
+Source = tuple[str, str]
 
 
 class StagedJobs(NamedTuple):
@@ -62,7 +63,7 @@ class StageIn(Worker):
         self.wake()
 
     def step(self) -> float:
-        """What a failed step drops, the sweep sends again."""
+        """Sends the inputs of the next jobs. If that fails, the sweep in `QueueSync` hands the jobs over again."""
         if not self._due:
             self._remove_copies()
             return _CLEANUP_SECONDS if self._has_copies else 60
@@ -87,10 +88,13 @@ class StageIn(Worker):
             self._remove_copies()
 
     def _remove_copies(self) -> None:
-        """Copies stay while the site has blocks, for the next batch. In this thread, no transfer is under way."""
+        """Removes the copied inputs once the site has no blocks. Until then, the next batch may reuse them.
+
+        This runs in the same thread as the transfers, so it can't disturb one.
+        """
         site = self.site
         if any(group.shape.staged for group in self._reader.snapshot(()).groups):
-            self._has_copies |= bool(self._reader.live_blocks(site.name))  # from an earlier scheduler
+            self._has_copies |= bool(self._reader.live_blocks(site.name))  # An earlier scheduler may have left copies.
             return
         if not self._has_copies:
             return
@@ -131,7 +135,7 @@ class StageIn(Worker):
         return list(sources)
 
     def _push(self, sources: list[Source]) -> None:
-        """The site mirrors each folder, so an input that is shared or unchanged crosses once."""
+        """Copies inputs to the site's mirror of each folder, so that a shared or unchanged input is sent only once."""
         names = defaultdict(set)
         for folder, name in sources:
             names[folder].add(name)
@@ -142,7 +146,7 @@ class StageIn(Worker):
 
 
 def find_inputs(job: JobRecord, folder: str) -> list[Source]:
-    """What lies inside the job's `cwd` keeps its path. What lies outside goes by its last name."""
+    """Finds a job's inputs. One inside its `cwd` keeps its relative path, and one outside keeps only its base name."""
     spec = job.spec
     patterns = list(spec.get("inputs", ()))
     if "stdin" in spec and not os.path.isabs(spec["stdin"]):

@@ -33,7 +33,8 @@ class StageOut(Worker):
     def step(self) -> float:
         site = self.site
         if not (jobs := self._reader.jobs(self._leader.awaiting_stage_out(site.name, _JOBS_PER_TRANSFER))):
-            if Activity.STAGE_OUT in self._reader.site(site.name).fields:  # of jobs that were cancelled since
+            # The error is from jobs that have since been cancelled.
+            if Activity.STAGE_OUT in self._reader.site(site.name).fields:
                 self._leader.put_site_error(site.name, Activity.STAGE_OUT, None)
             return 5
         tickets = [job.fields["ticket"] for job in jobs]
@@ -55,7 +56,7 @@ class StageOut(Worker):
         return 0
 
     def _pull(self, tickets: list[str], incoming: Path) -> dict[str, Reason]:
-        """Returns why, for those that are not there."""
+        """Fetches the outputs of these tickets, and returns a reason for each one whose outputs are missing."""
         try:
             transfer.pull(self.site, self._home, f"{self.site.workdir}/outbox", tickets, str(incoming))
         except MissingFile as error:
@@ -70,7 +71,7 @@ class StageOut(Worker):
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with contextlib.ExitStack() as stack:
-                # First next to its place, which may be on another file system, so that each then appears in one step.
+                # The target may be on another file system, so each output is moved next to it and then renamed.
                 moves = list(_moves(arrived, folder))
                 parts = {}
                 for parent in {target.parent for _, target in moves}:
@@ -100,7 +101,7 @@ class StageOut(Worker):
 
 
 def _moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
-    """What goes where, to merge one folder into another."""
+    """Yields the source and target of each move that is needed to merge one folder into another."""
     for entry in source.iterdir():
         place = target / entry.name
         if entry.is_dir() and place.is_dir():

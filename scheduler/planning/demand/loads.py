@@ -1,4 +1,4 @@
-"""Demand summed by shape, so that planning costs the same for a million jobs as for ten."""
+"""Sums demand by shape, so that planning costs the same for a million jobs as for ten."""
 
 import math
 from collections import Counter, defaultdict
@@ -21,16 +21,16 @@ class Load:
     pending: int
     running: int
     waiting: int
-    run_time: float  # the mean
-    longest_run: float  # of the batches' means
-    paced: int  # how many at once give each core `min_work` to do
-    time: float  # that a block must have left
-    cores: int  # that one job keeps from others, over all its nodes
-    nodes: float  # the same in nodes, counting memory and GPUs
+    run_time: float  # This is the mean over all its jobs.
+    longest_run: float  # This is the longest of the batches' mean run times.
+    paced: int  # This many jobs should run at once to give each core `min_work` to do.
+    time: float  # A block must have this much time left to take a job.
+    cores: int  # One job occupies this many cores, over all its nodes.
+    nodes: float  # One job occupies this many nodes, or this share of one, counting memory and GPUs too.
 
     @property
     def work(self) -> float:
-        """Node-seconds of the jobs that have not started."""
+        """Returns the node-seconds that the pending jobs need."""
         return self.pending * self.run_time * self.nodes
 
 
@@ -41,19 +41,22 @@ def run_time(row: Demand, site: Site) -> float:
 
 
 def sum_loads(site: Site, demand: Iterable[Demand]) -> list[Load]:
-    """One load per shape, widest first."""
+    """Returns one load per shape, widest first."""
     batches: dict[Shape, dict[float, list[Demand]]] = defaultdict(lambda: defaultdict(list))
     unfinished = [row for row in demand if row.pending or row.running or row.waiting]
     for row in _trusted(unfinished):
         batches[row.shape][run_time(row, site)].append(row)
-    # Jobs may outlive the settings under which they fitted.
+    # A job may no longer fit, if the settings have changed since it was submitted.
     loads = [_load(site, shape, rows) for shape, rows in batches.items() if not misfit(shape, site)]
     return sorted(loads, key=lambda load: (load.nodes, load.cores, load.shape), reverse=True)
 
 
 def _trusted(rows: Sequence[Demand]) -> Iterator[Demand]:
-    """A batch has one mean, which may be that of a quick first step. Its jobs that state longer times keep those."""
-    shortest: dict[float | None, float] = {}  # a mean stands for its batch
+    """Raises the run time of jobs that state a longer time than the shortest in their batch to that stated time.
+
+    A batch has only one measured mean, which may come from a quick first step.
+    """
+    shortest: dict[float | None, float] = {}  # Rows name no batch, so the mean run time identifies it.
     for row in rows:
         if row.shape.time:
             shortest[row.run_time] = min(row.shape.time, shortest.get(row.run_time, math.inf))
@@ -71,7 +74,7 @@ def _load(site: Site, shape: Shape, by_run_time: dict[float, list[Demand]]) -> L
         counts.update(pending=pending, running=running, waiting=waiting)
         seconds += (pending + running + waiting) * each
         if pending or running:
-            # Batch by batch, so that long jobs don't lend their work to short ones, nor take all the cores from them.
+            # Each batch is paced separately, so that long and short jobs don't distort each other's share of cores.
             paced += max((pending + running) * pace(site, each), running or 1e-6)
     return Load(
         shape,
@@ -88,5 +91,5 @@ def _load(site: Site, shape: Shape, by_run_time: dict[float, list[Demand]]) -> L
 
 
 def pace(site: Site, seconds: float) -> float:
-    """The share of jobs this long that should run at once."""
+    """Returns the fraction of jobs of this length that should run at once."""
     return 1.0 if seconds >= site.min_work else seconds / site.min_work

@@ -1,8 +1,8 @@
-"""Nodes wanted, as a few needs that the blocks must meet together.
+"""Expresses the demand for nodes as a few needs, all of which the blocks must meet.
 
-A job fits only blocks that are wide enough and have time enough, so one total would not do. There is a need for
-nodes at each job time, and a need for unbroken room at each job width. Any real placement of the jobs meets them
-all, so blocks that were sized for the needs are found sufficient by the next plan.
+A job fits only a block with enough nodes and enough time left, so a single total is not enough. There is one need
+for nodes per job time, and one need for room within a single block per job width. Any real placement of the jobs
+meets them all, so the next plan finds that blocks sized for these needs are enough.
 """
 
 import math
@@ -21,15 +21,18 @@ READY_SOON = 300.0
 
 @dataclass(frozen=True)
 class Need:
-    """`count` places of `cores` cores each, in blocks with `time` left. A place of whole nodes has all their cores."""
+    """A need for `count` places of `cores` cores each, in blocks with `time` left.
+
+    A place of whole nodes has all their cores.
+    """
 
     cores: int
     time: float
     node_cores: int
-    notice: float = 0.0  # a block stops counting this long ahead, so that its replacement comes in time
-    crowding: float = 0.0  # the share of a block's busy cores that narrower jobs hold
+    notice: float = 0.0  # A block stops counting this many seconds early, so that its replacement starts in time.
+    crowding: float = 0.0  # Narrower jobs hold this fraction of a block's busy cores.
     count: int = 0
-    narrowest: int = 1  # nodes of the narrowest job that could use a new block
+    narrowest: int = 1  # The narrowest job that could use a new block has this many nodes.
 
     @property
     def width(self) -> int:
@@ -49,7 +52,7 @@ class Need:
         return max(min(self.places(supply.nodes), free_cores // self.cores), 0)
 
     def missing(self, supplies: Iterable[Supply]) -> int:
-        """Negative where there is room to spare."""
+        """Returns how many places are missing, which is negative if there is room to spare."""
         return self.count - sum(map(self.met_by, supplies))
 
 
@@ -63,15 +66,15 @@ class NeedCalculator:
         self._running_cores = sum(load.running * load.cores for load in loads)
 
     def to_ask_for(self) -> list[Need]:
-        """What new blocks are submitted for, widest first."""
-        # Blocks are sized to clear the backlog in `min_work`. One that outlasts this may be of jobs much longer
-        # than those that were measured, so the site then grows by a step.
+        """Returns the needs that new blocks are submitted for, widest first."""
+        # Blocks are sized to clear the backlog in `min_work`. If it lasts longer, its jobs may be much longer than
+        # those that were measured, so the site then grows by one step.
         starts = [supply.block.started or 0.0 for supply in self._started]
         overdue = self._now - max(starts, default=self._now) > self._site.min_work
         return self._needs(self._loads, self._notice(), one_more=overdue)
 
     def to_keep(self, *, with_waiting: bool) -> list[Need]:
-        """What blocks are kept for. It is a little more than is asked for, so that no block flaps."""
+        """Returns the needs that blocks are kept for. They exceed those asked for, so that blocks don't come and go."""
         loads = [self._as_if_ready(load) for load in self._loads] if with_waiting else self._loads
         everything = self._count(Need(self._site.cores_per_node, 0.0, self._site.cores_per_node), loads, True, True)
         return [everything, *self._needs(loads, 0.0, one_more=True)]
@@ -108,12 +111,15 @@ class NeedCalculator:
                 count = int(max(min(load.pending, max(load.paced - held, one_more), allowed), 0))
                 starting.append((load, count))
                 allowed -= count
-        # Running jobs are where they are, however badly they would pack.
+        # Running jobs can't be moved, so they never need more places than the started blocks have.
         count = min(places(running + starting), sum(map(need.met_by, self._started)) + places(starting))
         return replace(need, count=count, narrowest=min((load.shape.nodes for load, _ in starting), default=1))
 
     def _share_running_in(self, supplies: Sequence[Supply]) -> float:
-        """Jobs in other blocks end there. Busy cores come by heartbeat and lag, so they only apportion the jobs."""
+        """Returns the fraction of the running jobs that are in these blocks.
+
+        Busy cores are reported by heartbeat and lag behind, so they are used only to divide the jobs between blocks.
+        """
         elsewhere = self._busy_cores - sum(supply.block.busy_cores for supply in supplies)
         offered = sum(supply.nodes for supply in supplies) * self._site.cores_per_node
         return max(min(self._running_cores - elsewhere, offered), 0) / max(self._running_cores, 1)

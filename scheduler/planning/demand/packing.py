@@ -11,7 +11,7 @@ from ....model.shape import Shape
 
 
 def nodes_filled(site: Site, jobs: Iterable[tuple[Shape, int]]) -> int:
-    """Packs first fit, largest first. Nodes with the same resources free are handled together, to save time."""
+    """Counts nodes by first-fit packing, largest job first. Nodes with equal free resources are grouped for speed."""
     nodes, empty = 0, site.node
     sizes: Counter[Resources] = Counter()
     for shape, count in jobs:

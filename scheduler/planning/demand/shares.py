@@ -1,4 +1,4 @@
-"""Deal the jobs that have not started between the sites that could run them, so that each counts once."""
+"""Divides the pending jobs between the sites that could run them, so that each job counts once."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ _Counts = dict[Shape, dict[str, int]]
 def share_demand(
     sites: Sequence[Site], site_status: Mapping[str, SiteStatus], pending: Sequence[Demand], now: float
 ) -> dict[str, list[Demand]]:
-    """Every site's rows. The same input gives the same answer, and a small change moves few jobs."""
+    """Returns each site's share of the demand. The result is deterministic, and a small change moves few jobs."""
     by_name = {site.name: site for site in sites}
     site_status = {name: site_status.get(name, SiteStatus()) for name in by_name}
     rows: dict[Shape, list[Demand]] = defaultdict(list)
@@ -31,7 +31,7 @@ def share_demand(
     stalled = {site.name for site in sites if _is_stalled(site, site_status[site.name], now)}
     counts = _Allocator(by_name, site_status, stalled).allocate(jobs, choices)
     for name in stalled:
-        # The others were dealt its share. It keeps its own place in the queue until their blocks have started.
+        # The other sites got this stalled site's share. It keeps its queued blocks until theirs have started.
         own = _Allocator(by_name, site_status, stalled - {name}, first=name).allocate(jobs, choices)
         for shape in jobs:
             counts[shape][name] = own[shape].get(name, 0)
@@ -42,7 +42,7 @@ def share_demand(
         for name in choices[shape]:
             count = counts[shape].get(name, 0)
             if jobs[shape] and start + count > jobs[shape]:
-                start = jobs[shape] - count  # these count twice
+                start = jobs[shape] - count  # These jobs count at two sites.
             shares[name] += _slice(rows[shape], start, start + count)
             start += count
     return shares
@@ -54,7 +54,7 @@ def _is_stalled(site: Site, site_status: SiteStatus, now: float) -> bool:
 
 
 def _slice(rows: Sequence[Demand], start: int, end: int) -> list[Demand]:
-    """The pending jobs from `start` to `end`, counted through the rows, and all the waiting ones."""
+    """Returns the pending jobs from `start` to `end`, counted across the rows, and all the waiting ones."""
     taken, passed = [], 0
     for row in rows:
         count = max(min(end, passed + row.pending) - max(start, passed), 0)
@@ -65,7 +65,7 @@ def _slice(rows: Sequence[Demand], start: int, end: int) -> list[Demand]:
 
 
 class _Allocator:
-    """Fills running nodes, then queued ones, then those that could be asked for. The rest goes by capacity."""
+    """Fills running nodes, then queued ones, then those that could be requested. Other jobs are split by capacity."""
 
     def __init__(
         self,
@@ -96,13 +96,13 @@ class _Allocator:
             jobs -= self._give(counts, shape, min(jobs, sum(free.values())), free)
         if not jobs:
             return counts
-        # A site that can't help is still told when no other can, so that it says why.
+        # If no site can grow, the jobs still go to those that can't, so that their plans say why.
         takers = growing or [name for name in names if self.sites[name].traits.submits_blocks]
         capacity = {name: max(self._slots(name, shape, self.sites[name].max_nodes, 0), 1) for name in takers}
         self._give(counts, shape, jobs if takers else 0, capacity)
         for name in names:
             if self.site_status[name].broken and self.sites[name].traits.submits_blocks:
-                counts[name] = max(counts[name], 1)  # the others are full, so it is worth a probe
+                counts[name] = max(counts[name], 1)  # The other sites are full, so this one is worth a probe.
         return counts
 
     def _can_grow(self, name: str, shape: Shape) -> bool:
@@ -130,7 +130,7 @@ class _Allocator:
         given = {name: jobs * weight // total for name, weight in weights.items()}
         for name, count in given.items():
             self.used[name] += count * self._nodes_each(name, shape)
-        # The odd jobs go to the sites that are least full, so that many small shapes spread like one large one.
+        # The leftover jobs go to the least full sites, so that many small shapes spread like one large one.
         odd = [name for name, weight in weights.items() if jobs * weight % total]
         odd.sort(key=lambda name: (self.used[name] + self._nodes_each(name, shape) / 2) / self.sites[name].max_nodes)
         for name in odd[: jobs - sum(given.values())]:
