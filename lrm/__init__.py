@@ -1,1 +1,1 @@
-"""All the code that knows one batch system (local resource manager, or LRM) from another."""
+"""All the code that is specific to a batch system (also called a local resource manager, or LRM)."""

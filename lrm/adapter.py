@@ -1,4 +1,4 @@
-"""What pilotq must know of one batch system. An adapter builds argv and parses text, and starts no process."""
+"""The base class of adapters. An adapter builds a batch system's commands and parses their output, but runs none."""
 
 import math
 import re
@@ -41,7 +41,7 @@ _ANSWER_LOST = re.compile(
 
 
 class Reserved:
-    """Why a directive is not allowed."""
+    """The reasons why a directive may be forbidden, as they appear in error messages."""
 
     NAMED = "blocks are found by their names"
     SIZED = "pilotq sizes blocks; set cores_per_node, max_block_nodes or node_granularity"
@@ -61,64 +61,64 @@ class Listed(NamedTuple):
 class Adapter(ABC):
     site: Site
 
-    prefix: ClassVar[str] = ""  # what starts a directive
-    # Every batch system reads such a word in a directive as it stands. Their rules for quoting other words differ.
+    prefix: ClassVar[str] = ""  # Each directive line starts with this, such as "#SBATCH".
+    # A word that matches this needs no quoting in a directive. Batch systems differ in how they quote other words.
     plain: ClassVar[str] = r"[\w.,:=/@+-]+"
-    launchers: ClassVar[tuple[str, ...]] = ("single",)  # those that work here, the default first
-    wall_granularity: ClassVar[int] = 1  # seconds
-    unsupported: ClassVar[tuple[str, ...]] = ("parallel_environment",)  # settings that it can't honour
-    reserved: ClassVar[Mapping[str, str]] = {}  # patterns of directives that pilotq can't allow, and why
-    gone: ClassVar[str] = "(?!)"  # the pattern of a line that says a job is unknown or has ended
-    dying: ClassVar[str] = "(?!)"  # the pattern of a line that says a job is being cancelled
-    one_machine: ClassVar[bool] = False  # whether one agent offers all of a block's nodes
+    launchers: ClassVar[tuple[str, ...]] = ("single",)  # These launchers work here. The first is the default.
+    wall_granularity: ClassVar[int] = 1  # Walltimes are rounded up to a multiple of this many seconds.
+    unsupported: ClassVar[tuple[str, ...]] = ("parallel_environment",)  # A site may not use these settings.
+    reserved: ClassVar[Mapping[str, str]] = {}  # This maps the pattern of each forbidden directive to the reason.
+    gone: ClassVar[str] = "(?!)"  # This matches a line of output that says a job is unknown or has ended.
+    dying: ClassVar[str] = "(?!)"  # This matches a line of output that says a job is being cancelled.
+    one_machine: ClassVar[bool] = False  # If this is true, one agent offers all of a block's nodes.
     submits_blocks: ClassVar[bool] = True  # If this is false, the user starts the agents.
     allocation: ClassVar[type[Allocation] | None] = None  # A plug-in describes its allocations with this.
 
     @abstractmethod
     def options(self, request: BlockRequest) -> list[list[str]]:
-        """What to ask for, as options of the submit command, each with its value."""
+        """Returns the submit command's options for this request, each as a list of the option and its value."""
 
     @abstractmethod
     def submit_argv(self, request: BlockRequest) -> list[str]:
-        """The command, run in the folder that holds `ID.sh`. It must include `self.arguments(request)`."""
+        """Returns the submit command, which runs in `ID.sh`'s folder. It must include `self.arguments(request)`."""
 
     @abstractmethod
     def parse_id(self, stdout: str) -> str | None:
-        """The new job's id in the submit command's output."""
+        """Returns the new job's id from the submit command's output, or None if there is none."""
 
     @abstractmethod
     def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
-        """One command that lists at least these blocks: names, with their ids where known."""
+        """Returns one command that lists at least these blocks. `blocks` maps each name to its id, if that is known."""
 
     @abstractmethod
     def parse_status(self, outcome: Outcome) -> list[Listed]:
-        """The jobs in a listing. Raises `unreadable(outcome)` unless the listing is good."""
+        """Returns the jobs in a listing. Raises `unreadable(outcome)` if the listing failed or is malformed."""
 
     @abstractmethod
     def cancel_argv(self, lrm_ids: Sequence[str]) -> list[str]:
-        """One command that ends these jobs, with a signal that agents can catch."""
+        """Returns one command that cancels these jobs with a signal that agents can catch."""
 
     def explain_argv(self, lrm_id: str) -> list[str] | None:
-        """A command that says more of why a job waits."""
+        """Returns a command that explains why a job is waiting, or None if the batch system has none."""
         return None
 
     def parse_explanation(self, outcome: Outcome) -> str:
         return outcome.stdout.strip()
 
     def submit_input(self, request: BlockRequest, script: str) -> str | None:
-        """What the submit command reads from stdin."""
+        """Returns the text that the submit command reads from stdin, if any."""
         return None
 
     def refused(self, outcome: Outcome) -> bool:
-        """Whether a submit command that printed no id surely left no job behind."""
+        """Checks whether a submit command that printed no id definitely created no job."""
         return outcome.status != 0 and not _killed(outcome) and not _ANSWER_LOST.search(outcome.stderr + outcome.stdout)
 
     def succeeded(self, outcome: Outcome) -> bool:
-        """Whether a command worked, or complained only of jobs that are gone."""
+        """Checks whether a command worked, or complained only of jobs that are gone."""
         return outcome.status == 0 or (not _killed(outcome) and _says_only(self.gone, outcome.stderr))
 
     def cancelled(self, outcome: Outcome) -> bool:
-        """Whether every job is ending or gone. Some commands complain on stdout."""
+        """Checks whether every job is ending or gone. It reads stdout too, because some commands print errors there."""
         said = f"{outcome.stdout}\n{outcome.stderr}"
         return outcome.status == 0 or (not _killed(outcome) and _says_only(f"{self.gone}|{self.dying}", said))
 
@@ -127,7 +127,7 @@ class Adapter(ABC):
         return {}
 
     def effective(self) -> Site:
-        """The site, with the limits that this adapter implies."""
+        """Returns the site with the limits that this adapter implies."""
         site, step = self.site, self.wall_granularity
         if site.max_block_time and step > 1:
             site = replace(site, max_block_time=max(site.max_block_time // step, 1.0) * step)
@@ -136,7 +136,7 @@ class Adapter(ABC):
         return site
 
     def check(self) -> None:
-        """Raise BadInput for a setting that can't be honoured."""
+        """Raises BadInput for a setting that this batch system can't honour."""
         site = self.site
         for key in self.unsupported:
             if getattr(site, key):
@@ -154,30 +154,30 @@ class Adapter(ABC):
         return self.site.launcher or ("single" if nodes == 1 else self.launchers[0])
 
     def header(self, request: BlockRequest) -> list[str]:
-        """The script's directives. The user's come last, so that they win."""
+        """Returns the script's directives. The user's come last, so that they override pilotq's."""
         ours = [shlex.join(option).replace("'", '"') for option in self.options(request) if self._is_plain(option)]
         return [f"{self.prefix} {line}" for line in ours + self.directives()]
 
     def arguments(self, request: BlockRequest) -> list[str]:
-        """The options that only a command line is sure to carry as text."""
+        """Returns the options that would need quoting in a directive, and so go on the command line instead."""
         return [word for option in self.options(request) if not self._is_plain(option) for word in option]
 
     def output(self, request: BlockRequest) -> str:
-        """Where the batch system appends its own messages: to the block's log, which the script opens by itself."""
+        """Returns the file for the batch system's own messages. Normally it is the log that the script writes too."""
         # Batch systems expand these characters in the whole path, and then fail to open it.
         return "/dev/null" if re.search(r"[%$\\]", self.site.workdir) else f"{request.id}.log"
 
     def directives(self) -> list[str]:
-        """The user's directives, without prefixes and comments."""
+        """Returns the user's directives, without prefixes and comments."""
         lines = [line.removeprefix(self.prefix).strip() for line in nonblank_lines("\n".join(self.site.directives))]
         return [line for line in lines if line and not line.startswith("#")]
 
     def directive(self, pattern: str) -> re.Match[str] | None:
-        """Where a word of the user's directives starts with this pattern."""
+        """Searches the user's directives for a word that starts with this pattern."""
         return re.search(rf"(?:^|\s)(?:{pattern})", "\n".join(self.directives()), re.M)
 
     def rounded(self, walltime: float | None) -> int | None:
-        """The seconds that the batch system is asked for."""
+        """Returns the walltime in seconds, rounded up to the batch system's granularity."""
         step = self.wall_granularity
         return None if walltime is None else max(math.ceil(walltime / step), 1) * step
 
@@ -189,7 +189,7 @@ class Adapter(ABC):
 
 
 def stated(*options: tuple[str, object]) -> list[list[str]]:
-    """The options that have a value. A name that ends in `=` is joined to its value, and True stands for a flag."""
+    """Returns the options that have a value. A name that ends in `=` is joined to its value, and True means a flag."""
     return [
         (name.split() if value is True else _with_value(name.split(), str(value))) for name, value in options if value
     ]
@@ -204,7 +204,7 @@ def nonblank_lines(text: str) -> list[str]:
 
 
 def last_match(pattern: str, text: str) -> str | None:
-    """The pattern's group on the last line that it matches whole. Sites print warnings around an id."""
+    """Returns the pattern's group from the last line that matches in full. Some sites print warnings around an id."""
     matches = [match for line in nonblank_lines(text) if (match := re.fullmatch(pattern, line, re.ASCII))]
     return matches[-1][1] if matches else None
 

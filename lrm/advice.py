@@ -1,4 +1,4 @@
-"""What to change, for a batch system's own reason why a block waits or was refused."""
+"""Turns a batch system's reason why a block waits or was refused into advice on what to change."""
 
 import re
 
@@ -14,7 +14,7 @@ _BUSY = (
     "the cluster is busy; wait, or lower max_block_time (now {time}) or max_block_nodes (now {width}) to fit its gaps"
 )
 
-# The first match wins, so a particular reason stands before a general one.
+# The first match wins, so specific patterns come before general ones.
 _RULES = (
     (
         r"command not found",
@@ -123,15 +123,15 @@ def is_permanent_refusal(words: str) -> bool:
 
 
 def advise(site: Site, reason: str) -> str | None:
-    """One sentence for a status reason, an explanation or a refusal; None if there is nothing to say."""
-    # Slurm's explanations name every field, and the names alone say nothing.
+    """Returns one sentence of advice for a status reason, an explanation or a refusal, or None if no rule matches."""
+    # Only the Reason of a Slurm explanation is used, because the names of its other fields could match a rule.
     said = found[1] if (found := re.search(r"\bJobState=\S+ Reason=(\S+)", reason)) else reason
     text = next((text for pattern, text in _RULES if re.search(pattern, said, re.I)), None)
     return text and text.format_map(_settings(site))
 
 
 def is_permanent(reason: str) -> bool:
-    """Whether a block that waits for this reason will wait for ever."""
+    """Checks whether a block that waits for this reason will wait for ever."""
     return bool(_PERMANENT.search(reason))
 
 

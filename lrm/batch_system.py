@@ -1,4 +1,4 @@
-"""One site's batch system: an adapter says what to run and reads the answers, and a runner runs it."""
+"""One site's batch system. An adapter builds the commands and parses their output, and a runner runs them."""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,18 +30,21 @@ class BatchSystem:
         self.adapter = adapter_for(site.lrm)(site)
 
     def walltime(self, seconds: float | None) -> int | None:
-        """The length that is really asked for: rounded up to what the batch system counts in."""
+        """Returns the walltime that is really requested, which is rounded up to the batch system's granularity."""
         return self.adapter.rounded(seconds)
 
     def script(self, request: BlockRequest) -> str:
-        """The batch script. This touches neither the site nor its batch system."""
+        """Returns the batch script, without contacting the site or its batch system."""
         adapter = self.adapter
-        if not self.site.workdir.startswith(("/", "~")):  # on a remote site, where it starts at the home folder
+        if not self.site.workdir.startswith(("/", "~")):  # A remote site's relative workdir starts at the home folder.
             adapter = self._adapter_in(f"~/{self.site.workdir}")
         return render(adapter, replace(request, walltime=self.walltime(request.walltime)))
 
     def submit(self, request: BlockRequest) -> str:
-        """The new block's id. After a SiteError that is no SubmitRefused, the block may exist: look for its name."""
+        """Submits a block and returns its id.
+
+        After a SiteError other than SubmitRefused the block may exist, so the caller must look for it by name.
+        """
         request = replace(request, walltime=self.walltime(request.walltime))
         try:
             adapter = self._resolved()
@@ -57,14 +60,14 @@ class BatchSystem:
             return lrm_id
         if not adapter.refused(outcome):
             raise SiteError(outcome.words() if outcome.status else f"{argv[0]} printed no job id: {outcome.words()}")
-        with contextlib.suppress(SiteError):  # the refusal matters more
+        with contextlib.suppress(SiteError):  # A failed clean-up must not hide the refusal.
             self.clean(request.id, keep_log=False)
         raise SubmitRefused(
             outcome.words(), permanent=outcome.status == NOT_FOUND or is_permanent_refusal(outcome.words())
         )
 
     def status(self, blocks: Mapping[str, str | None]) -> dict[str, BlockStatus]:
-        """The state of those blocks that the batch system still lists, from one call."""
+        """Returns the status of each of these blocks that the batch system still lists. It runs one command."""
         if not blocks:
             return {}
         adapter = self._resolved()
@@ -80,7 +83,7 @@ class BatchSystem:
                 raise SiteError(outcome.words())
 
     def explain(self, lrm_id: str) -> str:
-        """What more the batch system can say of a block; empty if nothing. Too costly for every poll."""
+        """Returns the batch system's details of why a block waits, if any. This is too slow to call at every poll."""
         argv = self.adapter.explain_argv(lrm_id)
         if argv is None:
             return ""
@@ -91,7 +94,7 @@ class BatchSystem:
         return self._file(block_id, "log")
 
     def log_tail(self, block_id: str) -> str:
-        """The last lines of a block's output; empty if it wrote none."""
+        """Returns the last lines of a block's output, or an empty string if it wrote none."""
         try:
             tail = self.runner.read(self.log_path(block_id), -_TAIL_BYTES)
         except FileNotFoundError:
@@ -100,7 +103,7 @@ class BatchSystem:
         return "\n".join(line if count == 1 else f"{line} (repeated)" for line, count in runs[-_TAIL_LINES:])
 
     def clean(self, block_id: str, keep_log: bool) -> None:
-        """Delete the files of a block that has ended."""
+        """Deletes the files of a block that has ended."""
         kinds = ("sh", "pid") if keep_log else ("sh", "pid", "log")
         self.runner.remove(*(self._file(block_id, kind) for kind in kinds))
 
@@ -108,7 +111,7 @@ class BatchSystem:
         return f"{self.site.workdir}/blocks/{block_id}.{kind}"
 
     def _resolved(self) -> Adapter:
-        """A compute node may have another idea of `~` than the login node has."""
+        """Returns the adapter with an absolute workdir, because `~` may be another folder on a compute node."""
         return self._adapter_in(self.runner.path(self.site.workdir))
 
     def _adapter_in(self, workdir: str) -> Adapter:
@@ -116,7 +119,7 @@ class BatchSystem:
 
 
 def match_blocks(blocks: Mapping[str, str | None], listing: Sequence[Listed]) -> dict[str, BlockStatus]:
-    """Each block's entry, by name. Among namesakes the known id wins, and then one that is alive."""
+    """Finds each block in the listing by name. If jobs share a name, it prefers the known id, and then a live job."""
     named: dict[str, list[BlockStatus]] = {}
     for name, status in listing:
         named.setdefault(name, []).append(status)

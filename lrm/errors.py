@@ -6,7 +6,7 @@ __all__ = ["LoginNeeded", "MissingFile", "SiteError", "SubmitRefused"]
 
 
 class SubmitRefused(SiteError):
-    """The batch system surely did not accept the block."""
+    """The batch system definitely did not accept the block."""
 
     def __init__(self, message: str, *, permanent: bool = False) -> None:
         super().__init__(message)

@@ -1,7 +1,7 @@
 """Ways to start one command on every node of an allocation.
 
-Each is fixed text for bash, which finds the command in "$@" and the number of nodes in $nodes, so that no user's
-text is ever put into it. One agent's death must not end the others, and a block's end must reach all as a signal.
+Each is a fixed bash script that finds the command in "$@" and the number of nodes in $nodes, so no user's text is
+ever inserted into it. One agent's death must not end the others, and every agent must get a signal when the block ends.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 class Launcher(NamedTuple):
     body: str
-    passes_environment: bool  # if not, each node runs the set-up again
+    passes_environment: bool  # If this is false, each node runs the set-up again.
 
 
 _HOSTS = r"""
@@ -38,7 +38,8 @@ set -- /bin/bash -c 'trap "kill -TERM \$! 2>/dev/null" TERM INT USR2
 "$@" & while wait $!; kill -0 $! 2>/dev/null; do :; done; exit 0' agent "$@"
 """
 
-# The variables stand for options that Slurm before 20.11 would refuse. Overlap lets a job's own srun start.
+# Variables are used because Slurm before 20.11 refuses the equivalent options.
+# SLURM_OVERLAP lets a job's own srun start.
 _SRUN = r"""
 export SLURM_OVERLAP=1 SLURM_WHOLE=1
 exec srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --export=ALL --cpu-bind=none --mpi=none \
@@ -55,7 +56,7 @@ done"""
 _BLAUNCH = r"""
 (trap '' USR2; exec blaunch -z "${hosts//$'\n'/ }" "$@") &
 pids=$!"""
-# Grid Engine signals the tasks itself. The first host is this one, where it may allow no further task.
+# Grid Engine signals the tasks itself. The first host is this one, where it may not allow another task.
 _QRSH = r"""
 "$@" &
 first=$! pids=$!
@@ -77,7 +78,8 @@ pids=$!"""
 _APRUN = r"""
 (trap '' USR2; exec aprun -n "$nodes" -N 1 -cc none "$@") &
 pids=$!"""
-# ssh carries no signals, so each agent is stopped when its stdin ends: at a signal here, or when this script dies.
+# ssh forwards no signals, so each agent is stopped when its stdin closes.
+# That happens when this script gets a signal or dies.
 _SSH = r"""
 exec 9< <(exec tail --pid=$$ -f /dev/null)
 lifeline=$! pids=
@@ -102,5 +104,5 @@ LAUNCHERS = {
 
 
 def launch_argv(launcher: str, nodes: int, argv: list[str]) -> list[str]:
-    """A command that, run inside an allocation, starts `argv` once on each of its nodes."""
+    """Returns a command that starts `argv` once on each node of the allocation in which it is run."""
     return ["/bin/bash", "-c", f"nodes={nodes:d}\n{LAUNCHERS[launcher].body}", launcher, *argv]

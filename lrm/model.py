@@ -1,4 +1,4 @@
-"""What goes to a batch system, and what comes back."""
+"""The request that is sent to a batch system, and the status that it reports."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ State = Literal["queued", "running", "ended", "stuck", "unknown"]
 
 @dataclass(frozen=True)
 class BlockRequest:
-    id: str  # also the block's name in the batch system
+    id: str  # This is also the block's name in the batch system.
     nodes: int
     walltime: float | None
 
@@ -20,6 +20,6 @@ class BlockRequest:
 @dataclass(frozen=True)
 class BlockStatus:
     lrm_id: str
-    state: State  # "stuck" is an error or a hold, from which it never starts by itself
+    state: State  # A "stuck" block is held or in an error state, and will never start by itself.
     reason: str = ""
     node_failed: bool = False

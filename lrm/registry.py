@@ -1,4 +1,4 @@
-"""The adapters by name: the built-in ones, and those that other packages offer."""
+"""Finds adapters by name, among the built-in ones and those that other packages offer."""
 
 import contextlib
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def adapter_for(name: str) -> type[Adapter]:
 
 
 def check_site(site: Site) -> None:
-    """Raise BadInput for an unknown batch system or launcher, or a setting that the adapter can't honour."""
+    """Raises BadInput for an unknown batch system or launcher, or a setting that the adapter can't honour."""
     adapter = _adapter_of(site)
     try:
         if site.launcher and site.launcher not in LAUNCHERS:
@@ -66,7 +66,7 @@ def effective(site: Site) -> Site:
 
 
 def plugin_adapters() -> Iterator[type[Adapter]]:
-    """One that fails to load is passed over here. That is reported when a site names it."""
+    """Yields the adapters of plug-ins. One that fails to load is skipped, and is reported only if a site names it."""
     from importlib.metadata import entry_points
 
     for name in sorted(entry_points(group=ENTRY_POINTS).names - BUILT_IN.keys()):

@@ -1,7 +1,7 @@
 """The batch script of a block.
 
-The one file runs in stages, named by its first argument. The batch system starts it with none. It enters itself
-again to become a login shell, and on each node if the launcher doesn't pass the environment on.
+The script runs in stages, which its first argument names. The batch system starts it with no argument. It then runs
+itself again to get a login shell, and again on each node if the launcher doesn't pass the environment on.
 """
 
 import sys
@@ -22,10 +22,10 @@ exec >>"$pq_block.log" 2>&1"""
 _LOGIN = """\
 shopt -q login_shell || exec /bin/bash -l "$pq_block.sh" "$pq_stage" "$pq_started\""""
 
-# dd, because head would hold back the last words of a set-up that hangs.
+# dd is used because head would buffer the last output of a set-up that hangs.
 # Lines are gathered until they parse, so that an `if` or a here-document may span several.
 # A failure names the line by number, since its text may hold a secret.
-# The agent is told which variables the set-up changed, because those win over the submitter's.
+# The agent is told which variables the set-up changed, because those override the submitter's.
 _RUN_SETUP = rf"""
 declare -A pq_before
 for pq_name in $(compgen -e); do pq_before[$pq_name]=${{!pq_name}}; done
@@ -65,7 +65,7 @@ pq_flush"""
 
 
 def render(adapter: Adapter, request: BlockRequest) -> str:
-    """The script for a request whose walltime is already rounded."""
+    """Returns the script for a request whose walltime is already rounded."""
     site = adapter.site
     launcher = LAUNCHERS[adapter.launcher(request.nodes)]
     arguments = adapter.arguments(request)

@@ -1,4 +1,4 @@
-"""Cobalt, through its qsub, qstat and qdel. It grants whole nodes."""
+"""The adapter for Cobalt, which grants whole nodes."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -31,7 +31,7 @@ class Cobalt(Adapter):
         return stated(
             ("--jobname", request.id),
             ("-n", request.nodes),
-            ("-t", f"{(request.walltime or 0) // 60:.0f}"),  # 0 is the queue's longest
+            ("-t", f"{(request.walltime or 0) // 60:.0f}"),  # 0 asks for the queue's longest time.
             ("-q", self.site.queue),
             ("-A", self.site.project),
             # Without these, each block would leave three files that are named after its id.
@@ -44,7 +44,7 @@ class Cobalt(Adapter):
         return ["qsub", "--mode", "script", *self.arguments(request), f"./{request.id}.sh"]
 
     def parse_id(self, stdout: str) -> str | None:
-        return last_match(r"(\d+)", stdout) or last_match(r"(\d+) .*", stdout)  # a site's message may follow it
+        return last_match(r"(\d+)", stdout) or last_match(r"(\d+) .*", stdout)  # A site's message may follow the id.
 
     def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
         # The name comes last, because other jobs' names may hold spaces.

@@ -1,4 +1,4 @@
-"""HTCondor, in a pool whose nodes share the workdir. A block is one slot, and directives are submit commands."""
+"""The adapter for HTCondor. Nodes must share the workdir. A block is one slot, and directives are submit commands."""
 
 import json
 import re
@@ -36,8 +36,8 @@ class HTCondor(Adapter):
 
     def options(self, request: BlockRequest) -> list[list[str]]:
         site = self.site
-        # An evicted job would be started again, and there is no walltime.
-        # It may be matched again before this is next evaluated, so a second start ends it too.
+        # HTCondor restarts evicted jobs and has no walltime, so periodic_remove ends the block in both cases.
+        # An evicted job may restart before the expression is next evaluated, so a second start also removes it.
         evicted = "(JobStatus == 1 && NumJobStarts > 0) || NumJobStarts > 1"
         late = request.walltime and f"JobStatus == 2 && time() - EnteredCurrentStatus > {request.walltime:.0f}"
         return stated(
@@ -65,7 +65,7 @@ class HTCondor(Adapter):
         return ["condor_submit", "-terse", "-"]
 
     def submit_input(self, request: BlockRequest, script: str) -> str:
-        # The empty line ends a last directive that asks to be continued.
+        # The empty line keeps a last directive that ends in a backslash from continuing into "queue".
         return "\n".join([*self._description(request), "", "queue", ""])
 
     def parse_id(self, stdout: str) -> str | None:
@@ -103,7 +103,7 @@ class HTCondor(Adapter):
 def _status(job: Mapping[str, Any]) -> BlockStatus:
     lrm_id, number = str(job["ClusterId"]), job["JobStatus"]
     state = _STATES.get(number, "unknown")
-    if number == 3 and job.get("RemoteHost"):  # removed, but its agent is still handing jobs back
+    if number == 3 and job.get("RemoteHost"):  # It was removed, but its agent is still handing jobs back.
         state = "running"
     reasons = {
         "stuck": f"held: {job.get('HoldReason', 'no reason given')}",

@@ -1,4 +1,4 @@
-"""No batch system: a block is a detached process on the site's own machine."""
+"""The adapter for a site with no batch system. A block is a detached process on the site's own machine."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from ...remote.outcome import Outcome
 from ..adapter import Adapter, Listed, last_match, nonblank_lines, unreadable
 from ..model import BlockRequest, BlockStatus
 
-# A block's id is HOST:PID:START, so a recycled pid, or the same pid on another login node, is never taken for it.
+# A block's id is HOST:PID:START, so a recycled pid, or the same pid on another login node, is never mistaken for it.
 _IDENTIFY = r"""
 identify() {
     local stat
@@ -42,8 +42,8 @@ while (($#)); do
     echo "$name $id $state"
 done
 """
-# The whole group, to reach the commands of a set-up; and CONT, because a stopped process handles no signal.
-# A block on another login node can't be signalled. If it lives, the ledger tells its agent to leave.
+# TERM goes to the whole process group, so that it reaches set-up commands too. CONT lets a stopped process handle it.
+# A block on another login node can't be signalled. If it is still running, the ledger tells its agent to exit.
 _CANCEL = r"""
 for id; do
     IFS=: read -r where pid _ <<<"$id"

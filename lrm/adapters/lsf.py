@@ -1,4 +1,4 @@
-"""IBM Spectrum LSF 10.1."""
+"""The adapter for IBM Spectrum LSF 10.1."""
 
 import json
 import os
@@ -20,7 +20,8 @@ _STATES: dict[str, State] = {
 
 class Lsf(Adapter):
     prefix = "#BSUB"
-    plain = r"[\w.,:=/@+\[\]-]+"  # a -R on the command line would replace the user's own
+    # Brackets count as plain, because a -R on the command line would replace the user's own.
+    plain = r"[\w.,:=/@+\[\]-]+"
     launchers = ("blaunch", "mpiexec", "aprun", "ssh", "single")
     wall_granularity = 60
     gone = r"Job <.*> is not found|No (?:\w+ )?job found|Job has already finished"
@@ -54,7 +55,7 @@ class Lsf(Adapter):
         return ["bsub", *self.arguments(request)]
 
     def submit_input(self, request: BlockRequest, script: str) -> str:
-        return script  # bsub reads directives only from stdin
+        return script  # bsub reads directives only from stdin.
 
     def parse_id(self, stdout: str) -> str | None:
         return last_match(r"Job <(\d+)> is submitted.*", stdout)
@@ -68,7 +69,7 @@ class Lsf(Adapter):
         if said and all(re.fullmatch(self.gone, line) for line in said):
             return []
         try:
-            # Sites print banners before it, and a pending reason may hold a raw line break.
+            # Sites print banners before the JSON, and a pending reason may hold a raw line break.
             records = json.loads(outcome.stdout[outcome.stdout.index("{") :], strict=False)["RECORDS"]
             jobs = [job for job in records if not re.search(self.gone, job.get("ERROR", ""))]
             listing = [Listed(job["JOB_NAME"].strip(), _status(job)) for job in jobs]

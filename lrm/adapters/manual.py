@@ -1,4 +1,4 @@
-"""The user starts the agents, so there is nothing to submit, list or cancel."""
+"""The adapter for a site where the user starts the agents, so there is nothing to submit, list or cancel."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""PBS Pro and OpenPBS."""
+"""The adapter for PBS Pro and OpenPBS."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -52,7 +52,7 @@ class Pbs(Adapter):
             ("-r", "n"),
             ("-m", "n"),
             ("-j", "oe"),
-            ("-o", "/dev/null"),  # at the end, PBS would copy its spooled output over the log
+            ("-o", "/dev/null"),  # Otherwise PBS would overwrite the log with its spooled output when the job ends.
         )
 
     def resources(self, request: BlockRequest) -> list[tuple[str, object]]:
@@ -66,7 +66,7 @@ class Pbs(Adapter):
         ]
 
     def additions(self) -> str:
-        """What the user's directives add to the request for each node."""
+        """Returns what the user's directives add to the request for each node."""
         return "".join(found[1] for line in super().directives() if (found := _ADDITION.fullmatch(line)))
 
     def directives(self) -> list[str]:
@@ -105,7 +105,7 @@ class Pbs(Adapter):
 
 
 def records(text: str, kind: str) -> list[tuple[str, dict[str, str]]]:
-    """The names and attributes in the long form of a listing, whose lines are folded with a tab."""
+    """Returns each record's name and attributes from a `qstat -f` style listing, where a tab continues a line."""
     _, *parts = re.split(rf"^{kind}: *(.*)", text.replace("\n\t", ""), flags=re.M)
     # The first of two equal keys wins, since a later one can be text inside a value.
     return [

@@ -1,4 +1,4 @@
-"""Grid Engine. It grants slots, and a parallel environment decides how they fall on hosts."""
+"""The adapter for Grid Engine. It grants slots, and a parallel environment decides how they are spread over hosts."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -46,7 +46,7 @@ class GridEngine(Adapter):
             raise BadInput('each Grid Engine names GPUs its own way; set queue, or directives such as "-l gpu=1"')
 
     def launcher(self, nodes: int) -> str:
-        # Even the slots of one node's worth may be spread over hosts.
+        # Even the slots of a one-node block may be spread over several hosts.
         return self.site.launcher or ("qrsh" if self.site.parallel_environment else "single")
 
     def options(self, request: BlockRequest) -> list[list[str]]:
@@ -60,12 +60,12 @@ class GridEngine(Adapter):
             ("-q", site.queue),
             ("-P", site.project),
             ("-S", "/bin/bash"),
-            ("-cwd", output != "/dev/null"),  # it expands $ in this path too
+            ("-cwd", output != "/dev/null"),  # Grid Engine expands $ in the working directory's path too.
             ("-j", "y"),
             ("-o", output),
             ("-r", "n"),
-            ("-notify", True),  # USR2 comes before KILL
-            ("-w", not self.directive(r"-w\b") and "e"),  # what can never run is refused
+            ("-notify", True),  # Grid Engine then sends USR2 as a warning before KILL.
+            ("-w", not self.directive(r"-w\b") and "e"),  # This makes qsub refuse a block that can never run.
         ) + ([["-pe", site.parallel_environment, slots]] if site.parallel_environment else [])
 
     def submit_argv(self, request: BlockRequest) -> list[str]:
@@ -75,7 +75,7 @@ class GridEngine(Adapter):
         return last_match(r'(?:Your job )?(\d+)(?: \(".*"\) has been submitted)?', stdout)
 
     def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
-        # The states are named because a file of defaults may narrow them.
+        # The states are named because a qstat defaults file may hide some of them.
         return ["qstat", "-xml", "-u", user, "-s", "prs"]
 
     def parse_status(self, outcome: Outcome) -> list[Listed]:

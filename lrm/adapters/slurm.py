@@ -1,4 +1,4 @@
-"""Slurm."""
+"""The adapter for Slurm."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -65,7 +65,7 @@ class Slurm(Adapter):
         return last_match(r"(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?", stdout)
 
     def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
-        # By name, because an unknown id fails just as a controller that is down does.
+        # Blocks are listed by name, because squeue fails in the same way for an unknown id as for a dead controller.
         mine = [f"--user={user}", f"--name={','.join(blocks)}"]
         return ["squeue", *self._cluster(), "--noheader", "--all", "--states=all", *mine, "--format=%i|%T|%j|%r"]
 
@@ -85,7 +85,7 @@ class Slurm(Adapter):
         return " ".join(field for field in _EXPLAINING.findall(outcome.stdout) if not field.endswith("=(null)"))
 
     def _cluster(self) -> list[str]:
-        """A job that was sent to another cluster is known only there."""
+        """Returns the --clusters option if the directives name a cluster, because only that cluster knows the job."""
         found = self.directive(r"(?:-M|--clusters?)[= ]*[\"']?([\w.-]+)")
         return [f"--clusters={found[1]}"] if found else []
 

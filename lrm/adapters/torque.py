@@ -1,4 +1,4 @@
-"""Torque. It lists and cancels jobs as PBS does, and asks for nodes in its own way."""
+"""The adapter for Torque. It lists and cancels jobs as PBS does, but asks for nodes in its own way."""
 
 from ..adapter import mebibytes
 from ..model import BlockRequest
@@ -12,6 +12,6 @@ class Torque(Pbs):
         memory = None if self.directive(r"-l\s*(?:\S*,)?p?v?mem=") else mebibytes(site.memory_per_node)
         return [
             ("-l nodes=", f"{request.nodes}:ppn={site.cores_per_node}{gpus}{self.additions()}"),
-            ("-l mem=", memory and f"{memory * request.nodes}mb"),  # for the whole job
+            ("-l mem=", memory and f"{memory * request.nodes}mb"),  # Torque's mem is the total for all nodes.
             ("-n", site.exclusive),
         ]

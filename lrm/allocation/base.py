@@ -49,9 +49,9 @@ class Allocation:
     lrm: ClassVar[str]
     id_variable: ClassVar[str]
     launcher: ClassVar[str] = "ssh"  # This starts an agent on each node of the user's own allocation.
-    prefixes: ClassVar[tuple[str, ...]] = ()  # Variables that start so belong to the allocation, and not to its jobs.
-    unprefixed: ClassVar[tuple[str, ...]] = ()  # So do these.
-    user_settings: ClassVar[tuple[str, ...]] = ()  # These start like the allocation's, but are the user's own.
+    prefixes: ClassVar[tuple[str, ...]] = ()  # Variables with these prefixes belong to the allocation, not its jobs.
+    unprefixed: ClassVar[tuple[str, ...]] = ()  # These variables belong to the allocation too.
+    user_settings: ClassVar[tuple[str, ...]] = ()  # These have one of the prefixes, but are the user's own settings.
     passed_to_jobs: ClassVar[tuple[str, ...]] = ()  # A job's own launcher needs these to find the allocation.
     node_file_variable: ClassVar[str] = ""  # It names a file with a line "HOST [SLOTS]" for each grant of slots.
 

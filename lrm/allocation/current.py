@@ -21,7 +21,7 @@ _BUILT_IN = (
 
 @functools.cache
 def allocation_kinds() -> tuple[type[Allocation], ...]:
-    """Plug-ins come first, because one may describe a variant of a built-in batch system."""
+    """Returns the allocation classes. Plug-ins come first, because one may describe a variant of a built-in system."""
     return (*(adapter.allocation for adapter in plugin_adapters() if adapter.allocation), *_BUILT_IN)
 
 

@@ -1,4 +1,4 @@
-"""Keep one allocation's variables out of another's blocks and jobs."""
+"""Keeps one allocation's environment variables out of another allocation's blocks and jobs."""
 
 from collections.abc import Mapping
 
@@ -12,12 +12,12 @@ THREAD_COUNTS = frozenset(
     | {"JULIA_NUM_THREADS", "TF_NUM_THREADS", "TF_LOOP_PARALLEL_ITERATIONS", "ROOT_MAX_THREADS", "GOMAXPROCS"}
     | {"CUBACORES", "PYTHON_CPU_COUNT"}
 )
-# Outside an allocation these are the user's own choice.
+# Inside an allocation the batch system may have set these. Outside one they are the user's own, and are kept.
 _GRANTED = THREAD_COUNTS | (
     {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}
     | {"TMPDIR", "TMP", "TEMP", "ENVIRONMENT", "HOSTNAME", "HYDRA_HOST_FILE", "HYDRA_LAUNCHER", "I_MPI_HYDRA_HOST_FILE"}
 )
-# What an MPI launcher told the process that it started, which would make a job think itself one of its ranks.
+# An MPI launcher sets these for the process that it starts. A job that inherited them would act as one of its ranks.
 _RANK_PREFIXES = ("OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte_", "PRTE_MCA_prte_", "MPI_LOCAL", "PALS_")
 # These would override a script's directives, filter a listing, or carry the servers' secrets into a block.
 COMMAND_PREFIXES = ("SBATCH_", "SQUEUE_", "SCANCEL_", "SINFO_", "PILOTQ_AMQP_URL", "PILOTQ_REDIS_URL")
@@ -48,7 +48,7 @@ def job_variables(allocation: Allocation | None, share: JobShare) -> dict[str, s
 
 
 def command_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """The environment of batch commands, which blocks inherit."""
+    """Returns the environment for the batch system's commands, which blocks inherit."""
     return {
         name: value for name, value in without_batch_variables(env).items() if not name.startswith(COMMAND_PREFIXES)
     }

@@ -11,7 +11,7 @@ _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?", re.ASCII)
 
 
 def expand(text: str) -> list[str]:
-    """`a[01-02],b` gives a01, a02 and b. Raises ValueError for anything that is no such list."""
+    """Expands a host list, so that `a[01-02],b` gives a01, a02 and b. Raises ValueError if it is invalid."""
     names = _NAME.findall(text)
     if ",".join(names) != text:
         raise ValueError(f"not a list of hosts: {text[:80]!r}")

@@ -40,7 +40,7 @@ class LsfAllocation(Allocation):
         cores, listed = share.resources.cores, share.tasks <= _MOST_HOSTS_LISTED
         return {
             "LSB_MCPU_HOSTS": " ".join(f"{host} {cores}" for host in share.hosts),
-            # LSF too leaves this one out when it grows long.
+            # LSF itself also leaves this variable out when it is long.
             "LSB_HOSTS": " ".join(self.hostfile_lines(share.hosts, cores)) if listed else None,
             "LSB_DJOB_NUMPROC": share.tasks,
             "LSB_DJOB_HOSTFILE": share.hostfile,
@@ -48,6 +48,6 @@ class LsfAllocation(Allocation):
 
 
 def lsf_end(time_left: str, now: float) -> float | None:
-    """Reads `H:MM L`, where L marks a limit and E an estimate."""
+    """Returns the end time from a time left of the form `H:MM L`. L marks a limit and E an estimate."""
     minutes = read_clock(rf"^\s*{CLOCK} L", time_left)
     return None if minutes is None else now + minutes * 60

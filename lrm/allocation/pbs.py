@@ -23,7 +23,7 @@ class PbsAllocation(Allocation):
     def cores(self) -> int | None:
         if "NCPUS" not in self.environ:
             return None
-        # The node file counts MPI ranks, and NCPUS is one chunk's or one rank's.
+        # The node file counts MPI ranks, and NCPUS counts the cores of only one chunk or rank.
         return max(read_count(self.environ["NCPUS"]) or 0, self.slots.get(self.node, 0))
 
     def end_time(self) -> float | None:

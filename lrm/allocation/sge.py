@@ -21,7 +21,7 @@ class GridEngineAllocation(Allocation):
 
     @classmethod
     def surrounds(cls, environ: Mapping[str, str]) -> bool:
-        return bool(environ.get("SGE_JOB_SPOOL_DIR"))  # JOB_ID is too common a name to go by.
+        return bool(environ.get("SGE_JOB_SPOOL_DIR"))  # JOB_ID is too common a name to rely on.
 
     @property
     def cores(self) -> int | None:

@@ -67,16 +67,16 @@ class SlurmAllocation(Allocation):
             "SLURM_HOSTFILE": share.hostfile,
             # The agents' own step holds all of the block's resources.
             "SLURM_OVERLAP": 1,
-            # MPI libraries read Slurm's own variables.
+            # The MPI host file variables are left out, because MPI libraries read Slurm's own variables.
             **dict.fromkeys(MPI_HOSTFILE),
         }
 
     def hostfile_lines(self, hosts: Sequence[str], cores: int) -> list[str]:
-        # srun fills the file's lines in order, and mpiexec has it start one helper for each node.
+        # The hosts alternate, because srun uses the lines in order, and mpiexec uses srun to start one helper per node.
         return [*hosts] * cores
 
     def on_each_node(self, argv: Sequence[str]) -> list[str]:
-        # The shell that salloc gives is often on the login node, where it has no node's name.
+        # The shell that salloc gives is often on the login node, where SLURMD_NODENAME is not set.
         # A step, such as an interactive shell, may hold less of its node than the allocation does.
         if "SLURMD_NODENAME" not in self.environ or "SLURM_STEP_ID" in self.environ:
             return launch_argv(self.launcher, len(self.hosts), list(argv))

@@ -1,7 +1,7 @@
-"""What each batch system says of its queues and nodes.
+"""Reads each batch system's description of its queues and nodes.
 
-A survey gets a function that runs a command and returns its output, and the queue to look at if not the default one.
-It raises SiteError if there is no usable answer.
+Each reader takes `ask`, which runs a command and returns its output, and optionally the name of a queue to describe
+instead of the default one. It raises SiteError if there is no usable answer.
 """
 
 import re
@@ -15,7 +15,7 @@ from ..adapters.pbs import records
 
 Ask = Callable[[Sequence[str]], str]
 
-# A pool seldom has a whole machine free.
+# An HTCondor pool seldom has a whole machine free, so a suggested node has at most this many cores.
 _CONDOR_CORES = 8
 _KIB = {"kb": 1, "mb": 1 << 10, "gb": 1 << 20, "tb": 1 << 30}
 
@@ -28,7 +28,7 @@ class Node(NamedTuple):
 
 @dataclass
 class QueueInfo:
-    """One queue. Zero stands for no limit, or none that is known."""
+    """One queue. A limit of zero means that there is none, or that it is unknown."""
 
     lrm: str
     queue: str | None = None
@@ -108,7 +108,7 @@ def cobalt(ask: Ask, wanted: str = "") -> QueueInfo:
     return QueueInfo("cobalt")
 
 
-# By a command that only this batch system has. Several have a qstat.
+# Each key is a command that only that batch system has. qstat would not do, because several have one.
 DESCRIBERS = {
     "sinfo": slurm,
     "pbsnodes": pbs,
@@ -136,7 +136,7 @@ def _pbs_node(node: dict[str, str]) -> Node:
 
 
 def _sge_settings(text: str) -> dict[str, str]:
-    """Each setting without its exceptions for single hosts, which follow in brackets."""
+    """Returns each setting without its exceptions for single hosts, which follow in brackets."""
     lines = [line.partition("[")[0].partition(" ") for line in text.replace("\\\n", "").splitlines()]
     return {key: value.strip(" ,") for key, _, value in lines}
 
@@ -146,13 +146,13 @@ def _rows(text: str, columns: int) -> list[list[str]]:
 
 
 def _number(text: str) -> int:
-    """The whole number that a text starts with, or 0."""
+    """Returns the whole number that a text starts with, or 0."""
     found = re.match(r"\d{1,12}", text, re.ASCII)
     return int(found[0]) if found else 0
 
 
 def _seconds(text: str) -> int:
-    """From `D-H:M:S`, `H:M:S` or `M:S`; 0 for anything else, such as `infinite`."""
+    """Converts `D-H:M:S`, `H:M:S` or `M:S` to seconds. Returns 0 for anything else, such as `infinite`."""
     found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text, re.ASCII)
     units = (86400, 3600, 60, 1)
     return sum(_number(part) * unit for part, unit in zip(found.groups(""), units, strict=True)) if found else 0

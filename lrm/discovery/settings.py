@@ -1,4 +1,4 @@
-"""A first settings file, and a second look at one, from what the batch system says of itself."""
+"""Suggests a first settings file from what the batch system reports, and checks settings against a queue's limits."""
 
 import re
 import shutil
@@ -20,13 +20,14 @@ from .queues import DESCRIBERS, WITH_LIMITS, QueueInfo
 _PATIENCE = 30.0
 _MOST_NODES = 16
 _LONGEST = 24 * 3600
-_MEMORY_SHARE = 0.95  # many sites keep some of a node's memory for the system
-_ELSEWHERE = r"(?:^|\s)(?:-[pqM]|--partition|--qos|--clusters?)"  # directives under which other limits hold
+_MEMORY_SHARE = 0.95  # Many sites keep some of a node's memory for the system.
+# These directives choose another queue, QOS or cluster, which may have other limits.
+_ELSEWHERE = r"(?:^|\s)(?:-[pqM]|--partition|--qos|--clusters?)"
 _LOCAL = '[sites.local]\nlrm = "local"\n'
 
 
 def discover() -> tuple[str, list[str]]:
-    """The text of a pilotq.toml with one site, and notices for the user. This submits nothing."""
+    """Returns the text of a pilotq.toml with one site, and notices for the user. This submits nothing."""
     notices: list[str] = []
     for command, describe in DESCRIBERS.items():
         if not shutil.which(command):
@@ -43,7 +44,7 @@ def discover() -> tuple[str, list[str]]:
 
 
 def settings_for(info: QueueInfo) -> tuple[str, list[str]]:
-    """Raises BadInput if the offer makes no settings that load."""
+    """Returns the text of the settings for this queue, and notices. Raises BadInput if those settings are invalid."""
     kinds = {node: count for node, count in info.nodes.items() if node.cores and count}
     site: dict[str, object] = {
         "lrm": info.lrm,
@@ -78,7 +79,10 @@ def settings_for(info: QueueInfo) -> tuple[str, list[str]]:
 
 
 def exceeded_limits(site: Site, runner: Runner) -> Iterator[str]:
-    """Settings that allow blocks which the queue does not. A smallest block would not show them. Raises SiteError."""
+    """Yields a message for each setting that allows longer or wider blocks than the queue does.
+
+    Submitting a small test block would not reveal these. Raises SiteError if the batch system can't be asked.
+    """
     if site.lrm not in WITH_LIMITS or any(re.search(_ELSEWHERE, line) for line in site.directives):
         return
     info = WITH_LIMITS[site.lrm](partial(_ask, runner), site.queue or "")
