@@ -20,7 +20,7 @@ class Admitted(NamedTuple):
 
 
 def admit(store: Store, batch: str, spool: Spool, context: dict[str, Any], *, max_fails: str | None = None) -> Admitted:
-    """All the jobs are accepted, or none. It may be called again after `Unreachable`."""
+    """Stores either all of the new jobs or none. It may be called again after `Unreachable`."""
     with Submission(store, batch, context) as submission:
         known = _mark_known(submission, batch, spool) if submission.known else 0
         if submission.known + spool.size - known > limits.BATCH_JOBS:
@@ -35,7 +35,7 @@ def admit(store: Store, batch: str, spool: Spool, context: dict[str, Any], *, ma
             submission.add_links([(f"{batch}/{name}", parent) for name, parent in rows])
         for barrier, (other, size) in barriers.items():
             for page in Reader(store).member_pages(other):
-                if page := page[:size]:  # jobs that joined that batch just now are not waited for
+                if page := page[:size]:  # Jobs that were added to that batch since it was counted are not waited for.
                     submission.add_links([(barrier, member) for member in page])
                     size -= len(page)
         submission.seal(max_fails=max_fails)
@@ -60,14 +60,14 @@ def _mark_known(submission: Submission, batch: str, spool: Spool) -> int:
 
 
 def _differences(before: str, spec: str) -> list[str]:
-    """A sweep's other columns, such as notes, may change freely."""
+    """Returns the fields that differ. It ignores `params`, so a sweep's unused columns, such as notes, may change."""
     old, new = json.loads(before), json.loads(spec)
     keys = (old | new).keys() - {"params"}
     return sorted(key.removesuffix("_digest") for key in keys if old.get(key) != new.get(key))
 
 
 def _resolve(submission: Submission, reader: Reader, batch: str, spool: Spool) -> dict[str, tuple[str, int]]:
-    """Gives each link a parent: a job of this batch, else any job by id, else a barrier for a whole batch."""
+    """Resolves each `after` entry to a job of this batch, or else a job's full id, or else a barrier for a batch."""
     barriers = {}
     spool.rows("create table if not exists found (mention text primary key, parent text)")
     spool.rows("update link set parent = null where parent like '@%'")
@@ -82,7 +82,7 @@ def _resolve(submission: Submission, reader: Reader, batch: str, spool: Spool) -
             elif is_id and ((owner := mention.partition("/")[0]) == batch or owner in batches):
                 parent = mention
             elif mention in batches and (other := reader.batch(mention)):
-                # All the jobs that it counts must be listed before they can be linked to.
+                # The other batch's jobs must all be created before they can be linked to.
                 Editor(reader.store).finish_deferred_steps(mention, "admitting")
                 parent = f"@{batch}/{submission.token}/{mention}"
                 barriers[parent] = mention, other.total

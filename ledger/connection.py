@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 20.0
-# A disk that is full, a long script of someone else's, and a replicated server that is failing over.
+# These errors are temporary. They mean a full disk, another client's long script, or a failover to a replica.
 _PASSING = re.compile(r"\b(MISCONF|BUSY|NOREPLICAS|UNBLOCKED)\b")
 
 
@@ -48,7 +48,7 @@ def raises_unreachable(method: Callable[P, T]) -> Callable[P, T]:
             if type(error) is redis.ResponseError and not _PASSING.search(text):
                 raise
             if isinstance(error, redis.TimeoutError):
-                # Whatever silenced this connection has silenced the idle ones too, and each would cost another wait.
+                # The idle connections are probably dead too, and each would cost another timeout.
                 store.redis.connection_pool.disconnect(inuse_connections=False)
             raise Unreachable(f"Redis at {store.address} is out of reach: {text}") from None
 
@@ -56,7 +56,7 @@ def raises_unreachable(method: Callable[P, T]) -> Callable[P, T]:
 
 
 class Store:
-    """Thread-safe. Every call may raise `Unreachable`, and every script is safe to send again."""
+    """A thread-safe Redis client. Every call may raise `Unreachable`, and every script is safe to send again."""
 
     def __init__(self, contact: Contact, reply_seconds: float = _REPLY_SECONDS) -> None:
         self.namespace = contact.namespace
@@ -66,13 +66,13 @@ class Store:
         self._open()
 
     def use(self, contact: Contact) -> None:
-        """Follows the servers to another address."""
+        """Reconnects if the contact has changed, as it does when the servers move."""
         if contact != self.contact:
             self.contact = contact
             self._open()
 
     def set_reply_timeout(self, reply_seconds: float) -> None:
-        """A connection that has gone silent is given up after so long."""
+        """Sets how many seconds to wait for a reply before giving up on a connection."""
         self._reply_seconds = reply_seconds
         self._open()
 
@@ -119,12 +119,12 @@ class Store:
 
     @raises_unreachable
     def get(self, command: str, *arguments: Any) -> Any:
-        """One plain command on a key of this namespace, which comes first."""
+        """Runs one Redis command. The first argument is its key, without the namespace."""
         return getattr(self.redis, command)(self.key(arguments[0]), *arguments[1:])
 
     @raises_unreachable
     def get_each(self, command: str, keys: list[str], *arguments: Any) -> list[Any]:
-        """The same command on many keys, in one round trip."""
+        """Runs the same command on many keys, in one round trip."""
         pipeline = self.redis.pipeline(transaction=False)
         for key in keys:
             getattr(pipeline, command)(self.key(key), *arguments)
@@ -138,7 +138,7 @@ class Store:
 
     @raises_unreachable
     def durability_risks(self) -> list[str]:
-        """The server's settings under which it could lose a job."""
+        """Returns a warning for each Redis setting that could cause jobs to be lost."""
         wanted = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
         try:
             found = self.redis.config_get(*wanted)
@@ -170,6 +170,6 @@ def _too_new(address: str, found: str) -> BadInput:
 
 
 def pack(value: Any) -> bytes:
-    """Redis's Lua reads msgpack without the `bin` type."""
+    """Encodes a value as msgpack without the `bin` type, which Redis's Lua can't read."""
     packed: bytes = msgpack.packb(value, use_bin_type=False, unicode_errors="surrogateescape")
     return packed

@@ -1,4 +1,4 @@
-"""What users change in the ledger, apart from submitting."""
+"""The changes that users make to the ledger, other than submitting jobs."""
 
 import hashlib
 import json
@@ -20,13 +20,13 @@ class RetryRequest(NamedTuple):
     id: str
     generation: int
     shape: str
-    override: str | None  # JSON of the fields that differ from those submitted
+    override: str | None  # This is the JSON of the fields that differ from those submitted.
 
 
 class SettingsOrigin(NamedTuple):
-    """Of the sites in force. All are None until there are any."""
+    """Where the current sites' settings came from. All fields are None until sites have been stored."""
 
-    path: str | None  # of their file; "" for none
+    path: str | None  # This is the settings file, or "" if there is none.
     digest: str | None
     address: str | None
 
@@ -44,13 +44,13 @@ class Editor:
         return int(self.store.script("client/cancel", {"ids": ids, "unstarted": unstarted}))
 
     def retry(self, batch: str, jobs: list[RetryRequest], *, last: bool) -> int:
-        """The last call for a batch also ends its pause."""
+        """Retries the jobs, and returns how many were retried. With `last`, it also resumes a paused batch."""
         return int(
             self.store.script("client/retry", {"batch": batch, "jobs": [job._asdict() for job in jobs], "last": last})
         )
 
     def forget(self, batch: str) -> None:
-        """Raises `BadInput` if the batch is still in use."""
+        """Removes a batch from the ledger. Raises `BadInput` if the batch is still in use."""
         self.finish_deferred_steps()
         answer = self.store.script("client/forget", {"batch": batch})
         if other := answer.get("needed_by"):
@@ -63,12 +63,12 @@ class Editor:
         return bool(self.store.script("client/run_deferred_step", {}))
 
     def finish_deferred_steps(self, batch: str | None = None, flag: str = "") -> None:
-        """Works until no step is left, or until the batch has lost the flag."""
+        """Runs deferred steps until none is left or, if a batch is given, until its `flag` is cleared."""
         while (batch is None or self.store.get("hexists", f"batch:{batch}", flag)) and self.run_deferred_step():
             pass
 
     def release_block(self, block_id: str, reason: Reason) -> bool:
-        """Returns False unless the block was running and idle."""
+        """Marks a running, idle block as ending. Returns False for any other block."""
         change = {"state": BlockState.ENDING, "fields": as_text({"reason": reason, "withdrawn": self.store.now()})}
         guards = {"expect": {BlockState.RUNNING: True}, "if_idle": True}
         return bool(self.store.script("scheduler/block", {"id": block_id} | change | guards))
@@ -80,7 +80,7 @@ class Editor:
         self.store.script("scheduler/site", {"site": name, "fields": as_text(fields)})
 
     def reset_site(self, name: str) -> None:
-        """Also gives the nodes that were set aside another chance."""
+        """Clears the site's errors, and its list of nodes that were set aside."""
         self.retry_site(name)
         self.store.get("delete", f"aside:{name}")
 
@@ -107,7 +107,7 @@ class Editor:
         self.store.get("set", "client", 1, math.ceil(seconds))
 
     def request_state(self, requested_state: RequestedState | None) -> None:
-        """What the user asked of the scheduler: to stay "up", to go "down", or neither."""
+        """Records whether the user asked the scheduler to stay "up", to go "down", or neither."""
         self.store.get("set", "wish", requested_state or "")
 
 

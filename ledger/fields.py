@@ -11,7 +11,7 @@ _REASON_FIELDS = ("reason", "lrm_reason")
 
 
 def as_text(fields: Fields) -> dict[str, str | bool]:
-    """Lua's tables can't hold nil, so False stands for a field to remove."""
+    """Converts the fields to text. False marks a field to remove, because Lua's tables can't hold nil."""
     texts: dict[str, str | bool] = {}
     for name, value in fields.items():
         if isinstance(value, Reason):

@@ -1,4 +1,4 @@
-"""Reading what has happened, for the dashboards. Every call to Redis is small, however many jobs there are."""
+"""Reads the ledger's history for the dashboards. Every call to Redis is small, however many jobs there are."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ _SAMPLES = 2000
 
 
 class JobRuns(NamedTuple):
-    """The fields of a job that place its runs, as the ledger spells them. One that it lacks is false."""
+    """The raw ledger fields that say where and when a job ran. A missing field is False."""
 
     id: str
     state: str
@@ -32,7 +32,7 @@ class History:
         self._store = store
 
     def current_batches(self, newest: int) -> list[BatchRecord]:
-        """The unfinished ones and the newest, newest first."""
+        """Returns all unfinished batches and the `newest` most recent ones, newest first."""
         names = {group.partition("|")[0] for group in self._store.get("smembers", "groups")}
         wanted = sorted(names.union(self._store.get("zrange", "batches", -newest, -1)))
         hashes = self._store.get_each("hgetall", [f"batch:{name}" for name in wanted])
@@ -43,24 +43,27 @@ class History:
         return int(self._store.get("zcard", "batches"))
 
     def ended_ids(self, batch: str, after: str) -> tuple[str, list[str]]:
-        """The next position, and some of the jobs that ended after this one ("0" at first). Retried jobs recur."""
+        """Returns the next position, and one page of the ids that ended after the position `after` ("0" at first).
+
+        A retried job appears once for each time that it ended.
+        """
         entries = self._store.get("xrange", f"ended:{batch}", f"({after}", "+", _ENTRIES)
         return entries[-1][0] if entries else after, _ids(entries)
 
     def last_ended_ids(self, batch: str, most: int) -> list[str]:
-        """The latest first."""
+        """Returns the ids of the jobs that ended most recently, latest first."""
         entries = self._store.get("xrevrange", f"ended:{batch}", "+", "-", most)
         return list(dict.fromkeys(reversed(_ids(entries[::-1]))))[:most]
 
     def held_ids(self, batch: str) -> list[str]:
-        """The batch's jobs that agents run, or are about to."""
+        """Returns the ids of the batch's jobs that agents have claimed or are running."""
         agents = self._store.get("zrange", "leases", 0, -1)
         held = self._store.get_each("smembers", [f"held:{agent}" for agent in agents])
         mine = (job_id for ids in held for job_id in ids if job_id.startswith(f"{batch}/"))
         return sorted(mine, key=lambda job_id: (len(job_id), job_id))
 
     def requeued_ids(self, batch: str, after: str) -> tuple[str, list[str]]:
-        """The next position in the events, and the jobs that were requeued after this one."""
+        """Returns the next position in the events, and the batch's jobs that were requeued since `after`."""
         ids = []
         while entries := self._store.get("xrange", "events", f"({after}", "+", _SAMPLES):
             after = entries[-1][0]
@@ -74,7 +77,7 @@ class History:
             yield from (JobRuns(job_id, *row) for job_id, row in zip(page, rows, strict=True) if row[0])
 
     def timeline(self, since: float, until: float) -> list[tuple[float, dict[str, int]]]:
-        """Samples of `pending` and `running` jobs, `cores` and `busy_cores`. Each holds until the next."""
+        """Returns samples of `pending` and `running` jobs, `cores` and `busy_cores`. Each is valid until the next."""
         after = str(int(since * 1000))
         entries = self._store.get("xrevrange", "timeline", after, "-", 1)
         while page := self._store.get("xrange", "timeline", f"({after}", int(until * 1000), _SAMPLES):

@@ -1,4 +1,4 @@
-"""What only the active scheduler changes in the ledger. Each script checks its epoch."""
+"""The ledger changes that only the active scheduler may make. The scripts check its epoch to refuse a replaced one."""
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,11 +17,11 @@ _TIMELINE_SAMPLES = 50_000
 class QueuedJob(NamedTuple):
     id: str
     ticket: int
-    solo: bool  # it came back once, so it doesn't share a message
+    solo: bool  # The job has been put back before, so it gets a message of its own.
 
 
 class Assignment(NamedTuple):
-    """So many ready jobs of one batch and shape go to a site."""
+    """A number of ready jobs, all of one batch and shape, to send to a site."""
 
     batch: str
     shape: str
@@ -31,7 +31,7 @@ class Assignment(NamedTuple):
 
 
 class Transfer(NamedTuple):
-    """How the copying of a job's files ended. With `files` its inputs are at the site, and otherwise see `outcome`."""
+    """The result of copying a job's files. `files` is set if its inputs arrived. Otherwise `outcome` is set."""
 
     id: str
     ticket: int
@@ -74,7 +74,7 @@ class Leader:
         self._script("recall", site=site, shape=queue, count=count)
 
     def list_queue(self, site: str, queue: str, *, listed: bool) -> bool:
-        """A queue that has jobs stays listed."""
+        """Adds a work queue to the site's list, or removes it if it is empty. Returns whether it is now listed."""
         return bool(self._script("list_queue", site=site, shape=queue, listed=listed))
 
     @raises_unreachable
@@ -84,7 +84,7 @@ class Leader:
         return [QueuedJob(job_id, int(ticket), True) for job_id, ticket in pairs]
 
     def awaiting_stage_out(self, site: str, most: int) -> list[str]:
-        """Jobs that have run, and whose outputs wait at the site."""
+        """Returns the ids of jobs that have run, and whose outputs are waiting to be copied back from the site."""
         return list(self.store.get("srandmember", f"held:{STAGE_OUT_HOLDER}{site}", most))
 
     def end_transfers(self, transfers: Sequence[Transfer]) -> None:
@@ -92,7 +92,7 @@ class Leader:
         self._script("staged", transfers=wire)
 
     def new_block_id(self) -> str:
-        """Unique among all of a user's ledgers, since it is also the block's name in the batch system."""
+        """Returns an id that is unique across a user's ledgers, as it is also the block's name in the batch system."""
         self.store.get("hsetnx", "serials", "tag", secrets.token_hex(3))
         return f"pq-{self.store.get('hget', 'serials', 'tag')}-{self.store.get('hincrby', 'serials', 'block')}"
 
@@ -114,7 +114,11 @@ class Leader:
         self.put_site(site, {activity: error, activity.permanent_field: 1 if permanent else None})
 
     def put_site(self, site: str, fields: Fields, *, announce: bool = False, retried: str | None = None) -> None:
-        """`retried` is the field as it was read. If the user has asked for a retry since, older news is dropped."""
+        """Sets fields of the site's record.
+
+        `retried` is that field's value when the caller read it. If the user has asked for a retry since then, a change
+        that includes `health` is out of date, and is dropped.
+        """
         self._script(
             "site",
             site=site,

@@ -1,4 +1,4 @@
-"""Reading the ledger."""
+"""Reads the ledger."""
 
 import itertools
 import json
@@ -29,7 +29,7 @@ class Reader:
         return BatchRecord(name, fields) if fields and "forgetting" not in fields else None
 
     def batches(self) -> list[BatchRecord]:
-        """Oldest first."""
+        """Returns all batches, oldest first."""
         return [BatchRecord(*pair) for pair in self._hashes("batch", self.store.get("zrange", "batches", 0, -1))]
 
     def job(self, job_id: str) -> JobRecord | None:
@@ -39,14 +39,14 @@ class Reader:
         return [JobRecord(*pair) for pair in self._hashes("job", ids)]
 
     def member_pages(self, batch: str) -> Iterator[list[str]]:
-        """The ids of a batch's jobs, in the order submitted."""
+        """Yields the ids of a batch's jobs a page at a time, in the order submitted."""
         for start in itertools.count(0, PAGE):
             if not (names := self.store.get("lrange", f"members:{batch}", start, start + PAGE - 1)):
                 return
             yield [f"{batch}/{name}" for name in names]
 
     def outer_members(self, batch: str) -> list[str]:
-        """The ids of a batch's first and last jobs."""
+        """Returns the ids in the first and last pages of a batch's jobs."""
         pages = (self.store.get("lrange", f"members:{batch}", *span) for span in ((0, PAGE - 1), (-PAGE, -1)))
         return list(dict.fromkeys(f"{batch}/{name}" for page in pages for name in page))
 
@@ -54,13 +54,13 @@ class Reader:
         record, wanted = self.batch(batch), set(states)
         if record is None or not any(record.counts[state] for state in wanted):
             return
-        # A finished batch holds still, so the walk can stop at the last job that is wanted.
+        # A finished batch no longer changes, so the search can stop at the last job that is wanted.
         left = None if record.unfinished else sum(record.counts[state] for state in wanted)
         found = (job for page in self.member_pages(batch) for job in self.jobs(page) if job.state in wanted)
         yield from itertools.islice(found, left)
 
     def failed_jobs(self, batch: str, most: int) -> list[JobRecord]:
-        """A random sample, if there are more."""
+        """Returns the batch's failed jobs, or a random sample if there are more than `most`."""
         return [
             job
             for job in self.jobs(self.store.get("srandmember", f"failed:{batch}", most))
@@ -72,7 +72,7 @@ class Reader:
         return [job for job in self.jobs([job_id for ids in held for job_id in ids]) if job.state is JobState.RUNNING]
 
     def ended(self, batch: str, after: str, wait: float, *, notable: bool = False) -> tuple[str, list[JobRecord]]:
-        """The next position, and the jobs that ended since `after` ("0" at first) and were not retried.
+        """Returns the next position, and the jobs that ended since `after` ("0" at first) and were not retried.
 
         With `notable`, jobs that are done and wrote nothing are left out.
         """
@@ -80,7 +80,7 @@ class Reader:
         return position, self._still_ended([end for end in ends if not notable or end[1] != _QUIET])
 
     def ended_calls(self, batch: str, after: str, wait: float) -> tuple[str, dict[str, str], list[JobRecord]]:
-        """Like `ended`, but of those that are not notable only the values, by name."""
+        """Works like `ended` with `notable`, but also returns the values of the other jobs, by name."""
         position, ends = self._ends(batch, after, wait)
         quiet = [job_id for _, mark, job_id in ends if mark == _QUIET]
         rows = self.store.script("client/job_fields", {"ids": quiet, "fields": ["value"]}) if quiet else []
@@ -99,22 +99,22 @@ class Reader:
         return [job for job in self.jobs(list(generations)) if job.fields.get("life", "0") == generations[job.id]]
 
     def end_position(self, batch: str) -> str:
-        """The position for `ended` that leaves out all that has ended so far."""
+        """Returns the position that makes `ended` skip every job that has ended so far."""
         last = self.store.get("xrevrange", f"ended:{batch}", "+", "-", 1)
         return str(last[0][0]) if last else "0"
 
     def context(self, batch: str, digest: str) -> dict[str, Any]:
-        """The folder and environment that a job was submitted from."""
+        """Returns the folder and environment that a job was submitted from."""
         context: dict[str, Any] = json.loads(self.store.get("hget", f"contexts:{batch}", digest) or "{}")
         return context
 
     def folder_of(self, job: JobRecord) -> str:
-        """The job's `cwd` on the host that it was submitted from."""
+        """Returns the job's `cwd` on the host that it was submitted from."""
         start = self.context(job.batch, job.fields["context"]).get("cwd", "/")
         return str(os.path.normpath(os.path.join(start, os.path.expanduser(job.spec.get("cwd", "")))))
 
     def logs(self, batch: str) -> dict[str, tuple[str, str]]:
-        """For each agent that ran jobs of the batch, its site and the path of its log."""
+        """Returns the site and log path of each agent that ran jobs of the batch."""
         return self._places(f"logs:{batch}")
 
     def log_of(self, batch: str, agent: str) -> tuple[str, str]:
@@ -130,7 +130,7 @@ class Reader:
         return used
 
     def unused_logs(self) -> dict[str, tuple[str, str]]:
-        """Those of forgotten batches, which have not been removed yet."""
+        """Returns the logs of forgotten batches that have not been deleted yet."""
         return self._places("spare_logs")
 
     def _places(self, key: str) -> dict[str, tuple[str, str]]:
@@ -143,7 +143,7 @@ class Reader:
         return [BlockRecord(*pair) for pair in self._hashes("block", ids)]
 
     def blocks(self, last: int = 0) -> list[BlockRecord]:
-        """Oldest first."""
+        """Returns the `last` most recent blocks, or all of them if it is 0, oldest first."""
         return self.blocks_by_id(self.store.get("lrange", "blocks", -last, -1))
 
     def live_blocks(self, site: str) -> list[BlockRecord]:
@@ -151,7 +151,7 @@ class Reader:
         return sorted(blocks, key=lambda block: (block.seconds("submitted"), block.id))
 
     def agents(self) -> dict[str, dict[str, str]]:
-        """Those that hold a lease."""
+        """Returns the agents that hold a lease."""
         return dict(self._hashes("agent", self.store.get("zrange", "leases", 0, -1)))
 
     def site(self, name: str) -> SiteRecord:
@@ -161,17 +161,17 @@ class Reader:
         return dict(self.store.get("hgetall", f"aside:{site}"))
 
     def scheduler(self) -> dict[str, str] | None:
-        """The active scheduler's record."""
+        """Returns the active scheduler's record, or None if no scheduler holds the lease."""
         leader = self.store.get("hgetall", "scheduler")
         return dict(leader) if float(leader.get("until", 0)) > self.store.now() else None
 
     def sites(self) -> dict[str, Site]:
-        """The sites in force: those that the scheduler and the agents use."""
+        """Returns the sites that the scheduler and the agents currently use."""
         stored = json.loads(self.store.get("hget", "settings", "sites") or "{}")
         return {name: Site.from_json(site) for name, site in stored.items()}
 
     def all_sites(self) -> dict[str, Site]:
-        """Also those that have been removed, whose blocks and logs may remain."""
+        """Returns all sites, including removed ones, whose blocks and logs may remain."""
         stored = self.store.get("hgetall", "all_sites")
         return {name: Site.from_json(json.loads(site)) for name, site in stored.items()}
 

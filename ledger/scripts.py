@@ -16,7 +16,7 @@ from ..model.version import FORMAT
 # Redis can't import Lua files, so these come before every script, in this order.
 LIBRARY = ("store", "reasons", "jobs", "agents", "deferred_steps", "results")
 
-# Lua names these as Python does. They become literals, which cost nothing when a script runs.
+# The Lua files use these Python names. They are replaced by literals, which cost nothing when a script runs.
 _NAMES: dict[str, dict[str, Any]] = {
     **{kind.__name__: dict(kind.__members__) for kind in (JobState, BlockState, AgentState, RunOutcome, Instruction)},
     "Why": {why.name: {"code": why.name, "wording": why.value} for why in Why},
@@ -36,7 +36,7 @@ class Script(NamedTuple):
 
 @functools.cache
 def script(name: str) -> Script:
-    """`name` is a path under `lua/`, such as `agent/sync`."""
+    """Returns a script with the library before it. `name` is a path under `lua/`, such as `agent/sync`."""
     source = "\n".join([*(source_of(f"library/{part}") for part in LIBRARY), source_of(name)]).encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest())
 

@@ -1,4 +1,4 @@
-"""Nudges through Redis's publish and subscribe. They only save waiting: a lost one costs time, never work."""
+"""Wake-up signals sent by Redis's publish and subscribe. A lost signal only causes a delay, and never loses work."""
 
 import threading
 import time
@@ -21,7 +21,7 @@ class Subscription:
 
     @raises_unreachable
     def wait(self, seconds: float) -> set[str]:
-        """The channels that were signalled. On subscribing that is all, since anything may have been missed."""
+        """Returns the signalled channels. A new subscription returns them all, as signals may have been missed."""
         if self._source is not self.store.redis:
             self.close()
             self._pubsub = self.store.redis.pubsub()

@@ -1,4 +1,4 @@
-"""A submission on the submitter's own disk, so that it can be checked whole in flat memory."""
+"""Holds a submission on the submitter's own disk, so that all of it can be checked in constant memory."""
 
 import graphlib
 import hashlib
@@ -24,8 +24,8 @@ create table link (child integer, mention text, parent text, primary key (child,
 
 
 class NewJob(NamedTuple):
-    spec: Spec  # checked and completed
-    origin: str  # for messages: "jobs.txt, line 7"
+    spec: Spec  # It has already been checked and completed.
+    origin: str  # Error messages show this, such as "jobs.txt, line 7".
     reply: str | None = None
 
 
@@ -34,7 +34,7 @@ class Spool:
 
     def __init__(self, batch: str, new_jobs: Iterable[NewJob], classifier: ShapeClassifier) -> None:
         self._batch, self._classifier = batch, classifier
-        self._database = sqlite3.connect("")  # a temporary file, which is used only once its cache is full
+        self._database = sqlite3.connect("")  # SQLite uses a temporary file, but only once its cache is full.
         self._database.executescript(_TABLES)
         self._current = ("", "")
         self._links: list[tuple[int, str]] = []
@@ -111,7 +111,7 @@ class Spool:
 
 
 def _with_short_after(spec: Spec) -> Spec:
-    """A long list is kept as a digest, which is enough to notice that it has changed."""
+    """Cuts a long `after` list short and adds its digest, which is enough to notice that it has changed."""
     after = sorted(set(spec["after"]))
     if len(after) <= _AFTER_SHOWN:
         return spec | {"after": after}

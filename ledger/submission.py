@@ -1,4 +1,4 @@
-"""Storing jobs so that they appear all together or not at all."""
+"""Stores jobs so that they appear all together or not at all."""
 
 import contextlib
 import hashlib
@@ -35,7 +35,7 @@ class Submission:
         self._lock = {"batch": batch, "token": self.token, "seconds": _LOCK_SECONDS}
         self._chunks = self._jobs = 0
         self._sealed = False
-        self.known = 0  # jobs that the batch already has
+        self.known = 0  # This is the number of jobs that the batch already has.
 
     def __enter__(self) -> "Submission":
         while not (answer := self._store.script("client/open_submission", self._lock))["taken"]:
@@ -50,7 +50,7 @@ class Submission:
                 self._store.script("client/stage", self._lock | {"seconds": 0})
 
     def stored_specs(self, ids: list[str]) -> list[str | None]:
-        """The spec of each job that exists."""
+        """Returns each job's stored spec, or None if the job doesn't exist."""
         self.keep_lock()
         return self._store.get_each("hget", [f"job:{job_id}" for job_id in ids], "spec")
 
@@ -66,15 +66,15 @@ class Submission:
         self._jobs += len(jobs)
 
     def add_barriers(self, barriers: list[tuple[str, int]]) -> None:
-        """Hidden jobs, each an id and its number of parents, that are done as soon as those are."""
+        """Adds barriers as pairs of id and number of parents. A barrier is a hidden job, done when its parents are."""
         self._stage({"gates": barriers})
 
     def add_links(self, links: list[tuple[str, str]]) -> None:
-        """Pairs of child and parent."""
+        """Adds dependencies as pairs of child id and parent id."""
         self._stage({"links": links})
 
     def seal(self, *, max_fails: str | None = None) -> None:
-        """From here on the jobs are accepted, even if this process dies."""
+        """Accepts all the jobs at once. After this they stay accepted, even if this process dies."""
         totals = {"chunks": self._chunks, "jobs": self._jobs, "digest": self._digest, "context": self._context}
         self._expect(self._store.script("client/seal", self._lock | totals | {"max_fails": max_fails}))
         self._sealed = True

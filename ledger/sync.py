@@ -1,4 +1,4 @@
-"""An agent's side of the ledger: one call carries all that it has to say."""
+"""An agent's side of the ledger. One call carries its heartbeat, its results and its claims."""
 
 import json
 import time
@@ -10,25 +10,28 @@ from ..model.states import Instruction
 from .connection import Store
 from .reader import Reader
 
-Claim = tuple[str, int]  # a job's id and ticket
+Claim = tuple[str, int]  # A claim is a job's id and ticket.
 
 _CONTEXTS_KEPT = 64
 
 
 @dataclass
 class Report:
-    """Times are on the agent's monotonic clock."""
+    """What an agent sends to the ledger in one call. Times are on the agent's monotonic clock."""
 
-    claims: list[tuple[str, int, bool]] = field(default_factory=list)  # True: it starts now; False: claimed ahead
-    starts: list[tuple[str, int, float, int]] = field(default_factory=list)  # of jobs claimed ahead: when, log offset
+    # The flag is True if the job starts now, and False if it is prefetched.
+    claims: list[tuple[str, int, bool]] = field(default_factory=list)
+    # Each prefetched job that has started is reported with its id, ticket, start time and log offset.
+    starts: list[tuple[str, int, float, int]] = field(default_factory=list)
     results: list[dict[str, Any]] = field(default_factory=list)
-    returns: list[Claim] = field(default_factory=list)  # claimed, but never started
-    freed: list[str] = field(default_factory=list)  # the queue of each result whose room a child may take at once
-    jobs: list[Claim] | None = None  # all that it has, when it wants them reconciled
-    reserving: str | None = None  # the queue that it keeps room free for
+    returns: list[Claim] = field(default_factory=list)  # These jobs were claimed, but never started.
+    # This lists the queue of each finished job whose resources a child may take at once.
+    freed: list[str] = field(default_factory=list)
+    jobs: list[Claim] | None = None  # The agent lists all its jobs here when it wants the ledger to check them.
+    reserving: str | None = None  # The agent is reserving resources for this queue.
     log_size: int = 0
-    closing: bool = False  # it takes no more jobs
-    leaving: Reason | None = None  # why this is its last call
+    closing: bool = False  # The agent takes no more jobs.
+    leaving: Reason | None = None  # The agent's last call says here why it is leaving.
 
 
 class Grant(NamedTuple):
@@ -38,16 +41,16 @@ class Grant(NamedTuple):
     context_id: str
     context: dict[str, Any]
     attempt: int
-    hosts: list[str]  # of a multi-node job, this one first
+    hosts: list[str]  # These are the hosts of a multi-node job, with this host first.
     cut_before: bool
-    files: list[list[str]]  # its inputs, each as a folder under the site's `inputs` and a name there
+    files: list[list[str]]  # Each input is given as a folder under the site's `inputs`, and a name in that folder.
 
 
 class QueueView(NamedTuple):
     queue: str
     backlog: int
-    may_reserve: bool  # too few agents keep room for its jobs yet
-    open: bool  # false while the block has too few idle nodes for a multi-node job
+    may_reserve: bool  # This is true while too few other agents are reserving resources for the queue.
+    open: bool  # This is false while the block has too few idle nodes for a multi-node job.
 
 
 class Answer(NamedTuple):
@@ -55,9 +58,10 @@ class Answer(NamedTuple):
     grants: list[Grant]
     revoked: list[Claim]  # The agent has these, but no longer owns them.
     queues: list[QueueView]
-    scheduled: bool  # a scheduler is active
-    returning: bool  # the agent had been given up for lost
-    children: list[tuple[str, Grant]]  # children of its results, with their queues, claimed ahead for it
+    scheduled: bool  # This is true if a scheduler is active.
+    returning: bool  # This is true if the ledger had marked the agent as lost.
+    # The ledger has prefetched these children of the finished jobs, each with its queue.
+    children: list[tuple[str, Grant]]
 
 
 class AgentLedger:
@@ -68,7 +72,7 @@ class AgentLedger:
         self._contexts: dict[str, dict[str, Any]] = {}
 
     def sync(self, report: Report) -> Answer:
-        """If this raises, call it again with the same report."""
+        """Sends a report and returns the ledger's answer. If this raises, call it again with the same report."""
         self._serial += 1
         envelope = {"agent": self._agent, "hello": self._hello, "serial": self._serial, "sent": time.monotonic()}
         leaving = {"leaving": report.leaving and report.leaving.to_wire()}

@@ -1,4 +1,4 @@
-"""TLS to the servers, trusting the contact's authority and no other."""
+"""Sets up TLS to Redis with the contact's certificate authority."""
 
 import socket
 import ssl
@@ -19,7 +19,10 @@ def redis_options(contact: Contact) -> dict[str, Any]:
 
 
 class _PrivateConnection(redis.SSLConnection):
-    """The library adds the system's authorities. With no name checked, any public certificate would then do."""
+    """A connection that trusts only the contact's certificate authority.
+
+    redis-py also trusts the system's authorities. With no host name check, any public certificate would then pass.
+    """
 
     def __init__(self, context: ssl.SSLContext, **options: Any) -> None:
         super().__init__(**options)

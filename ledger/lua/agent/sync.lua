@@ -1,5 +1,5 @@
 -- This is an agent's regular call. It renews the lease, reports starts and results, gives jobs back, and claims more.
--- Claims, starts and grants are arrays, because there is one for each job and Redis must unpack them all.
+-- Claims, starts and grants are arrays for speed, because there is one for each job and Redis must unpack them all.
 
 local SUSPECT_SECONDS = 300
 
@@ -132,7 +132,7 @@ local function claim(agent, instruction, id, ticket, starts_now)
   return {id, ticket, job.spec, job.context, attempt, extras}
 end
 
--- Returns the jobs that the agent has without owning them. Those that it owns without having them go back.
+-- Returns the jobs that the agent reports but no longer owns. Jobs that it owns but doesn't report are taken back.
 local function reconcile(agent)
   local known, revoked = {}, {}
   for _, pair in ipairs(request.jobs) do
@@ -169,7 +169,7 @@ local function view_queues(agent)
   for _, shape in ipairs(call('SMEMBERS', site_queues_key(agent.site))) do
     local backlog, nodes = call('ZCARD', queue_key(agent.site, shape)), shape_of(shape).nodes
     if nodes <= block_size then
-      -- As many agents reserve resources as the waiting jobs can use, and no more.
+      -- Only as many agents may reserve resources as the waiting jobs can use.
       local reserving = backlog > 0 and call('SCARD', reservations_key(agent, shape)) or 0
       local others = reserving - (backlog > 0 and agent.holding == shape and 1 or 0)
       local wanted = nodes == 1 and backlog or nodes * math.min(backlog, math.floor(block_size / nodes))
@@ -233,7 +233,7 @@ reserve_for(agent, request.reserving)
 if agent.lent and reply.instruction == Instruction.WORK then reply.instruction = Instruction.PAUSE end
 reply.queues = view_queues(agent)
 reply.scheduled = number(call('HGET', prefix .. 'scheduler', 'until')) > now
--- Resources that have come free may draw jobs from another site. A claim matters only if its queue can be refilled.
+-- Wake the scheduler if freed resources could run another site's jobs, or if a queue can be refilled after a claim.
 if #request.results > #(reply.children or {}) and call('SCARD', prefix .. 'groups') > 0 then signal('scheduler') end
 if #request.claims > 0 and total(JobState.READY) > 0 then signal('scheduler') end
 return finish(reply)

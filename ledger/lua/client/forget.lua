@@ -1,4 +1,4 @@
--- Frees a finished batch. It returns {unfinished = true} or {needed_by = BATCH} if it can't.
+-- Deletes a finished batch. It returns {unfinished = true} or {needed_by = BATCH} if it can't.
 
 local function submission_that_needs(batch)
   for _, entry in ipairs(call('SMEMBERS', prefix .. 'dependents:' .. batch._id)) do
@@ -16,7 +16,7 @@ end
 
 local batch = load('batch', request.batch)
 if not batch or batch.forgetting then return cmsgpack.pack({forgotten = true}) end
--- A submission to the batch itself has skipped the jobs that it found here, and may have linked to them.
+-- An open submission to this batch relies on its existing jobs, which it has skipped and may have linked to.
 local changing = batch.cancelling or batch.admitting or call('EXISTS', prefix .. 'submitting:' .. batch._id) == 1
 if unfinished(batch) > 0 or changing or must_still_tell_children(batch) then
   return cmsgpack.pack({unfinished = true})

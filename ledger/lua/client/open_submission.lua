@@ -1,4 +1,4 @@
--- Takes a batch's lock, so that what a submission was checked against still holds when it is sealed.
+-- Takes a batch's lock, so that the batch can't change between checking a submission and sealing it.
 
 local batch = load('batch', request.batch) or {}
 local key = prefix .. 'submitting:' .. request.batch

@@ -1,10 +1,10 @@
--- Runs jobs again that ended without success, perhaps with other resources, and resumes their batch.
+-- Retries jobs that ended without success, perhaps with other resources, and resumes their batch.
 
 local batch, retried = load('batch', request.batch), 0
 if not batch or batch.forgetting then return cmsgpack.pack(0) end
 for _, wanted in ipairs(request.jobs) do
   local job = load_job(wanted.id)
-  -- The generation that the caller saw makes a repeated call harmless.
+  -- Checking the generation that the caller saw makes a repeated call harmless.
   if job and number(job.life) == wanted.generation and FINAL[job.state] and job.state ~= JobState.DONE then
     set(job, 'shape', wanted.shape)
     set(job, 'override', wanted.override)

@@ -1,4 +1,4 @@
--- Returns all that dispatching and planning look at. It reads only counters, so it costs the same for any batch size.
+-- Returns what dispatching and planning need. It reads only counters, so it costs the same for any batch size.
 
 local groups, sites = {}, {}
 for i, name in ipairs(call('SMEMBERS', prefix .. 'groups')) do

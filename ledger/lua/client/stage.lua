@@ -1,4 +1,4 @@
--- Stores one chunk of a submission where nobody sees it. It expires unless it is sealed.
+-- Stores one chunk of a submission, without creating its jobs yet. The chunks expire unless the submission is sealed.
 
 local lock, key = prefix .. 'submitting:' .. request.batch, prefix .. 'staging:' .. request.token
 if call('GET', lock) ~= request.token then return cmsgpack.pack(false) end

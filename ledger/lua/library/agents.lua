@@ -1,4 +1,4 @@
--- Agents join and leave here, and change the records of their site and block as they do.
+-- These functions update the records of agents, and of their site and block, as agents join and leave.
 
 local AGENT_KEPT_SECONDS = 86400
 
@@ -42,7 +42,7 @@ local function reserve_for(agent, shape)
   set(agent, 'holding', shape)
 end
 
--- Returns how many jobs the agent had.
+-- Removes an agent, takes back its jobs, and returns how many it had.
 local function remove_agent(agent, state, reason, unexplained)
   local held = call('SMEMBERS', prefix .. 'held:' .. agent._id)
   for _, id in ipairs(held) do take_back(load_job(id), reason, unexplained) end

@@ -1,4 +1,4 @@
--- These are a job's transitions, which model/transitions.py lists.
+-- These functions make a job's state transitions, which model/transitions.py lists.
 -- Only `move` changes a state, so the counters and indexes always agree with the jobs.
 
 local FINAL = {[JobState.DONE] = true, [JobState.FAILED] = true, [JobState.CANCELLED] = true, [JobState.SKIPPED] = true}
@@ -79,7 +79,7 @@ local function change_holder(job, holder)
   set(job, 'holder', holder)
 end
 
--- Takes one of the two steps that users don't see: an agent claims the job, or its outputs begin to be copied back.
+-- Makes one of the two hidden transitions: an agent claims the job, or its outputs begin to be copied back.
 local function hand_over(job, holder) change_holder(job, holder) end
 
 local function update_children(job, pending, blocked)
@@ -102,7 +102,7 @@ local function announce_end(job)
   end
 end
 
--- `changes` are set between leaving the old state and entering the new, because the counters go by site and shape.
+-- `changes` are set between leaving the old state and entering the new, as counters are kept by site and shape.
 local function move(job, state, changes, to_front)
   local was, barrier = job.state, is_barrier(job._id)
   if was and not barrier then
@@ -139,7 +139,7 @@ local function move(job, state, changes, to_front)
   end
 end
 
--- Adds a run that is over to the hours used, whatever came of it. A sign of -1 takes it off again.
+-- Adds a finished run to the resource usage, whatever its outcome. A sign of -1 subtracts it again.
 local function charge(job, ended_at, sign)
   local seconds = math.max(ended_at - number(job.started), 0) * (sign or 1)
   local batch, block, cores, gpus = batch_of(job), load('block', job.block), takes(job)
@@ -175,7 +175,7 @@ local function skip_reason(parent)
   return new_reason(why, {batch = batch, name = name})
 end
 
--- The state follows from two counters, so the parents' ends may arrive in any order.
+-- The job's state depends only on its `pending` and `blocked` counters, so its parents may end in any order.
 -- `parent` is the one to name if the job is skipped.
 local function follow_parents(job, parent)
   local blocked, barrier = number(job.blocked) > 0, is_barrier(job._id)
@@ -223,7 +223,7 @@ local function requeue(job, outcome, reason, ended_at, shape)
   event('job requeued', job._id, reason.text)
 end
 
--- The job's agent is gone. If nothing explains that, the job itself may have been the cause.
+-- Takes back a job whose agent is gone. If nothing explains that, the job itself may have been the cause.
 local function take_back(job, reason, unexplained)
   if job.state ~= JobState.RUNNING then return give_back(job) end
   if unexplained then add(job, 'losses', 1) end

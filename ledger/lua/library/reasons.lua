@@ -1,4 +1,4 @@
--- A reason is a table of its code, its fields and its words. model/reasons.py has the codes and their wording.
+-- A reason is a table of its code, its fields and its text. model/reasons.py has the codes and their wording.
 
 local function new_reason(why, fields)
   local reason = fields or {}
@@ -9,7 +9,7 @@ local function new_reason(why, fields)
   return reason
 end
 
--- The words go into the field itself, for readers with redis-cli. The rest goes into FIELD_code, as JSON.
+-- The text goes into the field itself, for readers with redis-cli. The rest goes into FIELD_code, as JSON.
 local function set_reason(record, field, reason)
   if not (reason or record[field]) then return end
   local text = reason and reason.text

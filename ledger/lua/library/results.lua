@@ -2,7 +2,7 @@
 
 local SUSPECT_AFTER_FAILURES = 5
 
--- A node that has failed every job, while others have not, sends its next failure elsewhere as a test.
+-- A node becomes suspect if all its jobs fail while other nodes' don't. Its failed job is then run elsewhere as a test.
 local function becomes_suspect(agent, job)
   if agent.state == AgentState.SUSPECT or agent.state == AgentState.ASIDE then return true end
   if agent.proven or number(agent.failures) + 1 < SUSPECT_AFTER_FAILURES then return false end

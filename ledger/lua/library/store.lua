@@ -1,4 +1,4 @@
--- This file opens every script. It reads the request and the clock, and caches records so that each is read once and
+-- Every script starts with this. It reads the request and the clock, and caches records so that each is read once and
 -- written once. ledger/scripts.py joins the files, and replaces names such as JobState.READY by their values.
 --
 -- Every key starts with "NAMESPACE:". A group is "BATCH|SHAPE", and a work queue is "SITE|SHAPE".
@@ -41,10 +41,10 @@
 --   job.run              The ticket of its latest run.
 --   job.holder           The agent that has claimed it, or "collector:SITE" while its outputs are copied back.
 --   job.pending, blocked How many of its parents are not yet done, and how many ended without success.
---   job.lost, losses     Whether its lost agent may still come back for it, and how many agents died under it.
---   job.solo             It came back once, so it gets a work message of its own.
+--   job.lost, losses     Whether its lost agent may still come back for it, and how many agents died running it.
+--   job.solo             Whether it has been put back before, and so gets a work message of its own.
 --   job.cuts             How often a walltime has interrupted it.
---   job.tests            The suspect agent whose failure this job is being tried elsewhere to confirm.
+--   job.tests            The suspect agent on which it failed. The job is run elsewhere to test that agent's node.
 --   job.peers, hosts     The other agents, and all the hosts, of a multi-node run.
 --   job.taken_cores      All the cores of its nodes, if its latest run had whole nodes.
 --   batch.excused        The failures that no longer count towards max_fails, because the user has resumed it.
@@ -145,7 +145,7 @@ end
 
 local function next_serial(name) return call('HINCRBY', prefix .. 'serials', name, 1) end
 
--- A process that has outlived an upgrade must change nothing.
+-- A process of an older release must not change state that is in a newer format.
 local format = call('GET', prefix .. 'format')
 if format and (tonumber(format) or math.huge) > Constant.FORMAT then return redis.error_reply('NEWER ' .. format) end
 

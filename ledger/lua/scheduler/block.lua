@@ -1,9 +1,9 @@
 -- Creates or changes a block's record, and returns whether it did.
--- `expect` lists the states that the caller decided on, so a change that was made meanwhile is not overwritten.
+-- `expect` lists the states that the caller assumed, so a change that was made meanwhile is not overwritten.
 
 local ENDED_BLOCKS_KEPT = 10000
 
--- Agents that fell silent while their site was out of reach may still run jobs, so they get a lease to come back in.
+-- Agents that went silent while their site was unreachable may still run jobs, so they get one more lease to return.
 local function may_be_busy(block)
   if number(block.busy_cores) > 0 then return true end
   local site = site_record(block.site)

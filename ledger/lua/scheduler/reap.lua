@@ -1,7 +1,7 @@
--- Takes back the jobs of agents whose lease has lapsed, and returns how many agents that was.
+-- Takes back the jobs of agents whose lease has lapsed, and returns the number of those agents.
 
 local leader, reaped = read_hash(prefix .. 'scheduler'), 0
--- If the scheduler itself has not been heard, Redis may have been away, and then no agent could renew its lease.
+-- If the scheduler's own renewal is late, Redis may have been down, and then no agent could renew its lease either.
 if now - number(leader.renewed) > number(leader.silence) then return cmsgpack.pack(0) end
 for _, id in ipairs(call('ZRANGEBYSCORE', prefix .. 'leases', '-inf', stamp(now), 'LIMIT', 0, 20)) do
   local agent = load('agent', id)
