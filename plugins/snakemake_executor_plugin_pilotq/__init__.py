@@ -1,4 +1,4 @@
-"""`snakemake --executor pilotq`. Snakemake finds this package by its name, and imports it in every step."""
+"""The plugin for `snakemake --executor pilotq`. Snakemake finds it by its name, and imports it in every step."""
 
 import os
 from dataclasses import dataclass, field
@@ -18,13 +18,13 @@ class ExecutorSettings(ExecutorSettingsBase):
     )
 
     def __post_init__(self) -> None:
-        self.started_in = os.getcwd()  # Snakemake is yet to enter its --directory
+        self.started_in = os.getcwd()  # Snakemake has not yet changed to its --directory.
 
 
 common_settings = CommonSettings(
     non_local_exec=True,
     implies_no_shared_fs=False,
     job_deploy_sources=False,
-    pass_envvar_declarations_to_cmd=False,  # they may be secrets, so they go into the job's environment
+    pass_envvar_declarations_to_cmd=False,  # The variables may be secrets, so they go into the job's environment.
     auto_deploy_default_storage_provider=False,
 )

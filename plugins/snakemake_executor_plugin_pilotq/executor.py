@@ -1,4 +1,4 @@
-"""Snakemake's side of the plugin."""
+"""The executor class that Snakemake calls."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ _FIRST_EXPLANATION_SECONDS, _LONGEST_EXPLANATION_SECONDS = 15.0, 900.0
 
 class Executor(RemoteExecutor):
     def __post_init__(self) -> None:
-        from .steps import Steps  # here, so that no other run of Snakemake pays for the import
+        from .steps import Steps  # This import is late, so that it doesn't slow down other runs of Snakemake.
 
         if self.workflow.remote_execution_settings.immediate_submit:
             raise WorkflowError("pilotq does not support --immediate-submit; leave Snakemake running")
@@ -36,7 +36,7 @@ class Executor(RemoteExecutor):
                 self._steps = Steps(self.executor_settings.config, lambda text: self.logger.info(f"pilotq: {text}"))
         except pilotq.PilotqError as error:
             raise WorkflowError(f"pilotq: {error}") from None
-        self._ended: dict[str, JobRecord] = {}  # a job may end before Snakemake has noted its submission
+        self._ended: dict[str, JobRecord] = {}  # A job may end before Snakemake has recorded its submission.
         self._moved, self._patience = time.monotonic(), _FIRST_EXPLANATION_SECONDS
         self.logger.info(f"pilotq: the steps go into the batch {self._steps.batch}")
 
@@ -57,7 +57,7 @@ class Executor(RemoteExecutor):
             self.report_job_error(SubmittedJobInfo(job), msg=f"pilotq refused it: {error}. ")
 
     def get_job_args(self, job: JobExecutorInterface) -> str:
-        # Left to itself, Snakemake on the node would go by the node's cores, which other jobs share.
+        # Without --cores, Snakemake on the node would use all of the node's cores, which other jobs share.
         own_cores = f" --cores {max(job.threads, 1)}" if job.is_group() or self.cores == "all" else ""
         return f"{super().get_job_args(job)}{own_cores}"
 
@@ -80,11 +80,11 @@ class Executor(RemoteExecutor):
                 self.report_job_error(info, msg=message, aux_logs=[str(log)])
 
     async def sleep(self) -> None:
-        """A check waits on the ledger and never asks the batch system, so it needs no throttle."""
+        """Pauses only briefly, because a check waits on the ledger and never asks the batch system."""
         await asyncio.sleep(_REST_SECONDS)
 
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        """`shutdown` follows, and cancels the whole batch: this list lacks the jobs that are being checked."""
+        """Does nothing, as `active_jobs` lacks the jobs being checked. `shutdown` then cancels the whole batch."""
 
     def shutdown(self) -> None:
         super().shutdown()
@@ -114,7 +114,7 @@ class Executor(RemoteExecutor):
         )
 
     def _explain_wait(self) -> None:
-        """Ever more rarely, for as long as no step ends."""
+        """Logs why no step is running, at growing intervals for as long as no step ends."""
         if self._ended:
             self._moved, self._patience = time.monotonic(), _FIRST_EXPLANATION_SECONDS
         elif time.monotonic() - self._moved > self._patience:

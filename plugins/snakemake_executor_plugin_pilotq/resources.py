@@ -1,4 +1,4 @@
-"""A step's resources as a job's fields. Pure."""
+"""Converts a Snakemake step's resources to a job's fields."""
 
 import re
 from collections.abc import Mapping
@@ -6,9 +6,9 @@ from typing import Any
 
 from pilotq import BadInput
 
-_GRES = re.compile(r"(?:^|,)gpu(?::[^:,]*[^:,\d][^:,]*)?(?::(\d+))?(?=,|$)")  # gpu, gpu:2, gpu:a100:2
+_GRES = re.compile(r"(?:^|,)gpu(?::[^:,]*[^:,\d][^:,]*)?(?::(\d+))?(?=,|$)")  # This matches gpu, gpu:2 and gpu:a100:2.
 _MB = 1_000_000
-_LEAST_MB = 500  # Snakemake itself runs inside each job, and counts against its memory
+_LEAST_MB = 500  # Snakemake itself runs inside each job, and counts against its memory.
 
 
 def job_fields(threads: int, resources: Mapping[str, Any]) -> dict[str, Any]:

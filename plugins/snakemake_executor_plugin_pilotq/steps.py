@@ -33,11 +33,11 @@ class Steps:
         self._blockers = Blockers(self._session, self.batch)
 
     def new_name(self, title: str) -> str:
-        """Unique in the batch, and fit for a file and a shell."""
+        """Returns a job name that is unique in the batch, and safe in a file name and in a shell."""
         return f"{next(self._numbers)}-{re.sub(r'[^A-Za-z0-9_.+=-]+', '_', title)[:_NAME_LETTERS]}"
 
     def submit(self, jobs: Sequence[Job]) -> None:
-        """All of them, or with `BadInput` none."""
+        """Submits all of the jobs, or raises `BadInput` and submits none."""
         submit_target, defaults = self._submit_target, {"sites": [HERE]} if self._submit_target.here else {}
         new_jobs = [NewJob(completed(spec_of(job), defaults), str(job.name)) for job in jobs]
         submit(lambda: self._session, self._session.with_retry(submit_target.sites), self.batch, new_jobs)
@@ -45,11 +45,11 @@ class Steps:
         submit_target.open()
 
     def ended(self) -> list[JobRecord]:
-        """Since the last call. It waits a moment for one."""
+        """Returns the jobs that have ended since the last call. If there are none, it waits briefly for one."""
 
         def look() -> tuple[str, list[JobRecord]]:
             self._blockers.check()
-            self._session.batch(self.batch)  # which raises if the batch has been forgotten
+            self._session.batch(self.batch)  # This raises if the batch has been forgotten.
             return self._session.reader.ended(self.batch, self._position, _WAIT_SECONDS)
 
         self._submit_target.check()
@@ -57,7 +57,7 @@ class Steps:
         return jobs
 
     def wait_reason(self) -> str | None:
-        """Why no step runs, if none does."""
+        """Returns why no step is running, or None if one is running or all have ended."""
         session = self._session
         batch = session.with_retry(lambda: session.batch(self.batch), OUTAGE_SECONDS)
         if batch.counts[JobState.RUNNING] or not batch.unfinished:
@@ -77,7 +77,7 @@ class Steps:
         return path
 
     def close(self) -> None:
-        """Cancels what has not ended, since nobody would check its outputs."""
+        """Cancels the steps that have not ended, since nobody would check their outputs."""
         if self._exists:
             self._session.with_retry(lambda: self._session.editor.cancel_batch(self.batch))
         self._submit_target.close()
