@@ -1,4 +1,4 @@
-"""The files of a home, and how they are written so that a crash or another host never sees half of one."""
+"""Locates and writes the files in pilotq's home folder, so that neither a crash nor another host sees a partial one."""
 
 import contextlib
 import errno
@@ -17,12 +17,12 @@ _NOISE = re.compile(r"^\s*$|<\d+\.\d+\.\d+>( {3,}(?!- )|\s*$)")
 
 
 def contact_path(home: Path) -> Path:
-    """The contact file for clients on the servers' own host, and for the scheduler."""
+    """Returns the path of the contact file for clients on the servers' own host, and for the scheduler."""
     return home / CONTACT_FILE
 
 
 def nodes_contact_path(home: Path) -> Path:
-    """The contact file for other hosts and compute nodes."""
+    """Returns the path of the contact file for other hosts and compute nodes."""
     return home / "nodes.json"
 
 
@@ -42,19 +42,19 @@ def make_home(home: Path) -> None:
 
 
 def read(path: Path) -> str:
-    """The text, or none if there is no such file."""
+    """Returns the file's text, or an empty string if there is no such file."""
     try:
         return path.read_text(encoding="utf-8", errors="replace")
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
-        if error.errno == errno.ESTALE:  # replaced from another NFS client just now
+        if error.errno == errno.ESTALE:  # Another NFS client has just replaced the file.
             return path.read_text(encoding="utf-8", errors="replace")
         raise
 
 
 def write(path: Path, text: str, *, exclusive: bool = False) -> None:
-    """Write a private file whole. An unchanged one is left alone, so a restart needs no room on the disk."""
+    """Writes a private file atomically. An unchanged one is left alone, so a restart needs no free disk space."""
     if not exclusive and read(path) == text:
         return
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
@@ -63,20 +63,20 @@ def write(path: Path, text: str, *, exclusive: bool = False) -> None:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        # Of two hosts that link the same name exactly one succeeds, even where locks don't span hosts.
+        # If two hosts link the same name, exactly one succeeds, even where locks don't span hosts.
         (os.link if exclusive else os.replace)(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
 def stamp(path: Path, text: str | None = None) -> None:
-    """Change a small file in place: that works on a full disk, and NFS shows it to the next reader at once."""
+    """Overwrites a small file in place, which works on a full disk and is visible at once over NFS."""
     with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
         file.write((text or os.urandom(8).hex()).ljust(16))
 
 
 def lock(path: Path) -> int | None:
-    """A descriptor that holds the lock for as long as any process has it open, or None if another holds it."""
+    """Returns a descriptor that holds the lock while any process has it open, or None if the lock is taken."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -84,12 +84,12 @@ def lock(path: Path) -> int | None:
         os.close(descriptor)
         return None
     except OSError:
-        pass  # some cluster file systems have no locks; `fence` protects the data there
+        pass  # Some cluster file systems have no locks. There, `fence` protects the data.
     return descriptor
 
 
 def fence(folder: Path, progress: Callable[[], None]) -> None:
-    """Replace a folder by its copy, so that a process still working in it on another host can't touch the data."""
+    """Replaces a folder with a copy, so that a process still using it on another host can't touch the data."""
 
     def copy(source: str, target: str) -> None:
         with open(source, "rb") as original, open(target, "wb") as duplicate:
@@ -110,7 +110,7 @@ def fence(folder: Path, progress: Callable[[], None]) -> None:
 
 
 def finish_fence(folder: Path) -> None:
-    """Finish a `fence` that was cut between its two renames."""
+    """Finishes a `fence` that was interrupted between its two renames."""
     if not folder.exists() and (fresh := folder.with_suffix(".copy")).exists():
         fresh.rename(folder)
 
@@ -120,7 +120,7 @@ def open_log(home: Path, name: str) -> int:
 
 
 def trim_log(path: Path) -> None:
-    """Keep a log bounded by moving its end to NAME.1. Its writer appends, and so needn't know."""
+    """Limits a log's size by moving its end to NAME.1 and emptying it. Its writer appends, and so is not affected."""
     with contextlib.suppress(FileNotFoundError):
         if path.stat().st_size > LOG_BYTES:
             with path.open("rb+") as log:
@@ -131,7 +131,7 @@ def trim_log(path: Path) -> None:
 
 
 def last_lines(path: Path, count: int = 15) -> str:
-    """The end of a log, for an error message."""
+    """Returns the end of a log, for an error message."""
     try:
         with path.open("rb") as log:
             log.seek(max(log.seek(0, os.SEEK_END) - 16384, 0))

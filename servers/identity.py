@@ -1,4 +1,4 @@
-"""What stays the same across restarts, so that running agents find the servers again: secrets, ports, certificates."""
+"""The passwords, ports and certificates. They outlast a restart, so that running agents find the servers again."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ class Identity:
     ca: str = field(repr=False)
     certificate: str = field(repr=False)
     key: str = field(repr=False)
-    ports: dict[str, int] = field(default_factory=dict)  # by server, and by server + "_tls"
+    ports: dict[str, int] = field(default_factory=dict)  # The keys are SERVER and SERVER_tls.
 
     @classmethod
     def read(cls, home: Path) -> "Identity | None":
@@ -35,7 +35,7 @@ class Identity:
         files.write(_path(home), json.dumps(asdict(self), indent=1), exclusive=exclusive)
 
     def choose_ports(self, server: str, bound: Sequence[str]) -> None:
-        """Keep the server's ports, unless something else has taken them meanwhile."""
+        """Keeps the server's ports, unless something else has taken them meanwhile."""
         for name, addresses in ((server, [LOOPBACK]), (f"{server}_tls", bound)):
             if name not in self.ports or not listening.is_free(self.ports[name], addresses):
                 self.ports[name] = listening.free_port(addresses, self.ports.values())
@@ -62,7 +62,7 @@ class Identity:
 
 
 def has_plain_redis(bound: Sequence[str]) -> bool:
-    """Redis binds its plain and TLS ports to the same addresses, so beyond loopback the plain one stays closed."""
+    """Checks whether Redis opens its plain port. That shares the TLS port's addresses, so all must be loopback."""
     return all(map(listening.is_loopback, bound))
 
 
@@ -71,7 +71,7 @@ def create_identity(home: Path) -> None:
         return
     import trustme
 
-    # The authority's key is not kept. Nothing else can ever be signed, which is why clients need check no host name.
+    # The authority's key is discarded, so it can sign nothing else. That is why clients needn't check the host name.
     authority = trustme.CA(organization_name="pilotq")
     issued = authority.issue_cert("localhost", LOOPBACK, organization_name="pilotq")
     identity = Identity(

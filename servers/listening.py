@@ -1,4 +1,4 @@
-"""Where the servers listen with TLS: what the settings need, and what that means on this host."""
+"""Works out the addresses and ports on which the servers listen with TLS."""
 
 import ipaddress
 import random
@@ -10,12 +10,12 @@ from ..config.settings import Settings
 
 LOOPBACK = "127.0.0.1"
 EVERYWHERE = "0.0.0.0"
-# Below the range that Linux gives to outgoing connections, which would take a port while its server restarts.
+# These are below Linux's range for outgoing connections, one of which could take a port while its server restarts.
 _PORTS = range(20000, 32768)
 
 
 def needed(settings: Settings) -> list[str]:
-    """The addresses or interfaces that need TLS listeners. Loopback always comes along, for ssh tunnels."""
+    """Returns the addresses or interfaces that need TLS. If any do, loopback is included for ssh tunnels."""
     sites = settings.sites.values()
     if settings.broker.address:
         return merged([LOOPBACK], [settings.broker.address])
@@ -29,13 +29,13 @@ def merged(present: Iterable[str], added: Iterable[str]) -> list[str]:
 
 
 def to_bind(addresses: Sequence[str]) -> list[str]:
-    """A port can't be bound both everywhere and at one address of the same family."""
+    """Drops the addresses that a wildcard of the same family covers, because a port can't be bound to both."""
     covered = {":" in address for address in addresses if ipaddress.ip_address(address).is_unspecified}
     return sorted({a for a in addresses if ipaddress.ip_address(a).is_unspecified or (":" in a) not in covered})
 
 
 def advertised(addresses: Sequence[str], hostname: str) -> str:
-    """What other hosts are told to connect to: the address named last, else the host's name, else loopback."""
+    """Returns the address for other hosts: the last specific address, or else the host's name, or else loopback."""
     outward = [address for address in addresses if not is_loopback(address)]
     named = [address for address in outward if not ipaddress.ip_address(address).is_unspecified]
     return named[-1] if named else hostname if outward else addresses[-1]
@@ -49,7 +49,7 @@ def is_loopback(address: str) -> bool:
 
 
 def resolve(name: str) -> str:
-    """This host's address that `name` stands for: an interface, an address or a host name."""
+    """Returns this host's address for `name`, which may be an interface, an address or a host name."""
     import psutil
 
     interfaces = psutil.net_if_addrs()

@@ -1,4 +1,4 @@
-"""Use, or give up on, servers that another host runs from the same home."""
+"""Reaches the servers that another host runs from the same home, or checks that they are gone."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,7 @@ from .supervision.state import State
 
 
 def published(home: Path) -> Contact | None:
-    """The private servers' contact for other hosts, unless they listen on loopback alone."""
+    """Returns the private servers' contact for other hosts, or None if there is none or it is loopback only."""
     try:
         contact = Contact.read(files.nodes_contact_path(home))
     except FileNotFoundError:
@@ -26,7 +26,7 @@ def answering(home: Path) -> Contact | None:
 
 
 def out_of_reach(home: Path, state: State) -> Unreachable:
-    """The error for servers that run, and can't be reached from here."""
+    """Returns the error for servers that are running, but can't be reached from here."""
     host = state.host.name
     if contact := published(home):
         return Unreachable(
@@ -40,7 +40,7 @@ def out_of_reach(home: Path, state: State) -> Unreachable:
 
 
 def check_gone(home: Path, state: State) -> None:
-    """The supervisor there is silent. Its Redis must be gone too, before another may start on the same files."""
+    """Raises `Unreachable` if a silent supervisor's Redis is still running, as two must never use the same files."""
     if state.external_servers:
         return
     contact, lock = published(home), files.lock(redis_server.lock_path(home))

@@ -1,4 +1,4 @@
-"""What one command needs of the supervisor, and whether it is met."""
+"""What one command needs from the supervisor, and whether the supervisor already provides it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from .supervision.state import SERVERS, State
 
 @dataclass(frozen=True)
 class Requirements:
-    own: Contact | None  # the user's own servers
+    own: Contact | None  # These are the user's own servers, if the settings name any.
     listen: list[str]
     scheduler: list[str]
 
@@ -29,7 +29,7 @@ class Requirements:
         return self.own.dumps() if self.own else ""
 
     def is_met(self, state: State) -> bool:
-        """By what the supervisor last wrote, which says nothing of whether it still lives."""
+        """Checks the state that the supervisor last wrote. It doesn't check that the supervisor is still running."""
         return (
             state.phase == "up"
             and state.external_servers == self.external_servers

@@ -1,6 +1,6 @@
-"""Start, find and stop the servers and the scheduler of a home.
+"""Starts, finds and stops the servers and the scheduler of a home.
 
-Every command passes through `ensure_up`, so what it needs only to start or stop something is imported only then.
+Every command calls `ensure_up`, so the modules that start or stop things are imported only when they are needed.
 """
 
 import contextlib
@@ -19,10 +19,10 @@ __all__ = ["contact_path", "ensure_up", "nodes_contact_path", "processes", "redi
 
 
 def ensure_up(settings: Settings, scheduler_argv: Sequence[str] | None, notify: Callable[[str], None]) -> Contact:
-    """How to reach the servers from this host, once they answer and, if it is given, the scheduler has been started."""
+    """Starts the servers if necessary, and the scheduler if its command is given. Returns this host's contact."""
     home, requirements = settings.home, Requirements.of(settings, scheduler_argv)
     try:
-        # Before the state is read: see `Supervisor.nobody_arrived`.
+        # This must happen before the state is read. See `Supervisor.nobody_arrived`.
         files.stamp(files.servers_folder(home) / "asked")
         state = current_state(home)
         if requirements.own and not requirements.scheduler:
@@ -45,7 +45,7 @@ def ensure_up(settings: Settings, scheduler_argv: Sequence[str] | None, notify: 
 
 
 def running(settings: Settings) -> Contact | None:
-    """The servers that this home runs with now, else the user's own if the settings name any. Starts nothing."""
+    """Returns the contact of this home's running servers, or else of the user's own, if any. It starts nothing."""
     home = settings.home
     state = current_state(home)
     if state and state.phase in ("starting", "up"):
@@ -59,14 +59,14 @@ def running(settings: Settings) -> Contact | None:
 
 
 def shut_down(settings: Settings) -> bool:
-    """Stop the scheduler, the private servers and the supervisor, and wait for that. Returns whether any ran."""
+    """Stops the scheduler, the private servers and the supervisor, and waits for them. Returns whether any ran."""
     from . import shutdown
 
     return shutdown.shut_down(settings.home)
 
 
 def processes(home: Path) -> dict[str, int]:
-    """The pids of those of "supervisor", "redis", "rabbitmq" and "scheduler" that run on this host."""
+    """Returns the pids of "supervisor", "redis", "rabbitmq" and "scheduler", for those that run on this host."""
     state = current_state(home)
     return {name: process.pid for name, process in state.living().items()} if state else {}
 
@@ -74,7 +74,7 @@ def processes(home: Path) -> dict[str, int]:
 def redis_cli(
     contact: Contact, notify: Callable[[str], None] = lambda message: None
 ) -> tuple[list[str], dict[str, str]]:
-    """The command that opens this Redis, and what to add to its environment. No secret is in the command."""
+    """Returns the redis-cli command, and variables to add to its environment. The command contains no secret."""
     from .programs import redis_command
 
     return redis_command.command(contact, notify)

@@ -1,4 +1,4 @@
-"""Stop what runs from a home, on this host or another."""
+"""Stops the processes that run from a home, on this host or another."""
 
 import contextlib
 import signal
@@ -15,7 +15,7 @@ def shut_down(home: Path) -> bool:
     if state is None:
         return False
     was_running = _stop_there(home, state) if state.host.is_other else _stop_here(home, state)
-    # Whatever a killed, frozen or replaced supervisor of this host has left behind.
+    # This stops whatever a killed, frozen or replaced supervisor of this host has left behind.
     for left in filter(None, (read_state(home, number) for number in numbers(home))):
         if left.number <= state.number and left.host.is_this_boot:
             was_running |= bool(left.living())

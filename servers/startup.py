@@ -1,4 +1,4 @@
-"""The slow way of `ensure_up`: start a supervisor or ask more of the running one, and wait until it has delivered."""
+"""The slow path of `ensure_up`, which starts a supervisor or asks more of the running one, and waits for it."""
 
 import contextlib
 import os
@@ -79,7 +79,7 @@ class Startup:
                 else other_host.answering(self.home)
             ):
                 return contact
-            # It may not yet have noticed that a server died, or may have died itself; a few more beats settle both.
+            # The supervisor may have died, or not yet noticed that a server has. A few more heartbeats rule out both.
             if self.heartbeat.changes >= self.beats_when_unready + _BEATS_TO_SETTLE:
                 raise other_host.out_of_reach(self.home, state)
         else:
@@ -95,7 +95,7 @@ class Startup:
         return None
 
     def ask(self, state: State) -> bool:
-        """Add what this command needs to the request. Returns whether that was anything."""
+        """Adds what this command needs to the request, and returns whether the request changed."""
         self.requirements.check_same_servers(state)
         with self.turn():
             request = Request.read(self.home)
@@ -156,7 +156,7 @@ class Startup:
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """Commands take turns, which only saves work: the supervisors' numbers decide, with or without the lock."""
+        """Makes commands take turns. This only saves work, as the supervisors' numbers decide which one runs."""
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(filelock.Timeout, NotImplementedError):
                 stack.enter_context(filelock.FileLock(files.servers_folder(self.home) / "start.lock", SILENCE, 0o600))
@@ -169,8 +169,8 @@ class Startup:
 
 
 def _umask() -> int:
-    """Jobs on the local site inherit it. Reading it with os.umask would change it for the caller's other threads."""
+    """Returns the umask, which local jobs inherit. It prefers /proc, as os.umask changes it for other threads too."""
     if found := re.search(r"^Umask:\s+(\d+)", files.read(Path("/proc/self/status")), re.MULTILINE):
         return int(found[1], 8)
-    os.umask(mask := os.umask(0o077))  # kernels before 4.7
+    os.umask(mask := os.umask(0o077))  # Kernels before 4.7 don't show the umask in /proc.
     return mask

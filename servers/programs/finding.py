@@ -1,4 +1,4 @@
-"""Find the servers' programs: on PATH, else in the user's cache folder, where they are installed once."""
+"""Finds the servers' programs on PATH, or else in the user's cache folder, where they are installed once."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _PACKAGED_RABBITMQ = "/usr/lib/rabbitmq/bin"
 
 
 def find_servers(notify: Callable[[str], None]) -> tuple[dict[str, str], str]:
-    """The program of each server, and the PATH that RabbitMQ needs to find its Erlang."""
+    """Returns the program of each server, and the PATH that RabbitMQ needs to find its Erlang."""
     path = os.pathsep.join(os.path.abspath(folder) for folder in os.get_exec_path())
     redis, rabbitmq = _redis(path), _rabbitmq(path)
     if not (redis and rabbitmq):

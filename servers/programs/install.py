@@ -1,4 +1,4 @@
-"""Install both servers from conda-forge, once for each user and with no root."""
+"""Installs both servers from conda-forge, once for each user and without root access."""
 
 import os
 import re
@@ -23,10 +23,10 @@ _CURE = (
 
 
 def installed(notify: Callable[[str], None]) -> Path:
-    """The prefix that holds both servers."""
+    """Returns the conda prefix that holds both servers, and installs them first if necessary."""
     cache = platformdirs.user_cache_path("pilotq")
     prefix = cache / f"servers-{os.uname().machine}"
-    # A prefix is written into its own files and can't be moved into place, so this file marks it whole.
+    # A prefix's files contain its path, so it can't be built elsewhere and moved. This file marks it as complete.
     whole = prefix / ".complete"
     if whole.exists():
         return prefix
@@ -49,7 +49,7 @@ def installed(notify: Callable[[str], None]) -> Path:
 
 
 def _install_apart(prefix: Path, downloads: Path) -> None:
-    """In a process of its own, because rattler needs an event loop and leaves threads behind."""
+    """Installs in a separate process, because rattler needs an event loop and leaves threads behind."""
     command = [sys.executable, "-P", "-m", __name__, str(prefix), str(downloads)]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT)
     if done.returncode:
@@ -72,7 +72,7 @@ if __name__ == "__main__":
 
     try:
         asyncio.run(_install(Path(sys.argv[1]), Path(sys.argv[2])))
-    except Exception as error:  # rattler's errors share no base class
+    except Exception as error:  # rattler's errors share no base class.
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
-    os._exit(0)  # rattler's threads can crash the interpreter's own shutdown
+    os._exit(0)  # rattler's threads can crash the interpreter's own shutdown.

@@ -1,4 +1,4 @@
-"""Whether a private server answers and takes its password. Every command may ask, so no client library is loaded."""
+"""Checks that a private server answers and accepts its password. It loads no client library, to keep commands fast."""
 
 import contextlib
 import socket
@@ -10,12 +10,12 @@ from ...config.contact import Contact
 from ...config.trust import check_listener, tls_context
 
 _TIMEOUT = 3.0
-_METHOD_FRAME = struct.Struct(">BHI")  # type, channel, size
+_METHOD_FRAME = struct.Struct(">BHI")  # The fields are the frame's type, channel and size.
 _START_OK, _TUNE, _CLOSE = (struct.pack(">HH", 10, method) for method in (11, 30, 50))
 
 
 class Refused(Exception):
-    """RabbitMQ is up, and doesn't know the account."""
+    """RabbitMQ is up, but doesn't know the account."""
 
 
 def redis_answers(contact: Contact) -> bool:
@@ -26,7 +26,7 @@ def redis_answers(contact: Contact) -> bool:
 
 
 def rabbitmq_answers(contact: Contact) -> bool:
-    """The opening of AMQP 0-9-1, up to the answer to the password."""
+    """Performs the AMQP 0-9-1 handshake as far as the reply to the password. Raises `Refused` if the login fails."""
     url = urlsplit(contact.amqp)
     # Without this capability a wrong password gets no answer, only a closed connection.
     capabilities = b"\x0ccapabilitiesF" + _long(b"\x1cauthentication_failure_closet\x01")

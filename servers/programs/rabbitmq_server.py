@@ -9,20 +9,20 @@ from .. import files
 from ..identity import USER, Identity
 from ..listening import LOOPBACK
 
-_NODE = "pilotq@localhost"  # the same on every host, since the data is tied to it
+_NODE = "pilotq@localhost"  # The name is the same on every host, because the data is tied to it.
 # RabbitMQ passes its paths through shells and Erlang atoms. This name for its folder is short and plain whatever the
-# home is called, and it follows the folder when another host fences it off.
+# home is called. It also keeps pointing at the old folder after another host replaces that with `files.fence`.
 _HERE = "/proc/self/cwd"
 _MOST_THREADS = 4
 
 
 def configuration(identity: Identity, bound: Sequence[str], extra: str) -> str:
-    """`extra` is the user's own text; its keys win."""
+    """Returns the text of rabbitmq.conf. `extra` is the user's own text, whose keys override pilotq's."""
     values: dict[str, object] = {
         "listeners.tcp.local": f"{LOOPBACK}:{identity.ports['rabbitmq']}",
         "tcp_listen_options.backlog": 4096,
         "tcp_listen_options.nodelay": "true",
-        "default_user": USER,  # in place of guest
+        "default_user": USER,  # This replaces the guest account.
         "default_pass": identity.passwords["rabbitmq"],
         "max_message_size": 16 << 20,
         "disk_free_limit.absolute": "20MB",
@@ -31,7 +31,7 @@ def configuration(identity: Identity, bound: Sequence[str], extra: str) -> str:
         "log.console": "true",
         "log.console.level": "warning",
         "log.console.use_colors": "off",
-        "log.connection.level": "error",  # agents come and go without a goodbye
+        "log.connection.level": "error",  # Agents often disconnect without closing their connection.
     }
     values |= {f"listeners.ssl.{n}": f"{address}:{identity.ports['rabbitmq_tls']}" for n, address in enumerate(bound)}
     if bound:
@@ -41,7 +41,7 @@ def configuration(identity: Identity, bound: Sequence[str], extra: str) -> str:
             "ssl_options.keyfile": f"{_HERE}/key.pem",
             "ssl_options.verify": "verify_none",
             "ssl_options.fail_if_no_peer_cert": "false",
-            "ssl_handshake_timeout": 30000,  # a large block's agents all connect at once
+            "ssl_handshake_timeout": 30000,  # A large block's agents all connect at once.
             "handshake_timeout": 30000,
         }
     overridden = {line.partition("=")[0].strip() for line in extra.splitlines()}
@@ -60,13 +60,15 @@ def environment(path: str, cores: int) -> dict[str, str]:
         "PATH": path,
         "HOME": _HERE,
         "LANG": "C.UTF-8",
-        "ERL_FLAGS": "-start_epmd false -dist_listen false",  # also for the node that RabbitMQ runs later to start epmd
-        "ERL_CRASH_DUMP_SECONDS": "0",  # a dump would hold the password
-        "RABBITMQ_ALLOW_INPUT": "true",  # makes the script exec Erlang, so that there is one process to watch
+        # These flags also reach the node that RabbitMQ runs later to start epmd.
+        "ERL_FLAGS": "-start_epmd false -dist_listen false",
+        "ERL_CRASH_DUMP_SECONDS": "0",  # A crash dump would contain the password.
+        "RABBITMQ_ALLOW_INPUT": "true",  # This makes the script exec Erlang, so there is one process to watch.
         "RABBITMQ_NODENAME": _NODE,
-        "RABBITMQ_SCHEDULER_BIND_TYPE": "u",  # on a shared host, every user's server would pin the same cores
+        "RABBITMQ_SCHEDULER_BIND_TYPE": "u",  # Otherwise all users' servers on a host would pin the same cores.
         "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": " ".join(erlang),
-        "RABBITMQ_CONF_ENV_FILE": f"{_HERE}/rabbitmq-env.conf",  # absent, and keeps the system's own from being read
+        # This file doesn't exist. Naming it keeps the system's own from being read.
+        "RABBITMQ_CONF_ENV_FILE": f"{_HERE}/rabbitmq-env.conf",
         "RABBITMQ_ADVANCED_CONFIG_FILE": f"{_HERE}/advanced.config",
         "RABBITMQ_CONFIG_FILE": f"{_HERE}/rabbitmq.conf",
         "RABBITMQ_ENABLED_PLUGINS_FILE": f"{_HERE}/enabled_plugins",
@@ -76,7 +78,7 @@ def environment(path: str, cores: int) -> dict[str, str]:
 
 
 def prepare(folder: Path, program: str, identity: Identity, bound: Sequence[str]) -> list[str]:
-    """Write RabbitMQ's files, and return the command to run in `folder`."""
+    """Writes RabbitMQ's files, and returns the command to run in `folder`."""
     identity.write_certificates(folder)
     extra = files.read(folder.parent / "rabbitmq.extra.conf")
     files.write(folder / "rabbitmq.conf", configuration(identity, bound, extra))
@@ -87,7 +89,7 @@ def prepare(folder: Path, program: str, identity: Identity, bound: Sequence[str]
 
 
 def set_data_aside(folder: Path) -> None:
-    """Start afresh: the scheduler fills the queues again from the ledger."""
+    """Moves RabbitMQ's data away, so that it starts empty. The scheduler refills the queues from the ledger."""
     shutil.rmtree(folder / "data.aside", ignore_errors=True)
     if (folder / "data").exists():
         (folder / "data").rename(folder / "data.aside")

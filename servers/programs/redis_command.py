@@ -31,7 +31,7 @@ def command(contact: Contact, notify: Callable[[str], None]) -> tuple[list[str],
 
 
 def _authority_file(ca: str) -> str:
-    """redis-cli takes an authority only from a file, and that must outlast this process, which may exec it."""
+    """Writes the CA certificate to a file for redis-cli. It is not temporary, as this process may exec redis-cli."""
     folder = platformdirs.user_cache_path("pilotq") / "authorities"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"{hashlib.sha256(ca.encode()).hexdigest()[:32]}.pem"

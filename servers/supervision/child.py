@@ -1,4 +1,4 @@
-"""One supervised process: started so that it outlives the supervisor, and started again with back-off."""
+"""One supervised process, which can outlive the supervisor, and is restarted with back-off."""
 
 import os
 import resource
@@ -14,7 +14,7 @@ from .state import SERVERS
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 5.0
-_STEADY = 30.0  # a process that ran this long starts again at once
+_STEADY = 30.0  # A process that ran for this many seconds is restarted without delay.
 _OPEN_FILES = 65536
 
 
@@ -69,7 +69,7 @@ class Child:
         self.process, self._started = Process.of(self._popen.pid), time.monotonic()
 
     def reap(self) -> int | None:
-        """The exit status, once, when it has ended. That of an adopted process is unknown and counts as a kill."""
+        """Returns the exit status once, after the process ends. An adopted one's is unknown, and counts as SIGKILL."""
         if self.process is None:
             return None
         status = self._popen.poll() if self._popen else None if self.process.exists else -signal.SIGKILL

@@ -1,4 +1,4 @@
-"""Which host this is, and whether a recorded process is still the same one."""
+"""Identifies this host, and checks whether a recorded process is still running."""
 
 import contextlib
 import functools
@@ -7,22 +7,22 @@ import signal
 from pathlib import Path
 from typing import NamedTuple
 
-_EXITING = 0x4 | 0x400  # PF_EXITING and PF_SIGNALED, among the kernel's task flags
+_EXITING = 0x4 | 0x400  # These are the kernel's task flags PF_EXITING and PF_SIGNALED.
 
 
 class Host(NamedTuple):
     name: str
     boot: str
-    namespaces: str  # pids and loopback addresses mean something only within these
+    namespaces: str  # Pids and loopback addresses are valid only within these Linux namespaces.
 
     @property
     def is_this_boot(self) -> bool:
-        """Whether its pids are ours. The name doesn't count: a laptop changes it from one network to the next."""
+        """Checks whether its pids are valid here. It ignores the name, which a laptop changes between networks."""
         return self[1:] == this_host()[1:]
 
     @property
     def is_other(self) -> bool:
-        """Whether it is another host, rather than this one now or before a reboot."""
+        """Checks whether it is another host, rather than this one now or before a reboot."""
         here = this_host()
         return not self.is_this_boot and (self.name != here.name or self.boot == here.boot)
 
@@ -34,7 +34,7 @@ def this_host() -> Host:
 
 
 class Process(NamedTuple):
-    """A pid may be used again, but not with the same start time in the same boot."""
+    """A process's pid and start time. A pid may be reused, but the pair is unique within one boot."""
 
     pid: int
     started: int
@@ -46,13 +46,13 @@ class Process(NamedTuple):
 
     @property
     def exists(self) -> bool:
-        """Whether it may still hold files and ports. A zombie does until its last thread has ended."""
+        """Checks whether it may still hold files and ports. A zombie does until its last thread has ended."""
         fields = _stat(self.pid)
         return bool(fields) and int(fields[19]) == self.started and (fields[0] not in "ZX" or int(fields[17]) > 1)
 
     @property
     def alive(self) -> bool:
-        """Whether it exists and has not been killed; a large process takes a while to go."""
+        """Checks whether it exists and has not been killed. A large process takes a while to exit after a kill."""
         fields = _stat(self.pid)
         if not fields or int(fields[19]) != self.started or fields[0] in "ZX":
             return False
@@ -65,7 +65,7 @@ class Process(NamedTuple):
 
 
 def _stat(pid: int) -> list[str]:
-    """The fields of proc_pid_stat(5), from the third on."""
+    """Returns the fields of proc_pid_stat(5), from the third on."""
     try:
         return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
     except OSError:

@@ -1,10 +1,10 @@
 """What commands and the supervisor tell each other. All of it is in files, so it works between hosts too.
 
-request.json   commands: what should run
-state.N.json   supervisor number N: what does run. The highest number rules, and the others have been replaced.
-heartbeat      the supervisor: changes while it lives
-asked          commands: changes whenever one wants the servers
-stop           commands: the number of the supervisor that should stop
+request.json   Commands write what should run.
+state.N.json   Supervisor number N writes what is running. The highest number is current, and has replaced the others.
+heartbeat      The supervisor keeps changing this while it runs.
+asked          A command changes this whenever it needs the servers.
+stop           A command writes the number of the supervisor that should stop.
 """
 
 import json
@@ -21,7 +21,7 @@ from .. import files
 from .process import Host, Process
 
 SERVERS = ("redis", "rabbitmq")
-# A supervisor whose heartbeat stands still for this long, by the watcher's own clock, is taken for gone.
+# A supervisor whose heartbeat doesn't change for this many seconds, by the watcher's own clock, is presumed dead.
 SILENCE = 15.0
 
 _STATE_FILE = re.compile(r"state\.(\d+)\.json")
@@ -30,11 +30,10 @@ _STORED_NAME = "own_servers"  # This is what the files call `external_servers`.
 
 @dataclass
 class Request:
-    external_servers: str = field(
-        default="", repr=False
-    )  # the user's servers as a contact file; empty for private ones
+    # This is the contact file's text for the user's own servers, or empty for private ones.
+    external_servers: str = field(default="", repr=False)
     programs: dict[str, str] = field(default_factory=dict)
-    path: str = ""  # where RabbitMQ's script finds Erlang
+    path: str = ""  # RabbitMQ's script finds Erlang on this PATH.
     listen: list[str] = field(default_factory=list)
     scheduler: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict, repr=False)
@@ -57,10 +56,10 @@ class State:
     external_servers: str = field(default="", repr=False)
     phase: Literal["starting", "up", "stopping", "stopped"] = "starting"
     children: dict[str, Process] = field(default_factory=dict)
-    listen: list[str] = field(default_factory=list)  # as requested
-    bound: dict[str, list[str]] = field(default_factory=dict)  # where each running server listens with TLS
+    listen: list[str] = field(default_factory=list)  # These are the names as requested, before they are resolved.
+    bound: dict[str, list[str]] = field(default_factory=dict)  # Each running server listens with TLS on these.
     keeps_scheduler: bool = False
-    unfenced: bool = False  # a host that was given up may still have the data open
+    unfenced: bool = False  # This is true while a host that is presumed dead may still have the data open.
     failures: int = 0
     error: str = ""
 
@@ -68,7 +67,7 @@ class State:
         files.write(state_path(home, self.number), _dump(self), exclusive=exclusive)
 
     def living(self) -> dict[str, Process]:
-        """Its processes that run on this host."""
+        """Returns the recorded processes that are running on this host."""
         everyone = {"supervisor": self.supervisor, **self.children} if self.host.is_this_boot else {}
         return {name: process for name, process in everyone.items() if process.alive}
 

@@ -1,4 +1,4 @@
-"""End recorded processes, and wait until they are gone."""
+"""Ends recorded processes, and waits until they are gone."""
 
 import contextlib
 import signal
@@ -15,7 +15,7 @@ _SERVER_TIMEOUT = 30.0
 
 
 def stop(children: Mapping[str, Process], meanwhile: Callable[[], None] = lambda: None, *, force: bool = False) -> None:
-    """The scheduler goes first, since it needs the servers to the last. Its blocks are its own business."""
+    """Stops the scheduler first, as it needs the servers until it exits. The scheduler deals with its own blocks."""
     number = signal.SIGKILL if force else signal.SIGTERM
     if "scheduler" in children:
         end([children["scheduler"]], number, _SCHEDULER_TIMEOUT, meanwhile)
@@ -39,7 +39,7 @@ def end(
 
 
 def _descendants(process: Process) -> list[Process]:
-    """Erlang's helpers start sessions of their own, so no signal to a group reaches them."""
+    """Returns all descendants. Erlang's helpers start their own sessions, so a signal to the group misses them."""
     with contextlib.suppress(psutil.Error):
         if process.exists:
             return [Process.of(child.pid) for child in psutil.Process(process.pid).children(recursive=True)]

@@ -19,7 +19,7 @@ from .state import SERVERS, Request, State, Watch, numbers, read_state, request_
 
 log = logging.getLogger(__name__)
 
-# A command that was given the servers has this long to show itself to the scheduler, before "idle" is believed.
+# A command that has found the servers gets this many seconds to reach the scheduler before an idle shutdown.
 IDLE_GRACE = 10.0
 _TICK, _BUSY_TICK = 0.5, 0.05
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
@@ -28,7 +28,7 @@ _TITLES = {"redis": "Redis", "rabbitmq": "RabbitMQ"}
 
 
 class Replaced(Exception):
-    """A later supervisor has taken over, having found this one silent."""
+    """A later supervisor has taken over, because this one's heartbeat had stopped."""
 
 
 class Supervisor:
@@ -49,7 +49,7 @@ class Supervisor:
             while not self.done:
                 try:
                     self.step()
-                except (OSError, BadInput) as error:  # a full disk, or a file server that is away
+                except (OSError, BadInput) as error:  # The disk may be full, or the file server down.
                     self.fail(f"the supervisor in {self.home} can't go on: {error}")
                     time.sleep(_TICK)
                 caught = signal.sigtimedwait(_SIGNALS, _TICK if self.state.phase == "up" else _BUSY_TICK)
@@ -112,7 +112,7 @@ class Supervisor:
             if name not in self.addresses:
                 try:
                     self.addresses[name] = listening.resolve(name)
-                except BadInput as error:  # asked for from another host; no reason to give up the rest
+                except BadInput as error:  # Another host asked for this name. The other addresses are still usable.
                     log.warning("%s", error)
                     self.addresses[name] = None
         return [address for name in self.request.listen if (address := self.addresses[name])]
@@ -137,7 +137,7 @@ class Supervisor:
                 else:
                     argv = rabbitmq_server.prepare(folder, program, self.identity, bound)
                     env = rabbitmq_server.environment(self.request.path, len(os.sched_getaffinity(0)))
-                if libraries := os.environ.get("LD_LIBRARY_PATH"):  # servers from a cluster's modules need it
+                if libraries := os.environ.get("LD_LIBRARY_PATH"):  # Servers from a cluster's modules need this.
                     env["LD_LIBRARY_PATH"] = libraries
                 self.state.bound[server.name] = bound
                 server.start(argv, env, folder, lambda process: self.record(server, process), keep_open=locks)
@@ -153,7 +153,7 @@ class Supervisor:
         if not all(name in self.identity.ports for name in SERVERS):
             return
         contacts = [self.identity.local_contact(self.home.name, bound)]
-        if bound:  # RabbitMQ opens its TLS port a while after the plain one
+        if bound:  # RabbitMQ opens its TLS port a while after the plain one.
             contacts.append(self.identity.tls_contact(self.home.name, listening.LOOPBACK))
         answers = probe.redis_answers if server.name == "redis" else probe.rabbitmq_answers
         try:
@@ -198,7 +198,7 @@ class Supervisor:
         files.write(files.nodes_contact_path(self.home), nodes)
         files.write(files.contact_path(self.home), local)
         if moved and self.scheduler.process:
-            # It holds the old addresses. Killed, it leaves its blocks for the next one to adopt.
+            # The scheduler has the old addresses. SIGKILL makes it leave its blocks for the next one to adopt.
             self.scheduler.process.send(signal.SIGKILL)
 
     def keep_scheduler(self, servers_ready: bool) -> None:
@@ -220,13 +220,16 @@ class Supervisor:
         self.state.keeps_scheduler |= scheduler.process is not None
 
     def nobody_arrived(self) -> bool:
-        """A command stamps `asked` and then reads the phase. This does the reverse, so one of them sees the other."""
+        """Checks that no command has asked for the servers recently.
+
+        A command stamps `asked` and then reads the phase. This does the reverse, so one of them always sees the other.
+        """
         self.state.phase = "stopping"
         self.save()
         return self.asked.still_for() >= IDLE_GRACE
 
     def fail(self, message: str) -> None:
-        """Tell the commands that wait. Servers that have served are tried for ever, since work may be running."""
+        """Reports an error to waiting commands. Servers that were once up are retried for ever, as jobs may run."""
         for password in self.identity.passwords.values() if self.identity else ():
             message = message.replace(password, "***")
         if message != self.state.error:
@@ -247,7 +250,7 @@ class Supervisor:
             child.reap()
         self.state.phase = "stopped"
         with contextlib.suppress(OSError):
-            request_path(self.home).unlink(missing_ok=True)  # it holds the caller's environment
+            request_path(self.home).unlink(missing_ok=True)  # The request holds the caller's environment.
             self.save()
 
     def processes(self) -> dict[str, Process]:
@@ -264,7 +267,7 @@ class Supervisor:
 
 
 def take_over(home: Path, number: int) -> Supervisor | None:
-    """Become supervisor `number`, with the orphans of the one before; None if another was quicker."""
+    """Becomes supervisor `number` and adopts the previous one's processes. Returns None if another was quicker."""
     request = Request.read(home)
     if request is None or numbers(home)[-1:] >= [number]:
         return None
@@ -287,12 +290,12 @@ def take_over(home: Path, number: int) -> Supervisor | None:
 
 
 def main(home: Path, number: int) -> None:
-    """Returns, in the caller's child, once the supervisor is on record. The supervisor is nobody's child."""
+    """Forks the supervisor, so that it is detached. The parent exits once the supervisor has recorded itself."""
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {this_host().name} %(message)s")
     os.chdir(home)
     os.umask(0o077)
     for caught in _SIGNALS:
-        signal.signal(caught, signal.SIG_DFL)  # the caller may have ignored them, and children would inherit that
+        signal.signal(caught, signal.SIG_DFL)  # The caller may have ignored them, and children would inherit that.
     signal.pthread_sigmask(signal.SIG_SETMASK, _SIGNALS)
     waiting, on_record = os.pipe()
     if os.fork():
