@@ -1,1 +1,1 @@
-"""All that a user can do, as Python."""
+"""Everything that a user can do, as a Python library."""

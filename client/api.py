@@ -72,13 +72,13 @@ class Batch:
         return self._session.with_retry(lambda: self._session.batch(self.name).counts)
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Result]:
-        """Each job as it ends, those that have ended first. Raises `TimeoutError` after `timeout` seconds."""
+        """Yields each job as it ends, those already ended first. Raises `TimeoutError` after `timeout` seconds."""
         self._session.with_retry(self._session.resume)
         for _, jobs in watch(self._session, self.name, "0", timeout=timeout):
             yield from map(self._result, jobs)
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Returns, once every job has ended or the batch is paused, whether all are done."""
+        """Waits until every job has ended or the batch is paused, and returns whether all jobs succeeded."""
         session = self._session
         session.with_retry(session.resume)
         position = session.with_retry(lambda: session.reader.end_position(self.name))
@@ -93,7 +93,7 @@ class Batch:
         return map(self._result, self._session.reader.batch_jobs(self.name))
 
     def cancel(self) -> int:
-        """Returns how many jobs were unfinished."""
+        """Cancels the unfinished jobs, and returns how many there were."""
         return self._session.with_retry(lambda: changing.cancel(self._session, self._session.batch(self.name)))
 
     def retry(
@@ -105,7 +105,7 @@ class Batch:
         reason: str | None = None,
         **resources: Any,
     ) -> int:
-        """Runs again what did not succeed, perhaps with other resources, such as `memory="8G"`. Returns how many."""
+        """Reruns unsuccessful jobs, optionally with other resources such as `memory="8G"`, and returns how many."""
         for state in set(states).difference(UNSUCCESSFUL):
             raise unknown("state to retry", state, _TO_RETRY)
         for key in resources.keys() - changing.RESOURCES:

@@ -49,9 +49,9 @@ class Session:
             self.store.check_format()
         except BadInput:
             if not self.external_servers and "scheduler" not in service.processes(settings.home):
-                service.shut_down(settings)  # with no scheduler, nothing else would ever stop them
+                service.shut_down(settings)  # Without a scheduler, nothing else would ever stop the servers.
             raise
-        # With no file of their own, a lab's users and jobs that submit jobs mean the sites that are there.
+        # Without a settings file, users of shared servers and jobs that submit jobs keep the existing sites.
         insist = purpose is Purpose.SUBMIT and bool(
             settings.path or not (self.external_servers or "PILOTQ_JOB" in os.environ)
         )
@@ -68,7 +68,7 @@ class Session:
             self.editor.request_state(None)
 
     def keep_alive(self) -> None:
-        """Call this now and then while waiting."""
+        """Keeps the servers up, and starts a scheduler if there is none. Call it regularly while waiting."""
         if time.monotonic() - self._checked < min(_CHECK_SECONDS, self.settings.broker.idle_stop / 3):
             return
         self._checked = time.monotonic()
@@ -87,7 +87,7 @@ class Session:
         return leader is not None and not has_died(leader)
 
     def with_retry(self, action: Callable[[], T], patience: float = 60) -> T:
-        """Does something that is safe to repeat, riding out a restart or a move of the servers."""
+        """Runs an action that is safe to repeat, and retries it while the servers restart or move."""
         try:
             self.keep_alive()
             return action()
@@ -107,7 +107,7 @@ class Session:
         return tenacity.Retrying(retry=unreachable, wait=waits, stop=stop, reraise=True)(again)
 
     def batch(self, name: str) -> BatchRecord:
-        """`last` is the newest, unless a batch has that name."""
+        """Returns the batch of this name. `last` means the newest batch, unless one has that name."""
         if record := self.reader.batch(name):
             return record
         batches = self.reader.batches()
@@ -129,7 +129,7 @@ class Session:
         self.store.close()
 
     def _in_force(self) -> Settings:
-        """The servers must be reachable from the sites in force, whichever settings this command found."""
+        """Returns the settings with the ledger's sites and address, since those sites must reach the servers."""
         sites = {name: site for name, site in self.reader.sites().items() if name != HERE}
         address = self.editor.settings_origin().address or self.settings.broker.address
         return replace(self.settings, sites=sites, broker=replace(self.settings.broker, address=address))

@@ -1,4 +1,4 @@
-"""The sites in force, and when the settings may replace them."""
+"""Stores the settings' sites in the ledger, when they may replace the ones that are there."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ def declared_sites(settings: Settings) -> dict[str, Site]:
 
 
 def apply_sites(settings: Settings, sites: Mapping[str, Site], reader: Reader, *, insist: bool) -> None:
-    """Edits to the file that is in force always apply. Another file applies if `insist`."""
+    """Stores the sites in the ledger. Sites that came from another settings file are replaced only if `insist`."""
     editor, path = Editor(reader.store), str(settings.path or "")
     origin = editor.settings_origin()
     if origin == (path, sites_digest(sites), settings.broker.address or ""):

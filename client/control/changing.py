@@ -1,4 +1,4 @@
-"""Cancelling, retrying and forgetting."""
+"""Cancels and retries jobs, and forgets batches."""
 
 import fnmatch
 import itertools
@@ -25,8 +25,8 @@ RESOURCES = ("cores", "memory", "gpus", "nodes", "time", "timeout", "priority", 
 class Filter:
     states: Collection[str] = UNSUCCESSFUL
     exit_codes: Collection[int] = ()
-    name: str | None = None  # a glob
-    reason: str | None = None  # text in its reason, or at the end of its stderr
+    name: str | None = None  # This is a glob pattern.
+    reason: str | None = None  # This text must occur in the job's reason, or in the last lines of its stderr.
 
     def admits(self, job: JobRecord) -> bool:
         get = job.fields.get
@@ -45,7 +45,7 @@ def cancel(session: Session, target: BatchRecord | JobRecord) -> int:
 
 
 def retry(session: Session, target: BatchRecord | JobRecord, chosen: Filter, resources: Spec) -> int:
-    """Returns how many jobs will run again. Skipped jobs follow by themselves once their parents are retried."""
+    """Retries jobs, and returns how many will run again, including skipped jobs whose parents are retried."""
     batch = target.batch if isinstance(target, JobRecord) else target.name
     session.editor.finish_deferred_steps()
     before = session.batch(batch)
@@ -54,12 +54,12 @@ def retry(session: Session, target: BatchRecord | JobRecord, chosen: Filter, res
     def requests() -> Iterator[RetryRequest]:
         jobs: Iterable[JobRecord] = [target] if isinstance(target, JobRecord) else []
         for job in jobs or session.reader.batch_jobs(batch, chosen.states):
-            # A skipped job has not tried its own resources, so it keeps them unless it is asked for by itself.
+            # A skipped job never ran with its resources, so it keeps them unless the user selected it explicitly.
             follows = job.state is JobState.SKIPPED and not jobs and set(chosen.states) != {JobState.SKIPPED}
             if chosen.admits(job) and not follows:
                 yield _retry_request(job, resources, classifier)
 
-    for _ in requests():  # a job that would fit no site refuses the whole retry
+    for _ in requests():  # This first pass raises if any job fits no site, before anything is changed.
         pass
     retried, pending = 0, requests()
     while page := list(itertools.islice(pending, PAGE)):

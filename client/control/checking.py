@@ -1,4 +1,4 @@
-"""Trying the servers, and one smallest real block on each site."""
+"""Tests the servers, and runs the smallest possible real block on each site."""
 
 import contextlib
 import time
@@ -65,7 +65,7 @@ def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Fi
             yield Finding(f"site {site.name}", Verdict.BROKEN, missing)
             chosen.remove(site)
             continue
-        with contextlib.suppress(SiteError):  # its block will fail in the same way, and say more
+        with contextlib.suppress(SiteError):  # The test block will fail in the same way, and report more detail.
             for excess in exceeded_limits(site, runner_for(site, session.settings.home)):
                 yield Finding(f"site {site.name}", Verdict.WARNING, excess)
         if not site.traits.submits_blocks and not session.reader.live_blocks(site.name):
@@ -77,7 +77,7 @@ def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Fi
 
 
 def _missing_program(session: Session, site: Site) -> str | None:
-    """A remote site needs ssh, and rsync at both ends. The probing job would not show that rsync is missing."""
+    """Returns an error if a remote site lacks ssh, or rsync at either end. The probing job does not use rsync."""
     try:
         if site.ssh:
             rsync.require(SshRunner(site, session.settings.home))

@@ -1,4 +1,4 @@
-"""`up`, `down`, and the scheduler in the foreground."""
+"""Implements `up` and `down`, and runs the scheduler in the foreground."""
 
 import contextlib
 import os
@@ -34,7 +34,7 @@ def up(settings: Settings, notify: Notify) -> Session:
 
 
 def down(settings: Settings, notify: Notify) -> list[BlockRecord]:
-    """Returns the blocks whose end could not be confirmed. Their agents leave by themselves."""
+    """Stops pilotq, and returns the blocks whose end could not be confirmed. Their agents leave by themselves."""
     left: list[BlockRecord] = []
     sites: dict[str, Site] = {}
     # After an unclean stop the servers are needed once more, to release the blocks that outlived them.
@@ -66,7 +66,7 @@ def run_scheduler(settings: Settings, notify: Notify) -> int:
     if not session.external_servers:
         for_nodes = Contact.read(files.nodes_contact_path(settings.home))
     for name in os.environ.keys() - without_secrets(os.environ).keys():
-        del os.environ[name]  # blocks inherit it
+        del os.environ[name]  # Blocks inherit this environment, so it must hold no secrets.
     with contextlib.closing(session):
         return Service(contact, for_nodes, settings.home, None).run()
 

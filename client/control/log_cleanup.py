@@ -1,4 +1,4 @@
-"""Removing agents' logs that no batch refers to any more."""
+"""Removes the agents' logs that no batch refers to any more."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from ..session import Session
 
 
 def remove_unused_logs(session: Session, logs: Mapping[str, tuple[str, str]]) -> None:
-    """`logs` are those of a forgotten batch. The log of an agent that may still write is left for a later call."""
+    """Removes the `logs` of a forgotten batch. The log of an agent that may still write is left for a later call."""
     reader, editor = session.reader, session.editor
     editor.note_unused_logs(logs)
     if not (spare := reader.unused_logs()):

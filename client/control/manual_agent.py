@@ -1,4 +1,4 @@
-"""The command of an agent that the user starts."""
+"""Builds the command line for an agent that the user starts."""
 
 import sys
 

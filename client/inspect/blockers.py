@@ -1,4 +1,4 @@
-"""Tells whoever waits for a batch when waiting is of no use."""
+"""Detects that a batch can't make progress until the user acts, so that waiting for it can stop."""
 
 import re
 import time
@@ -20,7 +20,7 @@ class Stopped(PilotqError):
 
 
 class Blockers:
-    """Call `check` or `blocked_shapes` now and then while waiting. Both also warn of each new error at a site."""
+    """A client calls `check` or `blocked_shapes` regularly while it waits. Both also warn of new site errors."""
 
     def __init__(self, session: Session, batch: str) -> None:
         self._session, self._batch = session, batch
@@ -74,7 +74,7 @@ class Blockers:
         return {name for shape in shapes for name in eligible(shape, sites.values())}
 
     def _is_current(self, name: str, record: SiteRecord) -> bool:
-        """The user may have cured a permanent error since it was recorded, so it is believed only after a new try."""
+        """Says whether to trust the site's error. A permanent one is retried first, as the user may have fixed it."""
         if name in self._retried or not any(map(record.permanent_error, Activity)):
             return True
         self._retried.add(name)
@@ -82,7 +82,7 @@ class Blockers:
         return False
 
     def _warn(self, site: Site, record: SiteRecord) -> None:
-        # The same error with another block's name or another time in it is no news.
+        # An error that differs only in its numbers, such as a block's name or a time, is not shown again.
         if record.error and (gist := re.sub(r"\d+", "", record.error)) != self._warned.get(site.name):
             self._warned[site.name] = gist
             self._session.warn(_with_cure(site, record.error))

@@ -1,4 +1,4 @@
-"""All that the live views show at a glance. It comes from the ledger's counters, so it costs the same for any size."""
+"""Reads the summary for the live views from the ledger's counters, so the number of jobs doesn't affect its cost."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ class Progress:
 
     @property
     def share(self) -> float:
-        """Of its jobs, how many have ended."""
+        """Returns the fraction of the batch's jobs that have ended."""
         return 1 - self.batch.unfinished / self.batch.total if self.batch.total else 1.0
 
     @property
@@ -42,15 +42,15 @@ class Progress:
 class Dashboard:
     now: float
     jobs: dict[str, int]
-    batches: list[Progress]  # the unfinished ones and the newest, newest first
+    batches: list[Progress]  # These are the unfinished and the most recent batches, newest first.
     older_batches: int
     sites: dict[str, dict[str, Any]]
-    blocks: list[BlockRecord]  # the live ones, and then those that ended last
+    blocks: list[BlockRecord]  # The live blocks come first, and then those that ended most recently.
     trouble: str | None
 
 
 class DashboardReader:
-    """Successive looks, from which the time left is learned."""
+    """Reads the dashboard repeatedly, and estimates each batch's time left from successive readings."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader, self._history = reader, History(reader.store)
@@ -73,7 +73,7 @@ class DashboardReader:
 
 
 def sample_jobs(reader: Reader, batch: str, most: int) -> list[JobRecord]:
-    """All of a small batch. Else up to `most` each of the running jobs, the last to end and the first submitted."""
+    """Returns all jobs of a small batch, or else up to `most` each of the running, last ended and first submitted."""
     history, ids = History(reader.store), next(reader.member_pages(batch), [])
     if len(ids) > 3 * most:
         ids = [*history.held_ids(batch)[:most], *history.last_ended_ids(batch, most), *ids[:most]]
@@ -81,7 +81,7 @@ def sample_jobs(reader: Reader, batch: str, most: int) -> list[JobRecord]:
 
 
 def ran_for(job: JobRecord, now: float) -> float | None:
-    """The length of its latest run, unless it waits for another."""
+    """Returns the length of the job's latest run, or None unless the job is running, done or failed."""
     row = job.to_json()
     if job.state not in (JobState.RUNNING, JobState.DONE, JobState.FAILED) or not row["started"]:
         return None
@@ -89,7 +89,7 @@ def ran_for(job: JobRecord, now: float) -> float | None:
 
 
 def block_spans(block: BlockRecord, now: float) -> tuple[float, float | None]:
-    """How long it waited for its nodes, and how long it has had them."""
+    """Returns how long the block waited for its nodes, and how long it has had them."""
     started, ended = block.seconds("started"), block.seconds("ended") or now
     waited = max((started or ended) - (block.seconds("submitted") or now), 0)
     return waited, None if started is None else max(ended - started, 0)

@@ -1,4 +1,4 @@
-"""The end of a log, as text of a size that a screen can take."""
+"""Reads the end of a log, as text that is short enough for a screen."""
 
 import shlex
 from collections.abc import Callable, Iterable
@@ -17,11 +17,11 @@ _COMMAND_LETTERS = 1000
 
 class Excerpt(NamedTuple):
     text: str
-    note: str | None = None  # why this is not all
+    note: str | None = None  # This says why the text is incomplete.
 
 
 def of_job(session: Session, job: JobRecord, stream: Stream) -> Excerpt:
-    """If the log can't be read, the ledger still has the last lines of a failure's stderr."""
+    """Returns the end of a job's output. If the log is unreadable, a failed job's stderr comes from the ledger."""
     is_stderr = stream is Stream.STDERR
     whole = shlex.join(["pilotq", "logs", job.id, *(["--stderr"] if is_stderr else [])])
     return _tail(lambda: Outputs(session).read(job, stream), whole, job.fields.get("stderr", "") if is_stderr else "")

@@ -1,4 +1,4 @@
-"""Jobs as CSV that is safe to open in a spreadsheet."""
+"""Writes jobs as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import re
@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def write_csv(jobs: Callable[[], Iterator[JobRecord]], file: TextIO) -> None:
-    """The jobs are walked twice, first for their columns, so that memory stays flat."""
+    """Reads the jobs twice, first to find the columns, so that they need not all be held in memory."""
     own = list(JobRecord("/", {"state": JobState.WAITING}).to_json())
     parameters = list(dict.fromkeys(name for job in jobs() for name, _ in job.spec.get("params", ())))
     writer = csv.writer(file)
@@ -24,7 +24,7 @@ def write_csv(jobs: Callable[[], Iterator[JobRecord]], file: TextIO) -> None:
 
 
 def _as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
+    """Puts an apostrophe before text that starts like a formula, so that a spreadsheet won't run it."""
     if not isinstance(cell, str):
         return cell
     text = cell.encode(errors="backslashreplace").decode()

@@ -1,4 +1,4 @@
-"""Failed jobs, grouped by cause. Pure."""
+"""Groups failed jobs by cause. It does no I/O."""
 
 import re
 import shlex
@@ -31,7 +31,8 @@ def failure_causes(jobs: Iterable[JobRecord]) -> list[Cause]:
     groups = defaultdict(list)
     for job in jobs:
         reason, last_line = job.fields.get("reason", ""), job.fields.get("stderr", "").rpartition("\n")[2]
-        stopped = _code(job) in (Why.OVER_MEMORY, Why.TIMED_OUT)  # Its last words are then beside the point.
+        # pilotq killed it, so its stderr doesn't show the cause.
+        stopped = _code(job) in (Why.OVER_MEMORY, Why.TIMED_OUT)
         key = reason if stopped else (job.fields.get("exit_code"), _PARTICULARS.sub("_", f"{reason} {last_line}"))
         groups[key].append(job)
     causes = []
@@ -55,11 +56,11 @@ def _code(job: JobRecord) -> ReasonCode | None:
 def _advice(job: JobRecord) -> str:
     spec, code = job.spec, job.fields.get("exit_code")
     retry = f"pilotq retry {job.batch}"
-    # These are the job's own words, or the system's if it could not be started.
+    # This is the job's stderr, or the system's error if the job could not be started.
     said = f"{job.reason.fields.get('error', '') if job.reason else ''} {job.fields.get('stderr', '')}"
     found = _OUT_OF_MEMORY.search(said)
     if selector := "more than its memory" if _code(job) is Why.OVER_MEMORY else found and found[0]:
-        # A job that was refused memory may have held very little.
+        # A job that failed to allocate memory may have used very little, so its request counts too.
         held = max(spec.get("memory", 1 << 30), int(job.fields.get("max_rss", 0)))
         more = format_size(1 << (2 * held - 1).bit_length())
         return f"give it more: {retry} --reason {shlex.quote(selector)} --memory {more}"

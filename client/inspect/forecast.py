@@ -1,4 +1,4 @@
-"""How long a batch has left. Pure."""
+"""Estimates how long a batch has left. It does no I/O."""
 
 from collections import deque
 
@@ -11,7 +11,7 @@ _RUNS_PER_WINDOW = 5
 
 
 class Forecast:
-    """Of one batch, if it keeps the cores that it has. It learns from each look."""
+    """Estimates one batch's time left from successive readings, assuming that it keeps its current cores."""
 
     def __init__(self) -> None:
         self._looks: deque[tuple[float, int]] = deque()
@@ -24,7 +24,7 @@ class Forecast:
             return None
         run_time, running = batch.number("run_seconds") / batch.number("runs"), batch.counts[JobState.RUNNING]
         span, ended = (last - first for last, first in zip(self._looks[-1], self._looks[0], strict=True))
-        # The rate of ends includes all overhead, but it leaps about unless many rounds of jobs have been seen.
+        # The rate at which jobs end includes all overhead, but is erratic until several rounds of jobs have run.
         if ended > 0 and span >= max(_LEAST_SECONDS, _RUNS_PER_WINDOW * run_time):
             return batch.unfinished * span / ended
         if running:

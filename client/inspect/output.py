@@ -1,4 +1,4 @@
-"""Reading jobs' output from their agents' logs."""
+"""Reads jobs' output from their agents' logs."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ from ...remote.runner import LocalRunner, Runner
 from ..session import Session
 
 _WINDOW = 1 << 20
-_LAG_SECONDS = 5.0  # a shared file system may show another host's writes late
+_LAG_SECONDS = 5.0  # A shared file system may show another host's writes this late.
 _FOLLOW_SECONDS = 0.2
 
 
@@ -28,12 +28,12 @@ class _Record(NamedTuple):
     stream: int
     ticket: int
     before: int
-    start: int  # of its data
+    start: int  # This is the offset of the record's data.
     size: int
 
 
 class _Log:
-    """Read in large windows, since each read may be a call over ssh."""
+    """An agent's log, which is read in large chunks because each read may be a call over ssh."""
 
     def __init__(self, runner: Runner, path: str) -> None:
         self._runner, self.path = runner, path
@@ -68,20 +68,20 @@ class Outputs:
         self._runners: dict[str, Runner] = {}
 
     def logged(self, job: JobRecord) -> Iterator[tuple[int, bytes]]:
-        """What its latest run wrote to the log, in order, each piece with its stream."""
+        """Yields what the job's latest run wrote to the log, in order, as pairs of stream and data."""
         if "log_last" in job.fields:
             yield from self._backwards(self._log(job), int(job.fields["log_last"]))
         elif "agent" in job.fields and job.state is not JobState.DONE and "exit_code" not in job.fields:
             yield from (piece for _, piece in self._forwards(job, int(job.fields["log_from"])))
 
     def read(self, job: JobRecord, stream: Stream) -> Iterator[bytes]:
-        """One stream, from its file if the job named one."""
+        """Returns the data of one stream, from the log or from the file that the job named for it."""
         if stream.name.lower() in job.spec and "agent" in job.fields:
             return self._from_file(job, stream, 0)
         return (data for kind, data in self.logged(job) if kind == stream)
 
     def follow(self, job: JobRecord, stream: Stream) -> Iterator[bytes]:
-        """Until the job has ended. Each new run is followed from its start."""
+        """Yields a stream's data as it is written, until the job ends. Each new run is followed from its start."""
         run, position, reader = None, 0, self._session.reader
         to_file = stream.name.lower() in job.spec
         while True:
@@ -100,7 +100,7 @@ class Outputs:
             job = self._session.with_retry(functools.partial(reader.job, job.id)) or job
 
     def of_block(self, block: BlockRecord, *, follow: bool) -> Iterator[bytes]:
-        """What its script and its agents said."""
+        """Yields the output of a block's script and agents."""
         runner, position = self.runner(block.site), 0
         while True:
             try:
@@ -142,7 +142,7 @@ class Outputs:
             yield record.stream, log.span(record.start, record.size)
 
     def _forwards(self, job: JobRecord, position: int) -> Iterator[tuple[int, tuple[int, bytes]]]:
-        """With the position after each record. Other jobs' records come as empty pieces."""
+        """Yields the position after each record, with its stream and data. Other jobs' records have empty data."""
         log, ticket, last = self._log(job), int(job.fields["run"]), float(job.fields.get("log_last", "inf"))
         while position <= last and (record := log.record(position)):
             data = log.span(record.start, record.size)

@@ -20,7 +20,7 @@ def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dic
 
 
 def trouble(reader: Reader) -> str | None:
-    """What holds up every site."""
+    """Returns the problem that holds up every site, if there is one."""
     if reader.requested_state() is RequestedState.DOWN:
         return "pilotq was stopped with `pilotq down`; `pilotq up` lets the jobs go on"
     return (reader.scheduler() or {}).get("trouble") or None

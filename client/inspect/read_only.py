@@ -1,4 +1,4 @@
-"""A connection for views that stay open: it follows the servers, and never starts them again."""
+"""A connection for views that stay open. It reconnects when the servers return, but never starts them."""
 
 import contextlib
 import time
@@ -21,7 +21,7 @@ class ReadOnlySession:
         self._noted = 0.0
 
     def read(self, action: Callable[[], T]) -> T:
-        """Starting the servers here would undo a `pilotq down`."""
+        """Runs `action`, and reconnects if needed. It never starts the servers, as that would undo `pilotq down`."""
         try:
             self._note()
             return action()
@@ -44,7 +44,7 @@ class ReadOnlySession:
 
 
 class ThrottledCache(Generic[T]):
-    """Keeps each answer for five times as long as it took, so that watching costs a login node little."""
+    """Keeps each result for five times as long as it took to compute, to limit the load on a login node."""
 
     def __init__(self) -> None:
         self._answers: dict[Hashable, tuple[float, T]] = {}

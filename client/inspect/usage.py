@@ -13,7 +13,7 @@ _KINDS = ("node", "core", "gpu")
 
 
 class _Use(NamedTuple):
-    """This is what one block held, and how much of that jobs kept busy."""
+    """The resources that one block held, and how much of them jobs kept busy."""
 
     site: str
     start: float
@@ -23,7 +23,10 @@ class _Use(NamedTuple):
 
 
 def usage(reader: Reader, batch: BatchRecord | None = None) -> dict[str, Any]:
-    """Batches share each block's idle time in proportion to their busy time in it, so their parts sum to the whole."""
+    """Returns the busy and idle hours of one batch, or of all.
+
+    Batches share each block's idle time in proportion to their busy time in it, so their parts sum to the whole.
+    """
     now, blocks = reader.store.now(), {block.id: block for block in reader.blocks() if "started" in block.fields}
     running = [job for job in reader.running_jobs() if job.fields["block"] in blocks]
     so_far = _of_running(running, blocks, now)
@@ -50,7 +53,7 @@ def _shares(use: _Use, own: Seconds, uses: Mapping[str, _Use], own_by_block: Map
     """Returns the batch's share of a block's idle time, for each kind."""
     busy = use.busy
     if not busy:
-        # A block that ran no job was asked for by those that ran at its site at the same time.
+        # A block that ran no job is charged to the batches that ran at its site at the same time.
         beside = [
             name for name, other in uses.items() if other.site == use.site and _overlap(other, use.start, use.end)
         ]

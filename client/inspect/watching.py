@@ -1,4 +1,4 @@
-"""Waiting for jobs."""
+"""Waits for jobs to end."""
 
 import functools
 import time
@@ -20,7 +20,7 @@ OUTAGE_SECONDS = 3600.0
 def watch(
     session: Session, name: str, position: str, *, notable: bool = False, timeout: float | None = None
 ) -> Iterator[tuple[BatchRecord, list[JobRecord]]]:
-    """The batch as it stands and the jobs that have ended since `position`, again and again until it has settled.
+    """Repeatedly yields the batch and the jobs that newly ended, starting at `position`, until the batch settles.
 
     With `notable`, jobs that are done and wrote nothing are left out.
     """
@@ -37,7 +37,7 @@ def watch(
     wait, unfinished = 0.0, 0
     while True:
         after, jobs, record = session.with_retry(functools.partial(look, wait), OUTAGE_SECONDS)
-        # Jobs may have ended between the two reads, so a settled batch gets one more.
+        # Jobs may have ended between the two reads, so a settled batch is read once more.
         if settled and after == position and record.settled:
             return
         position, settled = after, record.settled
@@ -46,14 +46,14 @@ def watch(
         if left <= 0 and not settled:
             raise TimeoutError(f"{record.unfinished:,} jobs of batch {name} are unfinished")
         wait = 0.0 if settled else min(left, _LOOK_SECONDS)
-        # While quiet jobs trickle in and the end is far off, one look can take in several.
+        # While jobs with no output end a few at a time and many still wait, a short sleep saves reads.
         if not jobs and 0 < unfinished - record.unfinished < _FEW < record.counts[JobState.WAITING]:
             time.sleep(min(wait, _GATHER_SECONDS))
         unfinished = record.unfinished
 
 
 def wait_for_job(session: Session, job_id: str) -> JobRecord | None:
-    """None if its batch was paused first."""
+    """Waits for the job to end and returns it, or returns None if its batch is paused first."""
     batch = job_id.partition("/")[0]
     for _ in watch(session, batch, session.reader.end_position(batch), notable=True):
         job = session.with_retry(lambda: session.reader.job(job_id))

@@ -1,4 +1,4 @@
-"""Why jobs wait or failed, and what to change."""
+"""Explains why jobs wait or failed, and what to change."""
 
 import contextlib
 from collections import Counter
@@ -30,7 +30,7 @@ MOST_FAILURES_READ = 5000
 def why(
     session: Session, target: BatchRecord | JobRecord, *, ask_sites: bool = True, checking: bool = False
 ) -> dict[str, Any]:
-    """Causes, the largest first within each state, and what each site that they involve says for itself.
+    """Returns the causes, the most common first within each state, and a report on each site that they involve.
 
     `checking` is for `pilotq check`, which names the site itself and must not advise running `pilotq check`.
     """
@@ -106,7 +106,7 @@ class _Explainer:
     def _skipped(self, batch: BatchRecord) -> Cause:
         count = batch.counts[JobState.SKIPPED]
         cause = Cause(JobState.SKIPPED, count, "a job that they run after did not succeed")
-        # The ends of a batch are where the steps after a fan-out stand, and reading all could take minutes.
+        # Reading every job could take minutes, and steps that follow a fan-out are usually first or last in a batch.
         ends = self._reader.jobs(self._reader.outer_members(batch.name)) if count else []
         if not (jobs := [job for job in ends if job.state is JobState.SKIPPED][:3]):
             return replace(cause, advice=f"see which: pilotq jobs {batch.name} --state skipped")
@@ -223,7 +223,7 @@ class _Explainer:
 
 
 def _obstacle(shape: Shape, site: Site, agent: Mapping[str, str], now: float) -> str | None:
-    """Why this agent would not take such a job even if it were idle."""
+    """Returns why this agent could not take such a job even if it were idle, or None if it could."""
     offered = Resources.read(agent)
     if short := shape.resources.short_in(offered):
         return f"they need {shape.resources.in_words(short)}, and its agents offer {offered.in_words(short)}"

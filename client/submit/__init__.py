@@ -1,1 +1,1 @@
-"""Turns what a user gives into stored jobs."""
+"""Turns a user's input into stored jobs."""

@@ -120,7 +120,7 @@ class Executor(concurrent.futures.Executor):
         return call
 
     def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Any) -> Iterator[T]:
-        with contextlib.suppress(Exception):  # each call then reports why it can't be pickled
+        with contextlib.suppress(Exception):  # If this fails, each call reports why the function can't be pickled.
             fn = Packed(self._packer.pack(fn))
         return super().map(fn, *iterables, **options)
 
@@ -192,7 +192,7 @@ class Executor(concurrent.futures.Executor):
     def _store(self, entries: list[Entry]) -> None:
         with Submission(self._session.store, self._batch, self._context) as submission:
             if submission.stored_specs([f"{self._batch}/{entries[0].name}"])[0]:
-                return  # an earlier try got through
+                return  # An earlier attempt already stored these calls.
             for start in range(0, len(entries), CHUNK):
                 submission.add_jobs(entries[start : start + CHUNK])
             submission.seal()
@@ -228,7 +228,7 @@ class Executor(concurrent.futures.Executor):
             self._submit_target.close()
 
     def _fail_blocked(self, errors: Mapping[str, str]) -> None:
-        """Nobody can resume these calls later, as one can a batch, so they fail with the error."""
+        """Fails the calls that are blocked, because they can't be resumed later as a batch can."""
         if not errors:
             return
         calls = [call for call in list(self._open.values()) if call.shape in errors]
@@ -261,7 +261,7 @@ class Executor(concurrent.futures.Executor):
             call.set_exception(unpack_exception(data))
 
     def _cancel(self, calls: list[_Call]) -> None:
-        """Those that have not started."""
+        """Cancels those of the calls that have not started."""
         with self._sending:
             with self._changed:
                 names = {call.name for call in calls if self._unsent.pop(call.name, None)}
@@ -279,14 +279,14 @@ class Executor(concurrent.futures.Executor):
                 if self._open.pop(call.name, None):
                     call.mark_cancelled()
                 else:
-                    Future.cancel(call)  # the receiver is about to do the rest
+                    Future.cancel(call)  # The receiving thread has taken this call, and will notify its waiters.
 
     def _has_started(self, call: _Call) -> bool:
         job = self._session.reader.job(f"{self._batch}/{call.name}")
         return bool(job and job.state is JobState.RUNNING)
 
     def _abandon(self) -> None:
-        """Cancels every call, those that run too. This must let the program end even if the servers don't answer."""
+        """Cancels every call, even running ones. This must let the program end even if the servers don't answer."""
         atexit.unregister(self._at_exit)
         with self._changed:
             self._closed, calls = True, []

@@ -1,4 +1,4 @@
-"""Python calls and their results, to and from what the ledger holds."""
+"""Pickles Python calls for the ledger, and unpickles the exceptions that they raise."""
 
 import base64
 import hashlib
@@ -16,7 +16,7 @@ _MOST_IN_LEDGER = 16 * 1024
 
 
 class Part(NamedTuple):
-    """A pickled function or argument list: base64 text, or the name of a file that travels as an input."""
+    """A pickled function or argument list, as base64 text or as the name of a file that is staged as an input."""
 
     text: str
     path: str | None = None
@@ -55,7 +55,7 @@ class Packer:
 
 
 class RemoteTraceback(Exception):
-    """The cause of an exception that a call raised: where it was raised."""
+    """The remote traceback of an exception that a call raised. It is set as that exception's `__cause__`."""
 
 
 def unpack_exception(data: bytes) -> BaseException:

@@ -1,4 +1,4 @@
-"""The blocks that jobs would ask for while none has started. This needs no server and no batch system."""
+"""Previews the first blocks that a set of jobs would ask for. This needs no server and no batch system."""
 
 import contextlib
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""From a user's jobs to a stored batch."""
+"""Checks a user's jobs, and stores them as a batch."""
 
 import contextlib
 import os
@@ -57,7 +57,7 @@ def submit(
     export: bool = True,
     max_fails: str | int | None = None,
 ) -> Submitted:
-    """`connect` is called once the jobs are known to be good, so that bad input starts no server."""
+    """Checks the jobs and stores them. `connect` is called after the check, so that bad input starts no server."""
     context, limit = submitter_context(export=export), check_max_fails(max_fails)
     with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(sites.values()))) as spool:
         session = connect()

@@ -1,4 +1,4 @@
-"""Where submitted jobs go: to the sites in force, or to the nodes of the user's own allocation."""
+"""Decides where submitted jobs go: to the configured sites, or to the nodes of the user's own allocation."""
 
 import functools
 import os
@@ -21,7 +21,7 @@ from ..sites import declared_sites
 
 
 class SubmitTarget:
-    """With `here` None, an allocation that has no settings file is used."""
+    """Where jobs go. If `here` is None, the current allocation is used when no settings or shared servers apply."""
 
     def __init__(
         self, settings: Settings, notify: Notify, here: bool | None = None, *, warn: Notify | None = None
@@ -44,7 +44,7 @@ class SubmitTarget:
         return session
 
     def sites(self) -> dict[str, Site]:
-        """Those that jobs are checked against."""
+        """Returns the sites that jobs are checked against."""
         if not self.here:
             return self.session.reader.sites() if self._defers else declared_sites(self._settings)
         site, allocation = declared_sites(self._settings)[HERE], self._allocation
@@ -54,7 +54,7 @@ class SubmitTarget:
         return {HERE: granted}
 
     def open(self) -> None:
-        """Starts an agent on each node of the allocation, unless they are there. They outlive this process."""
+        """Starts an agent on each node of the allocation, unless they already run. They outlive this process."""
         if not self.here or (self._agents and self._agents.poll() is None):
             return
         block = self.session.reader.block(self._block)

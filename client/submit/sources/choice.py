@@ -1,4 +1,4 @@
-"""Which form of JOBS the user gave."""
+"""Works out which form of JOBS the user gave, and reads it."""
 
 import itertools
 import os
@@ -23,14 +23,14 @@ class Source:
 
     @property
     def title(self) -> str:
-        """What a batch with no name is named after."""
+        """Returns the text from which an unnamed batch gets its name."""
         named = self.file or self.each or next(iter(self.command), "")
         return os.path.splitext(os.path.basename(named))[0]
 
     def new_jobs(self, fields: Mapping[str, Any]) -> Iterator[NewJob]:
-        """`fields` are the unchecked defaults from options."""
+        """Returns the jobs. `fields` holds the defaults from the command's options, which are not yet checked."""
         new_jobs = self._read(fields)
-        if not (first := next(new_jobs, None)):  # what a failed export leaves must not pass for success
+        if not (first := next(new_jobs, None)):  # An empty file, as from a failed export, must not look like success.
             raise BadInput(f"{label(self.file or self.each or '')} holds no jobs")
         return itertools.chain([first], new_jobs)
 

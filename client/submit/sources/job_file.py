@@ -1,4 +1,4 @@
-"""A file with one shell command, or one JSON object, to a line."""
+"""Reads a file that has one shell command, or one JSON object, on each line."""
 
 import json
 import re
@@ -22,7 +22,7 @@ def read_jobs(path: str, defaults: Spec) -> Iterator[NewJob]:
         line = line.strip(" \t\n\ufeff")
         if not line or line[0] == "#":
             continue
-        if is_json is None:  # no shell command starts like an object, so stdin can carry either
+        if is_json is None:  # No shell command starts like a JSON object, so the first job shows the format.
             is_json = bool(_OBJECT.match(line))
         origin = f"{name}, line {number}"
         try:

@@ -1,4 +1,4 @@
-"""One job for each number, row or file."""
+"""Makes one job for each number, row or file."""
 
 import glob
 import os
@@ -17,7 +17,7 @@ _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::([1-9]\d{0,17}))?)?", re.ASCII
 
 
 def array(text: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
-    """Jobs are named by their numbers, so a wider range later adds to the same batch."""
+    """Makes a job for each number and names it after that, so that a wider range can later extend the same batch."""
     spans = []
     for part in text.split(","):
         match = _RANGE.fullmatch(part.strip())

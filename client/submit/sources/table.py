@@ -1,4 +1,4 @@
-"""A table as spreadsheets save it."""
+"""Reads CSV and TSV tables, as spreadsheets save them."""
 
 import csv
 import itertools
@@ -15,13 +15,13 @@ _LINES_SEARCHED = 50
 
 
 class _Header(NamedTuple):
-    line: int  # the last that it covers
+    line: int  # This is the number of its last line, since a quoted cell may span several.
     separator: str
     cells: list[str]
 
 
 class Table:
-    """`wanted` are the keys of the columns in use, by which the header is told from a title above it."""
+    """A table. `wanted` has the keys of the columns in use, which help to tell the header from a title above it."""
 
     def __init__(self, path: str, wanted: Collection[str]) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), limits.COMMAND_BYTES))
@@ -38,7 +38,7 @@ class Table:
             self.columns.pop()
 
     def rows(self, used: Collection[str]) -> Iterator[tuple[str, list[str]]]:
-        """Each row that isn't empty, with where it stands."""
+        """Yields the file position and the cells of each row that isn't empty."""
         header, keys = self._header, [key(column) for column in self.columns]
         for name in used:
             if keys.count(name) > 1:

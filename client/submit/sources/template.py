@@ -10,15 +10,15 @@ from ....config.jobs.fields import Spec, check_fields, completed
 from ....config.jobs.streams import STREAM_FIELDS, STREAMS
 
 _BRACES = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([^{}]+)\}")
-# Other text in braces, such as an awk program or JSON, is left alone unless a column has that very name.
+# Other text in braces, such as an awk program or JSON, is left alone unless a column has exactly that name.
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w .-]*")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _HARMLESS = re.compile(r"[\w./+-]+", re.ASCII)
-# What opens or closes a quoting context in a shell script, by the context that it stands in.
+# For each quoting context in a shell script, these match the marks that open or close one.
 _MARKS = {"'": re.compile("'"), '"': re.compile(r'\\.|["`]|\$\(', re.S)}
 _UNQUOTED_MARKS = re.compile(r"""\\.|(?<!\S)#[^\n]*|["'`()]""", re.S)
 
-Parts = list[str]  # text, a column's key, text, and so on
+Parts = list[str]  # The items alternate between literal text and a column's key.
 
 
 def key(column: str) -> str:
@@ -26,7 +26,7 @@ def key(column: str) -> str:
 
 
 def mentioned(fields: Mapping[str, Any]) -> set[str]:
-    """The keys of the columns that the fields surely refer to."""
+    """Returns the keys of the columns that the fields clearly refer to."""
     found = set()
     for field, value in fields.items():
         for text in _texts(value):
@@ -72,7 +72,7 @@ class Template:
         return "".join(parts)
 
     def _shell(self, script: str, row: Mapping[str, str], variables: dict[str, str]) -> str:
-        """In `sh -c SCRIPT` a value goes in by a variable, so that the shell never reads it as code."""
+        """Fills in the script of `sh -c SCRIPT`. Unsafe values go in variables, so the shell never runs them."""
         parts = self._parts[script].copy()
         for index in range(1, len(parts), 2):
             if _HARMLESS.fullmatch(value := row[parts[index]]):
@@ -115,7 +115,7 @@ def _split(text: str, keys: Collection[str]) -> Parts:
 
 
 def _script_position(command: list[str]) -> int | None:
-    """Where the script stands in a command like `env bash -e -c SCRIPT`."""
+    """Returns the index of the script in a command like `env bash -e -c SCRIPT`, or None."""
     shell = next((index for index, word in enumerate(command) if os.path.basename(word) in _SHELLS), len(command))
     flags = (index for index in range(shell + 1, len(command) - 1) if re.fullmatch(r"-[a-z]*c[a-z]*", command[index]))
     return next((index + 1 for index in flags), None)

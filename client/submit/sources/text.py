@@ -1,4 +1,4 @@
-"""The lines of a user's file."""
+"""Reads the lines of a user's file."""
 
 import re
 import sys
@@ -16,7 +16,7 @@ def label(path: str) -> str:
 
 
 def read_lines(path: str) -> Iterator[str]:
-    """Each with a plain line end, whichever kind the file has."""
+    """Yields the file's lines, with any kind of line ending converted to a newline."""
     if path.lower().endswith(_WORKBOOKS):
         raise BadInput(f"{path} is a workbook; save the sheet as CSV UTF-8")
     try:
