@@ -1,1 +1,1 @@
-"""Arguments and terminal output."""
+"""Parses the command line, and writes output to the terminal."""

@@ -1,4 +1,4 @@
-"""What all commands share."""
+"""Options and helpers that all commands share."""
 
 import itertools
 import json
@@ -40,7 +40,7 @@ def connect(*, to_work: bool = False, to_stop: bool = False) -> "Session":
 
 
 def plain(text: str) -> str:
-    """Text from jobs and batch systems must not steer the terminal."""
+    """Escapes control characters, so that text from jobs and batch systems can't control the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -57,7 +57,7 @@ def show_json(value: Any) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Widths come from the first rows, so that a million more can stream."""
+    """Prints a table. Column widths come from the first 500 rows, so that the rest can be streamed."""
     texts = (["-" if cell is None else f"{cell:,}" if type(cell) is int else str(cell) for cell in row] for row in rows)
     first = [[name.upper() for name in header], *itertools.islice(texts, 500)]
     widths = [max(len(row[column]) for row in first) for column in range(len(header))]

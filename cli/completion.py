@@ -1,4 +1,4 @@
-"""Shell completion of batches' names."""
+"""Shell completion of batch names."""
 
 import click
 
@@ -6,7 +6,7 @@ from ..config.errors import PilotqError
 
 
 def complete_batch(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    """Pressing Tab starts no server."""
+    """Returns the batch names that start with `typed`. It never starts a server."""
     from ..config.settings import load_settings
     from ..ledger.connection import Store
     from ..ledger.reader import Reader

@@ -1,4 +1,4 @@
-"""The arguments that give jobs, which `run`, `submit` and `plan` share."""
+"""The arguments that describe jobs, which `run`, `submit` and `plan` share."""
 
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -37,7 +37,7 @@ _REPEATED = ("after", "env", "sites", "inputs", "outputs")
 
 
 class TakesCommand(click.Command):
-    """What follows `--` is a job's command, which click would not tell from a file's name."""
+    """A command that takes a job's command line after `--`, which click would otherwise mistake for file names."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)

@@ -68,7 +68,7 @@ def pilotq() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # collecting during the imports would add a fifth to a short command
+    gc.set_threshold(200_000)  # Garbage collection during the imports would make a short command a fifth slower.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -87,5 +87,5 @@ def main() -> None:
     except OSError as error:
         say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         os._exit(1)
-    gc.freeze()  # and so would collecting at exit
+    gc.freeze()  # This skips garbage collection at exit, which would slow a short command down.
     sys.exit(status)

@@ -1,4 +1,4 @@
-"""A batch's progress on stderr: a bar on a terminal, and plain lines elsewhere."""
+"""Shows a batch's progress on stderr, as a bar on a terminal and as plain lines elsewhere."""
 
 import contextlib
 import sys
@@ -10,13 +10,13 @@ from ..model.records import BatchRecord
 from ..model.states import JobState
 from .common import plain, say, tally
 
-_BAR_AFTER = 0.3  # a shorter run is over before the bar's library has loaded
+_BAR_AFTER = 0.3  # A shorter run would end before the progress bar's library had loaded.
 _LINE_SECONDS = 10.0
 _STALL_SECONDS = 5.0
 
 
 class Progress:
-    """`explain` says why nothing runs."""
+    """A progress display. It calls `explain` to say why nothing is running when the batch stalls."""
 
     def __init__(self, explain: Callable[[], str]) -> None:
         self._explain = explain
@@ -31,7 +31,7 @@ class Progress:
             self._counts, self._moved = counts, now
         if now - self._moved > _STALL_SECONDS:
             self._moved, cause = now, self._explain()
-            # The same cause with a longer wait in it is no news.
+            # A cause that differs only in its numbers and durations is not shown again.
             if (gist := "".join(letter for letter in cause if letter.isalpha() and letter not in "hms")) != self._said:
                 self._said = gist
                 with self.aside():
@@ -45,7 +45,7 @@ class Progress:
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
-        """Takes the bar away until the next update, so that other text can be written."""
+        """Hides the bar until the next update, so that other text can be written."""
         self.close()
         yield
 

@@ -1,4 +1,4 @@
-"""cancel, retry and forget."""
+"""The commands `cancel`, `retry` and `forget`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""top, web and report."""
+"""The commands `top`, `web` and `report`."""
 
 import importlib.util
 import sys
@@ -63,7 +63,7 @@ def web(port: int | None, host: str, token_file: Path | None) -> None:
     token = token or access.read_token(token_file)
 
     def announce(address: str) -> None:
-        # Anything but a terminal may be a log.
+        # Output that isn't a terminal may go to a log, so it must not contain the token.
         show(access.link(address, token) if sys.stdout.isatty() else address)
         sys.stdout.flush()
         if not sys.stdout.isatty():

@@ -1,4 +1,4 @@
-"""why, logs and plan."""
+"""The commands `why`, `logs` and `plan`."""
 
 import sys
 import textwrap

@@ -1,4 +1,4 @@
-"""status, batches, jobs, blocks and usage."""
+"""The commands `status`, `batches`, `jobs`, `blocks` and `usage`."""
 
 import sys
 import time

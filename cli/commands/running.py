@@ -1,4 +1,4 @@
-"""run, submit and wait."""
+"""The commands `run`, `submit` and `wait`."""
 
 import contextlib
 import sys

@@ -1,4 +1,4 @@
-"""up, down, scheduler, agent, env and redis-cli."""
+"""The commands `up`, `down`, `scheduler`, `agent`, `env` and `redis-cli`."""
 
 import os
 import shlex
@@ -61,7 +61,7 @@ def scheduler() -> None:
 
     status = lifecycle.run_scheduler(settings(), say)
     sys.stderr.flush()
-    os._exit(status)  # a thread may be waiting for a batch system that hangs
+    os._exit(status)  # A normal exit could hang, because a thread may be waiting for a batch system.
 
 
 @click.command()
@@ -85,7 +85,7 @@ def agent(site: str, cores: int | None, walltime: str | None) -> None:
     if site not in session.reader.sites() and site in loaded.sites:
         session = Session(loaded, Purpose.SUBMIT, say, schedule=not external_servers(loaded))
     argv = agent_argv(session, site, cores=cores, walltime=seconds)
-    # Jobs can read their agent's environment, and the contact file has the secrets.
+    # Jobs can read their agent's environment, so the agent gets its secrets only from the contact file.
     os.execve(argv[0], argv, without_secrets(os.environ))
 
 

@@ -1,4 +1,4 @@
-"""init, import, check, login and deploy."""
+"""The commands `init`, `import`, `check`, `login` and `deploy`."""
 
 import textwrap
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""`pilotq top`."""
+"""The terminal dashboard, `pilotq top`."""

@@ -1,4 +1,4 @@
-"""The application."""
+"""The Textual application of `pilotq top`."""
 
 from typing import ClassVar
 

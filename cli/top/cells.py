@@ -1,4 +1,4 @@
-"""How records read in a table. Pure."""
+"""Formats records as table cells. It does no I/O."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ SITE = ("Site", "System", "Health", "Blocks", "Nodes", "Queued", "Busy cores", "
 BLOCK = ("Block", "Site", "State", "Nodes", "Busy cores", "Waited", "Ran", "Reason")
 JOB = ("Job", "State", "Exit", "Starts", "Host", "Ran", "Reason")
 
-# Mid tones, which read on a light and on a dark ground.
+# These mid tones are readable on both light and dark backgrounds.
 _GOOD, _BUSY, _WAITING, _BAD, _OVER = "#2fa392", "#5b93f5", "#d9961f", "#ec5d62", "#8a939e"
 _COLOURS: dict[str, str] = {
     **dict.fromkeys((JobState.DONE, SiteHealth.OK), _GOOD),
@@ -74,7 +74,7 @@ def _duration(seconds: float | None) -> str | None:
 
 
 def _bar(progress: Progress) -> Text:
-    """The kinds differ in shape too, for a terminal with no colour."""
+    """Draws a progress bar. Its parts use different characters too, for terminals with no colour."""
     record = progress.batch
     ended = int(progress.share * _BAR)
     failed = record.counts[JobState.FAILED] and max(round(_BAR * record.counts[JobState.FAILED] / record.total), 1)

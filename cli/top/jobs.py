@@ -1,4 +1,4 @@
-"""The jobs of one batch."""
+"""The screen that lists the jobs of one batch."""
 
 from typing import ClassVar
 
@@ -44,7 +44,7 @@ class Jobs(LiveScreen[tuple[BatchRecord, list[JobRecord], float]]):
         reader, batch = self.read_only.session.reader, self.read_only.session.batch(self._batch)
         if not self._only_failed:
             return batch, sample_jobs(reader, batch.name, _EACH), reader.store.now()
-        # Each sample is another, so it is kept for as long as it can be.
+        # Each sample is different, so it is kept until the number of failed jobs changes.
         if self._failed[0] != batch.counts[JobState.FAILED]:
             sample = sorted(reader.failed_jobs(batch.name, 3 * _EACH), key=lambda job: (len(job.id), job.id))
             self._failed = batch.counts[JobState.FAILED], sample

@@ -1,4 +1,4 @@
-"""A screen that reads in a thread, so that no key ever waits for a server or a site."""
+"""A screen that reads its data in a thread, so that a key press never waits for a server or a site."""
 
 import contextlib
 import threading
@@ -27,7 +27,7 @@ class Reading(Message, bubble=False):
 
 
 class LiveScreen(Screen[None], Generic[T]):
-    """Subclasses compose a `#trouble` line."""
+    """A screen that refreshes itself. Subclasses must compose a `Static` with the id `trouble`."""
 
     def __init__(self, read_only: ReadOnlySession) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class LiveScreen(Screen[None], Generic[T]):
         self._gone = self._covered = False
 
     def read(self) -> T:
-        """Runs in the thread."""
+        """Returns the data to show. It runs in the background thread."""
         raise NotImplementedError
 
     def show(self, reading: T) -> None:
@@ -51,7 +51,7 @@ class LiveScreen(Screen[None], Generic[T]):
         line.update(Text(plain(text or "")))
 
     def on_mount(self) -> None:
-        # Not one of Textual's workers, since quitting would wait for one that hangs on a server.
+        # A Textual worker won't do, because quitting would wait for one that hangs on a server.
         threading.Thread(target=self._keep_reading, daemon=True).start()
 
     def on_unmount(self) -> None:
@@ -83,7 +83,7 @@ class LiveScreen(Screen[None], Generic[T]):
                     outcome: object = self.read_only.read(self.read)
                 except Exception as error:
                     outcome = error
-                with contextlib.suppress(RuntimeError):  # the application has just ended
+                with contextlib.suppress(RuntimeError):  # The application may have just ended.
                     self.post_message(Reading(outcome))
             self._asked.wait(max(_SECONDS, _REST_PER_WORK * (time.monotonic() - began)))
             self._asked.clear()

@@ -1,4 +1,4 @@
-"""The log of a job or a block."""
+"""The screens that show the log of a job or a block."""
 
 from typing import ClassVar, NamedTuple
 
@@ -51,7 +51,7 @@ class LogScreen(LiveScreen[Page]):
         self.query_one("#facts", Static).update(Text(plain("\n".join(filter(None, page.facts)))))
         log, before, self.page = self.query_one(Log), self.page, page
         log.border_title, log.border_subtitle = page.title, Text(plain(page.log.note or ""))
-        # Someone who has scrolled up is reading, and is left in peace.
+        # The log is not refreshed while the user has scrolled up to read it.
         if not before or before.title != page.title or (before.log != page.log and log.is_vertical_scroll_end):
             log.clear().write(plain(page.log.text.replace("\r\n", "\n").replace("\r", "\n")))
             self.call_after_refresh(log.scroll_end, animate=False, x_axis=False)

@@ -1,4 +1,4 @@
-"""The first screen: batches, what holds the chosen one up, sites and blocks."""
+"""The first screen, which shows the batches, what holds up the selected one, the sites and the blocks."""
 
 from typing import Any, NamedTuple
 
@@ -95,5 +95,5 @@ class Overview(LiveScreen[Look]):
         self.app.push_screen(BlockLog(self.read_only, str(event.row_key.value)))
 
     def _tell(self, *lines: str | None) -> None:
-        """In full, what a row had no room for."""
+        """Shows a notification with the full text that did not fit in a row."""
         self.notify(plain("\n".join(filter(None, lines))), markup=False, timeout=20)

@@ -1,4 +1,4 @@
-"""A table that can be filled again and again under the user's cursor."""
+"""A table that keeps its cursor and scroll position when it is refilled."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,7 @@ _WIDEST, _FRAME_LINES = 200, 3
 
 
 class Table(DataTable[Text]):
-    """Every cell is text, never markup."""
+    """A table whose cells are shown as plain text, and never parsed as markup."""
 
     def __init__(self, title: str, *columns: str) -> None:
         super().__init__(id=title.lower(), cursor_type="row", cursor_foreground_priority="renderable")
@@ -23,7 +23,7 @@ class Table(DataTable[Text]):
 
     @property
     def chosen(self) -> str | None:
-        """The key of the row under the cursor."""
+        """Returns the key of the row under the cursor."""
         return list(self._shown)[min(self.cursor_row, len(self._shown) - 1)] if self._shown else None
 
     def fill(self, rows: Mapping[str, Sequence[Cell]]) -> None:
@@ -47,7 +47,8 @@ class Table(DataTable[Text]):
         self.move_cursor(row=self.get_row_index(chosen) if chosen and chosen in texts else row_before, scroll=False)
         self.scroll_to(x, y, animate=False)
         if self.has_class("fitted"):
-            self.styles.height = len(texts) + _FRAME_LINES  # `auto` misses rows that came while it was hidden
+            # A height of `auto` misses rows that were added while the table was hidden.
+            self.styles.height = len(texts) + _FRAME_LINES
 
 
 def _text(cell: Cell) -> Text:
