@@ -1,4 +1,4 @@
-"""What can go wrong on a site."""
+"""The errors from running commands and copying files on a site."""
 
 import errno
 
@@ -14,7 +14,7 @@ class SiteError(PilotqError):
 
 
 class SetupError(SiteError):
-    """A program, a permission or a setting is missing. The message says how to cure that."""
+    """A program, a permission or a setting is missing. The message says how to fix that."""
 
     permanent = True
 
@@ -24,7 +24,7 @@ class LoginNeeded(SiteError):
 
 
 class MissingFile(SiteError):
-    """What should be copied does not exist, so trying again won't help."""
+    """A file to copy is missing or unreadable, so trying again won't help."""
 
 
 def missing_program(program: str, purpose: str, where: str = "on this machine") -> SetupError:
@@ -32,7 +32,7 @@ def missing_program(program: str, purpose: str, where: str = "on this machine") 
 
 
 def write_error(path: str, error: OSError) -> SiteError:
-    """A full disk or an absent file server may pass, but a folder that the user may not write stays so."""
+    """Returns a permanent error for a path that can't be written, and a temporary one for a full disk or an outage."""
     if error.errno in _LASTING:
         return SetupError(f"could not write {path}: {error.strerror}; set workdir to a folder that you may write")
     return SiteError(f"could not write {path}: {error.strerror}")

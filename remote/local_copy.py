@@ -54,7 +54,7 @@ def _copy_file(original: Path, duplicate: Path, details: os.stat_result, by_cont
 
 def _is_same(original: Path, duplicate: Path, details: os.stat_result, by_content: bool) -> bool:
     if by_content:
-        filecmp.clear_cache()  # Its cache goes by sizes and times, which is what comparing the content must not do.
+        filecmp.clear_cache()  # Its cache trusts sizes and times, so it could hide a change of content.
         return filecmp.cmp(original, duplicate, shallow=False)
     found = duplicate.stat()
     return (found.st_size, int(found.st_mtime)) == (details.st_size, int(details.st_mtime))

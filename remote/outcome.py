@@ -14,6 +14,6 @@ class Outcome(NamedTuple):
     stderr: str
 
     def words(self) -> str:
-        """What the command said, short enough for a message."""
+        """Returns the command's output, shortened for a message."""
         said = "\n".join(text.strip()[:_MESSAGE_CHARACTERS] for text in (self.stderr, self.stdout) if text.strip())
         return said or f"exit status {self.status}, and no output"

@@ -1,4 +1,4 @@
-"""Run one command on this machine, for a bounded time."""
+"""Runs one command on this machine, with a timeout."""
 
 import contextlib
 import os
@@ -22,10 +22,10 @@ def execute(
     env: Mapping[str, str] | None = None,
     label: str | None = None,
 ) -> tuple[int, bytes, bytes]:
-    """The exit status, stdout and stderr. On a timeout the command's whole process group is killed."""
+    """Returns the exit status, stdout and stderr. On a timeout the command's whole process group is killed."""
     label = label or os.path.basename(argv[0])
     try:
-        # Files, not pipes: a daemon that the command leaves behind, such as ssh's master, would hold a pipe open.
+        # Output goes to files, as a daemon that the command leaves behind, such as ssh's master, holds pipes open.
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             try:
                 process = subprocess.Popen(
@@ -55,8 +55,8 @@ def execute(
 
 
 def kill_group(process: "subprocess.Popen[bytes]") -> None:
-    """End a process that leads its own group, and what it started."""
-    if process.returncode is None:  # once reaped, its id may be another's
+    """Kills a process that leads its own group, and the rest of that group."""
+    if process.returncode is None:  # Once it is reaped, its id may belong to another process.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         # A process inside a hung file system can't die, and must not hang us too.

@@ -28,20 +28,23 @@ def require(runner: SshRunner) -> None:
 
 
 def send(runner: SshRunner, names: Sequence[str], source: str, target: str, by_content: bool) -> None:
-    """A file replaces a folder of its name."""
+    """Copies the named files to the site. A file replaces a folder of the same name."""
     timeout = f"--timeout={math.ceil(runner.site.command_timeout)}"
     options = ["--force", timeout, *(["--checksum"] if by_content else [])]
     _copy(runner, names, [*options, "--", f"{source}/", f"site:{target}/"], None)
 
 
 def fetch(runner: SshRunner, names: Sequence[str], source: str, target: str) -> None:
-    """In the middle of a file, a receiving rsync ignores --timeout. But it reports progress every second."""
+    """Copies the named files from the site.
+
+    A receiving rsync ignores --timeout in the middle of a file, so its progress reports are used to detect a stall.
+    """
     arguments = ["--progress", "--outbuf=N", "--", f"site:{source}/", f"{target}/"]
     _copy(runner, names, arguments, runner.site.command_timeout + 1)
 
 
 def _copy(runner: SshRunner, names: Sequence[str], arguments: Sequence[str], silence: float | None) -> None:
-    # The folder itself keeps its permissions. A leading slash is dropped, and keeps "#name" from being a comment.
+    # "." is left out, so the folder keeps its permissions. rsync drops the slash, which stops "#name" being a comment.
     listed = b"".join(os.fsencode(f"/{name}\0") for name in names if name != ".")
     master, shell = runner.master, f"--rsh={' '.join(runner.master.bare_argv())}"
 

@@ -1,4 +1,4 @@
-"""Commands and files on a site."""
+"""Runs commands, and reads and writes files, on a site."""
 
 import contextlib
 import os
@@ -30,30 +30,30 @@ class Runner(ABC):
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Outcome:
-        """Runs a command. That it fails is an outcome, not an error.
+        """Runs a command. A command that fails returns its outcome, and raises no error.
 
         `env` applies on this machine. Over ssh, a command gets the environment of a login there.
         """
 
     @abstractmethod
     def user(self) -> str:
-        """The user's name there."""
+        """Returns the user's name on the site."""
 
     @abstractmethod
     def path(self, path: str) -> str:
-        """The absolute form of a path there."""
+        """Returns the absolute form of a path on the site."""
 
     @abstractmethod
     def write(self, path: str, data: bytes, mode: int = 0o600) -> None:
-        """Replace a file in one step. Missing folders are made, for the owner only."""
+        """Replaces a file atomically. It creates any missing folders, which only the owner may use."""
 
     @abstractmethod
     def read(self, path: str, offset: int = 0, size: int = -1) -> bytes:
-        """Part of a file, or FileNotFoundError. A negative offset counts from the end."""
+        """Returns part of a file, or raises FileNotFoundError. A negative offset counts from the end."""
 
     @abstractmethod
     def remove(self, *paths: str) -> None:
-        """Delete those of the files that exist."""
+        """Deletes the files, and ignores any that don't exist."""
 
 
 class LocalRunner(Runner):
@@ -73,7 +73,7 @@ class LocalRunner(Runner):
     def user(self) -> str:
         try:
             return pwd.getpwuid(os.getuid()).pw_name
-        except KeyError:  # a container may run under an id that has no name
+        except KeyError:  # A container may run under a user id that has no name.
             return str(os.getuid())
 
     def path(self, path: str) -> str:
@@ -117,7 +117,7 @@ def make_folders(folder: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[BinaryIO]:
-    """Gives a new file, which takes the target's place in one step once it is whole."""
+    """Yields a temporary file, which atomically replaces the target once it has been written."""
     descriptor, partial = tempfile.mkstemp(prefix=".part-", dir=target.parent)
     try:
         with open(descriptor, "wb") as file:

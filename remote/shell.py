@@ -1,4 +1,4 @@
-"""Text as words for bash."""
+"""Quotes text for bash."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ _HOME = re.compile(r"~[\w.-]*(?=/|$)", re.ASCII)
 
 
 def quote(text: str) -> str:
-    """One word on one line, because Grid Engine and LSF look for directives on every line of a script."""
+    """Quotes text as one word on one line, because Grid Engine and LSF look for directives on every line."""
     if not _CONTROL.search(text):
         return shlex.quote(text)
     return "$'" + re.sub(r"[\x00-\x1f\x7f'\\]", lambda match: f"\\x{ord(match[0]):02x}", text) + "'"
@@ -20,6 +20,6 @@ def join(words: Iterable[str]) -> str:
 
 
 def quote_path(path: str) -> str:
-    """Like `quote`, but a leading `~` still means the home folder."""
+    """Works like `quote`, but a leading `~` still means the home folder."""
     home = _HOME.match(path)
     return f"{home[0]}/{quote(path[home.end() + 1 :])}" if home else quote(path)

@@ -1,6 +1,6 @@
-"""Carry files to a site and back.
+"""Copies files to a site and back.
 
-Both ways the files are listed first and just those are copied, as plain files and folders. No link is ever made.
+In both directions the files are listed first and only those are copied, as plain files and folders. It makes no links.
 """
 
 import errno
@@ -24,11 +24,11 @@ from .runner import Runner
 from .shell import quote
 from .ssh.runner import SshRunner, check_written
 
-PARTIAL = ".pilotq-part-"  # how the folders begin that hold files on their way
+PARTIAL = ".pilotq-part-"  # A folder that holds files during a transfer has a name that starts with this.
 _COMPARED_BY_CONTENT = 16 << 20
-_WALK_TIMEOUTS = 10  # listing or removing a large tree takes longer than a batch command
+_WALK_TIMEOUTS = 10  # Listing or removing a large tree may take this many times command_timeout.
 _MISSING, _OUTSIDE = 66, 67
-_LASTING = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)  # unlike a file server that is away
+_LASTING = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)  # These are permanent, unlike a file server's outage.
 
 _PREPARE = r"""
 umask 077 && mkdir -p -- "$1" && cd -- "$1" || exit
@@ -65,9 +65,9 @@ class OutOfBounds(MissingFile):
 
 
 def push(site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str) -> None:
-    """Copy files and folders to the site, following links. Each file appears whole; unchanged ones are left alone.
+    """Copies files and folders to the site, following links. Each file appears whole, and unchanged ones are skipped.
 
-    A folder that is named loses there what it has lost here.
+    Files that were deleted from a named folder here are deleted from the site's copy too.
     """
     runner, source = runner_for(site, home), os.path.abspath(source_folder)
     wanted, target = _relative(names, source), runner.path(target_folder)
@@ -79,7 +79,7 @@ def push(site: Site, home: Path, source_folder: str, names: Sequence[str], targe
     by_content = sum(details.st_size for details in found.values()) <= _COMPARED_BY_CONTENT
     if not by_content:
         # Large files are compared by size and whole seconds, which is all that some file systems keep. That would
-        # miss a later change within the second of this copy, so that second must be over.
+        # miss a later change within the second of this copy, so it waits for that second to end.
         newest = max(details.st_mtime for details in found.values())
         time.sleep(left if 0 < (left := math.floor(newest) + 1.02 - time.time()) <= 1.02 else 0)
     if isinstance(runner, SshRunner):
@@ -89,16 +89,16 @@ def push(site: Site, home: Path, source_folder: str, names: Sequence[str], targe
 
 
 def pull(site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str) -> None:
-    """Copy files and folders from the site. None appears until all have arrived.
+    """Copies files and folders from the site. None appears until all have arrived.
 
-    Links within `source_folder` are followed. Others are passed over, or refused if they are named.
+    Links within `source_folder` are followed. Others are skipped, or refused if they are named.
     """
     runner, target = runner_for(site, home), os.path.abspath(target_folder)
     source, wanted = runner.path(source_folder), _relative(names, source_folder)
     if not wanted:
         return
     listed = _list_there(runner, source, wanted)
-    # Named after the transfer, so that a repeat clears away what a killed one has left.
+    # The folder is named after the transfer, so that a repeat clears away what a killed attempt left.
     key = hashlib.sha256(os.fsencode("\0".join([site.name, source, *wanted]))).hexdigest()[:16]
     staging = os.path.join(target, f"{PARTIAL}{key}")
     try:
@@ -117,7 +117,7 @@ def pull(site: Site, home: Path, source_folder: str, names: Sequence[str], targe
 
 
 def remove_trees(site: Site, home: Path, paths: Sequence[str]) -> None:
-    """Delete those of the files and folders on the site that exist. Links are not followed."""
+    """Deletes files and folders on the site, and ignores any that don't exist. Links are not followed."""
     if not paths:
         return
     runner = runner_for(site, home)
@@ -143,7 +143,7 @@ def _walk(folder: str, name: str, above: frozenset[tuple[int, int]]) -> Iterator
         details = os.stat(path)
         children = os.listdir(path) if stat.S_ISDIR(details.st_mode) else []
     except (FileNotFoundError, NotADirectoryError):
-        if above and not os.path.islink(path):  # it went while its folder was being listed
+        if above and not os.path.islink(path):  # It was deleted while its folder was being listed.
             return
         raise MissingFile(f"{path} {'is a link to nothing' if os.path.islink(path) else 'does not exist'}") from None
     except OSError as error:
@@ -156,7 +156,7 @@ def _walk(folder: str, name: str, above: frozenset[tuple[int, int]]) -> Iterator
     if not os.access(path, os.R_OK):
         raise MissingFile(f"could not read {path}: {os.strerror(errno.EACCES)}")
     identity = (details.st_dev, details.st_ino)
-    if identity not in above:  # else a link back to a folder above it
+    if identity not in above:  # Otherwise it is a link back to a folder above it, which would loop.
         yield name, details
         for child in (child for child in children if not child.startswith(PARTIAL)):
             yield from _walk(folder, posixpath.normpath(f"{name}/{child}"), above | {identity})
@@ -191,8 +191,9 @@ def _move_into_place(staging: str, target: str) -> None:
 
 
 def _bash(runner: Runner, script: str, stdin: bytes, label: str) -> tuple[int, bytes, bytes]:
-    """In bytes, which `Runner.run` doesn't give, because a file's name need not be text."""
-    script = f"export LC_ALL=C\n{script}"  # in UTF-8, `read` takes the end of a name for the rest of a broken letter
+    """Runs a script and returns bytes, unlike `Runner.run`, because a file's name need not be valid text."""
+    # In a UTF-8 locale, `read` would treat the NUL that ends a name as part of an incomplete character.
+    script = f"export LC_ALL=C\n{script}"
     timeout = runner.site.command_timeout * _WALK_TIMEOUTS
     if isinstance(runner, SshRunner):
         return runner.bash(script, stdin, timeout, label)

@@ -1,4 +1,4 @@
-"""Install this very agent on a site, with no root and no internet there."""
+"""Installs this installation's agent on a site, without needing root or internet access there."""
 
 import functools
 import hashlib
@@ -22,7 +22,7 @@ from .runner import PROFILE, SshRunner, as_in_a_block, find_python
 _OLDEST = (3, 11)
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, _OLDEST[1] - 1, -1)))
 _LIBRARIES = ("pika", "redis", "msgpack", "tenacity", "cloudpickle")
-# Named, because in a checkout the package's folder also holds the tests and whatever else lies there.
+# The folders are listed, because in a checkout the package's folder also holds the tests and other files.
 _OWN_FOLDERS = (
     *("agent", "cli", "client", "config", "ledger", "lrm"),
     *("model", "queues", "remote", "scheduler", "servers", "web"),
@@ -30,7 +30,7 @@ _OWN_FOLDERS = (
 _NO_PYTHON = 67
 _LEAST_SECONDS = 600.0
 _LABEL = re.compile(r"^# pilotq (\S+) (\w+)$", re.MULTILINE)
-# What is newer than the wrapper may be a release that another command is still building.
+# A release that is newer than the wrapper is kept, because another command may still be building it.
 _REMOVE_OLD = """
 present=$(sed -n 's/^# release //p' python) && [[ $present ]] || exit
 for release in releases/*; do
@@ -40,7 +40,7 @@ done
 
 
 def deploy(site: Site, home: Path, notify: Callable[[str], None]) -> None:
-    """Afterwards WORKDIR/agent/python is a Python that has pilotq. Running agents keep the release they have."""
+    """Installs a Python that has pilotq as WORKDIR/agent/python. Running agents keep the release that they have."""
     if not site.ssh:
         raise BadInput(f"site {site.name} is not reached over ssh, so its agents run from this installation")
     runner = SshRunner(site, home)
@@ -71,20 +71,20 @@ def deploy(site: Site, home: Path, notify: Callable[[str], None]) -> None:
 
 
 def remove_old_releases(site: Site, home: Path) -> None:
-    """For when no agent runs there. What can't be removed is left for the next time."""
+    """Removes old releases, and leaves any that it can't for next time. Call it only when no agent runs there."""
     runner = SshRunner(site, home)
     script = f"cd -- {quote(runner.path(f'{site.workdir}/agent'))} || exit{_REMOVE_OLD}"
     runner.bash(script, None, max(site.command_timeout, _LEAST_SECONDS), "removing old agents")
 
 
 def deployed_version(site: Site, home: Path) -> str | None:
-    """The version of pilotq that new blocks would run there."""
+    """Returns the version of pilotq that new blocks would run on the site."""
     label = _label(site, home)
     return label[1] if label else None
 
 
 def is_current(site: Site, home: Path) -> bool:
-    """Whether the site has the same code as this installation, set up for the Python that the settings choose."""
+    """Checks that the site has this installation's code, set up for the Python that the settings choose."""
     label = _label(site, home)
     return label is not None and label[2] == _fingerprint(site)
 
@@ -97,7 +97,7 @@ def _label(site: Site, home: Path) -> re.Match[str] | None:
 
 
 def _works(runner: SshRunner, folder: str) -> bool:
-    """Sites remove old Pythons, and purge files that have not been read for a while."""
+    """Checks that the agent can still be imported, because sites remove old Pythons and purge unused files."""
     check = join([f"{folder}/python", "-c", f"import pilotq.agent, {', '.join(_LIBRARIES)}"])
     return runner.bash(f"{as_in_a_block(runner.site)}\n{check}")[0] == 0
 
@@ -109,7 +109,7 @@ def _fingerprint(site: Site) -> str:
 
 @functools.cache
 def _archive() -> bytes:
-    """The same files give the same bytes."""
+    """Returns a zip of the agent and its libraries. The same files always give the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in sorted(_files()):
@@ -127,14 +127,14 @@ def _files() -> Iterator[tuple[str, bytes]]:
         if not (spec and spec.origin):
             raise SetupError(f"{name} is not installed here, so it can't be copied; install pilotq again")
         yield from _sources(Path(spec.origin).parent, name)
-        # The licences, and the version, which redis reads from there.
+        # The licences are copied too, and so is METADATA, from which redis reads its version.
         for file in metadata.files(name) or ():
             if file.parts[0].endswith(".dist-info") and file.name.startswith(("METADATA", "LICEN", "COPYING")):
                 yield str(file), file.read_binary()
 
 
 def _sources(folder: Path, name: str) -> Iterator[tuple[str, bytes]]:
-    """Nothing compiled, since the site may have another Python or processor."""
+    """Yields only source files, since the site may have another Python or processor."""
     for parent, _, files in os.walk(folder):
         for path in (Path(parent, file) for file in files if file.endswith((".py", ".lua"))):
             yield f"{name}/{path.relative_to(folder)}", path.read_bytes()

@@ -1,4 +1,4 @@
-"""The one lasting ssh connection to a site, which every command, transfer and tunnel shares."""
+"""The one persistent ssh connection to a site, which every command, transfer and tunnel shares."""
 
 import contextlib
 import fcntl
@@ -19,15 +19,15 @@ from ...config.variables import without_secrets
 from ..errors import LoginNeeded, SetupError, SiteError, missing_program
 from ..process import execute
 
-# A socket's name has 107 bytes, of which ssh takes 17 for a draft. It also expands % and $ in the name.
+# A socket's path may have 107 bytes, and ssh needs 17 of them for a temporary suffix. ssh also expands % and $ in it.
 _FIT_FOR_SOCKETS = re.compile(r"[\w/.+@-]{1,72}", re.ASCII)
 _WANTS_A_PERSON = re.compile(r"Permission denied \(|Host key verification failed|Too many authentication failures")
-# Sites ban addresses that keep knocking, above all with failed logins.
+# Sites ban addresses that connect too often, especially with failed logins.
 _PAUSE, _PAUSE_AFTER_REFUSAL = 2.0, 60.0
 _UNUSED_FOR = "10m"
-# What the user's configuration may ask of an interactive session, and would break these.
+# These turn off options that the user may have set for interactive sessions, which would break pilotq's sessions.
 _PLAIN = ("ClearAllForwardings=yes", "RemoteCommand=none", "RequestTTY=no", "ForwardX11=no", "PermitLocalCommand=no")
-# Left to itself, ssh logs in afresh when the master is gone or full.
+# Without these, ssh opens a new connection when the master is gone or full.
 _ONLY_THROUGH_MASTER = ("ControlMaster=no", "ProxyCommand=false", "BatchMode=yes")
 
 _failures: dict[Path, tuple[float, type[SiteError], str]] = {}
@@ -55,14 +55,14 @@ class Master:
             probe.setblocking(False)
             try:
                 probe.connect(str(self.socket))
-            except BlockingIOError:  # busy, and so alive
+            except BlockingIOError:  # The master is busy, so it is alive.
                 return True
             except OSError:
                 return False
         return True
 
     def ensure(self) -> None:
-        """Connect, unless that is done, without asking anyone anything."""
+        """Connects if there is no connection yet. It never prompts the user."""
         if self.is_up():
             return
         _require_ssh()
@@ -80,7 +80,7 @@ class Master:
                 raise
 
     def open_on_terminal(self) -> None:
-        """Connect with prompts, and stay connected until `close`."""
+        """Connects with prompts, and stays connected until `close`."""
         _require_ssh()
         with self._turn():
             if self.is_up():
@@ -105,14 +105,14 @@ class Master:
         return ["ssh", *_configuration(), "-S", str(self.socket), *options, "--", self.host, command]
 
     def bare_argv(self) -> list[str]:
-        """ssh through the master with no configuration, for which any name will do as the host."""
+        """Returns an ssh command that uses the master and reads no configuration. Any host name works with it."""
         return ["ssh", "-F", os.devnull, "-S", str(self.socket), *_options(*_ONLY_THROUGH_MASTER)]
 
     def control_argv(self, command: str, *arguments: str) -> list[str]:
         return [*self.bare_argv(), "-O", command, *arguments, "site"]
 
     def failure(self, said: str) -> SiteError:
-        """The error for a session that ssh could not see through."""
+        """Returns the error for an ssh session that failed."""
         if "Session open refused by peer" in said:
             return SessionsFull(f"{self.host} allows no further session on the ssh connection (MaxSessions)")
         return SiteError(f"ssh to {self.host} failed: {_short(said) or 'the connection was lost'}")
@@ -157,7 +157,7 @@ class Master:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
-        """Of the threads and commands that find no connection, one makes it."""
+        """Holds a lock, so that only one of the threads and commands that find no connection opens it."""
         try:
             self.socket.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.socket.parent.mkdir(0o700, exist_ok=True)
@@ -181,7 +181,7 @@ def _require_ssh() -> None:
 def _take(lock: int) -> bool:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # a file system without locks costs a spare connection at worst
+    except OSError as error:  # On a file system without locks, the worst result is an extra connection.
         return not isinstance(error, BlockingIOError)
     return True
 
@@ -201,5 +201,5 @@ def _options(*options: str) -> list[str]:
 
 
 def _short(said: str) -> str:
-    """The end, since a site's banner comes first."""
+    """Returns the end of ssh's output, since a site's banner comes first."""
     return "\n".join(said.strip().splitlines()[-15:])[-1500:]

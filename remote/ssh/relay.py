@@ -1,7 +1,7 @@
-"""The far end of a tunnel: passes connections from compute nodes to the sockets that ssh forwards.
+"""The site's end of a tunnel, which passes connections from compute nodes to the sockets that ssh forwards.
 
-sshd lets forwarded ports listen on loopback only, hence this. It is sent to the login node as text, and runs on the
-bare Python 3.6 that old clusters have. It ends with its stdin.
+It is needed because sshd lets forwarded ports listen only on loopback. It is sent to the login node as text, and runs
+on the bare Python 3.6 that old clusters have. It exits when its stdin closes.
 """
 
 import asyncio
@@ -21,24 +21,25 @@ import sys
 import time
 
 READY = "pilotq-relay-ready "
-_PORTS = range(20000, 32768)  # below those of outgoing connections, which would take one while the relay is away
+# These are below the range for outgoing connections, one of which could take a port while the relay is down.
+_PORTS = range(20000, 32768)
 _SIOCGIFADDR = 0x8915
 _PATIENCE = 3.0
 
-_serving: "set[asyncio.Future[None]]" = set()  # the loop alone would let them be collected midway
+_serving: "set[asyncio.Future[None]]" = set()  # This keeps running tasks from being garbage-collected.
 
 
 def addresses(named: str) -> "tuple[str, str]":
-    """Where to listen, and what to tell the nodes. `named` is an address, an interface, a host name or nothing."""
+    """Returns where to listen, and the host to tell the nodes. `named` is an address, interface, host name or ""."""
     with contextlib.suppress(OSError), socket.socket() as probe:
         named = socket.inet_ntoa(fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", named.encode()))[20:24])
     try:
         address = ipaddress.ip_address(named)
-    except ValueError:  # here, a name may well stand for loopback
+    except ValueError:  # A host name may resolve to loopback here, so the relay listens on all addresses.
         return "0.0.0.0", named or socket.gethostname()
     try:
         listen(named, 0).close()
-    except OSError:  # translated on its way here
+    except OSError:  # The address is not this host's own, so it probably reaches this host through NAT.
         return "::" if address.version == 6 else "0.0.0.0", named
     return named, socket.gethostname() if address.is_unspecified else named
 
@@ -57,7 +58,7 @@ def listen(address: str, port: int) -> socket.socket:
 
 
 def listen_again(address: str, port: int) -> socket.socket:
-    """On `port` if it can be had, so that running agents need not learn another."""
+    """Listens on `port` if possible, so that running agents need not learn a new one, and otherwise on a free port."""
     deadline = time.monotonic() + _PATIENCE
     while port and time.monotonic() < deadline:
         with contextlib.suppress(OSError):
@@ -70,7 +71,7 @@ def listen_again(address: str, port: int) -> socket.socket:
 
 
 def dismiss(folder: str) -> None:
-    """When a connection dies unnoticed, its relay lives on and holds the ports."""
+    """Stops the previous relay, which lives on and holds the ports if its ssh connection died unnoticed."""
     with contextlib.suppress(OSError):
         if os.lstat(folder).st_uid == os.getuid():
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as link:
@@ -133,11 +134,11 @@ def main(folder: str, previous: str, address: str, ports: "dict[str, int]") -> N
         loop.add_reader(stop, loop.stop)
         loop.add_reader(sys.stdin, loop.stop)
         print("\n" + READY + json.dumps({"host": host, "ports": ports}), flush=True)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # nobody reads on, and a full pipe would stop the loop
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Nobody reads stderr now, and a full pipe would block the loop.
         loop.run_forever()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    os._exit(0)  # open connections need no goodbye
+    os._exit(0)  # Open connections need not be closed cleanly.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Commands and files on a site that is reached through the system's OpenSSH."""
+"""Runs commands, and reads and writes files, on a site that is reached through the system's OpenSSH."""
 
 import os
 import posixpath
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 # The user's own shell, which may be csh or fish, sees only these fixed words. The script is the first line of stdin.
 READ_SCRIPT = "exec bash -c 'IFS= read -r pq_script && eval \"$pq_script\"'"
-# ssh starts no login shell, and many sites put their batch system and modules on PATH only there.
+# ssh starts no login shell, and many sites put their batch system and modules on PATH only in a login shell.
 PROFILE = """{
     [[ -r /etc/profile ]] && . /etc/profile
     for pq_file in ~/.bash_profile ~/.bash_login ~/.profile; do [[ -r $pq_file ]] && { . "$pq_file"; break; }; done
@@ -80,7 +80,7 @@ class SshRunner(Runner):
     def read(self, path: str, offset: int = 0, size: int = -1) -> bytes:
         source = quote(self.path(path))
         script = f"[[ -e {source} ]] || exit {_NO_FILE}\ntail -c {offset + (offset >= 0):+d} -- {source}"
-        if size >= 0:  # tail dies of SIGPIPE when head has enough
+        if size >= 0:  # tail dies of SIGPIPE (status 141) when head has read enough.
             script += f" | head -c {size}\n((PIPESTATUS[0] == 0 || PIPESTATUS[0] == 141))"
         result = self.bash(script, label="reading a file")
         if result[0] == _NO_FILE:
@@ -95,8 +95,8 @@ class SshRunner(Runner):
     def bash(
         self, script: str, stdin: bytes | None = None, timeout: float | None = None, label: str = "bash"
     ) -> tuple[int, bytes, bytes]:
-        """Run a script in the home folder there: its exit status, stdout and stderr."""
-        # Marks set its output apart from the chatter of start-up files, and its status from ssh's own 255.
+        """Runs a script in the home folder on the site, and returns its exit status, stdout and stderr."""
+        # Marks separate the script's output from that of start-up files, and its status from ssh's own 255.
         mark = f"pilotq-{os.urandom(8).hex()}"
         framed = f"cd; printf {mark}; printf {mark} >&2\n({script}\n)\nprintf '{mark}%d{mark}' $? >&2; printf {mark}"
         given, seconds = script_line(framed) + (stdin or b""), timeout or self.site.command_timeout
@@ -121,20 +121,20 @@ class SshRunner(Runner):
 
 
 def login(site: Site, home: Path) -> None:
-    """Open the lasting connection, with ssh's prompts on the caller's terminal."""
+    """Opens the persistent connection, with ssh's prompts on the caller's terminal."""
     if not site.ssh:
         raise BadInput(f"site {site.name} is not reached over ssh, so it needs no login")
     Master(site, home).open_on_terminal()
 
 
 def logout(site: Site, home: Path) -> None:
-    """End the lasting connection, if there is one."""
+    """Closes the persistent connection, if there is one."""
     if site.ssh:
         Master(site, home).close()
 
 
 def in_a_session(master: Master, attempt: Callable[[], T]) -> T:
-    """Call something that opens a session, once the connection is up and has room for it."""
+    """Calls a function that opens a session, once the connection is up and has room for it."""
 
     def connected() -> T:
         master.ensure()
@@ -149,12 +149,12 @@ def in_a_session(master: Master, attempt: Callable[[], T]) -> T:
 
 
 def script_line(script: str) -> bytes:
-    """A script as `READ_SCRIPT` takes it. What follows on stdin is the script's to read."""
+    """Encodes a script as the one line that `READ_SCRIPT` reads. The rest of stdin is left for the script."""
     return os.fsencode(f"eval {quote(script)}\n")
 
 
 def as_in_a_block(site: Site) -> str:
-    """Lines that make the environment which blocks have. A set-up that fails is for the blocks to report."""
+    """Returns shell lines that recreate a block's environment. A failing set-up is left for the blocks to report."""
     lines = [PROFILE] if site.setup else []
     lines += [f"export {name}={quote(value)}" for name, value in site.env.items()]
     if site.setup:
@@ -164,7 +164,7 @@ def as_in_a_block(site: Site) -> str:
 
 
 def find_python(site: Site, oldest: tuple[int, int], others: Sequence[str]) -> str:
-    """A command that sets $pq_python to the first that is new enough of the site's `python` and `others`, or fails."""
+    """Returns a command that sets $pq_python to the first new enough Python of `site.python` and `others`, or fails."""
     candidates = " ".join(map(quote_path, [site.python, *others] if site.python else others))
     test = quote(f"import sys; sys.exit(sys.version_info < {oldest})")
     return (
@@ -174,7 +174,7 @@ def find_python(site: Site, oldest: tuple[int, int], others: Sequence[str]) -> s
 
 
 def check_written(result: tuple[int, bytes, bytes], path: str) -> bytes:
-    """Returns the output of a script that writes in the site's workdir, in the C locale."""
+    """Returns the output of a script that wrote in the workdir, or raises. The script must use the C locale."""
     try:
         return _checked(result, f"write {path}")
     except SiteError as error:

@@ -1,4 +1,4 @@
-"""A way from a site's compute nodes back to the servers, over the ssh connection.
+"""A tunnel from a site's compute nodes back to the servers, over the ssh connection.
 
 node ──▶ relay on the login node ──▶ socket in a private folder ──▶ ssh -R ──▶ server
 """
@@ -25,7 +25,7 @@ from .relay import READY
 from .runner import PROFILE, READ_SCRIPT, as_in_a_block, find_python, in_a_session, script_line
 
 Addresses = dict[str, tuple[str, int]]
-Target = tuple[str, int] | str  # a host and a port, or the path of a socket
+Target = tuple[str, int] | str  # A target is a host and a port, or the path of a socket.
 
 _NO_PYTHON = 67
 _PAUSE = 3.0
@@ -33,12 +33,12 @@ _CLOSING_SECONDS = 5.0
 
 
 class Tunnel:
-    """For one thread at a time."""
+    """One site's tunnel. It is not thread-safe."""
 
     def __init__(self, site: Site, home: Path) -> None:
         self._site = site
         self._master = Master(site, home)
-        # The ports and the folder of the last relay, kept in a file so that the next scheduler finds them too.
+        # The last relay's ports and folder are kept in a file, so that the next scheduler finds them too.
         self._memory = home / "tunnels" / f"{site.name}.json"
         self._process: subprocess.Popen[bytes] | None = None
         self._targets: dict[str, Target] = {}
@@ -47,7 +47,7 @@ class Tunnel:
         self._retry_at = 0.0
 
     def keep(self, targets: Mapping[str, Target]) -> Addresses:
-        """Where the site's nodes reach each of the targets. Opens or mends the tunnel if it must."""
+        """Opens or repairs the tunnel if necessary, and returns the address at which nodes reach each target."""
         if self._process and self._process.poll() is None and targets == self._targets:
             return dict(self._reached)
         self.close()
@@ -121,7 +121,7 @@ class Tunnel:
         )
         assert process.stdin and process.stdout
         source = resources.files(__package__).joinpath("relay.py").read_bytes()
-        with contextlib.suppress(BrokenPipeError):  # its output says why
+        with contextlib.suppress(BrokenPipeError):  # If the relay has died, its output says why.
             process.stdin.write(script_line(self._script(order, len(source))) + source)
             process.stdin.flush()
         said, deadline = b"", time.monotonic() + self._site.command_timeout

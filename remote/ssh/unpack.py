@@ -1,4 +1,4 @@
-"""The far end of a deployment: makes a release of the archive on stdin, and switches to it in one step.
+"""The site's end of a deployment, which builds a release from the archive on stdin and switches to it atomically.
 
 It is sent to the site as text. A release is a virtual environment, so that the agent and the Pythons it starts find
 the packages while no variable leaks into jobs. Releases never change, since agents may be running from them.
@@ -28,18 +28,18 @@ def build(release: Path, archive: zipfile.ZipFile) -> None:
     packages = Path(os.fsdecode(subprocess.check_output(ask)).removesuffix("\n"))
     archive.extractall(packages)
     if tuple(sys.version_info) < (3, 11, 3) and not util.find_spec("async_timeout"):
-        # There redis imports this package, for an asyncio client that the agent doesn't use.
+        # On these versions redis imports this package, for an asyncio client that the agent doesn't use.
         (packages / "async_timeout.py").write_text("from asyncio import timeout, timeout_at\n")
-    if sys.prefix != sys.base_prefix:  # the user's own environment, whose packages Python jobs need
+    if sys.prefix != sys.base_prefix:  # This is the user's own environment, whose packages Python jobs need.
         lines = (f"import site; site.addsitedir({folder!a})\n" for folder in site.getsitepackages())
         (packages / "underlying.pth").write_text("".join(lines))
-    compileall.compile_dir(packages, quiet=2)  # or thousands of agents would each do it
+    compileall.compile_dir(packages, quiet=2)  # Otherwise thousands of agents would each compile the files.
     subprocess.run([python, "-P", "-c", _NEEDED], check=True)
 
 
 def main(folder: Path, label: str) -> None:
     os.umask(0o077)
-    archive = zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read()))  # refuses one that was cut short
+    archive = zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read()))  # This refuses a truncated archive.
     for needed in reversed([folder / "releases", folder, *folder.parents]):
         if not needed.is_dir():
             needed.mkdir(exist_ok=True)
