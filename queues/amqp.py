@@ -18,7 +18,7 @@ _NAME_ROOM = 40
 def parameters(contact: Contact) -> pika.URLParameters:
     secure = contact.amqp.startswith("amqps://") and (contact.ca or "ssl_options" not in contact.amqp)
     try:
-        # For amqps pika would load the system's authorities, which takes a fifth of an agent's start.
+        # For amqps pika would load the system's authorities, which takes a fifth of an agent's start-up time.
         result = pika.URLParameters(contact.amqp.replace("amqps", "amqp", 1) if secure else contact.amqp)
     except (ValueError, TypeError, SyntaxError):
         # The library's own message may quote the password.
@@ -38,19 +38,19 @@ def unreachable(contact: Contact, error: BaseException) -> Unreachable:
 
 
 def queue_name(namespace: str, site: str, queue: str) -> str:
-    """Readable, yet within AMQP's 255 bytes. No namespace or site has a colon, so names never collide."""
+    """Returns a readable name within AMQP's 255 bytes. No namespace or site has a colon, so names never collide."""
     checksum = f"{zlib.crc32(queue.encode()):08x}"
     return f"{namespace}:{site}:{queue[:_NAME_ROOM].replace(' ', ',')}:{checksum}"
 
 
 def encode_work(claims: list[tuple[str, int]]) -> bytes:
-    """A work message: the ids and tickets of one job, or of several very short ones."""
+    """Encodes a work message, which holds the ids and tickets of one job, or of several very short ones."""
     body: bytes = msgpack.packb([FORMAT, claims])
     return body
 
 
 def decode_work(body: bytes) -> list[tuple[str, int]]:
-    """Anything else in a work queue holds no job, and the sweep republishes whatever it displaced."""
+    """Returns a message's job ids and tickets, or none if it is malformed. The scheduler republishes lost messages."""
     try:
         _, claims = msgpack.unpackb(body)
         return [(job_id, ticket) for job_id, ticket in claims if type(job_id) is str and type(ticket) is int]

@@ -54,20 +54,20 @@ class Consumer:
         self._connect()
 
     def want(self, credits: Mapping[str, int]) -> None:
-        """Takes about so many unsettled messages from each queue, and none from the others."""
+        """Subscribes to each queue with a prefetch of about its credit, and unsubscribes from the others."""
         if self._channel is None or not self._channel.is_open:
             return
         for queue, subscription in list(self._subscriptions.items()):
-            # A live consumer's prefetch can't be changed, so one that is far off is replaced.
+            # A live consumer's prefetch can't be changed, so a consumer whose prefetch is far off is replaced.
             if not subscription.prefetch / 8 <= min(credits.get(queue, 0), _MOST_PREFETCH) <= 2 * subscription.prefetch:
-                # With a callback pika waits for the broker's word, and until then returns what still arrives.
+                # With a callback pika waits for the broker to confirm, and rejects what arrives until then.
                 self._channel.basic_cancel(self._subscriptions.pop(queue).tag, lambda _frame: None)
         for queue, credit in credits.items():
             if credit and queue not in self._subscriptions:
                 self._subscribe(queue, min(credit, _MOST_PREFETCH))
 
     def settle(self, delivery: Delivery, *, taken: bool) -> None:
-        """On a channel that has closed, the broker has already put the message back."""
+        """Acknowledges or rejects a message. If its channel has closed, the broker has already put it back."""
         if delivery.channel.is_open:
             (delivery.channel.basic_ack if taken else delivery.channel.basic_reject)(delivery.tag)
 
@@ -118,7 +118,7 @@ class Consumer:
         self._on_change()
 
     def _channel_closed(self, channel: Any, _reason: BaseException) -> None:
-        """Usually a queue's queue is missing, and the scheduler is about to declare it again."""
+        """Reopens the channel after a pause. Usually a queue was missing, and the scheduler will soon declare it."""
         self._channel = None
         self._loop.call_later(0.5, functools.partial(self._open_channel, channel.connection))
 
@@ -129,5 +129,5 @@ class Consumer:
         if not self._failures:
             log.warning("%s", self.trouble)
         self._failures += 1
-        # The jitter keeps thousands of agents from returning in step.
+        # The jitter keeps thousands of agents from reconnecting at the same moment.
         self._loop.call_later(min(self._failures * 0.25, 3) * random.uniform(0.5, 1.5), self._connect)

@@ -66,7 +66,7 @@ def open_intake(contact: Contact) -> None:
 
 
 class Publisher(_Link):
-    """Confirms are pipelined: publishing never waits for one, and `flush` waits for all."""
+    """A connection for publishing. It never waits for RabbitMQ's confirms until `flush`, which waits for them all."""
 
     def __init__(self, contact: Contact) -> None:
         super().__init__(contact)
@@ -74,14 +74,14 @@ class Publisher(_Link):
         self._unconfirmed: set[int] = set()
         self._sent = 0
         self._refused = False
-        self.blocked: str | None = None  # the broker's reason, during a memory or disk alarm
+        self.blocked: str | None = None  # During a memory or disk alarm, this is the broker's reason.
         with self._raising_unreachable():
             self._connection.add_on_connection_blocked_callback(self._on_alarm)
             self._connection.add_on_connection_unblocked_callback(self._on_alarm)
             self._channel.confirm_delivery(self._on_confirm)
 
     def declare_queue(self, site: str, queue: str) -> int:
-        """Creates the queue's queue if need be, and counts its ready messages."""
+        """Creates the work queue in RabbitMQ if necessary, and returns its number of ready messages."""
         with self._raising_unreachable():
             frame = self._channel.queue_declare(
                 self._name(site, queue), durable=True, arguments={"x-queue-type": "classic"}
@@ -144,7 +144,7 @@ class Message(NamedTuple):
 
 
 class IntakeConsumer(_Link):
-    """Everything that is published to the exchange, whatever its routing key, so that nothing is dropped unseen."""
+    """Receives everything published to the exchange, whatever its routing key, so that nothing is silently dropped."""
 
     def __init__(self, contact: Contact, on_message: Callable[[Message], None]) -> None:
         super().__init__(contact)
