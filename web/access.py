@@ -1,6 +1,6 @@
 """The token that every request must carry.
 
-It travels in links, and never in a cookie: a browser would send that to every port of the host, a stranger's too.
+It is sent in links and never in a cookie, because a browser sends cookies to every port of a host, even other users'.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ _TOKEN = re.compile(rb"[A-Za-z0-9_.~-]{16,200}")
 
 
 def own_token_file(home: Path) -> Path:
-    """Made once, so that bookmarks and Prometheus outlast a restart."""
+    """Returns the token's file. It is created only once, so that bookmarks and Prometheus work after a restart."""
     path = home / "web-token"
     files.make_home(home)
     if not path.exists():

@@ -1,4 +1,4 @@
-"""The dashboard's addresses, and what guards them."""
+"""The dashboard's routes, with their token check and security headers."""
 
 import functools
 from typing import Any
@@ -16,7 +16,7 @@ _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Co
 
 
 def create_app(read_only: ReadOnlySession, token: str) -> Flask:
-    """It only reads: no request changes a job."""
+    """Returns the Flask app. It is read-only, so no request changes a job."""
     app, views = Flask(__name__, static_folder=None), Views(read_only.session)
     app.add_url_rule("/", "overview", functools.partial(read_only.read, views.overview))
     for view in (views.batch, views.job, views.block):

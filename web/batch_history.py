@@ -1,4 +1,4 @@
-"""What the live page and the report tell of a batch's past: its pictures, and the figures that go with them."""
+"""A batch's history as pictures and figures, for the live page and the report."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from .pictures import charts
 from .pictures.picture import Picture, Scene, draw_blocks
 from .pictures.runs import Outcome, Place, RunLog, Runs
 
-_TAIL = 0.2  # of the batch's length, for which its blocks are followed past its end
+_TAIL = 0.2  # A batch's blocks are shown past its end for at most this fraction of its length.
 _SPARE_LOGS = 8
 
 
@@ -32,14 +32,14 @@ class BatchHistory:
 
 
 class BatchHistoryReader:
-    """Keeps the runs that it has read, so that the next look costs only what is new. Not thread-safe."""
+    """Keeps the runs that it has read, so that the next call reads only new ones. It is not thread-safe."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader, self._history = reader, History(reader.store)
         self._logs: dict[tuple[str, float], RunLog] = {}
 
     def catch_up(self, batch: BatchRecord, deadline: float = math.inf) -> float:
-        """The share of the ended jobs that has been read by the deadline, on the monotonic clock."""
+        """Reads ended jobs until the deadline, on the monotonic clock. Returns the fraction that has been read."""
         batches = self._overlapping_batches(batch)
         logs = [self._log(one) for one in batches]
         for key in list(self._logs)[: -len(logs) - _SPARE_LOGS]:
@@ -71,14 +71,14 @@ class BatchHistoryReader:
         )
 
     def _overlapping_batches(self, batch: BatchRecord) -> list[BatchRecord]:
-        """The batch, and then those that may have shared its blocks: their cores must not look idle."""
+        """Returns the batch, then those that may have shared its blocks, so that their cores aren't drawn as idle."""
         now = self._reader.store.now()
         start, end = batch.number("created"), _with_tail(batch, now)
         others = (one for one in self._reader.batches() if one.name != batch.name)
         return [batch, *(one for one in others if _overlap(start, end, one.number("created"), _end(one, now)))]
 
     def _log(self, batch: BatchRecord) -> RunLog:
-        key = batch.name, batch.number("created")  # a name can be forgotten and used again
+        key = batch.name, batch.number("created")  # A batch can be forgotten, and its name used again.
         self._logs[key] = self._logs.pop(key) if key in self._logs else RunLog(self._history, batch.name)
         return self._logs[key]
 
@@ -100,7 +100,7 @@ def _overlap(start: float, end: float, other_start: float, other_end: float) -> 
 
 
 def _together(parts: Sequence[Runs], blocks: Sequence[BlockRecord], start: float, end: float) -> Runs:
-    """The first batch's runs, and the others' as OTHER, as far as they lie in the picture."""
+    """Merges the runs that lie within the picture. Those of all batches but the first get the outcome OTHER."""
     shown, places = {block.id for block in blocks}, dict[Place, int]()
     tables: list[NDArray[np.float64]] = []
     jobs: list[str] | None = []

@@ -1,6 +1,6 @@
 """The ledger's counters, for Prometheus.
 
-All are gauges, since even the sums can fall: a batch is forgotten, or an agent that was given up returns.
+All are gauges, since even the totals can fall when a batch is forgotten or a lost agent returns.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -22,12 +22,12 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-ur
 
 
 def render(template: str, **context: Any) -> bytes:
-    """Bytes that a command holds and UTF-8 doesn't are shown as escapes."""
+    """Returns the page as UTF-8. Bytes that are not valid UTF-8, such as in a command, are shown as escapes."""
     return _environment().get_template(template).render(context).encode(errors="backslashreplace")
 
 
 def policy(*, live: bool) -> str:
-    """A second guard behind escaping: a page may load nothing, and run no script but the one that renews it."""
+    """Returns the content security policy, which backs up escaping. A page may load nothing, and run only live.js."""
     digest = base64.b64encode(hashlib.sha256(_asset("live.js").encode()).digest()).decode()
     return f"{_POLICY}; script-src 'sha256-{digest}'; connect-src 'self'; frame-ancestors 'none'" if live else _POLICY
 

@@ -1,4 +1,4 @@
-"""A batch as one HTML file."""
+"""Writes a batch's report as one HTML file."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ _CAUSES = 30
 
 
 def write_report(session: Session, batch: BatchRecord, path: Path) -> int:
-    """Returns its size."""
+    """Writes the report, and returns its size in bytes."""
     if path.is_dir() or not path.parent.is_dir():
         raise BadInput(f"can't write {path}: " + ("it is a folder" if path.is_dir() else "its folder does not exist"))
     history_reader = BatchHistoryReader(session.reader)

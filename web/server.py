@@ -1,4 +1,4 @@
-"""Serving the dashboard."""
+"""Serves the dashboard."""
 
 import errno
 import ipaddress
@@ -19,7 +19,7 @@ _THREADS = 8
 
 
 def listen(host: str, ports: Sequence[int]) -> socket.socket:
-    """On the first of the ports that is free."""
+    """Listens on the first of the ports that is free."""
     if not host:
         raise BadInput("--host is empty; give an address, such as 127.0.0.1")
     try:
@@ -39,7 +39,7 @@ def advice(listener: socket.socket) -> str:
 
 
 def serve(session: Session, listener: socket.socket, token: str, announce: Callable[[str], None]) -> None:
-    """Until it is interrupted. `announce` is given the address."""
+    """Serves until it is interrupted. `announce` is called with the dashboard's URL."""
     read_only = ReadOnlySession(session)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server = create_server(

@@ -63,7 +63,7 @@ class Views:
         return page("block.html", record=block, log=log, now=self._reader.store.now())
 
     def _batch_history(self, batch: BatchRecord) -> dict[str, Any]:
-        """A very large batch is read over several requests, each of which is answered soon."""
+        """A very large batch is read over several requests, so that each is answered quickly."""
         read = self._history_reader.catch_up(batch, time.monotonic() + _READING_SECONDS)
         if read < 1:
             return {"batch_history": None, "read": read}
@@ -89,5 +89,5 @@ def _job_link(job_id: str) -> str:
 
 
 def _version(batch: BatchRecord) -> tuple[object, ...]:
-    """What is kept of a batch is dropped as soon as it has finished."""
+    """Returns a batch's cache key. It changes when the batch finishes, so that cached results are then renewed."""
     return batch.name, batch.number("created"), batch.unfinished == 0

@@ -19,7 +19,7 @@ _TICKS = (0.001, 0.01, 0.1, 0.3, 1, 3, 10, 30, 60, 180, 600, 1800, 3600, 10800, 
 
 
 def draw_queue(samples: Sequence[tuple[float, Mapping[str, int]]], start: float, end: float) -> Markup:
-    """Jobs and cores may differ a thousandfold, so each has an axis of its own."""
+    """Draws pending jobs and cores over time. They may differ a thousandfold, so each has its own axis."""
     times = np.linspace(start, end, _PLOT)
     reserving = np.searchsorted([at for at, _ in samples], times, side="right")
 

@@ -1,4 +1,4 @@
-"""Matplotlib's figures as SVG that sits in a page and follows its theme."""
+"""Converts Matplotlib's figures to inline SVG that follows the page's theme."""
 
 import contextlib
 import io
@@ -18,9 +18,9 @@ from matplotlib.ticker import FuncFormatter, MultipleLocator
 from ...model.text import format_duration
 from .runs import Outcome
 
-# The same in both themes, since some end up in pixels.
+# These colours are the same in both themes, since some are drawn into bitmaps.
 COLOURS = dict(zip(Outcome, ("#e5484d", "#f2a516", "#a07ee0", "#5b9bf8", "#2aa396", "#8d96a3"), strict=True))
-# Stand-ins, which become the page's variables of the same names.
+# These placeholder colours are replaced by the page's CSS variables of the same names.
 THEME = {name: f"#0000{number:02x}" for number, name in enumerate(("text", "muted", "line", "card", "idle", "wait"), 1)}
 
 _STYLE: Any = {
@@ -32,11 +32,11 @@ _STYLE: Any = {
 }  # fmt: skip
 _STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, *(60 * m for m in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)))
 _POINTS_PER_INCH = 72
-_LOCK = threading.Lock()  # Matplotlib's settings are global
+_LOCK = threading.Lock()  # Matplotlib's settings are global.
 
 
 class Note(NamedTuple):
-    """What a shape says when it is pointed at, and where it leads. A shape's url is its note's number."""
+    """A shape's tooltip and link. In Matplotlib, the shape's url holds the index of its note."""
 
     text: str
     link: str | None = None
@@ -44,7 +44,7 @@ class Note(NamedTuple):
 
 @contextlib.contextmanager
 def figure(width: float, height: float) -> Iterator[Figure]:
-    """Sizes are in the page's pixels."""
+    """Yields a new figure. Its size is in the page's pixels."""
     with _LOCK, matplotlib.rc_context(matplotlib.rcParamsDefault), matplotlib.rc_context(_STYLE):
         yield Figure((width / _POINTS_PER_INCH, height / _POINTS_PER_INCH), _POINTS_PER_INCH)
 
@@ -62,9 +62,10 @@ def time_axis(plot: Axes, seconds: float, most_ticks: int) -> None:
 
 
 def to_svg(drawing: Figure, label: str, notes: Sequence[Note] = ()) -> Markup:
-    """Call it inside `figure`. All text reaches the page through an XML writer, which escapes it."""
+    """Returns the figure as SVG, with all text escaped by an XML writer. Call it inside `with figure(...)`."""
     file = io.StringIO()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the browser has glyphs that Matplotlib lacks
+    # Warnings of missing glyphs don't matter, because the browser draws the text.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
         drawing.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     root = ElementTree.fromstring(file.getvalue())
     for element in list(root.iter()):

@@ -1,4 +1,4 @@
-"""How runs fill their blocks: one box each while they are few, and else the share of cores that is busy. Pure."""
+"""Works out how runs fill their blocks: as one box each if they are few, and otherwise as the share of busy cores."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .layout import Band, Layout
 from .runs import Outcome, Runs
 
-_SLACK_SECONDS = 0.05  # an agent's times reach the ledger a little blurred
+_SLACK_SECONDS = 0.05  # An agent's times are slightly inexact when they reach the ledger.
 _MOST_CELLS = 500_000
 _RARE = Outcome.FAILED, Outcome.REQUEUED
 IDLE = len(Outcome)
@@ -24,7 +24,7 @@ class Box(NamedTuple):
 
 
 def boxes(layout: Layout, runs: Runs) -> Iterator[tuple[int, Box]]:
-    """With the run's row. The ledger doesn't know which cores a job had, so each takes the first that are free."""
+    """Yields each run's index and box. The ledger doesn't record a job's cores, so each takes the first free ones."""
     nodes = _nodes(layout)
     order = np.lexsort((runs.rows[:, 0], runs.rows[:, 2])).tolist()
     for place, group in itertools.groupby(order, lambda number: int(runs.rows[number, 2])):
@@ -33,7 +33,7 @@ def boxes(layout: Layout, runs: Runs) -> Iterator[tuple[int, Box]]:
         for number in group:
             started, ended, _, cores, _ = runs.rows[number]
             if (short := int(cores) - int((free_at <= started + _SLACK_SECONDS).sum())) > 0:
-                free_at = np.concatenate([free_at, np.zeros(short)])  # the node had more than its site declares
+                free_at = np.concatenate([free_at, np.zeros(short)])  # The node had more cores than its site declares.
             rows = np.sort(np.argsort(np.maximum(free_at, started), kind="stable")[: int(cores)])
             free_at[rows] = ended
             seats += [(number, part) for part in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)]
@@ -52,7 +52,7 @@ def boxes(layout: Layout, runs: Runs) -> Iterator[tuple[int, Box]]:
 
 
 def pixels(layout: Layout, runs: Runs, start: float, end: float, width: int) -> NDArray[np.uint8]:
-    """The outcome at each pixel, or IDLE. A row fills from its top, and a rare outcome gets at least a pixel."""
+    """Returns each pixel's outcome, or IDLE. A row fills from its top, and a rare outcome gets at least a pixel."""
     row_count, nodes = len(layout.row_tops), _nodes(layout)
     width = max(min(width, _MOST_CELLS // row_count), 1)
     row_of, cores_of = np.zeros(len(runs.places), int), np.ones(len(runs.places))
@@ -80,7 +80,7 @@ def pixels(layout: Layout, runs: Runs, start: float, end: float, width: int) -> 
 def _coverage(
     rows: NDArray[np.int64], edges: NDArray[np.float64], weights: NDArray[np.float64], row_count: int, width: int
 ) -> NDArray[np.float64]:
-    """The weighted part of each column that intervals cover: a step up at each start and down at each end, summed."""
+    """Returns how much of each column the weighted intervals cover, by summing a step at each start and end."""
     steps = np.zeros(row_count * (width + 2))
     for side, sign in ((0, 1), (1, -1)):
         columns, within = np.divmod(edges[:, side], 1)

@@ -1,4 +1,4 @@
-"""Where each block and node lies in the picture, in pixels from its top. Pure."""
+"""Works out where each block and node lies in the picture, in pixels from its top."""
 
 import math
 import re
@@ -16,15 +16,15 @@ _HEIGHT, _TALLEST_ROW, _LOWEST_LABELLED, _GAP = 520, 96, 14, 10
 
 @dataclass(frozen=True)
 class Band:
-    """A block's place. A row shows one node, or several together where there are too many."""
+    """A block's place in the picture. A row shows one node, or several together where there are too many."""
 
     block: BlockRecord
     submitted: float
-    started: float  # as `ended`, for one that never did
+    started: float  # This equals `ended` if the block never started.
     ended: float
     nodes: int
-    cores: int  # of a node
-    hosts: list[str]  # those that ran a job
+    cores: int  # This counts the cores of one node.
+    hosts: list[str]  # These are the hosts that ran a job.
     first_row: int
     rows: int
     top: int
@@ -36,7 +36,7 @@ class Layout:
     nodes_per_row: int
     row_height: int
     row_tops: list[int]
-    labelled: bool  # each block has rows of its own; otherwise later blocks take those of ended ones
+    labelled: bool  # If this is true, each block has its own rows. Otherwise later blocks reuse those of ended ones.
 
     @property
     def height(self) -> int:
@@ -46,7 +46,7 @@ class Layout:
 def lay_out(
     blocks: Sequence[BlockRecord], hosts: Mapping[str, Collection[str]], one_machine: Collection[str], now: float
 ) -> Layout:
-    """`hosts` are by block. `one_machine` names the sites where one agent stands for all of a block's nodes."""
+    """`hosts` has each block's hosts. `one_machine` names the sites where one agent offers all of a block's nodes."""
     blocks = sorted(blocks, key=lambda block: block.seconds("submitted") or 0)
     labelled = len(blocks) <= LABELLED_BLOCKS
     nodes = [1 if one.site in one_machine else max(one.nodes, len(hosts.get(one.id, ())), 1) for one in blocks]
@@ -84,7 +84,7 @@ def _peak(spans: Sequence[tuple[float, float, float]], nodes: Sequence[int]) -> 
 
 
 def _packed(spans: Sequence[tuple[float, float, float]], rows: Sequence[int]) -> list[int]:
-    """For each block in turn, the first rows that are free."""
+    """Returns each block's first row. Each block in turn takes the first rows that are free."""
     taken_until, firsts = np.zeros(0), []
     for (submitted, _, ended), count in zip(spans, rows, strict=True):
         padded = np.concatenate([taken_until, np.zeros(count)])

@@ -1,4 +1,4 @@
-"""The block picture: time across, nodes down."""
+"""Draws the block picture, with time on the horizontal axis and nodes on the vertical one."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -32,19 +32,19 @@ class Scene(NamedTuple):
     now: float
     blocks: Sequence[BlockRecord]
     one_machine: Collection[str]
-    runs: Runs  # only of those blocks
+    runs: Runs  # These are only the runs in `blocks`.
 
 
 class Picture(NamedTuple):
     svg: Markup
-    outcomes: list[Outcome]  # those that it shows
+    outcomes: list[Outcome]  # These outcomes appear in the picture.
     job_by_job: bool
     nodes_per_row: int
     labelled: bool
 
 
 def draw_blocks(scene: Scene, link: Callable[[str], str | None]) -> Picture:
-    """`link` gives the address of a job."""
+    """Draws the block picture. `link` returns the URL of a job."""
     runs, hosts, notes = scene.runs, defaultdict(set), list[Note]()
     for place in np.unique(runs.rows[:, 2]).astype(int):
         hosts[runs.places[place][0]].add(runs.places[place][1])
@@ -88,7 +88,7 @@ def _draw_jobs(
         how = "another batch" if outcome is Outcome.OTHER else outcome.name.lower()
         host = runs.places[int(runs.rows[number, 2])][1]
         note = Note(f"{job}\n{how}, {format_duration(box.right - box.left)} on {host}", link(job))
-        # A hair of room on each side tells one job from the next.
+        # A small gap on each side separates one job from the next.
         inset = min((box.bottom - box.top) / 10, 0.5)
         right = max(box.right - pixel, box.left + _NARROWEST_JOB * pixel)
         shapes[outcome].append((Box(box.left, right, box.top + inset, box.bottom - inset), note))
@@ -105,7 +105,7 @@ def _draw_shares(plot: Axes, scene: Scene, layout: Layout, width: int) -> None:
 
 
 def _draw_borders(plot: Axes, scene: Scene, layout: Layout) -> None:
-    """Between the nodes of a block, or between blocks where those touch. A row's top holds its failures."""
+    """Draws lines between nodes or touching blocks. They avoid a row's top, where its failures are drawn."""
     lines = []
     if layout.labelled and layout.row_height >= 8:
         tops = [(band, band.top + row * layout.row_height) for band in layout.bands for row in range(1, band.rows)]
@@ -131,7 +131,7 @@ def _label(plot: Axes, band: Band, height: float) -> None:
 def _fill(
     plot: Axes, scene: Scene, boxes: Sequence[Box], told: Sequence[Note], notes: list[Note], **style: Any
 ) -> None:
-    """Boxes with no notes make one path, which takes a fraction of the room."""
+    """Draws the boxes. Boxes with no notes become one path, which makes the SVG much smaller."""
     if not boxes:
         return
     corners = (np.array(boxes) - (scene.start, scene.start, 0, 0))[:, [0, 2, 1, 2, 1, 3, 0, 3]].reshape(-1, 4, 2)

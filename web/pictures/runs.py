@@ -23,18 +23,18 @@ from ...model.states import (
 NAMED_RUNS = 2500
 _COLUMNS = 5
 
-Place = tuple[str, str]  # a block and a host
+Place = tuple[str, str]  # A place is a block and a host.
 
 
 class Outcome(IntEnum):
-    """The rare ones come first, and are drawn first, so that they are never crowded out."""
+    """How a run is shown. The rare outcomes come first and take priority, so that others never hide them."""
 
     FAILED = 0
     REQUEUED = 1
     CANCELLED = 2
     RUNNING = 3
     DONE = 4
-    OTHER = 5  # of another batch
+    OTHER = 5  # The run belongs to another batch.
 
 
 class Run(NamedTuple):
@@ -49,15 +49,15 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Runs:
-    """One row for each run and node."""
+    """A table with one row for each node of each run."""
 
-    rows: NDArray[np.float64]  # started, ended, index into `places`, cores, outcome
+    rows: NDArray[np.float64]  # The columns are started, ended, an index into `places`, cores and outcome.
     places: list[Place]
-    jobs: list[str] | None  # of each row, while there are few
+    jobs: list[str] | None  # This has each row's job id, or is None if there are too many rows.
 
 
 class RunLog:
-    """Each job that has ended is read once."""
+    """A batch's runs, collected so that each job that has ended is read only once."""
 
     def __init__(self, history: History, batch: str) -> None:
         self._history, self._batch = history, batch
@@ -65,12 +65,12 @@ class RunLog:
         self._table, self._lengths = array("d"), {Outcome.DONE: array("d"), Outcome.FAILED: array("d")}
         self._places: dict[Place, int] = {}
         self._jobs: list[str] = []
-        self._recurring: set[int] = set()  # runs that a retry would bring up again
+        self._recurring: set[int] = set()  # A retry would make these runs appear again.
         self._requeued: set[str] = set()
         self.jobs_read = 0
 
     def catch_up(self, deadline: float = math.inf) -> bool:
-        """False if the monotonic clock passed the deadline first."""
+        """Reads the jobs that have ended since the last call. Returns False if the monotonic deadline came first."""
         while True:
             position, ids = self._history.ended_ids(self._batch, self._position)
             if not ids:
@@ -83,7 +83,7 @@ class RunLog:
                 return False
 
     def runs(self, now: float) -> Runs:
-        """Those that have been read, and those of the jobs that run or were requeued."""
+        """Returns the runs that have been read, and those of the jobs that are running or were requeued."""
         self._events, requeued = self._history.requeued_ids(self._batch, self._events)
         ids = sorted(self._requeued.union(requeued, self._history.held_ids(self._batch)))
         job_runs = [job for job in self._history.job_runs(ids) if job.state in UNFINISHED]
@@ -127,7 +127,7 @@ def _runs(job: JobRuns, now: float) -> Iterator[Run]:
         outcome = Outcome.FAILED if run.outcome is RunOutcome.FAILED else Outcome.REQUEUED
         yield Run(job.id, run.block, [run.host], run.started, run.ended, cores, outcome)
         last_start = run.started
-    # A job keeps its last start while it waits for the next, and when it is cancelled meanwhile.
+    # A job keeps its last start time while it waits to run again, even if it is then cancelled.
     if job.started and float(job.started) != last_start and job.state.upper() in Outcome.__members__:
         hosts, ended = (job.hosts or job.host).split(), now if job.state == JobState.RUNNING else float(job.ended)
         yield Run(job.id, job.block, hosts, float(job.started), ended, cores, Outcome[job.state.upper()])
