@@ -31,8 +31,8 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s pilotq agent on {socket.gethostname()}: %(message)s")
     logging.getLogger("pika").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.modules["tornado"] = None  # type: ignore[assignment]  # tenacity would load it wherever it is installed
-    gc.disable()  # the imports make little garbage, and looking for it would delay the first job
+    sys.modules["tornado"] = None  # type: ignore[assignment]  # If it is installed, tenacity would load it.
+    gc.disable()  # The imports make little garbage, and looking for it would delay the first job.
     from .context import AgentContext
     from .loop import Agent
 
@@ -40,9 +40,11 @@ def main() -> int:
     gc.enable()
     try:
         context = AgentContext(options)
+        agent = Agent(context)
+        # This comes second, so that jobs don't inherit the higher limit.
         _allow_files(context.node.offered.cores * _FILES_PER_CORE + 64)
         log.info("offering %d cores to site %s", context.node.offered.cores, context.site.name)
-        return Agent(context).run()
+        return agent.run()
     except Unreachable as error:
         log.error("%s. If nodes reach the servers by another address, set `address` for the site", error)
         return error.exit_status
@@ -60,4 +62,4 @@ def _allow_files(count: int) -> None:
 if __name__ == "__main__":
     status = main()
     sys.stderr.flush()
-    os._exit(status)  # its threads may be inside a call to a server that is gone
+    os._exit(status)  # A normal exit would wait for threads that may be calling a server that is gone.

@@ -1,4 +1,4 @@
-"""Who and where an agent is: all that is settled before it takes its first job."""
+"""Finds out all that an agent must know before it takes its first job."""
 
 import contextlib
 import logging
@@ -15,6 +15,7 @@ import tenacity
 
 from ..config.contact import Contact
 from ..config.errors import BadInput, Unreachable, unknown
+from ..config.queue_limits import LearnedLimits
 from ..config.site import Site
 from ..ledger.connection import Store
 from ..ledger.reader import Reader
@@ -42,7 +43,7 @@ class AgentContext:
         self.site = site = sites[options.site]
         self.store.set_reply_timeout(min(max(site.lease / 3, 2), 20))
         self._manual = options.block is None
-        self._allocation = allocation = current_allocation(os.environ)
+        self.allocation = allocation = current_allocation(os.environ)
         self.host = allocation.node if allocation else socket.gethostname()
         self.id = f"{self.host}-{os.getpid()}-{secrets.token_hex(3)}"
         self.block: str = options.block or self._own_block()
@@ -54,7 +55,7 @@ class AgentContext:
         self.log_path = str(self.workdir / "logs" / f"{self.id}.log")
 
     def contact(self) -> Contact:
-        """Read afresh, since the servers may have come back elsewhere."""
+        """Reads the contact file again, because the servers may have come back at another address."""
         with contextlib.suppress(OSError, ValueError):
             self._contact = Contact.read(self._contact_path)
         return self._contact
@@ -77,7 +78,7 @@ class AgentContext:
             "block_started": lifetime.block_started,
             "deadline": None if lifetime.deadline == math.inf else lifetime.deadline,
             "walltime": lifetime.walltime and round(lifetime.walltime),
-            "lrm_id": self._allocation.id if self._allocation else None,
+            "lrm_id": self.allocation.id if self.allocation else None,
         }
 
     def _read_sites(self) -> dict[str, Site]:
@@ -91,19 +92,24 @@ class AgentContext:
             with attempt:
                 self.follow_servers()
                 self.store.check_format()
-                sites = Reader(self.store).sites()
-        return sites
+                reader = Reader(self.store)
+                sites, now = reader.sites(), self.store.now()
+                learned = {name: LearnedLimits.from_text(reader.site(name).fields.get("limits")) for name in sites}
+        # A job that a walltime cuts short must not ask for more time than the batch system allows.
+        return {name: learned[name].at(now).applied_to(site) for name, site in sites.items()}
 
     def _own_block(self) -> str:
         """Agents that the user starts in one allocation form one block."""
-        allocation = self._allocation
+        allocation = self.allocation
         return f"{self.site.name}-{allocation.lrm}-{allocation.id}" if allocation else f"{self.site.name}-{self.id}"
 
     def _lifetime(self, options: Namespace) -> Lifetime:
         now, walltime = time.monotonic(), options.walltime
-        if walltime is None and self._manual and self._allocation and (end := self._allocation.end_time()):
+        # Whoever gives the start time has already asked the batch system for the end.
+        must_ask = walltime is None and self._manual and not options.started
+        if must_ask and self.allocation and (end := self.allocation.end_time()):
             walltime = max(end - time.time(), 1)
-        # The script's clock may be another node's. A start in the future, or past the end, can only be its error.
+        # The start time may come from another node's clock. If it is in the future or past the end, it is ignored.
         age = time.time() - options.started if options.started else 0
         return Lifetime(self.site, now - (age if 0 < age < (walltime or math.inf) else 0), walltime, now)
 

@@ -1,4 +1,4 @@
-"""How much time a block has left for jobs. Pure; times are on the monotonic clock."""
+"""Works out how much time a block has left for jobs. Times are on the monotonic clock."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Lifetime:
 
     @property
     def deadline(self) -> float:
-        """When jobs are stopped."""
+        """Returns the time at which jobs are stopped."""
         return self.block_started + self.site.usable_time(self.walltime)
 
     @property

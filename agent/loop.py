@@ -1,4 +1,4 @@
-"""The agent's main loop: it joins deliveries, runs and the ledger."""
+"""The agent's main loop, which connects RabbitMQ's deliveries, the running jobs and the ledger."""
 
 import logging
 import math
@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..config.site import Site
 from ..ledger.signals import listen
 from ..ledger.sync import AgentLedger, Answer, Report
 from ..model.reasons import Why
@@ -18,11 +19,12 @@ from ..queues.consumer import Consumer, Delivery, Loop
 from .claiming import events
 from .claiming.claims import Claims
 from .context import AgentContext
-from .execution.environment import Environments
-from .execution.folders import Folders
+from .execution.processes import GRACE
 from .execution.runner import JobRunner
+from .execution.spawner import STOP_SIGNALS
 from .reporting import results
 from .reporting.heartbeat import Heartbeat
+from .reporting.held_results import HeldResults
 from .reporting.ledger_sync import LedgerSync
 from .reporting.output_log import OutputLog
 from .run import Run, Stop
@@ -32,8 +34,6 @@ log = logging.getLogger(__name__)
 _FAST_TICK, _BUSY_TICK, _IDLE_TICK = 0.02, 0.1, 0.5
 _LOOK_AGAIN_SECONDS = 0.25
 _LAST_REPORT_SECONDS = 10.0
-_PREEMPTION_GRACE = 25.0  # Slurm's default between TERM and KILL is 30 s
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2)
 
 
 class Agent:
@@ -43,18 +43,14 @@ class Agent:
         self._log = OutputLog(context.log_path, context.site.max_output)
         self._consumer = Consumer(self._loop, context.contact, context.site.name, self._delivered, self._soon)
         self._claims = Claims(context.site, context.node)
-        folders = Folders(context.site, context.workdir, context.id)
-        environments = Environments(context.site, context.host, bool(context.node.offered.gpus), folders.root)
-        self._runner = JobRunner(
-            self._loop, context.site, context.workdir, self._log, environments, folders, self._ended
-        )
+        self._runner = JobRunner(self._loop, context, self._log, self._ended, self._spawner_signalled)
         ledger = AgentLedger(context.store, context.id, context.hello())
         self._ledger_sync = LedgerSync(
             ledger, self._before_sync, context.follow_servers, self._from_thread(self._answered)
         )
         self._heartbeat = Heartbeat(ledger, context.site)
-        self._unreported: dict[Run, None] = {}  # claimed ahead, and started since the last report
-        self._delayed_results: list[tuple[float, Run]] = []
+        self._unreported: dict[Run, None] = {}  # These were prefetched, and have started since the last report.
+        self._held = HeldResults(in_allocation=context.allocation is not None)
         self._results: list[dict[str, Any]] = []
         self._instruction = Instruction.PAUSE
         self._closing: Stop | None = None
@@ -70,9 +66,11 @@ class Agent:
     def run(self) -> int:
         wakeup, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        for number in _STOP_SIGNALS:
-            signal.signal(number, self._signalled)
+        signal.signal(signal.SIGCONT, lambda *_: self._held.continued(time.monotonic()))
+        for number in STOP_SIGNALS:
+            # Under nohup, a hang-up must not stop the agent.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._signalled)
         self._loop.add_handler(wakeup, self._woken, Loop.READ)
         context, notify = self._context, self._from_thread(self._notified)
         channels = (f"agent:{context.id}", f"site:{context.site.name}", f"block:{context.block}")
@@ -87,14 +85,18 @@ class Agent:
     def _from_thread(self, handler: Callable[..., None]) -> Callable[..., None]:
         return lambda *arguments: self._loop.add_callback_threadsafe(lambda: handler(*arguments))
 
-    def _signalled(self, number: int, _frame: object) -> None:
+    def _signalled(self, number: int, _frame: object = None) -> None:
         self._signal = number
+        self._held.signalled(time.monotonic())
+
+    def _spawner_signalled(self, number: int) -> None:
+        self._signalled(number)
+        self._soon()
 
     def _woken(self, wakeup: int, _events: int) -> None:
         os.read(wakeup, 4096)
         if self._signal:
             self._soon()
-        self._runner.processes.reap()
 
     def _notified(self) -> None:
         self._sync_requested = True
@@ -120,11 +122,7 @@ class Agent:
     def _ended(self, run: Run) -> None:
         """This runs for every job. While jobs are prefetched, the next starts at once and all else waits for a tick."""
         now = time.monotonic()
-        if not run.stop and (self._log.error or (self._signal and run.shape.checkpoint)):
-            self._delayed_results.append((math.inf, run))
-        elif seconds := results.report_delay(run):
-            self._delayed_results.append((now + seconds, run))
-        else:
+        if not self._held.hold(run, now, until_closing=bool(self._log.error and not run.stop)):
             self._report(run)
         self._handle(events.RunEnded(run, may_start=not self._signal and now < self._lifetime.deadline), now)
         self._soon(_FAST_TICK if self._claims.prefetched else 0)
@@ -150,7 +148,8 @@ class Agent:
         now, claims, runner = time.monotonic(), self._claims, self._runner
         self._consider_closing(now)
         runner.tick(now)
-        self._report_delayed_results(now)
+        for run in self._held.release(now, self._closing):
+            self._report(run)
         if self._closing or self._instruction is not Instruction.WORK:
             self._handle(events.StopClaiming(), now)
         else:
@@ -158,19 +157,11 @@ class Agent:
             self._handle(events.Tick(runner.runs, self._lifetime.left(now), results_pending), now)
         if not self._in_flight:
             self._sync_if_due(now)
-        urgent = runner.processes.need_attention or self._delayed_results or self._unreported or not claims.is_empty
+        urgent = runner.processes.need_attention or self._unreported or not claims.is_empty
         tick = _FAST_TICK if urgent and not self._ledger_sync.trouble else _BUSY_TICK
-        self._soon(tick if runner.runs or urgent or claims.expecting else min(_IDLE_TICK, self._site.lease / 8))
-
-    def _report_delayed_results(self, now: float) -> None:
-        delayed_results, self._delayed_results = self._delayed_results, []
-        for until, run in delayed_results:
-            if self._closing:
-                run.stop = run.stop or self._closing
-            if run.stop or now >= until:
-                self._report(run)
-            else:
-                self._delayed_results.append((until, run))
+        is_busy = runner.runs or urgent or claims.expecting or self._held
+        pause = tick if is_busy else min(_IDLE_TICK, self._site.lease / 8)
+        self._soon(min(pause, max(self._held.next_due(now) - now, _FAST_TICK / 4)))
 
     def _consider_closing(self, now: float) -> None:
         self._has_consumed |= self._consumer.trouble is None
@@ -185,9 +176,10 @@ class Agent:
             self._close(Stop(RunOutcome.WALLTIME, Why.WALLTIME()), (self._lifetime.end - now) * 0.8)
         elif self._signal:
             name = signal.Signals(self._signal).name
-            self._close(Stop(RunOutcome.PREEMPTED, Why.AGENT_SIGNALLED(name=name)), _PREEMPTION_GRACE)
+            stop, grace = Stop(RunOutcome.PREEMPTED, Why.AGENT_SIGNALLED(name=name)), self._site.grace
+            self._close(stop, grace, plain_grace=grace if "grace" in self._site.stated else GRACE)
         elif self._instruction is Instruction.LEAVE:
-            self._close(Stop(RunOutcome.PREEMPTED, Why.BLOCK_RELEASED()), _PREEMPTION_GRACE)
+            self._close(Stop(RunOutcome.PREEMPTED, Why.BLOCK_RELEASED()), min(self._site.grace, Site.grace))
         elif self._log.error:
             self._close(
                 Stop(RunOutcome.PREEMPTED, Why.LOG_UNWRITABLE(path=self._log.path, error=self._log.error.strerror)),
@@ -198,23 +190,26 @@ class Agent:
             cause = self._ledger_sync.trouble or self._consumer.trouble or "no scheduler is running"
             self._close(Stop(RunOutcome.PREEMPTED, Why.AGENT_GAVE_UP(waited=patience, error=cause)), 0, 3)
 
-    def _close(self, stop: Stop, grace: float, exit_status: int = 0) -> None:
+    def _close(self, stop: Stop, grace: float, exit_status: int = 0, *, plain_grace: float = GRACE) -> None:
         log.info("stopping: %s", stop.reason)
         self._closing, self._exit_status, self._sync_requested = stop, exit_status, True
         self._give_up_at = time.monotonic() + (1 if exit_status == 3 else _LAST_REPORT_SECONDS)
-        self._runner.stop(list(self._runner.runs), stop, grace)
+        self._runner.stop(list(self._runner.runs), stop, grace, plain_grace=plain_grace)
 
     def _sync_if_due(self, now: float) -> None:
         claims, since = self._claims, now - self._sent
         heartbeat = now - self._reconciled > self._site.lease / 4
-        finished = self._closing and not (self._runner.runs or self._delayed_results) and claims.is_empty
-        # While jobs are in hand nothing waits for the ledger, so results gather and share one call.
+        finished = self._closing and not (self._runner.runs or self._held) and claims.is_empty
+        # While jobs are prefetched nothing waits for the ledger, so results gather and share one call.
         gathered = since > 2 * _FAST_TICK
         news = (self._results and not claims.prefetched) or (gathered and (self._results or self._unreported))
-        looking = claims.expecting and since > _LOOK_AGAIN_SECONDS
+        to_confirm = self._held.to_confirm(now)
+        looking = (claims.expecting or to_confirm) and since > _LOOK_AGAIN_SECONDS
         if not (heartbeat or finished or news or looking or self._sync_requested or claims.has_news):
             return
-        report = Report(results=self._results, log_size=self._log.size, closing=bool(self._closing))
+        report = Report(
+            results=self._results, to_confirm=to_confirm, log_size=self._log.size, closing=bool(self._closing)
+        )
         report.starts = [(*run.claim, run.started, run.log_from) for run in self._unreported]
         reconcile = heartbeat or self._sync_requested
         claims.fill(report, self._lifetime.left(now), reconcile=reconcile)
@@ -239,6 +234,7 @@ class Agent:
             raise answer
         now = time.monotonic()
         self._heartbeat.synced()
+        self._held.confirmed(answer.confirmed)
         self._in_flight, self._instruction = None, answer.instruction
         if report.leaving:
             self._consumer.close()

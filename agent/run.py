@@ -1,6 +1,6 @@
 """One run of a job, from its claim to its result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..ledger.sync import Grant
@@ -16,6 +16,16 @@ class Stop(NamedTuple):
     reason: Reason
 
 
+class Devices(NamedTuple):
+    """The GPUs and CPUs that are a run's own. It has no CPUs if it is not pinned."""
+
+    gpus: tuple[str, ...] = ()
+    cpus: tuple[int, ...] = ()
+
+
+NO_DEVICES = Devices()
+
+
 def failure(reason: Reason) -> Stop:
     return Stop(RunOutcome.FAILED, reason)
 
@@ -28,18 +38,20 @@ class Run:
     queue: str
     shape: Shape
     granted: float
-    gpus: list[str] = field(default_factory=list)
+    devices: Devices = NO_DEVICES
     started: float = 0.0
     ended: float = 0.0
     time_given: float = 0.0
-    folder: str | None = None  # its own, if it has inputs or outputs
+    folder: str | None = None  # A job with inputs or outputs has a folder of its own.
     log_from: int = 0
     log_last: int | None = None
     output_bytes: int = 0
     stderr_tail: bytes = b""
     max_rss: int = 0
-    status: int | None = None  # the exit code, or minus the signal
-    value: str | None = None  # a Python call's result
+    cpu_time: float | None = None
+    had_children: bool = True  # This is false only for a Python call that is known to have ended no process.
+    status: int | None = None  # This is the exit code, or minus the signal's number.
+    value: str | None = None  # This is a Python call's result.
     stop: Stop | None = None
 
     @property

@@ -21,6 +21,7 @@ _FIELDS = {
     "memory": ("SIZE", "Memory on each node, such as 8G. A job that uses more is stopped."),
     "gpus": ("N", "GPUs on each node."),
     "nodes": ("N", "Whole nodes, for MPI."),
+    "tasks": ("N", "How many processes srun or mpiexec starts, over all nodes. They share the cores evenly."),
     "time": ("DURATION", "The longest expected run, such as 5m. It places a job, and never kills it."),
     "timeout": ("DURATION", "Kill and fail the job after so long."),
     "priority": ("N", "From -5 to 5; higher goes first."),

@@ -49,6 +49,7 @@ class Result:
     reason: str | None
     _job: JobRecord = field(repr=False, compare=False)
     _outputs: Outputs = field(repr=False, compare=False)
+    cpu_time: float | None = None
 
     def stdout(self) -> bytes:
         return b"".join(self._outputs.read(self._job, Stream.STDOUT))

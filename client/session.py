@@ -57,7 +57,7 @@ class Session:
         )
         try:
             if purpose is not Purpose.STOP:
-                apply_sites(settings, sites, self.reader, insist=insist)
+                apply_sites(settings, sites, self.reader, self.warn, insist=insist)
             if purpose in (Purpose.WORK, Purpose.SUBMIT):
                 self.resume()
         finally:

@@ -1,6 +1,7 @@
 """Stores the settings' sites in the ledger, when they may replace the ones that are there."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from ..config.errors import BadInput
 from ..config.jobs.fit import eligible, refusals
@@ -8,13 +9,16 @@ from ..config.settings import Settings, here_site
 from ..config.site import HERE, Site
 from ..ledger.editor import Editor, sites_digest
 from ..ledger.reader import Reader
+from ..lrm.registry import adapter_for
 
 
 def declared_sites(settings: Settings) -> dict[str, Site]:
     return settings.sites | {HERE: here_site(settings.home)}
 
 
-def apply_sites(settings: Settings, sites: Mapping[str, Site], reader: Reader, *, insist: bool) -> None:
+def apply_sites(
+    settings: Settings, sites: Mapping[str, Site], reader: Reader, warn: Callable[[str], None], *, insist: bool
+) -> None:
     """Stores the sites in the ledger. Sites that came from another settings file are replaced only if `insist`."""
     editor, path = Editor(reader.store), str(settings.path or "")
     origin = editor.settings_origin()
@@ -22,8 +26,29 @@ def apply_sites(settings: Settings, sites: Mapping[str, Site], reader: Reader, *
         return
     if origin.digest and not (insist or origin.path == path):
         return
+    sites = _with_submit_variables(sites, reader, warn, submitting=insist or not origin.digest)
+    if origin == (path, sites_digest(sites), settings.broker.address or ""):
+        return
     _refuse_if_jobs_lose_sites(sites, reader, origin.path or "", same_file=origin.path == path)
     editor.put_sites(sites, path, settings.broker.address or "")
+
+
+def _with_submit_variables(
+    sites: Mapping[str, Site], reader: Reader, warn: Callable[[str], None], *, submitting: bool
+) -> dict[str, Site]:
+    """Variables such as SBATCH_ACCOUNT come from the latest submission, and not from a shell that only looks."""
+    old, sites = reader.sites(), dict(sites)
+    for name in [name for name in sites.keys() & old.keys() if sites[name].submit_env != old[name].submit_env]:
+        site = sites[name]
+        if not submitting:
+            sites[name] = replace(site, submit_env=adapter_for(site.lrm)(site).submit_variables(old[name].submit_env))
+        elif batches := {group.batch for group in reader.snapshot(()).groups}:
+            now, before = (" ".join(map("=".join, one.submit_env.items())) or "none" for one in (site, old[name]))
+            warn(
+                f"{name}: new blocks follow this shell's variables ({now}; before: {before}), also for the "
+                f"unfinished batch {min(batches)}. To keep work apart, declare a site for each account or queue"
+            )
+    return sites
 
 
 def _refuse_if_jobs_lose_sites(sites: Mapping[str, Site], reader: Reader, old_path: str, *, same_file: bool) -> None:

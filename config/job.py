@@ -37,6 +37,7 @@ class Job:
     inputs: Sequence[Path] = ()
     outputs: Sequence[Path] = ()
     checkpoint: str | None = None
+    tasks: int | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)

@@ -16,6 +16,7 @@ from .units import parse_duration, parse_size
 _DURATIONS = (
     *("max_block_time", "reserve", "min_work", "job_time", "idle_timeout"),
     *("lease", "orphan_timeout", "replicate_after", "poll_interval", "command_timeout", "idle_stop"),
+    *("min_block_time", "min_poll_interval", "grace"),
 )
 _UNITS = dict.fromkeys(_DURATIONS, parse_duration) | dict.fromkeys(("memory_per_node", "max_output"), parse_size)
 _LEAST = {

@@ -75,9 +75,15 @@ class Site:
     replicate_after: float = 300.0
     poll_interval: float = 30.0
     command_timeout: float = 60.0
+    min_block_time: float = 0.0
+    min_poll_interval: float = 0.0
+    grace: float = 25.0  # Slurm's default between TERM and KILL is 30 s.
+    pin: bool | None = None  # If this is None, jobs are pinned wherever the agent has its CPUs to itself.
     # The fields below are not settings.
     stated: tuple[str, ...] = ()  # These are the keys that the settings file gives.
     traits: Traits = Traits()
+    # These are the submitter's variables that the batch system's submit command obeys, such as SBATCH_ACCOUNT.
+    submit_env: dict[str, str] = field(default_factory=dict)
 
     @property
     def node(self) -> Resources:
@@ -128,4 +134,4 @@ class Site:
         return cls(**known)
 
 
-SITE_KEYS = tuple(key.name for key in fields(Site) if key.name not in ("name", "stated", "traits"))
+SITE_KEYS = tuple(key.name for key in fields(Site) if key.name not in ("name", "stated", "traits", "submit_env"))

@@ -76,7 +76,7 @@ class Editor:
     def retry_site(self, name: str) -> None:
         """Clears the site's errors, so that the scheduler tries it again at once."""
         errors = (field for activity in Activity for field in (activity, activity.permanent_field))
-        fields = dict.fromkeys(("health", "failed_with", *errors)) | {"retried": secrets.token_hex(4)}
+        fields = dict.fromkeys(("health", "failed_with", "limits", *errors)) | {"retried": secrets.token_hex(4)}
         self.store.script("scheduler/site", {"site": name, "fields": as_text(fields)})
 
     def reset_site(self, name: str) -> None:

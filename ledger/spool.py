@@ -3,6 +3,7 @@
 import graphlib
 import hashlib
 import json
+import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from ..config import limits
 from ..config.errors import BadInput
 from ..config.jobs.fields import Spec
 from ..config.jobs.placement import ShapeClassifier
+from ..config.jobs.streams import written_paths
 from .submission import CHUNK
 
 _AFTER_SHOWN = 20
@@ -20,6 +22,7 @@ _TABLES = """
 pragma journal_mode = off;
 create table job (name text unique, spec text, shape text, reply text, origin text, known integer default 0);
 create table link (child integer, mention text, parent text, primary key (child, mention)) without rowid;
+create table written (path blob primary key, name text, origin text) without rowid;
 """
 
 
@@ -67,6 +70,8 @@ class Spool:
         for number, (spec, origin, reply) in enumerate(new_jobs, 1):
             self.size = number
             name = spec.pop("name", None) or str(number)
+            if "stdout" in spec or "stderr" in spec:
+                self._refuse_shared_file(name, spec, origin)
             if "after" in spec:
                 self._links += ((number, mention) for mention in spec["after"])
                 spec = _with_short_after(spec)
@@ -83,6 +88,20 @@ class Spool:
                 raise BadInput(f"{origin}: {error}") from None
             self._current = name, origin = name, origin.encode(errors="replace").decode()
             yield name, text, shape_key, reply, origin
+
+    def _refuse_shared_file(self, name: str, spec: Spec, origin: str) -> None:
+        """Each job empties its file as it starts. That is surely meant only if it runs after the job that wrote it."""
+        for path in written_paths(spec, f"{self._batch}/{name}"):
+            key = os.fsencode(path)
+            other, where = next(self.rows("select name, origin from written where path = ?", key), (name, ""))
+            if other != name and not {other, f"{self._batch}/{other}"} & set(spec.get("after", ())):
+                raise BadInput(
+                    f"{origin}: the job {name} would overwrite {path}, which the job {other} writes too ({where}). "
+                    "Put {name} in the file's name, or leave the file out and read all the output with `pilotq logs`"
+                )
+            self.rows(
+                "insert or replace into written values (?, ?, ?)", key, name, origin.encode(errors="replace").decode()
+            )
 
     def _store_links(self) -> None:
         self.change("insert or ignore into link values (?, ?, null)", self._links)

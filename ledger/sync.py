@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ class Report:
     freed: list[str] = field(default_factory=list)
     jobs: list[Claim] | None = None  # The agent lists all its jobs here when it wants the ledger to check them.
     reserving: str | None = None  # The agent is reserving resources for this queue.
+    # Each of these multi-node jobs has ended. The agent asks whether its other nodes have been heard since that time.
+    to_confirm: list[tuple[str, int, float]] = field(default_factory=list)
     log_size: int = 0
     closing: bool = False  # The agent takes no more jobs.
     leaving: Reason | None = None  # The agent's last call says here why it is leaving.
@@ -62,6 +65,7 @@ class Answer(NamedTuple):
     returning: bool  # This is true if the ledger had marked the agent as lost.
     # The ledger has prefetched these children of the finished jobs, each with its queue.
     children: list[tuple[str, Grant]]
+    confirmed: Sequence[Claim] = ()  # This answers `Report.to_confirm`.
 
 
 class AgentLedger:
@@ -85,6 +89,7 @@ class AgentLedger:
             reply.get("scheduled", False),
             reply.get("returning", False),
             [(child["queue"], self._grant(*child["grant"])) for child in reply.get("children", ())],
+            [(job_id, ticket) for job_id, ticket in reply.get("confirmed", ())],
         )
 
     def heartbeat(self) -> None:

@@ -72,6 +72,7 @@ class Adapter(ABC):
     dying: ClassVar[str] = "(?!)"  # This matches a line of output that says a job is being cancelled.
     one_machine: ClassVar[bool] = False  # If this is true, one agent offers all of a block's nodes.
     submits_blocks: ClassVar[bool] = True  # If this is false, the user starts the agents.
+    passes_environment: ClassVar[bool] = False  # A block inherits the submit command's environment.
     allocation: ClassVar[type[Allocation] | None] = None  # A plug-in describes its allocations with this.
 
     @abstractmethod
@@ -97,6 +98,14 @@ class Adapter(ABC):
     @abstractmethod
     def cancel_argv(self, lrm_ids: Sequence[str]) -> list[str]:
         """Returns one command that cancels these jobs with a signal that agents can catch."""
+
+    def trial_argv(self, request: BlockRequest) -> list[str] | None:
+        """Returns a command that reads a script from stdin, and fails if the batch system would refuse it."""
+        return None
+
+    def submit_variables(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Picks out the user's variables that the submit command would obey. They are kept in `site.submit_env`."""
+        return {}
 
     def explain_argv(self, lrm_id: str) -> list[str] | None:
         """Returns a command that explains why a job is waiting, or None if the batch system has none."""
@@ -131,6 +140,7 @@ class Adapter(ABC):
         site, step = self.site, self.wall_granularity
         if site.max_block_time and step > 1:
             site = replace(site, max_block_time=max(site.max_block_time // step, 1.0) * step)
+        site = replace(site, poll_interval=max(site.poll_interval, site.min_poll_interval))
         if self._single_node() and site.max_block_nodes is None and site.node_granularity == 1:
             site = replace(site, max_block_nodes=1)
         return site
@@ -141,6 +151,8 @@ class Adapter(ABC):
         for key in self.unsupported:
             if getattr(site, key):
                 raise BadInput(f'{key} has no meaning with lrm = "{site.lrm}"; remove it')
+        if site.min_block_time > (self.effective().max_block_time or math.inf):
+            raise BadInput("min_block_time is longer than max_block_time; raise max_block_time")
         if site.launcher and site.launcher not in self.launchers:
             raise BadInput(f"launcher {site.launcher!r} does not work with {site.lrm}; use {', '.join(self.launchers)}")
         if self._single_node() and self.effective().widest_block > 1:

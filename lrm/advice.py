@@ -60,11 +60,28 @@ _RULES = (
         "nodes are down or reserved; if maintenance is near, a lower max_block_time (now {time}) fits before it",
     ),
     (r"PartitionTimeLimit|MaxWall|MinutesPerJob|time limit is invalid|RUNLIMIT: |max walltime|walltime limit", _TIME),
-    (r"QOSMin|too few (tasks|processors)", "blocks are smaller than the queue allows; raise node_granularity"),
+    (r"QOSMinGRES", "the queue is for jobs with GPUs; set gpus_per_node (now {gpus}), or choose another queue"),
     (
-        r"PartitionNodeLimit|Max(Node|Cpu|GRES)\w*PerJob|node count specification invalid|too many (tasks|processors)",
-        _WIDTH,
+        r"QOSMinMem",
+        "the queue is for jobs with more memory; raise memory_per_node (now {memory})",
     ),
+    (
+        r"QOSMin|too few (tasks|processors)",
+        "blocks are too small for the queue; raise node_granularity (now {granule}) or cores_per_node (now {cores})",
+    ),
+    (
+        r"MaxMem(ory)?PerJob",
+        "blocks ask for too much memory; lower memory_per_node (now {memory}) or max_block_nodes (now {width})",
+    ),
+    (
+        r"MaxGRESPerJob",
+        "blocks ask for too many GPUs; lower gpus_per_node (now {gpus}) or max_block_nodes (now {width})",
+    ),
+    (
+        r"MaxCpuPerJob|more processors requested",
+        "blocks ask for too many cores; lower cores_per_node (now {cores}) or max_block_nodes (now {width})",
+    ),
+    (r"PartitionNodeLimit|MaxNodePerJob|node count specification invalid|too many (tasks|processors)", _WIDTH),
     (
         r"parallel environment .* does not exist|no (access to|matching) parallel environment",
         "set parallel_environment (now {environment}) to one that `qconf -spl` lists and the queue has",
@@ -78,7 +95,8 @@ _RULES = (
     ),
     (
         r"no suitable queues|(exceeds|violates) queue.{0,20} resource limits",
-        "no queue takes such a block; check max_block_time (now {time}), max_block_nodes (now {width}) and {node}",
+        "no queue takes such a block; check min_block_time (now {least}), max_block_time (now {time}), "
+        "node_granularity (now {granule}), max_block_nodes (now {width}) and {node}",
     ),
     (
         r"(Max|Grp)(Submit)?Jobs?|(QOS|Association)JobLimit|maxrun_hold|(running|pending|queued) job limit"
@@ -97,7 +115,6 @@ _RULES = (
         _BUSY,
     ),
 )
-_PERMANENT = re.compile(r"Partition(Config|TimeLimit|NodeLimit)|MaxWall|Max\w*PerJob|can never run", re.I)
 _RELEASE = {"slurm": "scontrol release", "lsf": "bresume", "htcondor": "condor_release"}
 _ON_PURPOSE = re.compile(r"cancel|preempt|deadline|removed", re.I)
 _WALLTIME = re.compile(r"timeout|runlimit", re.I)
@@ -130,11 +147,6 @@ def advise(site: Site, reason: str) -> str | None:
     return text and text.format_map(_settings(site))
 
 
-def is_permanent(reason: str) -> bool:
-    """Checks whether a block that waits for this reason will wait for ever."""
-    return bool(_PERMANENT.search(reason))
-
-
 def _settings(site: Site) -> dict[str, object]:
     memory = format_size(site.memory_per_node) if site.memory_per_node else "unset"
     return {
@@ -148,6 +160,10 @@ def _settings(site: Site) -> dict[str, object]:
         "nodes": site.max_nodes,
         "blocks": site.max_blocks,
         "cores": site.cores_per_node,
+        "memory": memory,
+        "gpus": site.gpus_per_node,
+        "granule": site.node_granularity,
+        "least": format_duration(site.min_block_time) if site.min_block_time else "unset",
         "node": f"cores_per_node ({site.cores_per_node}), memory_per_node ({memory}), "
         f"gpus_per_node ({site.gpus_per_node})",
         "release": _RELEASE.get(site.lrm, "qrls"),

@@ -1,6 +1,7 @@
 """One site's batch system. An adapter builds the commands and parses their output, and a runner runs them."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -11,6 +12,7 @@ from ..remote.outcome import NOT_FOUND
 from ..remote.runner import Runner
 from .adapter import Adapter, Listed
 from .advice import is_permanent_refusal
+from .allocation.environment import block_environment, command_environment
 from .commands import run_command
 from .errors import SubmitRefused
 from .model import BlockRequest, BlockStatus
@@ -55,7 +57,8 @@ class BatchSystem:
             raise SubmitRefused(str(error), permanent=error.permanent) from error
         text = adapter.submit_input(request, script)
         stdin = None if text is None else text.encode(errors="surrogateescape")
-        outcome = run_command(self.runner, argv, stdin, cwd=f"{self.site.workdir}/blocks")
+        env = (command_environment if adapter.one_machine else block_environment)(os.environ)
+        outcome = self.runner.run(argv, stdin, cwd=f"{self.site.workdir}/blocks", env=env)
         if lrm_id := adapter.parse_id(outcome.stdout):
             return lrm_id
         if not adapter.refused(outcome):
@@ -65,6 +68,15 @@ class BatchSystem:
         raise SubmitRefused(
             outcome.words(), permanent=outcome.status == NOT_FOUND or is_permanent_refusal(outcome.words())
         )
+
+    def try_out(self, request: BlockRequest) -> str | None:
+        """Asks whether such a block would be accepted, without submitting it. Returns the refusal, if there is one."""
+        request = replace(request, walltime=self.walltime(request.walltime))
+        if (argv := self.adapter.trial_argv(request)) is None:
+            return None
+        script = "\n".join(["#!/bin/bash", *self.adapter.header(request), "true", ""])
+        outcome = run_command(self.runner, argv, script.encode(errors="surrogateescape"))
+        return outcome.words() if self.adapter.refused(outcome) else None
 
     def status(self, blocks: Mapping[str, str | None]) -> dict[str, BlockStatus]:
         """Returns the status of each of these blocks that the batch system still lists. It runs one command."""

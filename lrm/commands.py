@@ -8,6 +8,6 @@ from ..remote.runner import Runner
 from .allocation.environment import command_environment
 
 
-def run_command(runner: Runner, argv: Sequence[str], stdin: bytes | None = None, cwd: str | None = None) -> Outcome:
-    """Runs the command as if from outside any allocation, because blocks inherit its environment."""
-    return runner.run(argv, stdin, cwd=cwd, env=command_environment(os.environ))
+def run_command(runner: Runner, argv: Sequence[str], stdin: bytes | None = None) -> Outcome:
+    """Runs the command as if from outside any allocation."""
+    return runner.run(argv, stdin, env=command_environment(os.environ))

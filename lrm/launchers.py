@@ -39,20 +39,30 @@ set -- /bin/bash -c 'trap "kill -TERM \$! 2>/dev/null" TERM INT USR2
 """
 
 # Variables are used because Slurm before 20.11 refuses the equivalent options.
-# SLURM_OVERLAP lets a job's own srun start.
+# SLURM_OVERLAP lets a job's own srun start. SLURM_OOM_KILL_STEP keeps one job's lack of memory from ending the agents.
+# With a size for each task, the agents' step would get only that much of its nodes.
 _SRUN = r"""
-export SLURM_OVERLAP=1 SLURM_WHOLE=1
+export SLURM_OVERLAP=1 SLURM_WHOLE=1 SLURM_OOM_KILL_STEP=0
+unset SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURM_CPUS_PER_GPU
+export SLURM_PILOTQ_LIMITS=$(scontrol show config | grep ^PropagateResourceLimits)
 exec srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --export=ALL --cpu-bind=none --mpi=none \
     --input=none --no-kill --kill-on-bad-exit=0 --wait=0 "$@"
 """
 # PBS numbers tasks by the lines of the node file, which names a host once for each MPI rank.
+# pbsdsh passes a signal on and exits at once, and PBS kills all tasks when the script ends. So the script waits.
 _PBSDSH = r"""
-[[ $PBS_NUM_PPN ]] && exec pbsdsh -u "$@"
 pids=
-for index in $(awk '!seen[$1]++ {print NR - 1}' "$PBS_NODEFILE"); do
-    pbsdsh -n "$index" -- "$@" &
-    pids+=" $!"
-done"""
+trap 'signalled=1; kill -TERM $pids 2>/dev/null' TERM INT USR2
+trap '[[ -z $signalled ]] || { trap "" TERM INT USR2; sleep "$grace"; }' EXIT
+if [[ $PBS_NUM_PPN ]]; then
+    pbsdsh -u "$@" &
+    pids=$!
+else
+    for index in $(awk '!seen[$1]++ {print NR - 1}' "$PBS_NODEFILE"); do
+        pbsdsh -n "$index" -- "$@" &
+        pids+=" $!"
+    done
+fi"""
 _BLAUNCH = r"""
 (trap '' USR2; exec blaunch -z "${hosts//$'\n'/ }" "$@") &
 pids=$!"""
@@ -94,7 +104,7 @@ trap 'kill $lifeline 2>/dev/null' TERM INT USR2 EXIT"""
 LAUNCHERS = {
     "single": Launcher('exec "$@"', True),
     "srun": Launcher(_SRUN, True),
-    "pbsdsh": Launcher(_PBSDSH + _FORWARD + _WAIT, False),
+    "pbsdsh": Launcher(_PBSDSH + _WAIT, False),
     "blaunch": Launcher(_HOSTS + _IGNORE_FAILURE + _BLAUNCH + _FORWARD + _WAIT, False),
     "qrsh": Launcher(_HOSTS + _QRSH + _WAIT, False),
     "mpiexec": Launcher(_HOSTS + _IGNORE_FAILURE + _MPIEXEC + _FORWARD + _WAIT, False),
@@ -105,4 +115,4 @@ LAUNCHERS = {
 
 def launch_argv(launcher: str, nodes: int, argv: list[str]) -> list[str]:
     """Returns a command that starts `argv` once on each node of the allocation in which it is run."""
-    return ["/bin/bash", "-c", f"nodes={nodes:d}\n{LAUNCHERS[launcher].body}", launcher, *argv]
+    return ["/bin/bash", "-c", f"nodes={nodes:d} grace=0\n{LAUNCHERS[launcher].body}", launcher, *argv]

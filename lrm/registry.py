@@ -1,6 +1,7 @@
 """Finds adapters by name, among the built-in ones and those that other packages offer."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
@@ -59,6 +60,7 @@ def check_site(site: Site) -> None:
 def effective(site: Site) -> Site:
     """Returns a site from the settings with its adapter's defaults, limits and traits. It may raise `BadInput`."""
     site = site.with_defaults(**_adapter_of(site).defaults())
+    site = replace(site, submit_env={} if site.ssh else _adapter_of(site).submit_variables(os.environ))
     check_site(site)
     adapter = _adapter_of(site)
     traits = Traits(adapter.one_machine and adapter.submits_blocks, adapter.submits_blocks, adapter.wall_granularity)

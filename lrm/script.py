@@ -19,6 +19,16 @@ _OPEN_LOG = """\
 (umask 077 && : >>"$pq_block.log" && chmod 600 "$pq_block.log") || exit 1
 exec >>"$pq_block.log" 2>&1"""
 
+# The variables that the block did not inherit come from the cluster, so jobs get them as a batch script would.
+_NOTE_CLUSTER_VARIABLES = """\
+if [[ $PILOTQ_INHERITED ]]; then
+    export PILOTQ_SET_BY_CLUSTER=
+    for pq_name in $(compgen -e); do
+        [[ " $PILOTQ_INHERITED " == *" $pq_name "* ]] || PILOTQ_SET_BY_CLUSTER+=" $pq_name"
+    done
+    unset PILOTQ_INHERITED
+fi"""
+
 _LOGIN = """\
 shopt -q login_shell || exec /bin/bash -l "$pq_block.sh" "$pq_stage" "$pq_started\""""
 
@@ -77,6 +87,7 @@ def render(adapter: Adapter, request: BlockRequest) -> str:
         f"pq_workdir={quote_path(site.workdir)}",
         f"pq_block=$pq_workdir/blocks/{quote(request.id)}",
         _OPEN_LOG,
+        *([_NOTE_CLUSTER_VARIABLES] if adapter.passes_environment else []),
         *([_LOGIN] if site.setup else []),
         *(f"export {name}={quote(value)}" for name, value in site.env.items()),
         *_setup(site),
@@ -88,6 +99,8 @@ def render(adapter: Adapter, request: BlockRequest) -> str:
         lines += ['[[ $pq_stage == node ]] && exec "$@"', 'set -- /bin/bash "$pq_block.sh" node "$pq_started"']
     if "$nodes" in launcher.body:
         lines.append(f"nodes={request.nodes}")
+    if "$grace" in launcher.body:
+        lines.append(f"grace={site.grace:.0f}")
     return "\n".join([*lines, launcher.body.strip(), ""])
 
 

@@ -83,6 +83,8 @@ class Why(ReasonCode):
     ALL_NODES_ASIDE = "all its nodes fail every job"
     REFUSED = "it was refused: {error}"
     HELD = "the batch system holds it: {words}"
+    OVER_LIMIT = "the batch system allows {limits} ({words})"
+    NEVER_STARTS = "the batch system will never start it: {words}"
     NO_AGENT_IN_TIME = "no agent connected in {waited:duration} (orphan_timeout)"
     NO_AGENT = "it ended before any agent connected ({words})"
     ENDED = "it ended"

@@ -104,6 +104,7 @@ class JobRecord:
             "ended": None if self.state in UNFINISHED else _float(get("ended")),
             "max_rss": _int(get("max_rss")),
             "reason": get("reason"),
+            "cpu_time": _float(get("cpu_time")),
         }
 
 

@@ -13,7 +13,7 @@ from ...config.site import Site
 from ...ledger.sync import Claim, Grant, QueueView, Report
 from ...model.shape import Shape, parse_shape
 from ...queues.consumer import Delivery
-from ..run import Run
+from ..run import NO_DEVICES, Devices, Run
 from .events import Action, Answered, Delivered, Event, RunEnded, Settle, Start, StopClaiming, Subscribe, Tick
 from .node_resources import NodeResources
 from .plan import ClaimPlan, WorkQueue, plan_claims
@@ -26,7 +26,7 @@ _DELIVERY_SECONDS = 0.3
 
 class _Claiming(NamedTuple):
     queue: str
-    gpus: list[str] | None  # This is None for a job that is prefetched, and so has no resources yet.
+    devices: Devices | None  # This is None for a job that is prefetched, and so has no resources yet.
 
 
 class Claims:
@@ -61,7 +61,7 @@ class Claims:
     def handle(self, event: Event, now: float) -> list[Action]:
         match event:
             case RunEnded(run, may_start):
-                self._node.give(run.shape, run.gpus)
+                self._node.give(run.shape, run.devices)
                 if run.status == 0:
                     self._runtimes[run.queue].record(run.started, run.ended)
                     self._freed.append(run)
@@ -87,7 +87,7 @@ class Claims:
     def fill(self, report: Report, time_left: float, *, reconcile: bool) -> None:
         """Adds the claims to the next report, which already has its results."""
         report.freed = [run.queue for run in self._freed if self._child_may_follow(run.shape, time_left)]
-        report.claims = [(*claim, state.gpus is not None) for claim, state in self._claiming.items()]
+        report.claims = [(*claim, state.devices is not None) for claim, state in self._claiming.items()]
         report.returns, report.reserving = self._returns, self._reserving
         self._being_claimed, self._to_claim, self._returns, self._freed = self._to_claim, [], [], []
         if reconcile:
@@ -103,7 +103,7 @@ class Claims:
                 self._returns.append(self._pop_prefetched().claim)
             elif self._node.fits(self.prefetched[0].shape):
                 run = self._pop_prefetched()
-                run.gpus, run.started = self._node.take(run.shape), now
+                run.devices, run.started = self._node.take(run.shape), now
                 yield Start(run, prefetched=True)
             else:
                 return
@@ -123,14 +123,14 @@ class Claims:
             grants[claim] = child
             self._begin_claim(claim, queue, None)
         for claim in asked:
-            queue, gpus = self._claiming.pop(claim)
+            queue, devices = self._claiming.pop(claim)
             grant, shape = grants.get(claim), parse_shape(queue)
-            if grant and may_start and gpus is None:
+            if grant and may_start and devices is None:
                 self.prefetched.append(Run(grant, queue, shape, now))
             elif grant and may_start:
-                yield Start(Run(grant, queue, shape, now, gpus or []), prefetched=False)
+                yield Start(Run(grant, queue, shape, now, devices or NO_DEVICES), prefetched=False)
             else:
-                self._abandon_claim(claim, queue, gpus, granted=bool(grant))
+                self._abandon_claim(claim, queue, devices, granted=bool(grant))
         if revoked := set(answer.revoked):
             self._known -= revoked
             self._prefetched_count.subtract(run.queue for run in self.prefetched if run.claim in revoked)
@@ -142,16 +142,16 @@ class Claims:
             self._runtimes.clear()
             self._jobs_per_message.clear()
 
-    def _begin_claim(self, claim: Claim, queue: str, gpus: list[str] | None) -> None:
-        self._claiming[claim] = _Claiming(queue, gpus)
-        self._prefetched_count[queue] += gpus is None
+    def _begin_claim(self, claim: Claim, queue: str, devices: Devices | None) -> None:
+        self._claiming[claim] = _Claiming(queue, devices)
+        self._prefetched_count[queue] += devices is None
         self._known.add(claim)
 
-    def _abandon_claim(self, claim: Claim, queue: str, gpus: list[str] | None, *, granted: bool) -> None:
-        if gpus is None:
+    def _abandon_claim(self, claim: Claim, queue: str, devices: Devices | None, *, granted: bool) -> None:
+        if devices is None:
             self._prefetched_count[queue] -= 1
         else:
-            self._node.give(parse_shape(queue), gpus)
+            self._node.give(parse_shape(queue), devices)
         if granted:
             self._returns.append(claim)
         else:

@@ -1,21 +1,22 @@
-"""What this node offers: never more than its allocation grants."""
+"""Works out what this node offers, which is never more than its allocation grants."""
 
 import os
 
 from ...config.site import ANY_CORES, ANY_GPUS, Site
 from ...lrm.allocation.base import Allocation
 from ...model.resources import Resources
+from . import topology
 from .node_resources import NodeResources
+from .pinning import cores_to_pin
 
 
 def offered_resources(site: Site, allocation: Allocation | None, nodes: int, cores: int | None) -> NodeResources:
-    """`nodes` is how many a local block's one agent stands for, and `cores` what the user told this agent."""
+    """`nodes` is how many nodes a local block's one agent stands for. `cores` is what the user told this agent."""
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if site.traits.one_machine:
         gpus = _devices(site.gpus_per_node * nodes)
-        return NodeResources(
-            site.node._replace(memory=site.memory_per_node or physical).times(nodes)._replace(gpus=len(gpus)), gpus
-        )
+        offered = site.node._replace(memory=site.memory_per_node or physical).times(nodes)._replace(gpus=len(gpus))
+        return _with_pinning(site, None, offered, gpus)
     granted = allocation.cores if allocation else None
     allowed = len(os.sched_getaffinity(0))
     bounds = [site.cores_per_node, *filter(None, [granted])]
@@ -27,7 +28,17 @@ def offered_resources(site: Site, allocation: Allocation | None, nodes: int, cor
     if site.gpus_per_node == ANY_GPUS and "CUDA_VISIBLE_DEVICES" not in os.environ:
         gpus = allocation.gpus if allocation else []
     gpus = gpus[: site.gpus_per_node]
-    return NodeResources(Resources(cores or min(bounds), memory, len(gpus)), gpus)
+    return _with_pinning(site, allocation, Resources(cores or min(bounds), memory, len(gpus)), gpus)
+
+
+def _with_pinning(site: Site, allocation: Allocation | None, offered: Resources, gpus: list[str]) -> NodeResources:
+    # A user's own script may start several agents on one node, and each of them would choose the same cores.
+    is_alone = site.traits.submits_blocks or offered.cores == (allocation and allocation.cores)
+    granted = allocation.cores if allocation and is_alone else None
+    cores = cores_to_pin(topology.read_cpus(os.sched_getaffinity(0)), offered.cores, granted, site.pin)
+    by_index = topology.read_gpu_nodes() if cores and gpus else {}
+    indexes = zip(gpus, allocation.gpu_indexes if allocation else gpus, strict=False)
+    return NodeResources(offered, gpus, cores, {gpu: by_index[index] for gpu, index in indexes if index in by_index})
 
 
 def _devices(count: int) -> list[str]:

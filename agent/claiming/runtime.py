@@ -1,4 +1,4 @@
-"""How fast a queue's jobs end on this agent, and so how many are worth claiming ahead. Pure."""
+"""Estimates how fast a queue's jobs end on this agent, and so how many are worth prefetching."""
 
 import math
 from collections.abc import Iterable
@@ -14,20 +14,20 @@ class RuntimeEstimator:
 
     def record(self, started: float, ended: float) -> None:
         seconds = max(ended - started, 1e-4)
-        # One long job ends a run of short ones at once, since jobs that are held behind it would wait.
+        # One long job replaces the mean at once, because jobs that are prefetched behind it would have to wait.
         slower = seconds > max(2 * self._mean, HORIZON)
         self._mean = seconds if slower or self._mean == math.inf else 0.8 * self._mean + 0.2 * seconds
         self._last_end = ended
 
     def is_short(self, now: float) -> bool:
-        """Whether each slot turns over within the horizon."""
+        """Says whether each slot needs a new job within the horizon."""
         return self._mean < HORIZON and now - self._last_end < 2 * HORIZON
 
     def turnover(self, slots: int) -> int:
-        """The jobs that so many slots get through within the horizon."""
+        """Returns how many jobs this number of slots runs within the horizon."""
         return min(math.ceil(slots * HORIZON / self._mean), max(MOST_AHEAD, slots))
 
     def ending_soon(self, starts: Iterable[float], now: float) -> int:
-        """How many slots should come free within the horizon, going by when their jobs started."""
+        """Returns how many slots should come free within the horizon, going by when their jobs started."""
         due = sum(abs(now - started - self._mean) < HORIZON for started in starts)
         return self.turnover(due) if self._mean < HORIZON else due

@@ -1,4 +1,4 @@
-"""The agent's warm interpreters."""
+"""Runs Python calls in interpreters that the agent keeps from one call to the next."""
 
 import base64
 import contextlib
@@ -16,10 +16,10 @@ from pathlib import Path
 from ...model.output import IN_LOG, Stream
 from ...queues.consumer import Loop
 from .. import interpreter
-from ..interpreter import DESCRIPTOR, REPLY, REQUEST
+from ..interpreter import REPLY, REQUEST
 from ..reporting.output_log import OutputLog
 from ..run import Run
-from .process import Process
+from .process import Launch, Process
 from .processes import Processes
 
 _MOST_IN_LEDGER = 750
@@ -31,8 +31,9 @@ class _Worker:
     process: Process
     channel: socket.socket
     kind: Hashable
+    cpus: tuple[int, ...]
     received: bytes = b""
-    left: int = 0  # of a large result, which goes to the log piece by piece
+    left: int = 0  # So many bytes of a large result are still to come. It goes to the log piece by piece.
     status: int = 0
     idle_since: float = 0.0
 
@@ -51,21 +52,22 @@ class Calls:
         for index in range(len(self._idle) - 1, -1, -1):
             if self._idle[index].kind == kind:
                 return self._send(self._idle.pop(index), run)
-        if self._idle:
-            self._processes.stop([self._idle.pop(0).process], signal.SIGKILL, 0)
+        # The new interpreter replaces an idle one, unless that is pinned to other cores and so has its own calls.
+        cpus = set(run.devices.cpus)
+        if replaced := next((one for one in self._idle if not cpus or cpus.intersection(one.cpus)), None):
+            self._idle.remove(replaced)
+            self._processes.stop([replaced.process], signal.SIGKILL, 0)
         return None
 
-    def start(self, run: Run, env: dict[bytes, bytes], stdin: int, *, remote: bool) -> Process:
+    def start(self, run: Run, launch: Launch, *, remote: bool) -> Process:
         python, version, paths = run.grant.context["python"]
         if remote or not os.path.exists(python):
             python, paths = sys.executable, sys.path[1:]
         ours, theirs = socket.socketpair()
-        process = Process(self._loop, self._log, run)
         with theirs:
             argv = [python, "-P", interpreter.__file__, json.dumps([version, paths])]
-            process.spawn(python, argv, env, {0: stdin, DESCRIPTOR: theirs.fileno()})
-        self._processes.add(process)
-        worker = self._workers[process] = _Worker(process, ours, _kind(run))
+            process = self._processes.start(run, launch._replace(programs=[(python, argv)]), theirs.fileno())
+        worker = self._workers[process] = _Worker(process, ours, _kind(run), run.devices.cpus)
         self._loop.add_handler(ours.fileno(), lambda *_: self._receive(worker), Loop.READ)
         return self._send(worker, run)
 
@@ -87,7 +89,7 @@ class Calls:
             parts = [paths.get(part, part) for part in parts]
         request = marshal.dumps((grant.id, str(grant.attempt), *parts))
         worker.process.run = run
-        with contextlib.suppress(OSError):  # it has died, and reaping it ends the run
+        with contextlib.suppress(OSError):  # It has died, and its spawner reports that.
             worker.channel.sendall(REQUEST.pack(len(request)) + request)
         return worker.process
 
@@ -112,7 +114,8 @@ class Calls:
             worker.received += data
             if len(worker.received) <= REPLY.size:
                 return False
-            worker.status, size = REPLY.unpack_from(worker.received)
+            worker.status, size, run.cpu_time, max_rss, run.had_children = REPLY.unpack_from(worker.received)
+            run.max_rss = max(run.max_rss, max_rss)
             data = worker.received[REPLY.size :]
             if size <= _MOST_IN_LEDGER:
                 if len(data) == size:
@@ -134,4 +137,4 @@ class Calls:
 
 def _kind(run: Run) -> Hashable:
     spec = run.grant.spec
-    return run.grant.context_id, run.shape.cores, spec.get("cwd"), *run.gpus, *spec.get("env", {}).items()
+    return run.grant.context_id, run.shape.cores, spec.get("cwd"), run.devices, *spec.get("env", {}).items()

@@ -1,4 +1,4 @@
-"""What to execute for a job's command."""
+"""Decides what to execute for a job's command."""
 
 import functools
 import os
@@ -7,23 +7,20 @@ import shutil
 
 _SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 _PLAIN = re.compile(r"[\w./][\w./+-]*(?: +[\w./:,@%+=-]+)* *", re.ASCII)
-# These exist as programs too, and differ there.
+# These shell built-ins also exist as programs, which behave differently.
 _SHELL_WORDS = frozenset(("cd", "command", "echo", "kill", "printf", "pwd", "test", "time", "ulimit", "umask", "wait"))
 
 
-def resolve(command: str | list[str], path: str) -> tuple[str, list[str]]:
-    """The program and its arguments. A line of plain words skips the shell, which would double its cost."""
-    if isinstance(command, list):
-        return (program, command) if (program := _find(command[0], path)) else through_shell(command)
-    if _PLAIN.fullmatch(command):
-        words = command.split()
-        if words[0] not in _SHELL_WORDS and (program := _find(words[0], path)):
-            return program, words
-    return through_shell(command)
+def programs(command: str | list[str], path: str) -> list[tuple[str, list[str]]]:
+    """Returns the programs to try, with their arguments. Plain words skip the shell, which would double the cost."""
+    words = command if isinstance(command, list) else command.split() if _PLAIN.fullmatch(command) else []
+    if words and (words is command or words[0] not in _SHELL_WORDS) and (program := _find(words[0], path)):
+        return [(program, words), _through_shell(command)]
+    return [_through_shell(command)]
 
 
-def through_shell(command: str | list[str]) -> tuple[str, list[str]]:
-    """The way that searches PATH afresh, runs a script with no #! line, and says in the usual words what is wrong."""
+def _through_shell(command: str | list[str]) -> tuple[str, list[str]]:
+    """The shell searches PATH afresh, runs a script that has no #! line, and reports errors in the usual words."""
     name = os.path.basename(_SHELL)
     words = ["--", command] if isinstance(command, str) else ['exec -- "$@"', name, *command]
     return _SHELL, [name, "-c", *words]

@@ -1,88 +1,122 @@
-"""A job's environment."""
+"""Works out what a job starts with: its variables and its process attributes."""
 
+import contextlib
+import functools
 import os
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...config.attributes import own_attributes
+from ...config.jobs.tasks import stated_tasks
 from ...config.site import Site
 from ...config.variables import without_private
 from ...lrm.allocation.base import Allocation, JobShare
-from ...lrm.allocation.current import current_allocation
-from ...lrm.allocation.environment import job_variables, without_batch_variables
+from ...lrm.allocation.environment import job_variables, scratch_variables, without_batch_variables
 from ..run import Run
+from .inheritance import Attributes, Inheritance
 
 _THREAD_COUNTS = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
     *("NUMEXPR_NUM_THREADS", "JULIA_NUM_THREADS", "RAYON_NUM_THREADS"),
 )
-_KEPT = 64
+_CONTEXTS_KEPT, _SHARES_KEPT = 64, 1024
 
 
 class Environments:
-    """`folder` is the agent's own, which goes when the agent does."""
+    """`folder` is the agent's own, and is removed when the agent ends."""
 
-    def __init__(self, site: Site, host: str, has_gpus: bool, folder: Path) -> None:
-        self._site, self._host, self._has_gpus, self._folder = site, host, has_gpus, folder
-        self._agent = dict(os.environ)
-        self._allocation = current_allocation(self._agent)
-        self._own = without_private(without_batch_variables(self._agent))
-        from_setup = [*self._agent.get("PILOTQ_SET_BY_SETUP", "").split(), *site.env]
-        self._site_variables = site.env | {name: self._own[name] for name in from_setup if name in self._own}
-        self._shared: dict[tuple[Any, ...], dict[bytes, bytes]] = {}
+    def __init__(self, site: Site, allocation: Allocation | None, host: str, has_gpus: bool, folder: Path) -> None:
+        self._site, self._allocation, self._host, self._folder = site, allocation, host, folder
+        agent = dict(os.environ)
+        self._own = without_private(without_batch_variables(agent))
+        self._cluster_variables = self._own_named(agent.get("PILOTQ_SET_BY_CLUSTER", ""))
+        self._site_variables = site.env | self._own_named(" ".join([agent.get("PILOTQ_SET_BY_SETUP", ""), *site.env]))
+        # Slurm sets both unless it knows the maker. AMD's runtime heeds both, one after the other.
+        only_amd = "ROCR_VISIBLE_DEVICES" in agent and "CUDA_VISIBLE_DEVICES" not in agent
+        self._gpu_variable = has_gpus and ("ROCR_VISIBLE_DEVICES" if only_amd else "CUDA_VISIBLE_DEVICES")
+        passed = allocation.passed_limits() if allocation and not site.ssh else ()
+        self._inheritance = Inheritance(own_attributes(), site.traits.one_machine and not site.ssh, passed)
+        self._of_contexts: dict[str, tuple[dict[bytes, bytes], Attributes]] = {}
+        self._of_shares: dict[tuple[Any, ...], dict[bytes, bytes]] = {}
+        self._files: set[Path] = set()
 
-    def shared(self, run: Run) -> dict[bytes, bytes]:
-        """All but the job's own `env` and identity. Runs that have the same get the same object."""
-        grant = run.grant
-        key = (grant.context_id, run.queue, *run.gpus, *grant.hosts)
-        if key not in self._shared:
-            if len(self._shared) >= _KEPT:
-                self._shared.clear()
-            self._shared[key] = _encoded(self._inherited(grant.context) | self._of_resources(run))
-        return self._shared[key]
-
-    def whole(self, run: Run, folder: str) -> dict[bytes, bytes]:
-        grant, env = run.grant, self.shared(run).copy()
-        env[b"PWD"] = os.fsencode(folder)
+    def of(self, run: Run, folder: str) -> tuple[dict[bytes, bytes], Attributes]:
+        grant, context = run.grant, run.grant.context
+        if grant.context_id not in self._of_contexts:
+            if len(self._of_contexts) >= _CONTEXTS_KEPT:
+                self._of_contexts.clear()
+            self._of_contexts[grant.context_id] = self._inherited(context), self._inheritance.attributes(context)
+        tasks = stated_tasks(grant.spec) if run.shape.cores > 1 else None
+        if (key := (run.queue, run.devices, tasks, *grant.hosts)) not in self._of_shares:
+            if len(self._of_shares) >= _SHARES_KEPT:
+                self._of_shares.clear()
+            self._of_shares[key] = _encoded(self._of_share(run, tasks))
+        inherited, attributes = self._of_contexts[grant.context_id]
+        env = inherited | self._of_shares[key]
+        if b"PATH" in self._of_shares[key]:  # A share only adds to the front of PATH.
+            env[b"PATH"] += b":" + inherited.get(b"PATH", os.fsencode(os.defpath))
+        env[b"PWD"] = os.fsencode(context.get("pwd", folder) if folder == context.get("cwd") else folder)
         if "env" in grant.spec:
             env |= _encoded(grant.spec["env"])
         env[b"PILOTQ_JOB"], env[b"PILOTQ_ATTEMPT"] = grant.id.encode(), b"%d" % grant.attempt
-        return env
+        return env, attributes._replace(cpus=run.devices.cpus) if run.devices.cpus else attributes
 
-    def _inherited(self, context: Mapping[str, Any]) -> dict[str, str]:
+    def _own_named(self, names: str) -> dict[str, str]:
+        return {name: self._own[name] for name in names.split() if name in self._own}
+
+    def _inherited(self, context: Mapping[str, Any]) -> dict[bytes, bytes]:
         submitted: dict[str, str] | None = None if self._site.ssh else context.get("env")
-        if submitted is None:
-            return self._own | self._site_variables
-        env = submitted | self._site_variables
-        if "PATH" in self._site_variables and "PATH" in submitted:
+        env = (self._own if submitted is None else submitted | self._cluster_variables) | self._site_variables
+        if submitted and "PATH" in self._site_variables and "PATH" in submitted:
             env["PATH"] = os.pathsep.join(dict.fromkeys(f"{env['PATH']}:{submitted['PATH']}".split(os.pathsep)))
-        return env
+        if allocation := self._allocation:
+            env |= scratch_variables(allocation, env.get("TMPDIR"), _is_usable)
+            if not self._site.ssh:
+                env |= allocation.submission_variables(context.get("cwd"), context.get("host"))
+        return _encoded(env)
 
-    def _of_resources(self, run: Run) -> dict[str, str]:
-        shape, hosts = run.shape, run.grant.hosts
-        # Without one, a launcher in a one-node job would go by the whole block's hosts.
-        hostfile = self._hostfile(hosts or [self._host], shape.cores) if hosts or self._allocation else None
-        env = job_variables(self._allocation, JobShare(hosts or [self._host], shape.resources, hostfile))
-        # A multi-node job is given one task for each core.
-        env |= dict.fromkeys(_THREAD_COUNTS, "1" if hosts else str(shape.cores))
+    def _of_share(self, run: Run, tasks: int | None) -> dict[str, str]:
+        shape, hosts, allocation = run.shape, run.grant.hosts, self._allocation
+        gpus = {self._gpu_variable: ",".join(run.devices.gpus)} if self._gpu_variable else {}
+        share = JobShare(hosts or [self._host], shape.resources, None, tasks, run.devices.cpus, gpus)
+        # Without a hostfile, a launcher in a one-node job would use the whole block's hosts.
+        if hosts or allocation:
+            lines = (allocation or Allocation({})).hostfile_lines(share.hosts, share.tasks_per_host)
+            text = "".join(f"{host}\n" for host in lines)
+            hostfile = self._write(f"hosts-{zlib.crc32(text.encode()):08x}", text)
+            share = share._replace(hostfile=str(hostfile), scripts=self._scripts)
+        env = job_variables(allocation, share) | gpus | dict.fromkeys(_THREAD_COUNTS, str(share.threads))
+        if allocation and share.scripts and allocation.wraps_launcher(share):
+            env["PATH"] = share.scripts
         env |= {"PILOTQ_SITE": self._site.name, "PILOTQ_CORES": str(shape.cores)}
-        if hosts and hostfile:
-            env |= {"PILOTQ_NODES": str(len(hosts)), "PILOTQ_HOSTFILE": hostfile}
-        if self._has_gpus:
-            # Slurm sets both unless it knows the maker. AMD's runtime heeds both, one after the other.
-            only_amd = "ROCR_VISIBLE_DEVICES" in self._agent and "CUDA_VISIBLE_DEVICES" not in self._agent
-            env["ROCR_VISIBLE_DEVICES" if only_amd else "CUDA_VISIBLE_DEVICES"] = ",".join(run.gpus)
+        if hosts and share.hostfile:
+            env |= {"PILOTQ_NODES": str(len(hosts)), "PILOTQ_HOSTFILE": share.hostfile}
         return env
 
-    def _hostfile(self, hosts: Sequence[str], cores: int) -> str:
-        lines = (self._allocation or Allocation({})).hostfile_lines(hosts, cores)
-        text = "".join(f"{host}\n" for host in lines)
-        path = self._folder / f"hosts-{zlib.crc32(text.encode()):08x}"
-        if not path.exists():
+    @functools.cached_property
+    def _scripts(self) -> str | None:
+        scripts = self._allocation.scripts if self._allocation else {}
+        paths = [self._write(f"bin/{name}", text) for name, text in scripts.items()]
+        is_usable = paths and os.access(paths[0], os.X_OK) and os.pathsep not in str(paths[0])
+        return str(paths[0].parent) if is_usable else None
+
+    def _write(self, name: str, text: str) -> Path:
+        if (path := self._folder / name) not in self._files:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
             path.write_text(text)
-        return str(path)
+            path.chmod(0o700)
+            self._files.add(path)
+        return path
+
+
+def _is_usable(folder: str) -> bool:
+    """A missing folder is made, as Slurm would make it."""
+    with contextlib.suppress(OSError):
+        os.mkdir(folder, 0o700)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
 
 
 def _encoded(env: Mapping[str, str]) -> dict[bytes, bytes]:

@@ -1,4 +1,4 @@
-"""A folder of its own for a job with inputs or outputs. All of this may be slow, so it runs outside the main loop."""
+"""Gives a job with inputs or outputs a folder of its own. This may be slow, so it runs outside the main loop."""
 
 import contextlib
 import errno
@@ -64,7 +64,7 @@ class Folders:
         shutil.rmtree(outbox, ignore_errors=True)
         outbox.mkdir()
         for name in sorted(map(Path, names)):
-            if (folder / name).exists() and not (outbox / name).exists():  # else it went with a folder above it
+            if (folder / name).exists() and not (outbox / name).exists():  # It may have gone with its folder.
                 (outbox / name).parent.mkdir(parents=True, exist_ok=True)
                 _link_or_copy(folder / name, outbox / name)
 
@@ -75,7 +75,7 @@ def _link_or_copy(source: Path, target: Path, above: frozenset[Path] = frozenset
     if not (real.is_dir() or real.is_file()) or real in above:
         if not above:
             raise OSError(f"{source.name} is neither a file nor a folder")
-    elif not os.access(real, os.R_OK):  # or it would stop every transfer that it is part of
+    elif not os.access(real, os.R_OK):  # An unreadable file would stop every transfer that it is part of.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(source))
     elif real.is_dir():
         target.mkdir()
@@ -89,7 +89,7 @@ def _link_or_copy(source: Path, target: Path, above: frozenset[Path] = frozenset
 
 
 def _remove(folder: str | Path) -> None:
-    """Also the folders that a job has made read-only."""
+    """Removes the folder, even if a job has made parts of it read-only."""
     shutil.rmtree(folder, ignore_errors=True)
     if os.path.exists(folder):
         with contextlib.suppress(OSError):

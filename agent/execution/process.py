@@ -1,91 +1,90 @@
-"""One child of the agent, with its output. It is a job's command, or an interpreter that runs many calls."""
+"""The agent's handle on one spawner, and on what that runs: a job's command, or an interpreter for many calls."""
 
 import contextlib
 import functools
+import marshal
 import os
-import signal
-from collections.abc import Mapping
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ...model.output import Stream
 from ...queues.consumer import Loop
 from ..reporting.output_log import OutputLog
 from ..run import Run
+from . import spawner
+from .inheritance import Attributes
+from .watchdog import SpawnerDied, Watchdog
 
 _READ_BYTES = 1 << 16
-_MOST_READS = 32  # a pipe holds at most 1M, and one that is written without end must not keep the loop
-# Python ignores the first two, and a batch script may have ignored the others.
-_DEFAULT_SIGNALS = (
-    *(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
-    *(signal.SIGHUP, signal.SIGUSR1),
-)
+_MOST_READS = 32  # A pipe holds at most 1M, and one that is written without end must not hold up the loop.
+
+
+class Launch(NamedTuple):
+    """All that a process starts with."""
+
+    programs: Sequence[tuple[str, list[str]]]  # If the first one can't be executed, the last one is.
+    env: Mapping[bytes, bytes]
+    folder: str
+    attributes: Attributes
+    redirects: Sequence[tuple[int, bytes | None, int]] = ()
+
+    def encoded(self) -> bytes:
+        """Raises ValueError for text that this node's locale can't encode."""
+        programs = [(os.fsencode(program), [*map(os.fsencode, argv)]) for program, argv in self.programs]
+        return spawner.frame(programs, self.env, os.fsencode(self.folder), self.redirects, *self.attributes)
 
 
 class Process:
-    __slots__ = ("_log", "_loop", "_pipes", "exited", "kill_at", "pid", "run", "slot", "watched")
-
-    def __init__(self, loop: Loop, log: OutputLog, run: Run) -> None:
-        self._loop, self._log = loop, log
-        self._pipes: dict[int, Stream] = {}
-        self.run: Run | None = run
-        self.pid = self.slot = 0
-        self.watched = self.exited = False
-        self.kill_at: float | None = None
-
-    def spawn(self, program: str, argv: list[str], env: Mapping[bytes, bytes], files: Mapping[int, int]) -> None:
-        """Starts it as the leader of a new session. What `files` doesn't redirect goes to the log."""
-        actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in files.items()]
-        theirs = []
-        try:
-            for stream in (Stream.STDOUT, Stream.STDERR):
-                if stream not in files:
-                    ours, other = os.pipe()
-                    os.set_blocking(ours, False)
-                    self._pipes[ours] = stream
-                    theirs.append(other)
-                    actions.append((os.POSIX_SPAWN_DUP2, other, stream))
-            self.pid = os.posix_spawn(program, argv, env, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS)
-        except BaseException:
-            self.close()
-            raise
-        finally:
-            for descriptor in theirs:
-                os.close(descriptor)
-
-    def watch(self) -> None:
-        """Reads output as it comes. A very short job is over before this is worth its cost."""
-        self.watched = True
+    def __init__(
+        self, loop: Loop, log: OutputLog, watchdog: Watchdog, on_message: Callable[["Process", Any], None]
+    ) -> None:
+        self._log, self._on_message, self._received = log, on_message, b""
+        self.run: Run | None = None
+        self.spawner_pid = 0  # It is known a moment after the fork.
+        self.exited = False  # The first process has ended, although others may be left.
+        self._channel, theirs = socket.socketpair()
+        (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
+        with theirs:
+            watchdog.fork_spawner(theirs.fileno(), their_stdout, their_stderr)
+        os.close(their_stdout)
+        os.close(their_stderr)
+        self._pipes = {stdout: Stream.STDOUT, stderr: Stream.STDERR}
         for descriptor in self._pipes:
-            self._loop.add_handler(descriptor, functools.partial(self._read, 1), Loop.READ)
+            os.set_blocking(descriptor, False)
+            loop.add_handler(descriptor, functools.partial(self._read, 1), Loop.READ)
+        loop.add_handler(self._channel.fileno(), self._receive, Loop.READ)
 
-    def drain(self) -> bool:
-        """Takes all output that is there. Returns whether any process could still write more."""
-        for descriptor in list(self._pipes):
+    def start(self, run: Run, request: bytes, passed: int | None) -> None:
+        self.run, self.exited = run, False
+        with contextlib.suppress(ConnectionError):  # Reading from the channel reports it.
+            sent = 0 if passed is None else socket.send_fds(self._channel, [request], [passed])
+            self._channel.sendall(request[sent:])
+
+    def drain(self) -> None:
+        """Reads all the output that is in the pipes."""
+        for descriptor in self._pipes:
             self._read(_MOST_READS, descriptor)
-        return bool(self._pipes)
-
-    def signal_group(self, number: int) -> None:
-        """Only before the leader is reaped: after that its id may be another's."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, number)
-
-    def close(self) -> None:
-        for descriptor in list(self._pipes):
-            self._close(descriptor)
 
     def _read(self, times: int, descriptor: int, _events: int = 0) -> None:
-        for _ in range(times if descriptor in self._pipes else 0):
+        for _ in range(times):
             try:
                 data = os.read(descriptor, _READ_BYTES)
             except BlockingIOError:
                 return
-            if not data:
-                self._close(descriptor)
-                return
-            if self.run:
+            if self.run and data:
                 self._log.output(self.run, self._pipes[descriptor], data)
+            if len(data) < _READ_BYTES:
+                return
 
-    def _close(self, descriptor: int) -> None:
-        if self.watched:
-            self._loop.remove_handler(descriptor)
-        del self._pipes[descriptor]
-        os.close(descriptor)
+    def _receive(self, *_: object) -> None:
+        try:
+            data = self._channel.recv(4096)
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise SpawnerDied
+        self._received += data
+        while len(self._received) >= (size := spawner.frame_size(self._received)):
+            message, self._received = self._received[4:size], self._received[size:]
+            self._on_message(self, marshal.loads(message))

@@ -1,121 +1,136 @@
-"""The agent's children: reaping them, stopping whole trees, and holding jobs to their memory."""
+"""Starts the jobs' processes, stops whole trees of them, and holds jobs to their memory."""
 
-import ctypes
 import os
-import resource
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
 
 from ...model.reasons import Why
+from ...queues.consumer import Loop
+from ..reporting.output_log import OutputLog
 from ..run import Run, Stop, failure
-from ..watchdog import Watchdog
-from . import trees
-from .process import Process
+from . import spawner, trees
+from .process import Launch, Process
+from .watchdog import Watchdog
 
 GRACE = 2.0
-_PR_SET_CHILD_SUBREAPER = 36
 _SAMPLE_SECONDS, _IDLE_SAMPLE_SECONDS = 0.2, 5.0
+# A batch system may have signalled a job's shell just before the agent, while the shell's child is still saving.
+_SIGNALLED_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class _Stopping:
+    unsent: int | None  # This signal waits until the job has a process.
+    kill_at: float
 
 
 class Processes:
-    def __init__(self, on_gone: Callable[[Process], None], watchdog: Watchdog) -> None:
-        self._on_gone, self._watchdog = on_gone, watchdog
-        self._living: dict[int, Process] = {}
-        self._stopping: dict[int, Process] = {}
-        self._unwatched: list[Process] = []
+    def __init__(
+        self,
+        loop: Loop,
+        log: OutputLog,
+        watchdog: Watchdog,
+        on_gone: Callable[[Process], None],
+        on_signal: Callable[[int], None],
+    ) -> None:
+        self._loop, self._log, self._watchdog = loop, log, watchdog
+        self._on_gone, self._on_signal = on_gone, on_signal
+        self._idle: list[Process] = []
+        self._busy: set[Process] = set()
+        self._stopping: dict[Process, _Stopping] = {}
+        self._leftovers: dict[Process, float] = {}  # What these jobs left behind is stopped at the given time.
         self._memory_sampled = 0.0
-        self._own_rss = _own_rss()
-        # Orphans come to the agent, so that a job can't leave a process behind by detaching it.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     @property
     def need_attention(self) -> bool:
-        return bool(self._unwatched or self._stopping)
+        return bool(self._stopping or self._leftovers)
 
-    def add(self, process: Process) -> None:
-        process.slot = self._watchdog.watch(process.pid)
-        self._living[process.pid] = process
-        self._unwatched.append(process)
-
-    def reap(self) -> None:
-        while True:
-            try:
-                # Looking first leaves the id taken while the rest of its group is killed.
-                child = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            except ChildProcessError:
-                return
-            if child is None:
-                return
-            process = self._living.pop(child.si_pid, None)
-            if process and process.kill_at is None:
-                process.signal_group(signal.SIGKILL)
-            _, status, usage = os.wait4(child.si_pid, 0)
-            if process:
-                self._exited(process, os.waitstatus_to_exitcode(status), usage.ru_maxrss << 10)
+    def start(self, run: Run, launch: Launch, passed: int | None = None) -> Process:
+        """The process gets the descriptor `passed` as its number 3."""
+        request = launch.encoded()
+        process = self._idle.pop() if self._idle else Process(self._loop, self._log, self._watchdog, self._received)
+        self._busy.add(process)
+        process.start(run, request, passed)
+        return process
 
     def stop(self, processes: list[Process], number: int = signal.SIGTERM, grace: float = GRACE) -> None:
         """Signals each one's whole tree now, and kills what is left of it after the grace."""
         kill_at = time.monotonic() + grace
-        fresh = {process.pid: process for process in processes if process.kill_at is None}
         for process in processes:
-            process.kill_at = min(kill_at, process.kill_at or kill_at)
-            self._stopping[process.pid] = process
-        for members in _trees(fresh).values():
-            trees.send(members, number)
-            trees.send(members, signal.SIGCONT)
+            self._leftovers.pop(process, None)
+            stopping = self._stopping.setdefault(process, _Stopping(number, kill_at))
+            stopping.kill_at = min(stopping.kill_at, kill_at)
+        self._signal(time.monotonic())
 
     def tick(self, now: float) -> None:
-        unwatched, self._unwatched = self._unwatched, []
-        for process in unwatched:
-            if process.run and now - process.run.started < 0.01 and not process.exited:
-                self._unwatched.append(process)
-            elif not process.exited and not process.watched:
-                process.watch()
-        due = {pid: one for pid, one in self._stopping.items() if one.exited or now >= (one.kill_at or 0)}
-        for pid, members in _trees(due).items():
-            if now >= (due[pid].kill_at or 0):
-                trees.send(members, signal.SIGKILL)
-            if due[pid].exited and not members:
-                self._release(self._stopping.pop(pid))
+        if self._leftovers:
+            # TERM comes first, because an srun that is killed leaves its tasks running.
+            self.stop([process for process, due in self._leftovers.items() if now >= due])
+        elif self._stopping:
+            self._signal(now)
         if now - self._memory_sampled > _SAMPLE_SECONDS:
             self._sample_memory(now)
 
-    def close(self) -> None:
-        self._watchdog.close()
+    def _signal(self, now: float) -> None:
+        due = [process for process, one in self._stopping.items() if one.unsent or now >= one.kill_at]
+        for process, members in _trees(due).items():
+            stopping = self._stopping[process]
+            if now >= stopping.kill_at:
+                trees.send(members, signal.SIGKILL)
+            elif members and stopping.unsent:
+                trees.send(members, stopping.unsent)
+                trees.send(members, signal.SIGCONT)
+                stopping.unsent = None
 
-    def _exited(self, process: Process, status: int, max_rss: int) -> None:
+    def _received(self, process: Process, message: tuple[Any, ...]) -> None:
+        match message:
+            case spawner.ENDED, status, cpu_time, max_rss:
+                self._exited(process, status)
+                if (run := process.run) and "call" not in run.grant.spec:  # An interpreter measures each call itself.
+                    run.cpu_time, run.max_rss = cpu_time, max(run.max_rss, max_rss)
+                self._release(process)
+            case spawner.EXITED, status:
+                self._exited(process, status)
+                if process not in self._stopping:
+                    self._leftovers[process] = time.monotonic() + (_SIGNALLED_SECONDS if status < 0 else 0)
+                    self.tick(time.monotonic())
+            case spawner.NOT_STARTED, error, path:
+                if run := process.run:
+                    where = f": {os.fsdecode(path)}" if path else ""
+                    run.stop, run.ended = run.stop or failure(Why.NOT_STARTED(error=error + where)), time.monotonic()
+                self._release(process)
+            case spawner.READY, pid:
+                process.spawner_pid = pid
+            case spawner.SIGNALLED, number:
+                self._on_signal(number)
+
+    def _exited(self, process: Process, status: int) -> None:
+        if process.run and not process.exited:
+            process.run.status, process.run.ended = status, time.monotonic()
         process.exited = True
-        if run := process.run:
-            run.status, run.ended = status, time.monotonic()
-            # The kernel starts a child's figure at its parent's, so one below the agent's own says nothing.
-            if max_rss > self._own_rss:
-                self._own_rss = _own_rss()
-                run.max_rss = max(run.max_rss, max_rss if max_rss > self._own_rss else 0)
-        if process.kill_at is not None:
-            return
-        if process.drain():
-            self.stop([process], signal.SIGKILL, 0)
-        else:
-            self._release(process)
 
     def _release(self, process: Process) -> None:
         process.drain()
-        process.close()
-        self._watchdog.forget(process.slot)
+        self._stopping.pop(process, None)
+        self._leftovers.pop(process, None)
+        self._busy.remove(process)
+        self._idle.append(process)
         self._on_gone(process)
 
     def _sample_memory(self, now: float) -> None:
-        runs = {pid: one.run for pid, one in self._living.items() if one.run and now - one.run.started > 0.05}
+        runs = {one: one.run for one in self._busy if one.run and not one.exited and now - one.run.started > 0.05}
         limited = any(run.shape.resources.memory for run in runs.values())
         if not runs or (not limited and now - self._memory_sampled < _IDLE_SAMPLE_SECONDS):
             return
-        began = time.thread_time()  # the clock on the wall would count others' load too
-        for pid, members in _trees({pid: self._living[pid] for pid in runs}).items():
-            if (stop := _over_memory(runs[pid], members)) and not runs[pid].stop:
-                runs[pid].stop = stop
-                self.stop([self._living[pid]], signal.SIGKILL, 0)
-        # On a machine with very many processes, looking must not take more than a twentieth of a core.
+        began = time.thread_time()  # The wall clock would count other processes' load too.
+        for process, members in _trees(runs).items():
+            if (stop := _over_memory(runs[process], members)) and not runs[process].stop:
+                runs[process].stop = stop
+                self.stop([process], signal.SIGKILL, 0)
+        # On a machine with very many processes, sampling must not take more than a twentieth of a core.
         self._memory_sampled = now + max(20 * (time.thread_time() - began) - _SAMPLE_SECONDS, 0)
 
 
@@ -129,10 +144,6 @@ def _over_memory(run: Run, members: list[trees.Member]) -> Stop | None:
     return None
 
 
-def _trees(processes: dict[int, Process]) -> dict[int, list[trees.Member]]:
-    leaders = {pid: process.run.grant.id if process.run else None for pid, process in processes.items()}
-    return trees.trees(leaders) if leaders else {}
-
-
-def _own_rss() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+def _trees(processes: Iterable[Process]) -> dict[Process, list[trees.Member]]:
+    by_pid = {process.spawner_pid: process for process in processes if process.spawner_pid}
+    return {by_pid[pid]: members for pid, members in trees.descendants(by_pid).items()} if by_pid else {}

@@ -1,4 +1,4 @@
-"""Runs, from their start until their processes are gone and their files are in place."""
+"""Looks after each run, from its start until its processes are gone and its files are in place."""
 
 import os
 import shutil
@@ -6,42 +6,41 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
-from ...config.site import Site
 from ...model.reasons import Why
 from ...model.states import RunOutcome
 from ...queues.consumer import Loop
+from ..context import AgentContext
 from ..reporting.output_log import OutputLog
 from ..run import Run, Stop, failure
-from ..watchdog import Watchdog
 from . import command, redirects
 from .calls import Calls
 from .environment import Environments
 from .folders import Folders
-from .process import Process
+from .process import Launch, Process
 from .processes import GRACE, Processes
+from .watchdog import Watchdog
 
 
 class JobRunner:
     def __init__(
         self,
         loop: Loop,
-        site: Site,
-        workdir: Path,
+        context: AgentContext,
         log: OutputLog,
-        environments: Environments,
-        folders: Folders,
         on_end: Callable[[Run], None],
+        on_signal: Callable[[int], None],
     ) -> None:
-        self._loop, self._site, self._workdir, self._log = loop, site, workdir, log
-        self._environments, self._folders, self._on_end = environments, folders, on_end
-        self._watchdog = Watchdog(str(folders.root))
-        self.processes = Processes(self._gone, self._watchdog)
-        self._calls = Calls(loop, log, self.processes, workdir, self._finish)
-        self._nothing = os.open(os.devnull, os.O_RDONLY)
+        site, allocation = context.site, context.allocation
+        self._loop, self._site, self._workdir, self._log, self._on_end = loop, site, context.workdir, log, on_end
+        self._folders = Folders(site, context.workdir, context.id)
+        root, has_gpus = self._folders.root, bool(context.node.offered.gpus)
+        self._watchdog = Watchdog(loop, str(root), new_session=not (allocation and allocation.tracks_sessions))
+        self._environments = Environments(site, allocation, context.host, has_gpus, root)
+        self.processes = Processes(loop, log, self._watchdog, self._gone, on_signal)
+        self._calls = Calls(loop, log, self.processes, context.workdir, self._finish)
         self._programs_since = 0.0
-        self.runs: dict[Run, Process | None] = {}  # None while its files are being moved
+        self.runs: dict[Run, Process | None] = {}  # A run has no process while its files are being moved.
 
     def start(self, run: Run) -> None:
         run.started, run.log_from = time.monotonic(), self._log.size
@@ -51,13 +50,14 @@ class JobRunner:
         else:
             self._launch(run)
 
-    def stop(self, runs: Iterable[Run], stop: Stop, grace: float = GRACE) -> None:
-        """A checkpoint job gets its own signal, and is given the whole grace to act on it."""
+    def stop(self, runs: Iterable[Run], stop: Stop, grace: float = GRACE, *, plain_grace: float = GRACE) -> None:
+        """A checkpoint job gets its own signal and `grace` to act on it. The others get TERM and `plain_grace`."""
         plain, revoked = [], stop.outcome is RunOutcome.REVOKED
         interrupted = stop.outcome in (RunOutcome.WALLTIME, RunOutcome.PREEMPTED)
         for run in runs:
             process = self.runs[run]
-            if run.status is not None and not revoked:
+            # If a signal ended only the job's first process, the others may still have something to save.
+            if run.status is not None and not revoked and not (process and interrupted and run.status < 0):
                 continue
             first, run.stop = run.stop is None, stop if revoked else run.stop or stop
             if process and "checkpoint" in run.grant.spec and interrupted and first:
@@ -65,7 +65,7 @@ class JobRunner:
                 self.processes.stop([process], signal.Signals[run.grant.spec["checkpoint"]], grace)
             elif process and (first or revoked):
                 plain.append(process)
-        self.processes.stop(plain, grace=min(grace, GRACE))
+        self.processes.stop(plain, grace=min(grace, plain_grace))
 
     def tick(self, now: float) -> None:
         for run in list(self.runs):
@@ -78,52 +78,33 @@ class JobRunner:
             command.forget_programs()
 
     def close(self) -> None:
-        self.processes.close()
+        self._watchdog.close()
         shutil.rmtree(self._folders.root, ignore_errors=True)
 
     def _launch(self, run: Run) -> None:
         try:
             if not run.stop:
-                self._watchdog.expect(run.grant.id)
                 self.runs[run] = self._call(run) if "call" in run.grant.spec else self._spawn(run)
                 return
         except OSError as error:
             where = f": {error.filename}" if error.filename else ""
             run.stop = failure(Why.NOT_STARTED(error=f"{error.strerror}{where}"))
-        except ValueError as error:  # text that this node's locale can't encode
+        except ValueError as error:  # This node's locale can't encode the job's text.
             run.stop = failure(Why.NOT_STARTED(error=str(error)))
-        finally:
-            self._watchdog.expect("")
         run.ended = time.monotonic()
-        # Not at once: a thousand jobs that can't start would nest a thousand calls.
+        # Finishing at once would nest a thousand calls for a thousand jobs that can't start.
         self._loop.call_later(0, lambda: self._finish(run))
 
     def _call(self, run: Run) -> Process:
-        return self._calls.reuse(run) or self._calls.start(
-            run, self._environments.whole(run, self._enter(run)), self._nothing, remote=bool(self._site.ssh)
-        )
+        if process := self._calls.reuse(run):
+            return process
+        env, attributes = self._environments.of(run, folder := self._folder(run))
+        return self._calls.start(run, Launch((), env, folder, attributes), remote=bool(self._site.ssh))
 
     def _spawn(self, run: Run) -> Process:
-        spec = run.grant.spec
-        env = self._environments.whole(run, self._enter(run))
-        opened = redirects.open_redirects(run) if "stdin" in spec or "stdout" in spec or "stderr" in spec else {}
-        process, files = Process(self._loop, self._log, run), {0: self._nothing} | opened
-        try:
-            try:
-                process.spawn(*command.resolve(spec["command"], os.fsdecode(env.get(b"PATH", b""))), env, files)
-            except OSError:
-                process.spawn(*command.through_shell(spec["command"]), env, files)
-        finally:
-            for descriptor in opened.values():
-                os.close(descriptor)
-        self.processes.add(process)
-        return process
-
-    def _enter(self, run: Run) -> str:
-        """posix_spawn can't set a folder, so the agent itself goes there; its own paths are all absolute."""
-        folder = self._folder(run)
-        os.chdir(folder)
-        return folder
+        env, attributes = self._environments.of(run, folder := self._folder(run))
+        programs = command.programs(run.grant.spec["command"], os.fsdecode(env.get(b"PATH", b"")))
+        return self.processes.start(run, Launch(programs, env, folder, attributes, redirects.redirects_of(run)))
 
     def _folder(self, run: Run) -> str:
         if run.folder:
@@ -135,8 +116,9 @@ class JobRunner:
 
     def _gone(self, process: Process) -> None:
         self._calls.gone(process)
-        if process.run:
-            self._finish(process.run)
+        run, process.run = process.run, None
+        if run:
+            self._finish(run)
 
     def _finish(self, run: Run) -> None:
         self.runs[run] = None

@@ -14,7 +14,7 @@ class OutputLog:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         self.path = path
         self.size = self._flushed = os.write(self._fd, MAGIC)
-        self.error: OSError | None = None  # once set, nothing more is written
+        self.error: OSError | None = None  # Once this is set, nothing more is written.
         self._sync_failed = False
 
     def output(self, run: Run, stream: Stream, data: bytes) -> None:
@@ -44,7 +44,7 @@ class OutputLog:
         run.log_last, self.size = self.size, end
 
     def flush(self) -> int:
-        """Before a result is reported, so that a done job's output outlives the node, and other hosts can read it.
+        """Syncs the log before a result is reported, so that the output outlives the node and other hosts can read it.
 
         Returns how much of the log is safe. A network file system reports a full disk only here, and only once.
         """

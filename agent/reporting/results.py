@@ -1,4 +1,4 @@
-"""What to tell the ledger of a run that is over. Pure."""
+"""Works out what to tell the ledger of a run that is over. Nothing here does any I/O."""
 
 import math
 import signal
@@ -11,15 +11,6 @@ from ...model.reasons import Why
 from ...model.states import RunOutcome
 from ..run import Run, Stop, failure
 
-_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
-
-
-def report_delay(run: Run) -> float:
-    """How long a failure waits, in case the batch system has signalled the job just before its agent."""
-    if run.stop or not run.status:
-        return 0.0
-    return 1.0 if -run.status in _ENDING_SIGNALS or run.status - 128 in _ENDING_SIGNALS else 0.03
-
 
 def result(run: Run, longest: float | None = None, own_offer: float = math.inf) -> dict[str, Any]:
     """`longest` is the most time that any site can give this job, and `own_offer` what this block gave when new."""
@@ -30,6 +21,8 @@ def result(run: Run, longest: float | None = None, own_offer: float = math.inf) 
         fields["log_last"] = run.log_last
     if run.max_rss:
         fields["max_rss"] = run.max_rss
+    if run.cpu_time is not None:
+        fields["cpu_time"] = f"{run.cpu_time:.3f}"
     if run.value:
         fields["value"] = run.value
     stop = run.stop or _own_failure(run)
@@ -47,7 +40,7 @@ def result(run: Run, longest: float | None = None, own_offer: float = math.inf) 
 
 
 def without_output(fields: dict[str, Any]) -> dict[str, Any]:
-    """In place of a result whose output could not be stored."""
+    """Returns what to report in place of a result whose output could not be stored."""
     kept = {name: fields[name] for name in ("id", "ticket", "started", "ended", "log_from")}
     return kept | {"outcome": RunOutcome.PREEMPTED, "reason": Why.OUTPUT_LOST().to_wire()}
 

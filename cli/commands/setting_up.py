@@ -13,7 +13,8 @@ from ..common import config_option, json_option, say, settings, show, show_json
 
 
 @click.command()
-def init() -> None:
+@click.option("--queue", metavar="NAME", help="Describe this queue, and not the default one.")
+def init(queue: str | None) -> None:
     """Print a pilotq.toml from what the batch system says of itself.
 
     \b
@@ -22,7 +23,7 @@ def init() -> None:
     """
     from ...lrm.discovery.settings import discover
 
-    _print_settings(*discover())
+    _print_settings(*discover(queue))
 
 
 @click.command("import")

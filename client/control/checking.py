@@ -1,6 +1,7 @@
 """Tests the servers, and runs the smallest possible real block on each site."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
@@ -9,8 +10,7 @@ from typing import NamedTuple
 from ...config.errors import Unreachable, unknown
 from ...config.site import HERE, Site
 from ...ledger.spool import NewJob
-from ...lrm.advice import is_permanent
-from ...lrm.discovery.settings import exceeded_limits
+from ...lrm.discovery.limits import exceeded_limits, refusals
 from ...model.reasons import Why
 from ...model.records import JobRecord
 from ...model.states import (
@@ -66,7 +66,8 @@ def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Fi
             chosen.remove(site)
             continue
         with contextlib.suppress(SiteError):  # The test block will fail in the same way, and report more detail.
-            for excess in exceeded_limits(site, runner_for(site, session.settings.home)):
+            runner = runner_for(site, session.settings.home)
+            for excess in itertools.chain(exceeded_limits(site, runner), refusals(site, runner)):
                 yield Finding(f"site {site.name}", Verdict.WARNING, excess)
         if not site.traits.submits_blocks and not session.reader.live_blocks(site.name):
             yield Finding(
@@ -117,8 +118,7 @@ def _judge(session: Session, name: str, job: JobRecord, waited: float, timeout: 
     subject = f"site {name}"
     if job.state is JobState.DONE:
         return Finding(subject, Verdict.OK, f"a job ran on {job.fields['host']} after {format_duration(waited)}")
-    stuck = [is_permanent(block.fields.get("lrm_reason", "")) for block in session.reader.live_blocks(name)]
-    failing = session.reader.site(name).health is not SiteHealth.OK or (bool(stuck) and all(stuck))
+    failing = session.reader.site(name).health is not SiteHealth.OK
     if job.state in UNFINISHED and not failing and waited < timeout:
         return None
     report = why(session, job, checking=True)

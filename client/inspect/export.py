@@ -8,19 +8,24 @@ from typing import TextIO
 from ...model.records import JobRecord
 from ...model.states import JobState
 
+# These follow a sweep's own columns, so that no column of the first release moves or changes its name.
+_LAST_COLUMNS = ("cpu_time",)
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def write_csv(jobs: Callable[[], Iterator[JobRecord]], file: TextIO) -> None:
     """Reads the jobs twice, first to find the columns, so that they need not all be held in memory."""
-    own = list(JobRecord("/", {"state": JobState.WAITING}).to_json())
+    own = [name for name in JobRecord("/", {"state": JobState.WAITING}).to_json() if name not in _LAST_COLUMNS]
     parameters = list(dict.fromkeys(name for job in jobs() for name, _ in job.spec.get("params", ())))
+    titles = [f"param_{name}" if name.lower() in own else name for name in parameters]
+    last = [f"job_{name}" if name in map(str.lower, parameters) else name for name in _LAST_COLUMNS]
     writer = csv.writer(file)
-    writer.writerow(map(_as_text, [*own, *(f"param_{name}" if name.lower() in own else name for name in parameters)]))
+    writer.writerow(map(_as_text, [*own, *titles, *last]))
     for job in jobs():
-        values = dict(job.spec.get("params", ()))
-        writer.writerow(map(_as_text, [*job.to_json().values(), *map(values.get, parameters)]))
+        fields, values = job.to_json(), dict(job.spec.get("params", ()))
+        cells = [*map(fields.get, own), *map(values.get, parameters), *map(fields.get, _LAST_COLUMNS)]
+        writer.writerow(map(_as_text, cells))
 
 
 def _as_text(cell: object) -> object:

@@ -169,6 +169,9 @@ class _Explainer:
             return next(filter(None, obstacles), "no allocation is offering its nodes"), "run again with --here"
         if not site.traits.submits_blocks:
             return next(filter(None, obstacles), "no agent is running"), f"start one: pilotq agent --site {name}"
+        limits = planner_input.limits(name)
+        if limits.known and (too_large := misfit(shape, limits.applied_to(site))):
+            return f"the batch system allows {limits}, so {too_large}", "choose another queue, or retry with less"
         if too_large := misfit(shape, planner_input.sized(name)):
             return f"{too_large}, going by its last node", "cancel them, and retry with less"
         reasons = self._plan(name).reasons

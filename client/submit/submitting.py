@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from ...config.attributes import own_attributes, own_environment
 from ...config.checks import check_label
 from ...config.errors import BadInput
 from ...config.jobs.placement import ShapeClassifier
@@ -36,7 +37,15 @@ def submitter_context(*, export: bool) -> dict[str, Any]:
         context: dict[str, Any] = {"cwd": os.getcwd()}
     except FileNotFoundError:
         raise BadInput("the current folder has been removed; go to one that exists") from None
-    return context | ({"env": without_private(without_batch_variables(os.environ))} if export else {})
+    context |= own_attributes() | {"host": os.uname().nodename}
+    with contextlib.suppress(OSError):  # The shell's name for the folder may go through a link.
+        if (
+            (named := os.environ.get("PWD", "")) != context["cwd"]
+            and named.startswith("/")
+            and os.path.samefile(named, ".")
+        ):
+            context["pwd"] = named
+    return context | ({"env": without_private(without_batch_variables(own_environment()))} if export else {})
 
 
 def check_max_fails(text: str | int | None) -> str | None:

@@ -3,6 +3,7 @@
 import functools
 import os
 import subprocess
+import time
 from dataclasses import replace
 
 from ...config.errors import BadInput, PilotqError
@@ -61,7 +62,9 @@ class SubmitTarget:
         if block and block.state is BlockState.RUNNING:
             return
 
-        argv = agent_argv(self.session, HERE)
+        # The batch system is asked once here, and not by each agent.
+        end, now = self._allocation.end_time(), time.time()
+        argv = [*agent_argv(self.session, HERE, walltime=end and max(end - now, 1)), "--started", str(now)]
         with open(files.open_log(self._settings.home, HERE), "wb") as log:
             self._agents = subprocess.Popen(
                 self._allocation.on_each_node(argv),
@@ -90,7 +93,6 @@ class SubmitTarget:
 
     @functools.cached_property
     def _allocation(self) -> Allocation:
-
         allocation = current_allocation(os.environ)
         assert allocation
         return allocation

@@ -12,6 +12,7 @@ from ..checks import check_range, check_variables
 from ..errors import BadInput, unknown
 from ..units import parse_duration, parse_size
 from .streams import STREAM_FIELDS, STREAMS
+from .tasks import with_cores_for_tasks
 
 Spec = dict[str, Any]
 
@@ -42,7 +43,8 @@ def completed(spec: Spec, defaults: Spec) -> Spec:
         whole["env"] = defaults["env"] | spec["env"]
     if "command" not in whole and "call" not in whole:
         raise BadInput('command is missing; a job is like {"command": ["echo", "hello"]}')
-    if len(whole) > 2:
+    if len(whole) > 2 or "tasks" in whole:
+        whole = with_cores_for_tasks(whole) if "tasks" in whole else whole
         whole = {key: value for key, value in whole.items() if value not in (_DEFAULTS.get(key), [], {})}
         if "inputs" in whole or "outputs" in whole:
             for key in STREAMS[1:]:
@@ -158,6 +160,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "memory": _amount("memory", parse_size, 0, 1 << 49),
     "gpus": _whole("gpus", 0, 1000),
     "nodes": _whole("nodes", 1, 100_000),
+    "tasks": _whole("tasks", 1, 10_000_000),
     "time": _amount("time", parse_duration, 0, _LONGEST),
     "timeout": _amount("timeout", parse_duration, 0.001, _LONGEST),
     "priority": _whole("priority", -5, 5),

@@ -42,6 +42,8 @@ class Lsf(Adapter):
             ("-n", request.nodes * site.cores_per_node),
             ("-R", f"span[ptile={site.cores_per_node}]"),
             ("-R", memory and f"rusage[mem={memory}MB]"),
+            # Without this, the queue's default memory limit would hold for the whole block.
+            ("-M", not self.directive(r"-M\b") and site.memory_per_node and f"{mebibytes(site.memory_per_node)}MB"),
             ("-gpu num=", not self.directive(r"-gpu\b") and site.gpus_per_node),
             ("-W", request.walltime and f"{request.walltime // 3600:.0f}:{request.walltime // 60 % 60:02.0f}"),
             ("-q", site.queue),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...remote.outcome import Outcome
 from ..adapter import Adapter, Listed, Reserved, clock, last_match, mebibytes, stated, unreadable
@@ -32,6 +32,7 @@ class Pbs(Adapter):
     prefix = "#PBS"
     launchers = ("pbsdsh", "mpiexec", "aprun", "ssh", "single")
     gone = "Unknown Job Id|Job has finished|invalid state.* (?:COMPLETE|EXITING)|nonexistent job id"
+    dying = "Request invalid for state of job"
     reserved: ClassVar[Mapping[str, str]] = {
         r"-N": Reserved.NAMED,
         r"-l\s*(?:\S*,)?(?:select|nodes)=": f"{Reserved.SIZED}. A line such as -l select=:model=big adds to each node",
@@ -40,6 +41,9 @@ class Pbs(Adapter):
         r"-o|-e": Reserved.LOGGED,
         r"-z": "pilotq needs the id that qsub prints",
     }
+
+    def defaults(self) -> dict[str, Any]:
+        return {"grace": 8.0}  # PBS's default kill_delay is 10 s.
 
     def options(self, request: BlockRequest) -> list[list[str]]:
         return stated(

@@ -71,6 +71,9 @@ class GridEngine(Adapter):
     def submit_argv(self, request: BlockRequest) -> list[str]:
         return ["qsub", "-terse", *self.arguments(request), f"{request.id}.sh"]
 
+    def trial_argv(self, request: BlockRequest) -> list[str]:
+        return ["qsub", "-w", "v", *self.arguments(request)]
+
     def parse_id(self, stdout: str) -> str | None:
         return last_match(r'(?:Your job )?(\d+)(?: \(".*"\) has been submitted)?', stdout)
 

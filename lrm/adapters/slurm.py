@@ -13,18 +13,29 @@ _STATES: dict[str, State] = {
     # A completing block's agents may still be handing their jobs back, and its outcome is not shown yet.
     **dict.fromkeys(("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING", "STAGE_OUT"), "running"),
     **dict.fromkeys(("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"), "ended"),
-    **dict.fromkeys(("DEADLINE", "OUT_OF_MEMORY", "REVOKED"), "ended"),
+    **dict.fromkeys(("DEADLINE", "OUT_OF_MEMORY"), "ended"),
+    "REVOKED": "running",  # Another cluster of the federation has started it.
     **dict.fromkeys(("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"), "stuck"),
 }
 _HELD = re.compile(r"held|JobHoldMaxRequeue|DependencyNeverSatisfied|BadConstraints", re.I)
 _LINE = re.compile(r"(\d[\d_+]*)\|([A-Z_]+)\|([^|]*)\|(.*)", re.ASCII)
 _EXPLAINING = re.compile(r"\b(?:JobState|Reason|Partition|TimeLimit|StartTime|NumNodes|NumCPUs|QOS|Account)=\S+")
+# sbatch takes these from variables, which centres tell their users to export. Each has an option and its short form.
+_FROM_VARIABLES = {
+    "SBATCH_PARTITION": ("--partition", "-p"),
+    "SBATCH_ACCOUNT": ("--account", "-A"),
+    "SBATCH_QOS": ("--qos", "-q"),
+    "SBATCH_CONSTRAINT": ("--constraint", "-C"),
+    "SBATCH_RESERVATION": ("--reservation",),
+    "SBATCH_WCKEY": ("--wckey",),
+}
 
 
 class Slurm(Adapter):
     prefix = "#SBATCH"
     launchers = ("srun", "mpiexec", "aprun", "ssh", "single")
     wall_granularity = 60
+    passes_environment = True
     gone = "Invalid job id specified|already completing or completed"
     reserved: ClassVar[Mapping[str, str]] = {
         r"-J|--job-name": Reserved.NAMED,
@@ -51,12 +62,34 @@ class Slurm(Adapter):
             ("--time=", clock(request.walltime)),
             ("--partition=", site.queue),
             ("--account=", site.project),
+            *((f"{_FROM_VARIABLES[name][0]}=", value) for name, value in site.submit_env.items()),
             ("--exclusive", site.exclusive),
             ("--output=", self.output(request)),
             ("--open-mode=", "append"),
             ("--no-requeue", True),
             ("--no-kill", True),
         )
+
+    def submit_variables(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """The site's own settings and directives win over the variables."""
+        given = {name: environ[name] for name in _FROM_VARIABLES if environ.get(name) and not self._stated(name)}
+        return {name: value for name, value in given.items() if value.isprintable()}
+
+    def chosen(self, variable: str) -> str | None:
+        """Returns what blocks give for the option that belongs to this variable, such as SBATCH_QOS."""
+        return self._stated(variable) or self.site.submit_env.get(variable)
+
+    def _stated(self, variable: str) -> str | None:
+        settings = {"SBATCH_PARTITION": self.site.queue, "SBATCH_ACCOUNT": self.site.project}
+        found = self.directive(rf"(?:{'|'.join(_FROM_VARIABLES[variable])})[= ]*[\"']?([^\s\"']+)")
+        return found[1] if found else settings.get(variable)
+
+    def launcher(self, nodes: int) -> str:
+        # Slurm warns only steps of a preemption, so even a block of one node runs its agent in a step.
+        return self.site.launcher or "srun"
+
+    def trial_argv(self, request: BlockRequest) -> list[str]:
+        return ["sbatch", "--test-only", *self.arguments(request)]
 
     def submit_argv(self, request: BlockRequest) -> list[str]:
         return ["sbatch", "--parsable", *self.arguments(request), f"{request.id}.sh"]
@@ -67,24 +100,28 @@ class Slurm(Adapter):
     def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
         # Blocks are listed by name, because squeue fails in the same way for an unknown id as for a dead controller.
         mine = [f"--user={user}", f"--name={','.join(blocks)}"]
-        return ["squeue", *self._cluster(), "--noheader", "--all", "--states=all", *mine, "--format=%i|%T|%j|%r"]
+        where = self.cluster_option() or ["--federation"]
+        return ["squeue", *where, "--noheader", "--all", "--states=all", *mine, "--format=%i|%T|%j|%r"]
 
     def parse_status(self, outcome: Outcome) -> list[Listed]:
         rows = [_LINE.fullmatch(line) for line in nonblank_lines(outcome.stdout) if not line.startswith("CLUSTER: ")]
         if outcome.status or not all(rows) or (not rows and "error" in outcome.stderr):
             raise unreadable(outcome)
-        return [Listed(row[3], _status(row[1], row[2], row[4])) for row in rows if row]
+        # In a federation, the cluster that runs a job knows more of it than one that only has a revoked copy.
+        real = {row[1] for row in rows if row and row[2] != "REVOKED"}
+        kept = [row for row in rows if row and not (row[2] == "REVOKED" and row[1] in real)]
+        return [Listed(row[3], _status(row[1], row[2], row[4])) for row in kept]
 
     def cancel_argv(self, lrm_ids: Sequence[str]) -> list[str]:
-        return ["scancel", *self._cluster(), *lrm_ids]
+        return ["scancel", *self.cluster_option(), *lrm_ids]
 
     def explain_argv(self, lrm_id: str) -> list[str]:
-        return ["scontrol", *self._cluster(), "show", "job", lrm_id]
+        return ["scontrol", *self.cluster_option(), "show", "job", lrm_id]
 
     def parse_explanation(self, outcome: Outcome) -> str:
         return " ".join(field for field in _EXPLAINING.findall(outcome.stdout) if not field.endswith("=(null)"))
 
-    def _cluster(self) -> list[str]:
+    def cluster_option(self) -> list[str]:
         """Returns the --clusters option if the directives name a cluster, because only that cluster knows the job."""
         found = self.directive(r"(?:-M|--clusters?)[= ]*[\"']?([\w.-]+)")
         return [f"--clusters={found[1]}"] if found else []

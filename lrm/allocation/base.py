@@ -1,11 +1,13 @@
 """The part of an allocation's description that all batch systems share."""
 
+import math
 import re
 import socket
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
 from ...model.resources import Resources
@@ -31,10 +33,30 @@ class JobShare(NamedTuple):
     hosts: Sequence[str]
     resources: Resources
     hostfile: str | None  # It holds the lines from `Allocation.hostfile_lines`.
+    stated_tasks: int | None = None
+    cpus: Sequence[int] = ()  # The job is pinned to these, if there are any.
+    gpu_variables: Mapping[str, str] = MappingProxyType({})
+    scripts: str | None = None  # This folder holds `Allocation.scripts`, if programs can be run from there.
+
+    @property
+    def slots(self) -> int:
+        return len(self.hosts) * self.resources.cores
+
+    @property
+    def tasks_per_host(self) -> int:
+        """Unless the job states its tasks, a launcher starts one for each core."""
+        return math.ceil((self.stated_tasks or self.slots) / len(self.hosts))
 
     @property
     def tasks(self) -> int:
-        return len(self.hosts) * self.resources.cores
+        return self.tasks_per_host * len(self.hosts)
+
+    @property
+    def threads(self) -> int:
+        """Returns how many threads a program should use. One that no launcher starts has all the job's cores."""
+        if self.stated_tasks or len(self.hosts) > 1:
+            return max(self.resources.cores // self.tasks_per_host, 1)
+        return self.resources.cores
 
 
 @dataclass(frozen=True)
@@ -54,6 +76,9 @@ class Allocation:
     user_settings: ClassVar[tuple[str, ...]] = ()  # These have one of the prefixes, but are the user's own settings.
     passed_to_jobs: ClassVar[tuple[str, ...]] = ()  # A job's own launcher needs these to find the allocation.
     node_file_variable: ClassVar[str] = ""  # It names a file with a line "HOST [SLOTS]" for each grant of slots.
+    tracks_sessions: ClassVar[bool] = False  # The batch system knows a job's processes by their session.
+    default_tmpdir: ClassVar[str] = ""  # An allocation has this TMPDIR if the cluster gives it none of its own.
+    scripts: ClassVar[Mapping[str, str]] = {}  # These scripts, by name, keep a job's own launcher to the job's share.
 
     @classmethod
     def surrounds(cls, environ: Mapping[str, str]) -> bool:
@@ -93,6 +118,19 @@ class Allocation:
         listed = next((self.environ[name] for name in names if name in self.environ), "")
         return [device for device in re.split(r"[,\s]+", listed) if device not in _NO_GPU]
 
+    @property
+    def gpu_indexes(self) -> list[str]:
+        """Returns the machine's own index of each of `gpus`, which an allocation may number afresh."""
+        return self.gpus
+
+    def passed_limits(self) -> Collection[str]:
+        """Returns the resource limits that the batch system passes on from a submitter, such as `STACK`."""
+        return ()
+
+    def submission_variables(self, folder: str | None, host: str | None) -> dict[str, str]:
+        """Returns the variables that say where a job was submitted."""
+        return {}
+
     def end_time(self) -> float | None:
         """Returns when the allocation ends, in epoch seconds. This may ask the batch system, so call it once."""
         return None
@@ -101,8 +139,12 @@ class Allocation:
         """Returns the variables that tell a job how large its share is. One whose value is None is left out."""
         return {}
 
-    def hostfile_lines(self, hosts: Sequence[str], cores: int) -> list[str]:
-        return [host for host in hosts for _ in range(cores)]
+    def wraps_launcher(self, share: JobShare) -> bool:
+        """Says whether the folder of `scripts` must come first on the job's PATH."""
+        return False
+
+    def hostfile_lines(self, hosts: Sequence[str], tasks_per_host: int) -> list[str]:
+        return [host for host in hosts for _ in range(tasks_per_host)]
 
     def on_each_node(self, argv: Sequence[str]) -> list[str]:
         """Returns a command that starts `argv` once on each node. Run it with the allocation's own environment."""

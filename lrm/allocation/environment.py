@@ -1,6 +1,6 @@
 """Keeps one allocation's environment variables out of another allocation's blocks and jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from .base import MPI_HOSTFILE, Allocation, JobShare
 from .current import allocation_kinds
@@ -42,9 +42,23 @@ def job_variables(allocation: Allocation | None, share: JobShare) -> dict[str, s
     """Returns what to add to `without_batch_variables`, so that a job sees its share as a whole allocation."""
     variables: dict[str, object] = dict.fromkeys(MPI_HOSTFILE, share.hostfile)
     if allocation:
-        variables |= {name: allocation.environ.get(name) for name in (*allocation.passed_to_jobs, *_SCRATCH)}
+        variables |= {name: allocation.environ.get(name) for name in allocation.passed_to_jobs}
         variables |= allocation.share_variables(share)
     return {name: str(value) for name, value in variables.items() if value is not None}
+
+
+def scratch_variables(allocation: Allocation, wanted: str | None, is_usable: Callable[[str], bool]) -> dict[str, str]:
+    """A job keeps the TMPDIR that it brings, unless that is unusable or the cluster gives the allocation another."""
+    given = {name: allocation.environ[name] for name in _SCRATCH if name in allocation.environ}
+    if wanted and given.get("TMPDIR", allocation.default_tmpdir) == allocation.default_tmpdir:
+        return given | {"TMPDIR": wanted if is_usable(wanted) else allocation.default_tmpdir or "/tmp"}
+    return given
+
+
+def block_environment(env: Mapping[str, str]) -> dict[str, str]:
+    """Returns the environment to submit a block with. The block can then tell what the cluster has added to it."""
+    inherited = {name: value for name, value in command_environment(env).items() if name not in _SCRATCH}
+    return inherited | {"PILOTQ_INHERITED": " ".join(inherited)}
 
 
 def command_environment(env: Mapping[str, str]) -> dict[str, str]:

@@ -36,13 +36,16 @@ class LsfAllocation(Allocation):
     def end_time(self) -> float | None:
         return lsf_end(self.ask("bjobs", "-noheader", "-o", "time_left", self.id), time.time())
 
+    def submission_variables(self, folder: str | None, host: str | None) -> dict[str, str]:
+        return {name: value for name, value in (("LS_SUBCWD", folder), ("LSB_SUB_HOST", host)) if value}
+
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
-        cores, listed = share.resources.cores, share.tasks <= _MOST_HOSTS_LISTED
+        cores, listed = share.resources.cores, share.slots <= _MOST_HOSTS_LISTED
         return {
             "LSB_MCPU_HOSTS": " ".join(f"{host} {cores}" for host in share.hosts),
             # LSF itself also leaves this variable out when it is long.
             "LSB_HOSTS": " ".join(self.hostfile_lines(share.hosts, cores)) if listed else None,
-            "LSB_DJOB_NUMPROC": share.tasks,
+            "LSB_DJOB_NUMPROC": share.slots,
             "LSB_DJOB_HOSTFILE": share.hostfile,
         }
 

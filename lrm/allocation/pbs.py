@@ -18,6 +18,7 @@ class PbsAllocation(Allocation):
         *("PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_VERSION"),
     )
     node_file_variable = "PBS_NODEFILE"
+    tracks_sessions = True
 
     @property
     def cores(self) -> int | None:
@@ -28,6 +29,9 @@ class PbsAllocation(Allocation):
 
     def end_time(self) -> float | None:
         return pbs_end(self.ask("qstat", "-f", self.id), time.time())
+
+    def submission_variables(self, folder: str | None, host: str | None) -> dict[str, str]:
+        return {name: value for name, value in (("PBS_O_WORKDIR", folder), ("PBS_O_HOST", host)) if value}
 
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
         return {"NCPUS": share.resources.cores, "PBS_NODEFILE": share.hostfile}
@@ -45,7 +49,7 @@ class TorqueAllocation(PbsAllocation):
         return self.slots.get(self.node) or read_count(self.environ.get("PBS_NUM_PPN"))
 
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
-        sizes = {"PBS_NUM_NODES": len(share.hosts), "PBS_NUM_PPN": share.resources.cores, "PBS_NP": share.tasks}
+        sizes = {"PBS_NUM_NODES": len(share.hosts), "PBS_NUM_PPN": share.resources.cores, "PBS_NP": share.slots}
         return {**sizes, "PBS_NODEFILE": share.hostfile}
 
 

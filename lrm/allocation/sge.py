@@ -36,7 +36,10 @@ class GridEngineAllocation(Allocation):
         except OSError:
             return None
 
+    def submission_variables(self, folder: str | None, host: str | None) -> dict[str, str]:
+        return {name: value for name, value in (("SGE_O_WORKDIR", folder), ("SGE_O_HOST", host)) if value}
+
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
         # PE_HOSTFILE has another format, so MPI learns the hosts from its own variables.
         nodes = len(share.hosts)
-        return {"NSLOTS": share.tasks, "NHOSTS": nodes, "HYDRA_LAUNCHER": "sge" if nodes > 1 else None}
+        return {"NSLOTS": share.slots, "NHOSTS": nodes, "HYDRA_LAUNCHER": "sge" if nodes > 1 else None}

@@ -1,102 +1,122 @@
-"""Suggests a first settings file from what the batch system reports, and checks settings against a queue's limits."""
+"""Suggests a first settings file from what the batch system reports."""
 
-import re
+import contextlib
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import tomli_w
 
-from ...config.errors import BadInput
+from ...config.errors import BadInput, unknown
 from ...config.settings import parse_settings
 from ...config.site import Site
-from ...model.text import counted, format_duration
+from ...model.text import format_duration
 from ...remote.errors import SiteError
 from ...remote.runner import LocalRunner, Runner
-from ..commands import run_command
 from ..registry import effective
-from .queues import DESCRIBERS, WITH_LIMITS, QueueInfo
+from .info import Choice, Node, QueueInfo
+from .limits import ask, choice_of, least_length, refusals
+from .queues import DESCRIBERS
 
 _PATIENCE = 30.0
 _MOST_NODES = 16
 _LONGEST = 24 * 3600
 _MEMORY_SHARE = 0.95  # Many sites keep some of a node's memory for the system.
-# These directives choose another queue, QOS or cluster, which may have other limits.
-_ELSEWHERE = r"(?:^|\s)(?:-[pqM]|--partition|--qos|--clusters?)"
+_LEAVING_SECONDS = 5  # After its jobs have saved, an agent needs this long to hand them back.
 _LOCAL = '[sites.local]\nlrm = "local"\n'
 
 
-def discover() -> tuple[str, list[str]]:
+def discover(queue: str | None = None) -> tuple[str, list[str]]:
     """Returns the text of a pilotq.toml with one site, and notices for the user. This submits nothing."""
     notices: list[str] = []
+    runner = LocalRunner(Site("discover", command_timeout=_PATIENCE))
     for command, describe in DESCRIBERS.items():
         if not shutil.which(command):
             continue
+        choice = choice_of(effective(Site("slurm", "slurm", queue)), runner) if command == "sinfo" else Choice(queue)
         try:
-            text, remarks = settings_for(
-                describe(partial(_ask, LocalRunner(Site("discover", command_timeout=_PATIENCE))))
-            )
+            info = describe(partial(ask, runner), choice)
+            text, remarks = settings_for(info, runner)
         except (SiteError, BadInput) as error:
             notices.append(f"{command} is installed, but its batch system was passed over: {error}")
         else:
+            if choice.queue not in (None, info.queue):
+                raise unknown("queue", choice.queue or "", info.queues)
             return text, notices + remarks
+    if queue:
+        raise BadInput("; ".join([*notices, f"no batch system answers here, so there is no queue {queue!r}"]))
     return _LOCAL, [*notices, "no batch system answers here, so the one site is this machine"]
 
 
-def settings_for(info: QueueInfo) -> tuple[str, list[str]]:
-    """Returns the text of the settings for this queue, and notices. Raises BadInput if those settings are invalid."""
+def settings_for(info: QueueInfo, runner: Runner) -> tuple[str, list[str]]:
+    """Raises BadInput if the queue makes no settings that load."""
     kinds = {node: count for node, count in info.nodes.items() if node.cores and count}
-    site: dict[str, object] = {
+    common = max(kinds, key=lambda kind: (kinds[kind], -kind.cores, -kind.gpus), default=Node(0))
+    alike = sum(count for kind, count in kinds.items() if all(a >= b for a, b in zip(kind[:3], common, strict=False)))
+    node = _allowed_part(common, info)
+    limits = info.limits(node)
+    nodes = max(min(alike, _MOST_NODES, limits.nodes or alike), limits.narrowest or 0)
+    directives = [info.qos and f"--qos={info.qos}", node.threads > 1 and "--threads-per-core=1"]
+    table: dict[str, Any] = {
         "lrm": info.lrm,
         "queue": info.queue,
+        "project": info.project if info.project != info.default_project else None,
         "parallel_environment": info.parallel_environment,
+        "directives": [line for line in directives if line],
+        "cores_per_node": node.cores,
+        "memory_per_node": node.mebibytes and f"{node.mebibytes}M",
+        "gpus_per_node": node.gpus,
+        "max_nodes": nodes,
+        "max_block_nodes": limits.widest,
+        "node_granularity": limits.narrowest,
+        "max_blocks": limits.blocks if (limits.blocks or 0) < Site.max_blocks else None,
+        "max_block_time": limits.longest and format_duration(min(limits.longest, _LONGEST)),
+        "min_block_time": limits.shortest and format_duration(limits.shortest),
+        "grace": info.grace - _LEAVING_SECONDS > Site.grace and format_duration(info.grace - _LEAVING_SECONDS),
     }
-    notices = []
-    if kinds:
-        node = max(kinds, key=lambda kind: (kinds[kind], -kind.cores, -kind.gpus))
-        alike = sum(count for kind, count in kinds.items() if all(a >= b for a, b in zip(kind, node, strict=True)))
-        nodes, memory = min(alike, _MOST_NODES), int(node.mebibytes * _MEMORY_SHARE)
-        site |= {"cores_per_node": node.cores, "memory_per_node": memory and f"{memory}M", "gpus_per_node": node.gpus}
-        site["max_nodes"] = nodes
-        if len(kinds) > 1:
-            notices.append("the nodes differ; cores, memory and GPUs are those of the commonest kind")
-        if node.gpus:
-            notices.append("every block will ask for GPUs; remove gpus_per_node if your jobs need none")
-        if alike > nodes:
-            notices.append(f"max_nodes is a cautious {nodes}; there are {alike} such nodes")
-    else:
-        notices.append("the size of a node is unknown; set cores_per_node and memory_per_node")
-    site["max_block_nodes"] = info.widest
-    site["max_block_time"] = format_duration(min(info.seconds, _LONGEST)) if info.seconds else None
+    site, notices = _site_of(table), [*_notices(info, node, len(kinds), alike, nodes)]
+    with contextlib.suppress(SiteError):
+        if not limits.shortest and (least := least_length(site, runner)):
+            table["min_block_time"] = format_duration(least)
+        notices += refusals(_site_of(table), runner)
+    return _text_of(table), [*notices, "to try these settings, run: pilotq check"]
+
+
+def _allowed_part(node: Node, info: QueueInfo) -> Node:
+    """Returns as much of a node as one block may have. Memory shrinks with the cores, so as not to keep others out."""
+
+    def most(name: str, amount: int) -> int:
+        return min(limits.get(name, amount) for limits in ({}, info.most_per_node, info.most_per_job, info.most_in_all))
+
+    cores = node.cores and max(most("cpu", node.cores * node.threads) // node.threads, 1)
+    memory = int(node.mebibytes * _MEMORY_SHARE * cores / (node.cores or 1))
+    memory = min(memory, info.mebibytes_per_cpu * cores or memory)
+    return Node(cores, most("mem", memory), most("gres/gpu", node.gpus), node.threads)
+
+
+def _notices(info: QueueInfo, node: Node, kinds: int, alike: int, nodes: int) -> Iterator[str]:
+    if not kinds:
+        yield "the size of a node is unknown; set cores_per_node and memory_per_node"
+    if kinds > 1:
+        yield "the nodes differ; cores, memory and GPUs are those of the commonest kind"
+    if node.gpus:
+        yield "every block will ask for GPUs; remove gpus_per_node if your jobs need none"
+    if alike > nodes == _MOST_NODES:
+        yield f"max_nodes is a cautious {nodes}; there are {alike} such nodes"
     if not info.seconds:
-        notices.append("no time limit was found, so blocks last an hour at most; raise max_block_time for longer jobs")
+        yield "no time limit was found, so blocks last an hour at most; raise max_block_time for longer jobs"
     if others := [queue for queue in info.queues if queue != info.queue]:
-        notices.append(f"other queues, each of which can be a site of its own: {', '.join(others)}")
-    notices.append("set project if the cluster charges an account, and then run: pilotq check")
-    text = tomli_w.dumps({"sites": {info.lrm: {key: value for key, value in site.items() if value}}})
-    effective(parse_settings(text).sites[info.lrm])
-    return text, notices
+        yield f"other queues (see --queue), each of which can be a site of its own: {', '.join(others)}"
+    if info.other_projects:
+        yield f"blocks are charged to {info.project}; your other projects are {', '.join(info.other_projects)}"
+    elif not info.project:
+        yield "set project if the cluster charges an account"
 
 
-def exceeded_limits(site: Site, runner: Runner) -> Iterator[str]:
-    """Yields a message for each setting that allows longer or wider blocks than the queue does.
-
-    Submitting a small test block would not reveal these. Raises SiteError if the batch system can't be asked.
-    """
-    if site.lrm not in WITH_LIMITS or any(re.search(_ELSEWHERE, line) for line in site.directives):
-        return
-    info = WITH_LIMITS[site.lrm](partial(_ask, runner), site.queue or "")
-    if site.queue not in (None, info.queue):
-        return
-    limit = f"and the queue {info.queue} allows"
-    if site.max_block_time and 0 < info.seconds < site.max_block_time:
-        yield f"max_block_time is {format_duration(site.max_block_time)}, {limit} {format_duration(info.seconds)}"
-    if 0 < info.widest < site.widest_block:
-        yield f"a block may have {counted(site.widest_block, 'node')}, {limit} {info.widest}; set max_block_nodes"
+def _text_of(table: dict[str, Any]) -> str:
+    return tomli_w.dumps({"sites": {table["lrm"]: {key: value for key, value in table.items() if value}}})
 
 
-def _ask(runner: Runner, argv: Sequence[str]) -> str:
-    outcome = run_command(runner, argv)
-    if outcome.status:
-        raise SiteError(outcome.words().splitlines()[0])
-    return outcome.stdout
+def _site_of(table: dict[str, Any]) -> Site:
+    return effective(parse_settings(_text_of(table)).sites[table["lrm"]])

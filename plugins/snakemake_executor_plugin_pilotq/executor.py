@@ -11,10 +11,12 @@ from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from snakemake_interface_executor_plugins.jobs import JobExecutorInterface
+from snakemake_interface_executor_plugins.settings import SharedFSUsage
 
 import pilotq
 from pilotq.model.states import JobState
 
+from .outputs import NFS_CACHE_SECONDS, are_visible, kept_outputs
 from .resources import job_fields
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ class Executor(RemoteExecutor):
         except pilotq.PilotqError as error:
             raise WorkflowError(f"pilotq: {error}") from None
         self._ended: dict[str, JobRecord] = {}  # A job may end before Snakemake has recorded its submission.
+        self._done_at: dict[str, float] = {}
         self._moved, self._patience = time.monotonic(), _FIRST_EXPLANATION_SECONDS
         self.logger.info(f"pilotq: the steps go into the batch {self._steps.batch}")
 
@@ -70,9 +73,13 @@ class Executor(RemoteExecutor):
         except pilotq.PilotqError as error:
             raise WorkflowError(f"pilotq: {error}") from None
         for info in active_jobs:
-            if not (record := self._ended.pop(info.external_jobid, None)):
+            record = self._ended.get(info.external_jobid)
+            if not record or (record.state is JobState.DONE and self._awaits_outputs(info)):
                 yield info
-            elif record.state is JobState.DONE:
+                continue
+            del self._ended[record.id]
+            self._done_at.pop(record.id, None)
+            if record.state is JobState.DONE:
                 self.report_job_success(info)
             else:
                 log = self._steps.save_log(record, _LOGS)
@@ -92,6 +99,13 @@ class Executor(RemoteExecutor):
             self._steps.close()
         except pilotq.PilotqError as error:
             self.logger.error(f"pilotq: {error}. Steps may still run; `pilotq cancel {self._steps.batch}` ends them")
+
+    def _awaits_outputs(self, info: SubmittedJobInfo) -> bool:
+        """The step has checked its outputs on its node, but NFS may go on saying here that they are missing."""
+        since = self._done_at.setdefault(info.external_jobid, time.monotonic())
+        if SharedFSUsage.INPUT_OUTPUT not in self.workflow.storage_settings.shared_fs_usage:
+            return False
+        return time.monotonic() - since < NFS_CACHE_SECONDS and not are_visible(kept_outputs(info.job))
 
     def _submit(self, jobs: list[JobExecutorInterface]) -> None:
         made = [self._job(job) for job in jobs]

@@ -7,7 +7,7 @@ from typing import Any
 from pilotq import BadInput
 
 _GRES = re.compile(r"(?:^|,)gpu(?::[^:,]*[^:,\d][^:,]*)?(?::(\d+))?(?=,|$)")  # This matches gpu, gpu:2 and gpu:a100:2.
-_MB = 1_000_000
+_MB = 1 << 20  # Snakemake's Slurm plug-in passes mem_mb on as MiB, and rules are tuned to that.
 _LEAST_MB = 500  # Snakemake itself runs inside each job, and counts against its memory.
 
 

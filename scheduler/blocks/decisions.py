@@ -1,9 +1,12 @@
 """Decides what to do with a site's blocks. Events come in and actions go out, and nothing here does any I/O."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 
+from ...config.queue_limits import LearnedLimits, QueueLimits
 from ...config.site import Site
+from ...lrm.errors import SubmitRefused
+from ...lrm.limits import Limit, limit_named, never_starts
 from ...model.reasons import Reason, Why
 from ...model.records import BlockRecord
 from ...model.states import NOT_STARTED, WORKING, BlockState, RequestedState
@@ -12,11 +15,12 @@ from ..planning.breaker import Breaker
 from ..planning.model import Allowance, NewBlock
 from . import events
 from .events import Action, Event, LedgerRead, Update
-from .reconcile import Absence, Change, needs_cancelling, proves_site, reconcile, why_it_ends
+from .learning import Rejection, limits_shown
+from .polls import Polls
+from .reconcile import Change, needs_cancelling, proves_site, reconcile, why_it_ends
 
 FAILED_LOGS_KEPT = 5
 _SETTLE_SECONDS = 3.0
-_QUICKEST_POLL = 0.5
 
 
 class BlockDecisions:
@@ -24,13 +28,16 @@ class BlockDecisions:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._polls = _Polls(site)
+        self._polls = Polls(site)
         self._cancelled_at: dict[str, float] = {}
         self._failed_logs: deque[str] = deque()
         self._proofs: set[str] = set()
         self._to_submit: deque[NewBlock] = deque()
         self._admitting_since: float | None = None
         self._has_scratch = False
+        self._block_count = 0  # The batch system counts so many of the site's blocks against its limit on jobs.
+        self._limits_asked_for: set[tuple[str, str]] = set()  # Each is a block, and the reason for which it waits.
+        self.learned = LearnedLimits()
         self.breaker = Breaker()
         self.refusal: SiteError | None = None  # This is set if the breaker's last failure was a refused submission.
         self.look_again = False  # The ledger has changed, so the next round should follow at once.
@@ -49,7 +56,7 @@ class BlockDecisions:
                 return list(self._begin_round(event, now))
             case events.Listed():
                 self.look_again = True
-                return list(self._reconcile(event, now))
+                return [*self._reconcile(event, now), *self._look_at_waits(event, now)]
             case events.ListingFailed():
                 self._polls.failed(event.error, now)
             case events.Updated():
@@ -57,21 +64,24 @@ class BlockDecisions:
             case events.Cancelled():
                 self._polls.known.update(event.lrm_ids)
             case events.Submitted():
-                self.look_again = True
+                self.look_again, self._block_count = True, self._block_count + 1
                 return self._next_submission(now)
             case events.Refused():
-                self.breaker = self.breaker.failed(now, f"a block was refused: {event.error}", self._site)
-                self.refusal = event.error
+                return list(self._refused(event, now))
+            case events.LimitsRead():
+                return list(self._limits_read(event, now))
             case events.LogRead():
                 block, change = event.update.block, event.update.change
                 error = f"block {block.id}: {change.fields['reason']}\n{event.tail}".strip()
                 self.breaker = self.breaker.failed(now, error, self._site, agents_failed=change.agents_failed)
-                self.refusal = None
+                is_permanent = getattr(change.fields["reason"], "code", None) is Why.NEVER_STARTS
+                self.refusal = SubmitRefused(error, permanent=True) if is_permanent else None
         return []
 
     def _begin_round(self, read: LedgerRead, now: float) -> Iterator[Action]:
         site, blocks, closing = self._site, read.blocks, closing_reason(read)
-        self.look_again = False
+        self.look_again, self.learned = False, read.learned
+        self._block_count = sum(not block.is_manual for block in blocks)
         self._update_breaker(read, now)
         self._polls.notice(blocks, now)
         self._admitting_since = (self._admitting_since or now) if read.snapshot.deferred_steps else None
@@ -138,6 +148,62 @@ class BlockDecisions:
             return [events.Submit(self._to_submit.popleft())]
         return []
 
+    def _refused(self, refused: events.Refused, now: float) -> Iterator[Action]:
+        words, request = str(refused.error), refused.request
+        limit = limit_named(words, refused=True)
+        if limit is Limit.JOBS:
+            # If the user's other jobs leave room for no block at all, one is tried again soon.
+            seconds = None if self._block_count else 2 * self._site.poll_interval
+            self._learn(QueueLimits(blocks=self._block_count), now, seconds)
+        elif limit:
+            yield events.ReadLimits(Rejection(limit, words, request.nodes, request.walltime), refused.error)
+        else:
+            self._count_refusal(refused.error, now)
+
+    def _count_refusal(self, error: SiteError, now: float) -> None:
+        self.breaker, self.refusal = self.breaker.failed(now, f"a block was refused: {error}", self._site), error
+
+    def _learn(self, limits: QueueLimits, now: float, seconds: float | None = None) -> None:
+        self.learned, self.look_again = self.learned.plus(limits, now, seconds), True
+
+    def _limits_read(self, read: events.LimitsRead, now: float) -> Iterator[Action]:
+        rejection, cause = read.asked.rejection, read.asked.cause
+        limits = limits_shown(self.learned.at(now).applied_to(self._site), rejection, read.limits)
+        if limits.known:
+            self._learn(limits, now)
+        if isinstance(cause, SiteError):
+            if not limits.known:
+                self._count_refusal(cause, now)
+        elif limits.known:
+            yield _withdrawal(cause, Why.OVER_LIMIT(words=rejection.words, limits=str(limits)), now, expect=NOT_STARTED)
+        elif never_starts(rejection.words):
+            yield _withdrawal(cause, Why.NEVER_STARTS(words=rejection.words), now, expect=NOT_STARTED, failed=True)
+
+    def _look_at_waits(self, listed: events.Listed, now: float) -> Iterator[Action]:
+        """Slurm accepts a block that is over a limit, and then keeps it waiting for ever."""
+        statuses = listed.statuses
+        waits = {
+            block.id: (block, status.reason)
+            for block in listed.blocks
+            if block.state in NOT_STARTED and (status := statuses.get(block.id)) and status.state == "queued"
+        }
+        asked, self._limits_asked_for = self._limits_asked_for, {(name, words) for name, (_, words) in waits.items()}
+        over_count = []
+        for block, words in waits.values():
+            limit = limit_named(words, refused=False)
+            if limit is Limit.JOBS:
+                over_count.append((block, words))
+            elif limit and (block.id, words) not in asked:
+                yield events.ReadLimits(Rejection(limit, words, block.nodes, block.seconds("walltime")), block)
+            elif not limit and never_starts(words):
+                yield _withdrawal(block, Why.NEVER_STARTS(words=words), now, expect=NOT_STARTED, failed=True)
+        if over_count:
+            running = sum(status.state == "running" for status in statuses.values())
+            self._learn(limits := QueueLimits(blocks=max(running, 1)), now)
+            # If the user's other jobs use up the limit, the widest block keeps its place in the queue.
+            for block, words in sorted(over_count, key=lambda wait: -wait[0].nodes)[0 if running else 1 :]:
+                yield _withdrawal(block, Why.OVER_LIMIT(words=words, limits=str(limits)), now, expect=NOT_STARTED)
+
     def _reconcile(self, listed: events.Listed, now: float) -> Iterator[Action]:
         absences = self._polls.succeeded(listed, now)
         for block in listed.blocks:
@@ -160,49 +226,6 @@ class BlockDecisions:
                 yield events.RemoveFiles(self._failed_logs.popleft(), keep_log=False)
 
 
-class _Polls:
-    """Times the polls of the batch system: soon after a block changes, then less often, up to `poll_interval`."""
-
-    def __init__(self, site: Site) -> None:
-        self._interval = site.poll_interval
-        self._polled_at = self._changed_at = 0.0
-        self._just_polled = False
-        self._seen: set[tuple[str, BlockState, bool]] = set()
-        self._misses: Counter[str] = Counter()
-        self.known: set[str] = set()  # The batch system has listed these ids, or has accepted their cancellation.
-        self.error: SiteError | None = None
-
-    def notice(self, blocks: Sequence[BlockRecord], now: float) -> None:
-        seen = {(block.id, block.state, bool(block.count("agents"))) for block in blocks}
-        if seen - self._seen:
-            self._changed_at = now
-        self._seen = seen
-        if all(block.is_manual for block in blocks):
-            self.error = None
-
-    def is_due(self, blocks: Sequence[BlockRecord], now: float) -> bool:
-        # The round after a listing acts on it, however short the interval is.
-        just_polled, self._just_polled = self._just_polled, False
-        settled = all(block.state in WORKING and block.count("agents") for block in blocks)
-        pause = self._interval if settled else max(self._polled_at - self._changed_at, _QUICKEST_POLL)
-        # The difference is negative if the clock was set back.
-        return bool(blocks) and not just_polled and not 0 <= now - self._polled_at < min(pause, self._interval)
-
-    def reset(self) -> None:
-        self._polled_at, self._just_polled = 0.0, False
-
-    def failed(self, error: SiteError, now: float) -> None:
-        self.error, self._polled_at = error, now
-
-    def succeeded(self, listed: events.Listed, now: float) -> dict[str, Absence]:
-        self.error, self._polled_at, self._just_polled = None, now, True
-        missing = [block for block in listed.blocks if block.id not in listed.statuses]
-        self._misses = Counter({block.id: self._misses[block.id] + 1 for block in missing})
-        self.known &= {block.lrm_id for block in missing}
-        self.known |= {status.lrm_id for status in listed.statuses.values()}
-        return {block.id: Absence(self._misses[block.id], block.lrm_id in self.known) for block in missing}
-
-
 def closing_reason(read: LedgerRead) -> Reason | None:
     """Returns why all of the site's blocks must end, or None if they may stay."""
     if read.site_removed:
@@ -210,16 +233,24 @@ def closing_reason(read: LedgerRead) -> Reason | None:
     return Why.STOPPED() if read.requested is RequestedState.DOWN else None
 
 
-def _withdrawal(block: BlockRecord, why: Reason, now: float, *, if_idle: bool = False) -> Update:
-    change = Change(BlockState.ENDING, {"reason": why, "withdrawn": now, "lrm_reason": None})
-    return Update(block, change, (*NOT_STARTED, *WORKING), if_idle)
+def _withdrawal(
+    block: BlockRecord,
+    why: Reason,
+    now: float,
+    *,
+    expect: tuple[BlockState, ...] = (*NOT_STARTED, *WORKING),
+    if_idle: bool = False,
+    failed: bool = False,
+) -> Update:
+    change = Change(BlockState.ENDING, {"reason": why, "withdrawn": now, "lrm_reason": None}, failed)
+    return Update(block, change, expect, if_idle)
 
 
 def _planned_updates(read: LedgerRead, now: float) -> Iterator[Update]:
     plan = read.plan
     for block in read.blocks:
         if why := plan.cancel.get(block.id):
-            yield Update(block, _withdrawal(block, why, now).change, NOT_STARTED)
+            yield _withdrawal(block, why, now, expect=NOT_STARTED)
         elif why := plan.drain.get(block.id):
             yield Update(block, Change(BlockState.DRAINING, {"reason": why}), (BlockState.RUNNING,))
         elif why := plan.resume.get(block.id):

@@ -11,6 +11,7 @@ from ...model import format1
 _PLANNING_KEYS = (
     *("max_nodes", "max_block_nodes", "node_granularity", "max_blocks", "spread", "overallocation", "min_work"),
     *("max_jobs", "max_node_hours", "idle_timeout", "replicate_after", "poll_interval", "command_timeout"),
+    *("min_block_time", "min_poll_interval"),
 )
 
 
@@ -24,6 +25,7 @@ def block_digest(site: Site) -> str:
     A setting that a later release added counts only if it is stated, so that an upgrade outdates no block.
     """
     added = [key for key in SITE_KEYS if key in site.stated and key not in (*format1.BLOCK_SETTINGS, *_PLANNING_KEYS)]
+    added += ["submit_env"] if site.submit_env else []
     return _digest({key: getattr(site, key) for key in (*format1.BLOCK_SETTINGS, *added)})
 
 

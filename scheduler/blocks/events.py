@@ -1,14 +1,16 @@
 """The events that the block manager passes to `BlockDecisions`, and the actions that it gets back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ...lrm.model import BlockStatus
+from ...config.queue_limits import LearnedLimits, QueueLimits
+from ...lrm.model import BlockRequest, BlockStatus
 from ...model.records import BlockRecord, Snapshot
 from ...model.states import BlockState, RequestedState
 from ...remote.errors import SiteError
 from ..planning.breaker import Breaker
 from ..planning.model import NewBlock, Plan
+from .learning import Rejection
 from .reconcile import Change
 
 
@@ -64,7 +66,15 @@ class RemoveFiles:
     keep_log: bool
 
 
-Action = OpenAccess | CloseAccess | Poll | Update | Cancel | Submit | ReadLog | RemoveFiles
+@dataclass(frozen=True)
+class ReadLimits:
+    """Ask the batch system for its limits. `cause` is the refusal, or the block that waits."""
+
+    rejection: Rejection
+    cause: SiteError | BlockRecord
+
+
+Action = OpenAccess | CloseAccess | Poll | ReadLimits | Update | Cancel | Submit | ReadLog | RemoveFiles
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,7 @@ class LedgerRead:
     plan: Plan
     requested: RequestedState | None = None
     site_removed: bool = False
+    learned: LearnedLimits = field(default_factory=LearnedLimits)
 
 
 @dataclass(frozen=True)
@@ -110,6 +121,13 @@ class Submitted:
 @dataclass(frozen=True)
 class Refused:
     error: SiteError
+    request: BlockRequest
+
+
+@dataclass(frozen=True)
+class LimitsRead:
+    asked: ReadLimits
+    limits: QueueLimits
 
 
 @dataclass(frozen=True)
@@ -118,4 +136,4 @@ class LogRead:
     tail: str
 
 
-Event = LedgerRead | Listed | ListingFailed | Updated | Cancelled | Submitted | Refused | LogRead
+Event = LedgerRead | Listed | ListingFailed | Updated | Cancelled | Submitted | Refused | LimitsRead | LogRead

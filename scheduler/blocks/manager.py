@@ -12,6 +12,7 @@ from ...ledger.fields import Fields
 from ...ledger.leader import Leader
 from ...ledger.reader import Reader
 from ...lrm.batch_system import BatchSystem, BlockRequest
+from ...lrm.discovery.limits import queue_limits
 from ...lrm.errors import SubmitRefused
 from ...model.reasons import Reason, Why
 from ...model.records import Activity, SiteRecord
@@ -58,14 +59,22 @@ class BlockManager(Worker):
             self._agent_access.forget_failure()
             self._decisions.poll_now()
         read = events.LedgerRead(
-            given.snapshot, given.blocks[name], given.breaker(name), plan, requested, name not in sites
+            given.snapshot,
+            given.blocks[name],
+            given.breaker(name),
+            plan,
+            requested,
+            name not in sites,
+            given.learned(name),
         )
         try:
             self._handle(read, given.snapshot.now)
             error = self._decisions.listing_error
         except SiteError as raised:
             error = raised
-        self._record(record, [closing] if (closing := closing_reason(read)) else plan.reasons, error)
+        self._record(
+            record, [closing] if (closing := closing_reason(read)) else plan.reasons, error, given.barred(name)
+        )
         if self._decisions.look_again:
             return 0
         return min(_TICK, self._site.poll_interval, self._site.idle_timeout / 2 + 0.05)
@@ -105,6 +114,8 @@ class BlockManager(Worker):
                 return events.Cancelled(action.lrm_ids)
             case events.Submit():
                 return self._submit(action.block)
+            case events.ReadLimits():
+                return events.LimitsRead(action, queue_limits(site, batch_system.runner))
             case events.ReadLog():
                 with contextlib.suppress(SiteError):
                     return events.LogRead(action.update, batch_system.log_tail(action.update.block.id))
@@ -141,7 +152,7 @@ class BlockManager(Worker):
             lrm_id = self._batch_system.submit(request)
         except SubmitRefused as error:
             leader.put_block(request.id, BlockState.ENDED, {"reason": Why.REFUSED(error=str(error))})
-            return events.Refused(error)
+            return events.Refused(error, request)
         except SiteError as error:
             leader.put_block(request.id, None, {"lrm_reason": Why.SUBMISSION_UNCLEAR(error=str(error))})
             raise
@@ -150,22 +161,25 @@ class BlockManager(Worker):
         leader.put_block(request.id, BlockState.QUEUED, {}, expect=[BlockState.SUBMITTING])
         return events.Submitted()
 
-    def _record(self, before: SiteRecord, reasons: list[Reason], error: SiteError | None) -> None:
+    def _record(self, before: SiteRecord, reasons: list[Reason], error: SiteError | None, barred: str | None) -> None:
         breaker, cause = self._decisions.breaker, error or self._decisions.refusal
-        health = SiteHealth.BROKEN if breaker.is_open else SiteHealth.OK
+        health = SiteHealth.BROKEN if breaker.is_open or barred else SiteHealth.OK
+        learned = self._decisions.learned.to_text()
         if error:
             health = SiteHealth.NEEDS_LOGIN if isinstance(error, LoginNeeded) else SiteHealth.UNREACHABLE
         fields = {
             "lrm": self._site.lrm,
             "health": health,
-            Activity.BLOCKS: str(error or breaker.error) or None,
-            Activity.BLOCKS.permanent_field: "1" if cause and cause.permanent else None,
+            Activity.BLOCKS: str(error or breaker.error) or barred,
+            Activity.BLOCKS.permanent_field: "1" if (cause.permanent if cause else barred) else None,
             "trouble": "1" if error else None,
             "failure": breaker.error or None,
             "agents_failed": "1" if breaker.agents_failed else None,
             "failures": str(breaker.failures) if breaker.is_open else None,
             "retry_at": str(round(breaker.retry_at, 3)) if breaker.is_open else None,
             "failed_with": site_digest(self._site) if breaker.is_open else None,
+            "limits": learned,
+            "limits_with": learned and site_digest(self._site),
             "plan": "\n".join(map(str, reasons)) or None,
         }
         if any(before.fields.get(key) != value for key, value in fields.items()):

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from ...config.jobs.fit import eligible, misfit
+from ...config.queue_limits import LearnedLimits, QueueLimits
 from ...config.site import Site
 from ...ledger.reader import Reader
 from ...model.records import BlockRecord, SiteRecord, Snapshot
@@ -11,6 +13,7 @@ from ..planning.breaker import Breaker
 from ..planning.demand.shares import share_demand
 from ..planning.model import BlockView, Demand, Plan, SiteStatus
 from ..planning.planner import plan_blocks
+from ..planning.reasons import Planned
 from .digests import block_digest, site_digest
 
 _JOINING_SECONDS = 120.0
@@ -36,9 +39,30 @@ class PlannerInput:
         failures, retry_at = int(record.get("failures", 0)), float(record.get("retry_at", 0))
         return Breaker(failures, retry_at, record.get("failure", ""), "agents_failed" in record)
 
+    def learned(self, name: str) -> LearnedLimits:
+        """A change of the site's settings makes pilotq forget the limits, as they may be those of another queue."""
+        record = self.records[name].fields
+        is_current = "limits" in record and record.get("limits_with") == site_digest(self.sites[name])
+        return LearnedLimits.from_text(record["limits"] if is_current else None)
+
+    def limits(self, name: str) -> QueueLimits:
+        return self.learned(name).at(self.snapshot.now)
+
+    def barred(self, name: str) -> str | None:
+        """Says why, if the site's settings allow jobs that wait, and the batch system's limits allow none of them."""
+        if not (limits := self.limits(name)).known:
+            return None
+        waiting = [group.shape for group in self.snapshot.groups if (group.ready or group.queued) and not group.paused]
+        shapes = [shape for shape in waiting if name in eligible(shape, self.sites.values())]
+        misfits = [misfit(shape, limits.applied_to(self.sites[name])) for shape in shapes]
+        if not misfits or not all(misfits):
+            return None
+        cure = "Choose another queue, or cancel the job and retry it with less"
+        return f"no block can hold a job that waits. The batch system allows {limits}. So {misfits[0]}. {cure}"
+
     def sized(self, name: str) -> Site:
         """Returns the site, with the memory of the agent that joined last if the settings state none."""
-        site, seen = self.sites[name], self.snapshot.sites[name].node_memory
+        site, seen = self.limits(name).applied_to(self.sites[name]), self.snapshot.sites[name].node_memory
         return (
             site
             if site.memory_per_node or not seen or not site.traits.submits_blocks
@@ -57,8 +81,8 @@ class PlannerInput:
         return share + [Demand(g.shape, 0, g.running[name], g.run_time) for g in groups if name in g.running]
 
     def plan(self, name: str) -> Plan:
-        now = self.snapshot.now
-        return plan_blocks(
+        now, limits = self.snapshot.now, self.limits(name)
+        plan = plan_blocks(
             self.sized(name),
             self.demand(name),
             self.views(name, (block for block in self.blocks[name] if not block.is_manual)),
@@ -66,6 +90,9 @@ class PlannerInput:
             spent_node_hours=self._spent(name),
             allowance=self.breaker(name).allowance(now),
         )
+        if limits.blocks == 0:
+            return replace(plan, submit=[], reasons=[Planned.LIMITED(limits=str(limits))])
+        return replace(plan, reasons=[Planned.LIMITED(limits=str(limits)), *plan.reasons]) if limits.known else plan
 
     def views(self, name: str, blocks: Iterable[BlockRecord]) -> list[BlockView]:
         site = self.sites[name]

@@ -22,7 +22,9 @@ def shortest_walltime(site: Site, job_time: float) -> float:
         middle = (low + high) // 2
         low, high = (low, middle) if site.offered_time(middle) >= job_time else (middle, high)
     step = site.traits.time_step
-    return min(math.ceil(max(high, site.poll_interval) / step) * step, site.max_block_time or math.inf)
+    return min(
+        math.ceil(max(high, site.poll_interval, site.min_block_time) / step) * step, site.max_block_time or math.inf
+    )
 
 
 def block_length(site: Site, loads: Sequence[Load], nodes: int) -> tuple[float, Reason]:

@@ -43,12 +43,15 @@ def in_the_way(site: Site, load: Load, blocks: Sequence[BlockView]) -> dict[str,
 
 
 def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room: Headroom) -> dict[str, Reason]:
-    """Returns one block to replace with a much larger one, if small blocks have used up `max_blocks`."""
+    """Returns one block to replace with a larger one, if small blocks have used up `max_blocks`."""
     if room.blocks or site.max_node_hours is not None or any(block.state == BlockState.ENDING for block in blocks):
         return {}
     block = min(blocks, key=lambda block: (block.state != BlockState.DRAINING, block.nodes, _loss(block)))
     larger = min(block.nodes + min(missing_nodes, room.nodes), site.widest_block)
-    if larger < _WORTH_TRADING * block.nodes:
+    gain, total = larger - block.nodes, sum(block.nodes for block in blocks)
+    # Where few blocks are allowed, the site's size depends on each one, so a small step is worth its wait too.
+    is_felt = gain * _WORTH_TRADING >= block.nodes and gain * 2 * _WORTH_TRADING >= total
+    if larger < _WORTH_TRADING * block.nodes and not is_felt:
         return {}
     return {block.id: Planned.TOO_SMALL(blocks=site.max_blocks, nodes=larger)}
 

@@ -33,6 +33,7 @@ class Planned(ReasonCode):
     AT_MAX_NODE_HOURS = (
         "{short}, but max_node_hours is {hours:g}, and {left:.2f} are left with every block counted at its full length"
     )
+    LIMITED = "the batch system allows {limits}"
     BACKING_OFF = "blocks have failed to start, so none is asked for until the next try"
     PROBING = "blocks have failed to start, so one small block tries first"
 

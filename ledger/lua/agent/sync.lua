@@ -203,6 +203,24 @@ local function record_report(agent)
   end
 end
 
+-- A job of several nodes may have ended only because it lost one, so its result waits until they have all been heard.
+-- Returns the jobs for which nothing is left to wait for.
+local function confirm_peers(agent)
+  local confirmed = {}
+  for _, asked in ipairs(request.to_confirm or {}) do
+    local id, ticket, since = unpack(asked)
+    local job, heard = owned_job(agent, id, ticket), true
+    for peer in (job and job.peers or ''):gmatch('%S+') do
+      if number(load('agent', peer).heartbeat) < ledger_time(since) then
+        heard = false
+        signal('agent:' .. peer)
+      end
+    end
+    if heard then confirmed[#confirmed + 1] = {id, ticket} end
+  end
+  return confirmed
+end
+
 local agent = load('agent', request.agent) or blank('agent', request.agent)
 if request.serial < number(agent.serial) or agent.state == AgentState.LEFT then
   return cmsgpack.pack({instruction = Instruction.LEAVE})
@@ -216,6 +234,7 @@ record_report(agent)
 
 local reply = {instruction = instruction_for(agent), grants = {}, returning = returning}
 reply.revoked = request.jobs and reconcile(agent)
+reply.confirmed = confirm_peers(agent)
 for _, wanted in ipairs(request.claims) do
   reply.grants[#reply.grants + 1] = claim(agent, reply.instruction, unpack(wanted))
 end

@@ -57,7 +57,7 @@ local function fail_or_retry(job, reason, retries, ended_at)
   move(job, JobState.READY, {reason = new_reason(Why.RETRYING, {failure = reason}), solo = 1})
 end
 
-local RESULT_FIELDS = {'exit_code', 'max_rss', 'stderr', 'log_last', 'value'}
+local RESULT_FIELDS = {'exit_code', 'max_rss', 'cpu_time', 'stderr', 'log_last', 'value'}
 
 local function record_result(agent, job, result, ended_at)
   for _, field in ipairs(RESULT_FIELDS) do

@@ -1,0 +1,41 @@
+"""Recognises which of its limits a batch system names, when it refuses a block or keeps one waiting."""
+
+import re
+from enum import Enum, auto
+
+
+class Limit(Enum):
+    JOBS = auto()  # The user has too many batch jobs.
+    LENGTH = auto()
+    WIDTH = auto()
+    UNCLEAR = auto()  # A limit is in the way. Whether the block alone breaks it, only the queue's limits can tell.
+
+
+_REFUSED_JOBS = (
+    r"(Max|Grp)(Submit)?Jobs?|maximum number of jobs|jobs are allowed per user|(queued|pending) job (limit|threshold)"
+    r"|would exceed .{0,60}limit (of|on) jobs|would exceed (complex|queue \S+)'s per-\w+ limit\s*$"
+)
+# A group's limit is left out here, because waiting in the queue is the right way to share one.
+_WAITING_JOBS = r"(QOSMaxJobsPerUser|AssocMaxJobs)Limit|user has reached .{0,30}running job limit"
+_PATTERNS = {
+    Limit.LENGTH: r"PartitionTimeLimit|MaxWall|MinutesPerJob|time limit is invalid|RUNLIMIT: |max walltime",
+    Limit.WIDTH: r"PartitionNodeLimit|Max(Node|Cpu|GRES|Mem|Billing)\w*PerJob|node count specification invalid"
+    r"|too many (tasks|processors)|more processors requested",
+    Limit.UNCLEAR: r"QOSMin|(QOS|Assoc)(Max|Grp)(Node|Cpu|GRES|Mem)|violates accounting/QOS policy|PartitionConfig"
+    r"|(exceeds|violates) queue.{0,20} resource limits|too few (tasks|processors)",
+}
+_NEVER_STARTS = re.compile(
+    r"Partition(Config|TimeLimit|NodeLimit)|MaxWall|Max\w*Per(Job|Node)\b|Max\w*PerJobLimit|MaxMemPerLimit|QOSMin"
+    r"|Invalid(Account|QOS)|(Account|QOS)NotAllowed|can never run",
+    re.I,
+)
+
+
+def limit_named(words: str, *, refused: bool) -> Limit | None:
+    patterns = {Limit.JOBS: _REFUSED_JOBS if refused else _WAITING_JOBS} | _PATTERNS
+    return next((limit for limit, pattern in patterns.items() if re.search(pattern, words, re.I)), None)
+
+
+def never_starts(reason: str) -> bool:
+    """Says whether a block that waits for this reason will wait for ever."""
+    return bool(_NEVER_STARTS.search(reason))
