@@ -42,6 +42,7 @@ nav:
       - reference/glossary.md
       - reference/commands.md
       - reference/jobs.md
+      - reference/environment.md
       - reference/settings.md
       - reference/batch-systems.md
       - reference/python.md

@@ -10,6 +10,8 @@ from ..config.site import HERE, Site
 from ..ledger.editor import Editor, sites_digest
 from ..ledger.reader import Reader
 from ..lrm.registry import adapter_for
+from ..scheduler.blocks.digests import block_digest
+from ..scheduler.planning.reasons import Planned
 
 
 def declared_sites(settings: Settings) -> dict[str, Site]:
@@ -31,6 +33,11 @@ def apply_sites(
         return
     _refuse_if_jobs_lose_sites(sites, reader, origin.path or "", same_file=origin.path == path)
     editor.put_sites(sites, path, settings.broker.address or "")
+    # The scheduler would drain these too, but they could first take a job that is meant for the new settings.
+    for name, site in sites.items():
+        for block in reader.live_blocks(name):
+            if not block.is_manual and block.fields.get("settings") != block_digest(site):
+                editor.drain_block(block.id, Planned.OUTDATED())
 
 
 def _with_submit_variables(

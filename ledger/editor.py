@@ -73,6 +73,11 @@ class Editor:
         guards = {"expect": {BlockState.RUNNING: True}, "if_idle": True}
         return bool(self.store.script("scheduler/block", {"id": block_id} | change | guards))
 
+    def drain_block(self, block_id: str, reason: Reason) -> None:
+        """Keeps a running block from taking more jobs."""
+        change = {"state": BlockState.DRAINING, "fields": as_text({"reason": reason})}
+        self.store.script("scheduler/block", {"id": block_id, "expect": {BlockState.RUNNING: True}} | change)
+
     def retry_site(self, name: str) -> None:
         """Clears the site's errors, so that the scheduler tries it again at once."""
         errors = (field for activity in Activity for field in (activity, activity.permanent_field))

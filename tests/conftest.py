@@ -9,6 +9,8 @@ from support.campaign import campaign  # noqa: F401 (a fixture)
 from support.lab import Lab
 from support.servers import real_servers
 
+pytest.register_assert_rewrite("support.as_sbatch")
+
 WITH_SERVERS = {"servers", "private_lab", "new_home"}
 
 

@@ -49,8 +49,8 @@ def discover(queue: str | None = None) -> tuple[str, list[str]]:
     return _LOCAL, [*notices, "no batch system answers here, so the one site is this machine"]
 
 
-def settings_for(info: QueueInfo, runner: Runner) -> tuple[str, list[str]]:
-    """Raises BadInput if the queue makes no settings that load."""
+def settings_for(info: QueueInfo, runner: Runner | None = None) -> tuple[str, list[str]]:
+    """With a runner, the settings' blocks are tried too. Raises BadInput if the queue makes no settings that load."""
     kinds = {node: count for node, count in info.nodes.items() if node.cores and count}
     common = max(kinds, key=lambda kind: (kinds[kind], -kind.cores, -kind.gpus), default=Node(0))
     alike = sum(count for kind, count in kinds.items() if all(a >= b for a, b in zip(kind[:3], common, strict=False)))
@@ -77,9 +77,9 @@ def settings_for(info: QueueInfo, runner: Runner) -> tuple[str, list[str]]:
     }
     site, notices = _site_of(table), [*_notices(info, node, len(kinds), alike, nodes)]
     with contextlib.suppress(SiteError):
-        if not limits.shortest and (least := least_length(site, runner)):
+        if runner and not limits.shortest and (least := least_length(site, runner)):
             table["min_block_time"] = format_duration(least)
-        notices += refusals(_site_of(table), runner)
+        notices += refusals(_site_of(table), runner) if runner else ()
     return _text_of(table), [*notices, "to try these settings, run: pilotq check"]
 
 

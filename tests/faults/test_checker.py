@@ -2,7 +2,7 @@
 
 import shutil
 
-from support.basics import ROOT
+from support.basics import ROOT, wait_for
 from support.faults.checker import Strike, judge
 from support.faults.trial import conclude
 from support.faults.workload import Task
@@ -93,3 +93,10 @@ def test_a_rerun_is_excused_only_by_a_strike_on_its_agent_at_that_time():
 
     assert not unexcused(Strike("kill agent", 1, 104, 105))
     assert unexcused() and unexcused(Strike("kill agent", 3, 104, 105)) and unexcused(Strike("kill agent", 1, 90, 91))
+
+
+def test_a_job_that_is_done_although_its_work_was_killed_is_found(lab):
+    tasks = [Task("b/j", 1000)]
+    lab.run("submit --batch b", lab.jsonl(task.job() for task in tasks))
+    wait_for(lambda: [one for one in lab.processes("sleep 1000") if one.name() == "sleep"])[0].terminate()
+    assert "b/j is done after 0 whole runs, and needs 1" in conclude(lab, lab.reader.store, tasks, []).problems

@@ -7,7 +7,7 @@ import pytest
 from support.faults.trial import run_trial, schedule
 
 SEED = int(os.environ.get("FAULT_SEED", 1))
-KINDS = ("kill scheduler", "kill redis", "kill block", "cut connections", "memory alarm", "fill disk")
+KINDS = ("kill scheduler", "kill redis", "kill block", "signal block", "cut connections", "memory alarm", "fill disk")
 
 pytestmark = pytest.mark.slow
 

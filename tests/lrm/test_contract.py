@@ -14,6 +14,7 @@ from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
 from pilotq.lrm.registry import BUILT_IN, adapter_for, check_site, effective
 from pilotq.remote.errors import SiteError
+from pilotq.remote.outcome import Outcome
 
 # This is written against the first release, so it must never change.
 PLUGIN = """
@@ -180,7 +181,7 @@ def test_paths_env_and_directives_stay_text_when_the_script_runs(bench, lrm):
         settings["directives"] = (f"--x {text}", "--y\ntouch ran")
     if lrm not in ("local", "htcondor"):
         settings |= {"queue": text, "project": text}
-    system = bench.system(lrm, workdir=str(bench.dir / text), **settings)
+    system = bench.system(lrm, workdir=str(bench.dir / text), launcher="single", **settings)
     script = system.script(REQUEST)
     system.runner.write(f"{system.site.workdir}/blocks/pq-1.sh", script.encode())
     subprocess.run(["bash", f"{system.site.workdir}/blocks/pq-1.sh"], cwd=bench.dir, check=True)
@@ -218,7 +219,8 @@ def test_the_request_is_in_the_batch_systems_terms(bench, lrm, wanted):
         ("pbs", "-l place=pack", "-l place=pack", "scatter"),
         ("torque", "#PBS -l nodes=:fast", "-l nodes=1:ppn=1:fast", "nodes=:"),
         ("sge", "-w n", "-w n", "-w e"),
-        ("lsf", '-R "rusage[mem=5]"', '-R "rusage[mem=5]"', "1024MB"),
+        ("lsf", '-R "rusage[mem=5]"', '-R "rusage[mem=5]"', "mem=1024MB"),
+        ("lsf", "-M 5", "-M 5", "-M 1024MB"),
     ],
 )
 def test_a_directive_replaces_or_extends_what_pilotq_asks_for(bench, lrm, directive, kept, dropped):
@@ -291,3 +293,15 @@ def test_lsf_passes_over_a_job_that_is_gone_but_no_other_error(answering):
     assert answering("lsf", answer("Job <7> is not found")).status({"pq-1": "7"}) == {}
     with pytest.raises(SiteError, match="LSF is down"):
         answering("lsf", answer("LSF is down")).status({"pq-1": "7"})
+
+
+def test_a_block_that_another_cluster_of_the_federation_runs_has_not_ended(bench):
+    def states(listing):
+        return [entry.status.state for entry in bench.system("slurm").adapter.parse_status(Outcome(0, listing, ""))]
+
+    assert states("7|REVOKED|pq-1|None") == ["running"]
+    assert states("7|REVOKED|pq-1|None\n7|COMPLETED|pq-1|None") == ["ended"]
+
+
+def test_pbs_may_refuse_to_delete_a_job_that_is_exiting(bench):
+    assert bench.system("pbs").adapter.cancelled(Outcome(168, "", "qdel: Request invalid for state of job 7.pbs"))

@@ -52,7 +52,7 @@ def start(bench):
 @pytest.mark.parametrize(("lrm", "launcher"), [("pbs", "pbsdsh"), ("lsf", "blaunch"), ("pbs", "aprun"), ("pbs", "ssh")])
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGUSR2])
 def test_each_node_has_one_agent_which_outlives_the_other_and_hears_the_end(bench, start, lrm, launcher, ending):
-    block = start(lrm, launcher, env={"TEXT": "a 'b' $c"})
+    block = start(lrm, launcher, env={"TEXT": "a 'b' $c"}, grace=1)
     first, second = sorted(bench.agents("pq-1", 2), key=lambda agent: agent.env["ON"])
     assert [(agent.env["ON"], agent.env["TEXT"]) for agent in (first, second)] == [("a", "a 'b' $c"), ("b", "a 'b' $c")]
     os.kill(first.pid, signal.SIGKILL)
@@ -61,6 +61,18 @@ def test_each_node_has_one_agent_which_outlives_the_other_and_hears_the_end(benc
     block.send_signal(ending)
     block.wait(20)
     assert second.signal() == "TERM"
+
+
+@pytest.mark.slow
+def test_the_script_outlives_a_pbsdsh_that_passes_the_signal_on_and_exits(bench, start):
+    """OpenPBS's pbsdsh does so, and PBS kills a job's tasks as soon as its script has ended."""
+    block = start("pbs", "pbsdsh", '"${@:4}" & trap "kill $!; exit 1" TERM; wait', grace=3)
+    agents = bench.agents("pq-1", 2)
+    block.terminate()
+    assert [wait_for(agent.signal) for agent in agents] == ["TERM", "TERM"]
+    with pytest.raises(subprocess.TimeoutExpired):
+        block.wait(1)
+    block.wait(20)
 
 
 @pytest.mark.slow

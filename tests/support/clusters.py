@@ -1,6 +1,7 @@
 """Real, private batch systems, from the scripts in tests/clusters."""
 
 import contextlib
+import ctypes
 import os
 import shlex
 import shutil
@@ -16,6 +17,8 @@ from .basics import ROOT
 
 SCRIPTS = ROOT / "tests" / "clusters"
 CONDOR_PREFIX = os.environ.get("CONDOR_PREFIX") or ("/opt/htcondor" if os.path.isdir("/opt/htcondor") else "")
+SLURM_PREFIX = os.environ.get("SLURM_PREFIX") or "/opt/slurm-24.11"
+_NEW_NETWORK = 0x40000000  # This is CLONE_NEWNET.
 
 
 class Cluster:
@@ -24,10 +27,27 @@ class Cluster:
         self.dir = folder
         self.env = env  # only what must be added to the environment
 
+    def on(self, host="login1"):
+        """Returns the words that start a command on one of its hosts, if it has hosts of its own."""
+        return [self.dir / "on", host] if (self.dir / "on").exists() else []
+
+    @contextlib.contextmanager
+    def network_of(self, host):
+        """Gives this thread the host's network, so that it reaches the servers there."""
+        pid, setns = (self.dir / "pids" / f"host-{host}").read_text().split()[0], ctypes.CDLL(None).setns
+        with open("/proc/thread-self/ns/net") as own, open(f"/proc/{pid}/ns/net") as theirs:
+            assert setns(theirs.fileno(), _NEW_NETWORK) == 0
+            try:
+                yield
+            finally:
+                assert setns(own.fileno(), _NEW_NETWORK) == 0
+
     def run(self, argv, **options):
         """Run one of the batch system's commands, and return the CompletedProcess."""
         env = command_environment(os.environ) | self.env
-        return subprocess.run(argv, **{"env": env, "capture_output": True, "text": True, "timeout": 120} | options)
+        return subprocess.run(
+            [*self.on(), *argv], **{"env": env, "capture_output": True, "text": True, "timeout": 120} | options
+        )
 
     @contextlib.contextmanager
     def as_default(self):
@@ -48,6 +68,13 @@ class Cluster:
 def slurm(folder=None, **settings):
     """Settings: nodes (4), cpus (8), memory in MiB (16000)."""
     return _cluster("slurm", "slurmctld", folder, settings)
+
+
+def centre(folder=None, **settings):
+    """Returns Slurm 24.11 with accounting, binding, limits and preemption. tests/clusters/centre lists its queues."""
+    if os.geteuid() or len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("the centre needs root and two cores")
+    return _cluster("centre", f"{SLURM_PREFIX}/usr/sbin/slurmdbd", folder, {"slurm_prefix": SLURM_PREFIX} | settings)
 
 
 def sge(folder=None, **settings):

@@ -21,12 +21,15 @@ from pilotq.servers.files import contact_path
 from .basics import wait_for
 
 PILOTQ = [sys.executable, "-P", "-m", "pilotq"]
+# In a job's shell, this sets $agent. The job's parent is a spawner, whose parent is the agent's watchdog.
+FIND_AGENT = "read -r _ _ _ agent _ </proc/$PPID/stat; read -r _ _ _ agent _ </proc/$agent/stat"
 
 
 class Lab:
     """With a `Contact` it uses those servers, in a namespace of its own. With None it starts private ones."""
 
     def __init__(self, folder, servers=None):
+        self.prefix = []  # Commands start with these words, which may take them to another host.
         self.dir, self.servers = folder / "work", servers
         self.dir.mkdir(parents=True)
         self.namespace = f"t{secrets.token_hex(4)}" if servers else "pilotq"
@@ -73,7 +76,7 @@ class Lab:
     def run(self, line, *more, status=0, **options):
         """Runs `pilotq LINE MORE...`, where LINE is split as a shell would. `status=None` takes any."""
         options = {"cwd": self.dir, "env": self.env, "capture_output": True, "text": True, "timeout": 180} | options
-        done = subprocess.run([*PILOTQ, *shlex.split(line), *map(str, more)], **options)
+        done = subprocess.run([*self.prefix, *PILOTQ, *shlex.split(line), *map(str, more)], **options)
         assert status in (None, done.returncode), f"pilotq {line} exited {done.returncode}: {done.stderr}"
         assert "Traceback" not in str(done.stderr), done.stderr
         return done
@@ -81,7 +84,7 @@ class Lab:
     def start(self, line, *more, **options):
         """Like `run`, in the background. Returns the Popen."""
         options = {"cwd": self.dir, "env": self.env, "stdin": subprocess.DEVNULL, "text": True} | options
-        self._children.append(subprocess.Popen([*PILOTQ, *shlex.split(line), *map(str, more)], **options))
+        self._children.append(subprocess.Popen([*self.prefix, *PILOTQ, *shlex.split(line), *map(str, more)], **options))
         return self._children[-1]
 
     def json(self, line, *more):

@@ -9,6 +9,7 @@ import pytest
 from pilotq.agent.claiming import events
 from pilotq.agent.claiming.claims import Claims
 from pilotq.agent.claiming.node_resources import NodeResources
+from pilotq.agent.claiming.pinning import Core
 from pilotq.config.site import Site
 from pilotq.ledger.sync import Answer, Grant, QueueView, Report
 from pilotq.model.resources import Resources
@@ -22,7 +23,7 @@ SHAPES = ["cores=1", "cores=2 memory=400", "cores=1 gpus=1", "cores=8", "cores=1
 class World:
     def __init__(self, seed, shapes, run_times=(0.01, 0.01, 0.5), time_left=1e9):
         self.rng, self.now, self._run_times, self._time_left = Random(seed), 0.0, run_times, time_left
-        self.node = NodeResources(NODE, ["0", "1"])
+        self.node = NodeResources(NODE, ["0", "1"], [Core(cpu % 2, cpu, (cpu,)) for cpu in range(NODE.cores)])
         self.claims = Claims(Site("s"), self.node)
         self._numbers = itertools.count(1)
         self.shapes = {f"b/{number}": shape for number, shape in enumerate(shapes)}
@@ -73,8 +74,10 @@ class World:
         for run in self.running:
             taken = taken.plus(run.shape.takes(NODE))
         assert taken.fits_in(NODE)
-        devices = [device for run in self.running for device in run.gpus]
-        assert len(set(devices)) == len(devices) == taken.gpus
+        gpus = [gpu for run in self.running for gpu in run.devices.gpus]
+        assert len(set(gpus)) == len(gpus) == taken.gpus
+        cpus = [cpu for run in self.running for cpu in run.devices.cpus]
+        assert len(set(cpus)) == len(cpus) == sum(run.shape.cores for run in self.running if run.shape.nodes == 1)
 
     def _deliver(self):
         for shape, messages in self.queues.items():

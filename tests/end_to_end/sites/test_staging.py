@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.basics import wait_for
+from support.lab import FIND_AGENT
 
 pytestmark = pytest.mark.cluster
 
@@ -156,7 +157,8 @@ def test_a_stale_attempt_never_overwrites_the_outputs(lab):
         f"echo >> {lab.dir}/warm; until [ $(wc -l < {lab.dir}/warm) = 2 ]; do sleep 0.1; done",
     )
     script = (
-        f"[ $PILOTQ_ATTEMPT != 1 ] || {{ echo $PPID > {lab.dir}/agent; {lab.until()}; }}; echo $PILOTQ_ATTEMPT > result"
+        f"[ $PILOTQ_ATTEMPT != 1 ] || {{ {FIND_AGENT}; echo $agent > {lab.dir}/agent; {lab.until()}; }}; "
+        "echo $PILOTQ_ATTEMPT > result"
     )
     lab.run("submit --batch b --outputs result -- sh -c", f"{script}; echo >> {lab.dir}/ended")
     agent = int(wait_for(lambda: lab.lines("agent"), "the first attempt")[0])

@@ -16,6 +16,7 @@ from pilotq.lrm.allocation.hostlist import expand
 from pilotq.lrm.allocation.lsf import lsf_end
 from pilotq.lrm.allocation.pbs import pbs_end
 from pilotq.lrm.batch_system import match_blocks
+from pilotq.lrm.discovery.info import Choice
 from pilotq.lrm.discovery.queues import DESCRIBERS
 from pilotq.lrm.discovery.settings import settings_for
 from pilotq.lrm.model import State
@@ -98,7 +99,8 @@ def test_good_syntax_of_the_wrong_shape_is_an_error(lrm, text):
 @given(data=st.data())
 def test_surveys(command, data):
     with contextlib.suppress(SiteError, BadInput):
-        text, _ = settings_for(DESCRIBERS[command](lambda argv: data.draw(damaged(ANSWERS.get(argv[0], "")))))
+        info = DESCRIBERS[command](lambda argv: data.draw(damaged(ANSWERS.get(argv[0], ""))), Choice())
+        text, _ = settings_for(info)
         assert len(parse_settings(text).sites) == 1
 
 

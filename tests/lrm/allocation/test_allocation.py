@@ -5,10 +5,17 @@ import time
 
 import pytest
 
+from pilotq.config.attributes import LIMITS
 from pilotq.lrm.allocation.base import JobShare
 from pilotq.lrm.allocation.current import current_allocation
-from pilotq.lrm.allocation.environment import command_environment, job_variables, without_batch_variables
+from pilotq.lrm.allocation.environment import (
+    command_environment,
+    job_variables,
+    scratch_variables,
+    without_batch_variables,
+)
 from pilotq.lrm.allocation.hostlist import expand
+from pilotq.lrm.allocation.slurm import passed_limits
 from pilotq.model.resources import Resources
 
 HOST = socket.gethostname()
@@ -94,13 +101,42 @@ def test_the_end_time_is_asked_for(bench, env, command, answer, left):
         ({"PBS_JOBID": "7"}, {"NCPUS": "3", "PBS_NODEFILE": "/h", "HYDRA_HOST_FILE": "/h"}),
         ({"PBS_JOBID": "7", "PBS_NUM_PPN": "64"}, {"PBS_NUM_PPN": "3", "PBS_NP": "6"}),
         ({"LSB_JOBID": "7", "LSB_HOSTS": "z"}, {"LSB_MCPU_HOSTS": "a 3 b 3", "LSB_HOSTS": "a a a b b b"}),
-        ({"SGE_JOB_SPOOL_DIR": "/s", "NSLOTS": "64", "TMPDIR": "/t"}, {"NSLOTS": "6", "TMPDIR": "/t"}),
+        ({"SGE_JOB_SPOOL_DIR": "/s", "NSLOTS": "64"}, {"NSLOTS": "6"}),
         ({"COBALT_JOBID": "7"}, {"COBALT_JOBID": "7", "COBALT_JOBSIZE": "2"}),
         ({}, {"OMPI_MCA_orte_default_hostfile": "/h"}),
     ],
 )
 def test_a_job_sees_its_own_share(agent, wanted):
     assert wanted.items() <= job_variables(current_allocation(agent), JobShare(["a", "b"], Resources(3), "/h")).items()
+
+
+@pytest.mark.parametrize(
+    ("agent", "wanted", "given"),
+    [
+        ({"SLURM_JOB_ID": "7", "TMPDIR": "/tmp"}, "/mine", "/mine"),
+        ({"SLURM_JOB_ID": "7", "TMPDIR": "/tmp"}, "/unusable", "/tmp"),
+        ({"SLURM_JOB_ID": "7", "TMPDIR": "/local/7"}, "/mine", "/local/7"),
+        ({"SGE_JOB_SPOOL_DIR": "/s", "TMPDIR": "/tmp/7.1"}, None, "/tmp/7.1"),
+        ({"LSB_JOBID": "7"}, "/mine", "/mine"),
+    ],
+)
+def test_a_job_keeps_its_tmpdir_unless_the_cluster_gives_another(agent, wanted, given):
+    assert scratch_variables(current_allocation(agent), wanted, "/mine".__eq__) == {"TMPDIR": given}
+
+
+@pytest.mark.parametrize(
+    ("passed", "excepted", "wanted"),
+    [
+        ("ALL", "(null)", set(LIMITS)),
+        ("NONE", "(null)", set()),
+        ("STACK,CORE", "(null)", {"STACK", "CORE"}),
+        ("(null)", "MEMLOCK,CPU", set(LIMITS) - {"MEMLOCK", "CPU"}),
+        ("(null)", "ALL", set()),
+    ],
+)
+def test_jobs_get_only_the_limits_that_slurm_would_pass_on(passed, excepted, wanted):
+    config = f"PropagateResourceLimits = {passed}\nPropagateResourceLimitsExcept = {excepted}\n"
+    assert set(passed_limits(config)) == wanted
 
 
 def test_host_lists():

@@ -1,6 +1,7 @@
 """Real Snakemake, with its steps in real blocks."""
 
 import signal
+import subprocess
 
 import pytest
 from snakemake.common import tests as snakemakes_own
@@ -126,7 +127,7 @@ def test_bad_settings_are_refused_before_any_step(lab, snakemake):
 @pytest.mark.parametrize(
     ("resources", "field", "value"),
     [
-        ({"mem_mb": 1000, "mem_mb_per_cpu": 300}, "memory", 1_200_000_000),
+        ({"mem_mb": 1000, "mem_mb_per_cpu": 300}, "memory", 1200 << 20),
         ({"gres": "gpu"}, "gpus", 1),
         ({"gres": "gpu:2"}, "gpus", 2),
         ({"gres": "disk:9,gpu:a100:3"}, "gpus", 3),
@@ -136,3 +137,15 @@ def test_bad_settings_are_refused_before_any_step(lab, snakemake):
 )
 def test_resources_written_for_slurm_carry_over(resources, field, value):
     assert job_fields(4, resources)[field] == value
+
+
+def test_a_step_whose_output_shows_late_does_not_fail(lab, snakemake):
+    """The output is hidden between the step's own check and Snakemake's, as an NFS client's cache would hide it."""
+    lab.write("Snakefile", "rule:\n    output: 'out'\n    shell: 'touch out'\n")
+    lab.local(env={"BASH_ENV": str(lab.write("hide", "[ $SHLVL != 1 ] || trap 'mv out hidden' EXIT"))})
+    running = snakemake("--latency-wait", "0")
+    wait_for(lambda: [batch for batch in lab.reader.batches() if batch.counts["done"]], "the step", 120)
+    with pytest.raises(subprocess.TimeoutExpired):
+        running.wait(2)
+    (lab.dir / "hidden").rename(lab.dir / "out")
+    assert running.wait(60) == 0

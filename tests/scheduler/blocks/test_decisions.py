@@ -5,9 +5,10 @@ from random import Random
 
 import pytest
 
+from pilotq.config.queue_limits import QueueLimits
 from pilotq.ledger.fields import as_text
 from pilotq.lrm.errors import SiteError, SubmitRefused
-from pilotq.lrm.model import BlockStatus
+from pilotq.lrm.model import BlockRequest, BlockStatus
 from pilotq.model.records import BlockRecord, Capacity, Group, SiteRecord, Snapshot
 from pilotq.model.states import RequestedState
 from pilotq.model.transitions import BLOCK_TRANSITIONS, legal_pairs
@@ -28,6 +29,8 @@ class World:
     def __init__(self, seed, **odds):
         self.rng, self.odds, self.now, self.decisions = Random(seed), odds, 1000.0, BlockDecisions(SITE)
         self.jobs, self.requested, self._numbers = 500, None, itertools.count(1)
+        self.refusal = self.obstacle = lambda request: None  # They give the words for a block that is over a limit.
+        self.stated = QueueLimits()
         self.ledger, self.queue, self.logs, self.actions = {}, {}, set(), []
 
     def happens(self, fault):
@@ -60,13 +63,15 @@ class World:
         )
         given = PlannerInput({SITE.name: SITE}, snapshot, {SITE.name: blocks}, {SITE.name: SiteRecord({})})
         views = given.views(SITE.name, blocks)
-        plan = plan_blocks(SITE, given.demand(SITE.name), views, self.now, allowance=breaker.allowance(self.now))
-        self._handle(events.LedgerRead(snapshot, blocks, breaker, plan, self.requested))
+        learned = self.decisions.learned
+        site = learned.at(self.now).applied_to(SITE)
+        plan = plan_blocks(site, given.demand(SITE.name), views, self.now, allowance=breaker.allowance(self.now))
+        self._handle(events.LedgerRead(snapshot, blocks, breaker, plan, self.requested, learned=learned))
 
     def _run_batch_system(self):
         for name, status in self.queue.items():
             fields = self.ledger[name]
-            if status.state == "queued" and self.rng.random() < 0.2:
+            if status.state == "queued" and not status.reason and self.rng.random() < 0.2:
                 self.logs.add(name)
                 self.queue[name] = BlockStatus(name, *(("ended", "FAILED") if self.happens("dies") else ("running",)))
             elif status.state == "running" and fields["state"] == "queued":
@@ -84,14 +89,17 @@ class World:
     def _perform(self, action):
         match action:
             case events.Submit(new):
+                request = BlockRequest("", new.nodes, new.walltime)
                 if self.happens("refused"):
-                    return events.Refused(SubmitRefused("no"))
+                    return events.Refused(SubmitRefused("no"), request)
+                if words := self.refusal(request):
+                    return events.Refused(SubmitRefused(words), request)
                 name = f"pq-{next(self._numbers)}"
                 fields = {"nodes": new.nodes, "walltime": new.walltime, "reason": new.reason, "submitted": self.now}
                 self.ledger[name] = as_text(
                     fields | {"state": "queued", "lrm_id": name, "settings": block_digest(SITE)}
                 )
-                self.queue[name] = BlockStatus(name, "queued")
+                self.queue[name] = BlockStatus(name, "queued", self.obstacle(request) or "")
                 return events.Submitted()
             case events.Poll(blocks):
                 if self.happens("silent"):
@@ -112,6 +120,8 @@ class World:
                 assert all(self.ledger[name]["state"] == "ending" for name in ids)
                 self.queue |= {name: BlockStatus(name, "ended", "CANCELLED") for name in ids}
                 return events.Cancelled(ids)
+            case events.ReadLimits():
+                return events.LimitsRead(action, self.stated)
             case events.ReadLog(update):
                 return events.LogRead(update, "ImportError")
             case events.RemoveFiles(name, keep_log=False):
@@ -170,3 +180,41 @@ def test_settled_blocks_are_polled_once_in_each_interval():
     world.actions.clear()
     world.run(100)
     assert len(world.times_of(events.Poll)) == 10
+
+
+def running(world):
+    return [block for block in world.live() if block.state == "running"]
+
+
+@pytest.mark.parametrize("jobs", [1, 2, 3])
+def test_a_limit_on_jobs_breaks_no_site_and_leaves_it_its_nodes(jobs):
+    world = World(jobs)
+    world.refusal = lambda _: len(world.live()) >= jobs and "QOSMaxSubmitJobPerUserLimit"
+    world.run(200)
+    assert sum(block.nodes for block in running(world)) == SITE.max_nodes
+    assert not world.decisions.breaker.is_open and len(world.times_of(events.Submit)) <= jobs + 3
+
+
+@pytest.mark.parametrize("how", ["refusal", "obstacle"])
+@pytest.mark.parametrize(
+    ("is_over", "words", "stated"),
+    [
+        (lambda block: block.walltime > 1000, "QOSMaxWallDurationPerJobLimit", QueueLimits()),
+        (lambda block: block.walltime > 1000, "QOSMaxWallDurationPerJobLimit", QueueLimits(longest=1000)),
+        (lambda block: block.nodes < 4, "QOSMinNode", QueueLimits(narrowest=4)),
+    ],
+)
+def test_blocks_are_brought_within_a_limit_whether_or_not_it_is_stated(how, is_over, words, stated):
+    world = World(0)
+    world.stated = stated
+    setattr(world, how, lambda request: is_over(request) and words)
+    world.run(200)
+    assert sum(block.nodes for block in running(world)) == SITE.max_nodes and not world.decisions.breaker.is_open
+
+
+@pytest.mark.parametrize("words", ["QOSMinGRES", "InvalidAccount", "QOSMaxMemoryPerJob"])
+def test_a_block_that_no_other_could_replace_breaks_the_site(words):
+    world = World(0)
+    world.obstacle = lambda _: words
+    world.run(100)
+    assert f"will never start it: {words}" in world.decisions.breaker.error and world.decisions.refusal.permanent

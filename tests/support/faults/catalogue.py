@@ -16,7 +16,7 @@ from pilotq.servers import service
 
 from ..basics import wait_for
 from .disk import filled
-from .rig import LEASE, LOGIN_NODE, SITES, patiently
+from .rig import BATCH_SITE, LEASE, LOGIN_NODE, SITES, patiently
 
 
 def _send(process, number):
@@ -104,6 +104,24 @@ def _kill_block(rig, random):
             _send(process, signal.SIGKILL)
 
 
+def _signal_block(rig, random):
+    """As a batch system ends a block: it signals the deepest processes first, and the agent a moment later."""
+    agent, number = rig.busy_agent(random, BATCH_SITE), random.choice((signal.SIGTERM, signal.SIGKILL))
+    with rig.striking("signal block", lambda: [agent]):
+        for process in _named(agent, "sleep"):
+            _send(process, number)
+        time.sleep(0.03)
+        _send(agent, number)
+
+
+def _named(agent, name):
+    found = []
+    for process in agent.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] * (process.name() == name)
+    return found
+
+
 def _party(random):
     return random.choice([LOGIN_NODE, *SITES.values()])
 
@@ -168,6 +186,7 @@ FAULTS = {
     "preempt agent": functools.partial(_signal_agent, "preempt agent", signal.SIGTERM),
     "freeze agent": _freeze_agent,
     "kill block": _kill_block,
+    "signal block": _signal_block,
     "kill client": None,  # the trial does this as it submits
     "cut connections": _cut,
     "half-open connections": _half_open,

@@ -21,6 +21,7 @@ class Run:
     start_line: int
     ended: float = math.inf
     end_line: float = math.inf
+    was_cut: bool = False  # Its work was killed, and its shell went on.
 
 
 class Strike(NamedTuple):
@@ -47,7 +48,7 @@ def read_witness(lines):
             runs[job].append(Run(int(pid), int(agent), float(at), number))
         else:
             run = next(run for run in reversed(runs[job]) if run.pid == int(pid))
-            run.ended, run.end_line = float(at), number
+            run.ended, run.end_line, run.was_cut = float(at), number, word == "cut"
     return runs
 
 
@@ -59,7 +60,7 @@ def judge(tasks, witness, strikes, dump):
     for task in tasks:
         own, state = runs[task.id], jobs.get(task.id, {}).get("state", "lost")
         due = {"skipped": 0, "done": 1, "failed": 1 + task.retries}[fate[task.id]]
-        finished = [run for run in own if run.ended < math.inf]
+        finished = [run for run in own if run.ended < math.inf and not run.was_cut]
         if state != fate[task.id]:
             problems.append(f"{task.id} is {state}, and should be {fate[task.id]}")
         elif len(finished) < due:

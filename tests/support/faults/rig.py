@@ -26,6 +26,7 @@ LEASE = 6
 HEARTBEAT = 4  # of AMQP
 LOGIN_NODE = "127.0.0.1"
 SITES = {"east": "127.0.0.2", "west": "127.0.0.3"}
+BATCH_SITE = "east"  # Its agents take themselves to be in a batch job, whose end may signal their jobs too.
 _SITE = {
     "lrm": "local", "cores_per_node": 6, "max_nodes": 2, "max_block_nodes": 1,
     "lease": f"{LEASE}s", "idle_timeout": "10s", "command_timeout": "10s", "replicate_after": "1s",
@@ -94,12 +95,12 @@ class Rig(contextlib.ExitStack):
             return sorted((one for one in found if not site or site in one.cmdline()), key=psutil.Process.create_time)
         return self.agents(site)
 
-    def busy_agent(self, random):
+    def busy_agent(self, random, site=None):
         """One that has a job now, a long one if possible. If all have ended meanwhile, any."""
         going = {job: runs[-1] for job, runs in self.runs().items() if runs[-1].ended == math.inf}
         long = [run for job, run in going.items() if job.partition("/")[2] in map(str, range(LONG_JOBS))]
         pids = {run.agent for run in long or going.values()}
-        agents = wait_for(self.agents, "an agent", 120)
+        agents = wait_for(lambda: self.agents(site), "an agent", 120)
         agents = [agent for agent in agents if agent.pid in pids] or agents
         return agents[int(random.random() * len(agents))]
 
@@ -133,5 +134,7 @@ class Rig(contextlib.ExitStack):
         self._clock = lab.write("clock/sitecustomize.py", _SKEWED_CLOCK).parent
         self.skew_clocks(0)
         env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(self._clock), lab.env.get("PYTHONPATH")]))}
-        lab.configure(**{name: _SITE | {"address": address, "env": env} for name, address in SITES.items()})
+        sites = {name: _SITE | {"address": address, "env": env} for name, address in SITES.items()}
+        sites[BATCH_SITE]["env"] = env | {"PBS_JOBID": "1"}
+        lab.configure(**sites)
         return lab

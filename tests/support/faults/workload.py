@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass, field
 
+from ..lab import FIND_AGENT
+
 LONG_JOBS = 4  # at the head of each wave
 # Appends to one local file are atomic and ordered, so the file's order is the order of events.
+# Like most real scripts, it goes on to its usual exit status when its work is killed.
 _SCRIPT = (
-    'echo "start $PILOTQ_JOB $$ $PPID $EPOCHREALTIME" >>witness; echo "$PILOTQ_JOB $$"; [ $1 = 0 ] || sleep $1; '
-    'echo "end $PILOTQ_JOB $$ $PPID $EPOCHREALTIME" >>witness; exit $2'
+    f"{FIND_AGENT}; "
+    'echo "start $PILOTQ_JOB $$ $agent $EPOCHREALTIME" >>witness; echo "$PILOTQ_JOB $$"; '
+    "word=end; [ $1 = 0 ] || sleep $1 || word=cut; "
+    'echo "$word $PILOTQ_JOB $$ $agent $EPOCHREALTIME" >>witness; exit $2'
 )
 
 
