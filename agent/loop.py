@@ -31,8 +31,9 @@ from .run import Run, Stop
 
 log = logging.getLogger(__name__)
 
-_FAST_TICK, _BUSY_TICK, _IDLE_TICK = 0.02, 0.1, 0.5
+_FAST_TICK, _PREFETCHING_TICK, _BUSY_TICK, _IDLE_TICK = 0.02, 0.05, 0.1, 0.5
 _LOOK_AGAIN_SECONDS = 0.25
+_GATHER_SECONDS = 0.25
 _LAST_REPORT_SECONDS = 10.0
 
 
@@ -125,7 +126,7 @@ class Agent:
         if not self._held.hold(run, now, until_closing=bool(self._log.error and not run.stop)):
             self._report(run)
         self._handle(events.RunEnded(run, may_start=not self._signal and now < self._lifetime.deadline), now)
-        self._soon(_FAST_TICK if self._claims.prefetched else 0)
+        self._soon(_PREFETCHING_TICK if self._claims.prefetched else 0)
 
     def _report(self, run: Run) -> None:
         self._unreported.pop(run, None)
@@ -158,7 +159,8 @@ class Agent:
         if not self._in_flight:
             self._sync_if_due(now)
         urgent = runner.processes.need_attention or self._unreported or not claims.is_empty
-        tick = _FAST_TICK if urgent and not self._ledger_sync.trouble else _BUSY_TICK
+        quick = _PREFETCHING_TICK if claims.prefetched else _FAST_TICK
+        tick = quick if urgent and not self._ledger_sync.trouble else _BUSY_TICK
         is_busy = runner.runs or urgent or claims.expecting or self._held
         pause = tick if is_busy else min(_IDLE_TICK, self._site.lease / 8)
         self._soon(min(pause, max(self._held.next_due(now) - now, _FAST_TICK / 4)))
@@ -201,7 +203,7 @@ class Agent:
         heartbeat = now - self._reconciled > self._site.lease / 4
         finished = self._closing and not (self._runner.runs or self._held) and claims.is_empty
         # While jobs are prefetched nothing waits for the ledger, so results gather and share one call.
-        gathered = since > 2 * _FAST_TICK
+        gathered = since > (_GATHER_SECONDS if claims.prefetched else 2 * _FAST_TICK)
         news = (self._results and not claims.prefetched) or (gathered and (self._results or self._unreported))
         to_confirm = self._held.to_confirm(now)
         looking = (claims.expecting or to_confirm) and since > _LOOK_AGAIN_SECONDS

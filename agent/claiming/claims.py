@@ -101,7 +101,7 @@ class Claims:
         while self.prefetched:
             if now - self.prefetched[0].granted >= PREFETCH_SECONDS:
                 self._returns.append(self._pop_prefetched().claim)
-            elif self._node.fits(self.prefetched[0].shape):
+            elif self._node.has_room_for(self.prefetched[0].shape):
                 run = self._pop_prefetched()
                 run.devices, run.started = self._node.take(run.shape), now
                 yield Start(run, prefetched=True)
@@ -199,11 +199,12 @@ class Claims:
         self._deliveries = deque()
         for arrived, delivery in deliveries:
             queue, shape = delivery.queue, parse_shape(delivery.queue)
-            claims = [claim for claim in dict.fromkeys(delivery.claims) if claim not in self._known]
-            starting = min(slots.get(queue, 0), self._node.fits(shape), len(claims))
-            if not claims:
+            free = slots.get(queue, 0) and min(slots[queue], self._node.fits(shape))
+            if self._known.issuperset(delivery.claims):
                 yield Settle(delivery, taken=True)
-            elif starting or self._prefetched_count[queue] < ahead.get(queue, 0):
+            elif free or self._prefetched_count[queue] < ahead.get(queue, 0):
+                claims = [claim for claim in dict.fromkeys(delivery.claims) if claim not in self._known]
+                starting = min(free, len(claims))
                 slots[queue] -= starting
                 for index, claim in enumerate(claims):
                     self._begin_claim(claim, queue, self._node.take(shape) if index < starting else None)

@@ -30,6 +30,9 @@ class NodeResources:
         """Returns how many such jobs fit now."""
         return shape.takes(self.offered).count_in(self.free)
 
+    def has_room_for(self, shape: Shape) -> bool:
+        return shape.takes(self.offered).fits_in(self.free)
+
     def take(self, shape: Shape) -> Devices:
         self.free = self.free.minus(shape.takes(self.offered))
         if not (self._free_cores or shape.resources.gpus):

@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...config.attributes import own_attributes
 from ...config.jobs.tasks import stated_tasks
@@ -21,7 +21,14 @@ _THREAD_COUNTS = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
     *("NUMEXPR_NUM_THREADS", "JULIA_NUM_THREADS", "RAYON_NUM_THREADS"),
 )
-_CONTEXTS_KEPT, _SHARES_KEPT = 64, 1024
+_IDENTITY = ("PILOTQ_JOB", "PILOTQ_ATTEMPT")
+_CONTEXTS_KEPT, _ENVIRONMENTS_KEPT = 64, 512
+
+
+class Environment(NamedTuple):
+    variables: list[bytes]  # Each is NAME=VALUE. The job's id and attempt are left out, so that jobs can share them.
+    attributes: Attributes
+    path: str  # This is the value of PATH.
 
 
 class Environments:
@@ -38,35 +45,43 @@ class Environments:
         self._gpu_variable = has_gpus and ("ROCR_VISIBLE_DEVICES" if only_amd else "CUDA_VISIBLE_DEVICES")
         passed = allocation.passed_limits() if allocation and not site.ssh else ()
         self._inheritance = Inheritance(own_attributes(), site.traits.one_machine and not site.ssh, passed)
-        self._of_contexts: dict[str, tuple[dict[bytes, bytes], Attributes]] = {}
-        self._of_shares: dict[tuple[Any, ...], dict[bytes, bytes]] = {}
+        self._of_contexts: dict[str, tuple[dict[str, bytes], Attributes]] = {}
+        self._kept: dict[tuple[Any, ...], Environment] = {}
         self._files: set[Path] = set()
 
-    def of(self, run: Run, folder: str) -> tuple[dict[bytes, bytes], Attributes]:
+    def of(self, run: Run, folder: str) -> Environment:
+        """Runs that have the same environment usually get the same object."""
+        grant = run.grant
+        tasks = stated_tasks(grant.spec) if run.shape.cores > 1 else None
+        key = (grant.context_id, folder, run.queue, run.devices, tasks, *grant.hosts)
+        if "env" in grant.spec or run.folder:
+            return self._build(run, folder, tasks)
+        if key not in self._kept:
+            if len(self._kept) >= _ENVIRONMENTS_KEPT:
+                self._kept.clear()
+            self._kept[key] = self._build(run, folder, tasks)
+        return self._kept[key]
+
+    def _build(self, run: Run, folder: str, tasks: int | None) -> Environment:
         grant, context = run.grant, run.grant.context
         if grant.context_id not in self._of_contexts:
             if len(self._of_contexts) >= _CONTEXTS_KEPT:
                 self._of_contexts.clear()
             self._of_contexts[grant.context_id] = self._inherited(context), self._inheritance.attributes(context)
-        tasks = stated_tasks(grant.spec) if run.shape.cores > 1 else None
-        if (key := (run.queue, run.devices, tasks, *grant.hosts)) not in self._of_shares:
-            if len(self._of_shares) >= _SHARES_KEPT:
-                self._of_shares.clear()
-            self._of_shares[key] = _encoded(self._of_share(run, tasks))
         inherited, attributes = self._of_contexts[grant.context_id]
-        env = inherited | self._of_shares[key]
-        if b"PATH" in self._of_shares[key]:  # A share only adds to the front of PATH.
-            env[b"PATH"] += b":" + inherited.get(b"PATH", os.fsencode(os.defpath))
-        env[b"PWD"] = os.fsencode(context.get("pwd", folder) if folder == context.get("cwd") else folder)
-        if "env" in grant.spec:
-            env |= _encoded(grant.spec["env"])
-        env[b"PILOTQ_JOB"], env[b"PILOTQ_ATTEMPT"] = grant.id.encode(), b"%d" % grant.attempt
-        return env, attributes._replace(cpus=run.devices.cpus) if run.devices.cpus else attributes
+        own = self._of_share(run, tasks)
+        if "PATH" in own:  # A share only adds to the front of PATH.
+            own["PATH"] += ":" + os.fsdecode(inherited.get("PATH", f"PATH={os.defpath}".encode())[5:])
+        own["PWD"] = context.get("pwd", folder) if folder == context.get("cwd") else folder
+        entries = inherited | _entries(own | grant.spec.get("env", {}))
+        variables = [entry for name, entry in entries.items() if name not in _IDENTITY]
+        attributes = attributes._replace(cpus=run.devices.cpus) if run.devices.cpus else attributes
+        return Environment(variables, attributes, os.fsdecode(entries.get("PATH", b"")[5:]))
 
     def _own_named(self, names: str) -> dict[str, str]:
         return {name: self._own[name] for name in names.split() if name in self._own}
 
-    def _inherited(self, context: Mapping[str, Any]) -> dict[bytes, bytes]:
+    def _inherited(self, context: Mapping[str, Any]) -> dict[str, bytes]:
         submitted: dict[str, str] | None = None if self._site.ssh else context.get("env")
         env = (self._own if submitted is None else submitted | self._cluster_variables) | self._site_variables
         if submitted and "PATH" in self._site_variables and "PATH" in submitted:
@@ -75,7 +90,7 @@ class Environments:
             env |= scratch_variables(allocation, env.get("TMPDIR"), _is_usable)
             if not self._site.ssh:
                 env |= allocation.submission_variables(context.get("cwd"), context.get("host"))
-        return _encoded(env)
+        return _entries(env)
 
     def _of_share(self, run: Run, tasks: int | None) -> dict[str, str]:
         shape, hosts, allocation = run.shape, run.grant.hosts, self._allocation
@@ -119,5 +134,5 @@ def _is_usable(folder: str) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
 
 
-def _encoded(env: Mapping[str, str]) -> dict[bytes, bytes]:
-    return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+def _entries(env: Mapping[str, str]) -> dict[str, bytes]:
+    return {name: os.fsencode(f"{name}={value}") for name, value in env.items()}

@@ -4,8 +4,9 @@ import contextlib
 import functools
 import marshal
 import os
+import select
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...model.output import Stream
@@ -13,7 +14,7 @@ from ...queues.consumer import Loop
 from ..reporting.output_log import OutputLog
 from ..run import Run
 from . import spawner
-from .inheritance import Attributes
+from .environment import Environment
 from .watchdog import SpawnerDied, Watchdog
 
 _READ_BYTES = 1 << 16
@@ -23,16 +24,10 @@ _MOST_READS = 32  # A pipe holds at most 1M, and one that is written without end
 class Launch(NamedTuple):
     """All that a process starts with."""
 
-    programs: Sequence[tuple[str, list[str]]]  # If the first one can't be executed, the last one is.
-    env: Mapping[bytes, bytes]
+    programs: Sequence[tuple[str, list[str]]]  # Each is tried if the one before it can't be executed.
+    environment: Environment
     folder: str
-    attributes: Attributes
     redirects: Sequence[tuple[int, bytes | None, int]] = ()
-
-    def encoded(self) -> bytes:
-        """Raises ValueError for text that this node's locale can't encode."""
-        programs = [(os.fsencode(program), [*map(os.fsencode, argv)]) for program, argv in self.programs]
-        return spawner.frame(programs, self.env, os.fsencode(self.folder), self.redirects, *self.attributes)
 
 
 class Process:
@@ -40,6 +35,7 @@ class Process:
         self, loop: Loop, log: OutputLog, watchdog: Watchdog, on_message: Callable[["Process", Any], None]
     ) -> None:
         self._log, self._on_message, self._received = log, on_message, b""
+        self._variables: list[bytes] | None = None  # The spawner keeps those of its last job.
         self.run: Run | None = None
         self.spawner_pid = 0  # It is known a moment after the fork.
         self.exited = False  # The first process has ended, although others may be left.
@@ -50,20 +46,28 @@ class Process:
         os.close(their_stdout)
         os.close(their_stderr)
         self._pipes = {stdout: Stream.STDOUT, stderr: Stream.STDERR}
+        self._readable = select.poll()
         for descriptor in self._pipes:
+            self._readable.register(descriptor, select.POLLIN)
             os.set_blocking(descriptor, False)
             loop.add_handler(descriptor, functools.partial(self._read, 1), Loop.READ)
         loop.add_handler(self._channel.fileno(), self._receive, Loop.READ)
 
-    def start(self, run: Run, request: bytes, passed: int | None) -> None:
-        self.run, self.exited = run, False
+    def start(self, run: Run, launch: Launch, passed: int | None) -> None:
+        """Raises ValueError for text that this node's locale can't encode."""
+        programs = [(os.fsencode(program), [*map(os.fsencode, argv)]) for program, argv in launch.programs]
+        variables, attributes, _ = launch.environment
+        identity = [b"PILOTQ_JOB=" + run.grant.id.encode(), b"PILOTQ_ATTEMPT=%d" % run.grant.attempt]
+        changed = None if variables is self._variables else variables
+        request = spawner.frame(programs, changed, identity, os.fsencode(launch.folder), launch.redirects, *attributes)
+        self.run, self.exited, self._variables = run, False, variables
         with contextlib.suppress(ConnectionError):  # Reading from the channel reports it.
             sent = 0 if passed is None else socket.send_fds(self._channel, [request], [passed])
             self._channel.sendall(request[sent:])
 
     def drain(self) -> None:
         """Reads all the output that is in the pipes."""
-        for descriptor in self._pipes:
+        for descriptor, _ in self._readable.poll(0):
             self._read(_MOST_READS, descriptor)
 
     def _read(self, times: int, descriptor: int, _events: int = 0) -> None:

@@ -50,10 +50,10 @@ class Processes:
 
     def start(self, run: Run, launch: Launch, passed: int | None = None) -> Process:
         """The process gets the descriptor `passed` as its number 3."""
-        request = launch.encoded()
-        process = self._idle.pop() if self._idle else Process(self._loop, self._log, self._watchdog, self._received)
-        self._busy.add(process)
-        process.start(run, request, passed)
+        if not self._idle:
+            self._idle.append(Process(self._loop, self._log, self._watchdog, self._received))
+        self._idle[-1].start(run, launch, passed)
+        self._busy.add(process := self._idle.pop())
         return process
 
     def stop(self, processes: list[Process], number: int = signal.SIGTERM, grace: float = GRACE) -> None:

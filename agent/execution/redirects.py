@@ -10,6 +10,8 @@ _TAIL_BYTES = 800
 
 def redirects_of(run: Run) -> list[tuple[int, bytes | None, int]]:
     """Returns the number, path and flags of each stream that has a file. A path of None stands for stdout's file."""
+    if run.grant.spec.keys().isdisjoint(STREAMS):
+        return []
     spec, resumes = run.grant.spec, run.shape.checkpoint and run.grant.attempt > 1
     # sbatch appends too, so that two writers of one file don't overwrite each other.
     writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if resumes else os.O_TRUNC)

@@ -98,13 +98,13 @@ class JobRunner:
     def _call(self, run: Run) -> Process:
         if process := self._calls.reuse(run):
             return process
-        env, attributes = self._environments.of(run, folder := self._folder(run))
-        return self._calls.start(run, Launch((), env, folder, attributes), remote=bool(self._site.ssh))
+        environment = self._environments.of(run, folder := self._folder(run))
+        return self._calls.start(run, Launch((), environment, folder), remote=bool(self._site.ssh))
 
     def _spawn(self, run: Run) -> Process:
-        env, attributes = self._environments.of(run, folder := self._folder(run))
-        programs = command.programs(run.grant.spec["command"], os.fsdecode(env.get(b"PATH", b"")))
-        return self.processes.start(run, Launch(programs, env, folder, attributes, redirects.redirects_of(run)))
+        environment = self._environments.of(run, folder := self._folder(run))
+        programs = command.programs(run.grant.spec["command"], environment.path)
+        return self.processes.start(run, Launch(programs, environment, folder, redirects.redirects_of(run)))
 
     def _folder(self, run: Run) -> str:
         if run.folder:

@@ -17,16 +17,18 @@ import resource
 import sys
 import time
 
-CHANNEL = 3  # This is the watchdog's or a spawner's socket, and the number that a passed descriptor gets in a job.
+CHANNEL = 3  # This is the watchdog's or a spawner's socket to the agent.
+PASSED = 3  # A descriptor that the agent passes for a job gets this number there.
 # A spawner's messages start with one of these.
 READY, SIGNALLED, NOT_STARTED, EXITED, ENDED = range(5)
 STOP_SIGNALS = (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP, _signal.SIGQUIT, _signal.SIGUSR1, _signal.SIGUSR2)
 
-_IGNORED_BY_PYTHON = (_signal.SIGPIPE, _signal.SIGXFSZ)
+_POSIX_SPAWN_SETPGROUP = 2
 _PR_SET_CHILD_SUBREAPER = 36
 _KILLING_SECONDS = 5.0
-_prctl = ctypes.CDLL(None).prctl
+_libc = ctypes.CDLL(None, use_errno=True)
 
+Strings = ctypes.Array[ctypes.c_char_p]
 Programs = list[tuple[bytes, list[bytes]]]  # Each program, with its arguments, is tried if the one before it fails.
 Limits = list[tuple[int, int, int]]  # Each has a resource's number, and its soft and hard limit.
 Redirects = list[tuple[int, bytes | None, int]]  # Each has a descriptor, a path and flags. None stands for stdout.
@@ -43,7 +45,7 @@ def frame_size(data: bytes) -> int:
 
 
 def adopt_orphans() -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def kill_descendants() -> None:
@@ -66,9 +68,15 @@ def kill_descendants() -> None:
 
 
 class _Spawner:
-    def __init__(self, channel: _socket.socket, stdout: int, stderr: int) -> None:
-        self._channel, self._outputs = channel, {1: stdout, 2: stderr}
+    """Its own stdout and stderr are the pipes to the agent, so a job inherits them."""
+
+    def __init__(self, channel: _socket.socket) -> None:
+        self._channel = channel
         self._cpus = self._own_cpus = tuple(os.sched_getaffinity(0))
+        self._environment = _strings([])
+        self._in_own_group = ctypes.create_string_buffer(1024)  # This is larger than any posix_spawnattr_t.
+        _libc.posix_spawnattr_init(self._in_own_group)
+        _libc.posix_spawnattr_setflags(self._in_own_group, _POSIX_SPAWN_SETPGROUP)
 
     def serve(self) -> None:
         adopt_orphans()
@@ -79,7 +87,7 @@ class _Spawner:
             data, passed = _receive(self._channel)
             while len(data) < frame_size(data):
                 data += _receive(self._channel)[0]
-            opened = {CHANNEL: passed[0]} if passed else {}
+            opened = {PASSED: passed[0]} if passed else {}
             try:
                 pid = self._start(opened, *marshal.loads(data[4:]))
             except OSError as error:
@@ -94,7 +102,8 @@ class _Spawner:
         self,
         opened: dict[int, int],
         programs: Programs,
-        env: dict[bytes, bytes],
+        variables: list[bytes] | None,
+        identity: list[bytes],
         folder: bytes,
         redirects: Redirects,
         umask: int,
@@ -102,25 +111,37 @@ class _Spawner:
         limits: Limits,
         niceness: int,
     ) -> int:
+        """If `variables` is None, they are those of the previous job. `identity` holds the ones that always change."""
+        if variables is not None:
+            self._environment = _strings([*identity, *variables])
+        self._environment[: len(identity)] = [*identity]
         os.umask(umask)
         os.chdir(folder)
         self._pin(cpus or self._own_cpus)
         for number, path, flags in redirects:
             opened[number] = os.dup(opened[1]) if path is None else _open(path, flags)
-        for descriptor in self._outputs.values():
-            os.set_blocking(descriptor, True)  # The pipes outlast a job, which may have changed this.
-        files = self._outputs | opened
+        for number in (1, 2):
+            os.set_blocking(number, True)  # The pipes outlast a job, which may have changed this.
         if limits or niceness:
-            return _fork(programs, env, files, limits, niceness)
-        actions = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in files.items()]
+            return _fork(programs, self._environment, opened, limits, niceness)
+        return self._spawn(programs, opened)
 
-        def spawn(program: bytes, argv: list[bytes]) -> int:
-            return os.posix_spawn(program, argv, env, file_actions=actions, setpgroup=0, setsigdef=_IGNORED_BY_PYTHON)
-
-        try:
-            return spawn(*programs[0])
-        except OSError:
-            return spawn(*programs[-1])
+    def _spawn(self, programs: Programs, opened: dict[int, int]) -> int:
+        """os.posix_spawn would convert every variable again for each job, which costs as much as all the rest."""
+        pid, actions = ctypes.c_int(), ctypes.create_string_buffer(1024) if opened else None
+        if opened:
+            _libc.posix_spawn_file_actions_init(actions)
+            for target, source in opened.items():
+                _libc.posix_spawn_file_actions_adddup2(actions, source, target)
+        for program, argv in programs:
+            rest = (actions, self._in_own_group, _strings(argv), self._environment)
+            if not (error := _libc.posix_spawn(ctypes.byref(pid), program, *rest)):
+                break
+        if opened:
+            _libc.posix_spawn_file_actions_destroy(actions)
+        if error:
+            raise OSError(error, os.strerror(error), program)
+        return pid.value
 
     def _pin(self, cpus: tuple[int, ...]) -> None:
         if cpus != self._cpus:
@@ -159,7 +180,12 @@ def _open(path: bytes, flags: int) -> int:
     return descriptor
 
 
-def _fork(programs: Programs, env: dict[bytes, bytes], files: dict[int, int], limits: Limits, niceness: int) -> int:
+def _strings(strings: list[bytes]) -> Strings:
+    """Returns a C array of them, which ends with NULL."""
+    return (ctypes.c_char_p * (len(strings) + 1))(*strings)
+
+
+def _fork(programs: Programs, environment: Strings, files: dict[int, int], limits: Limits, niceness: int) -> int:
     """This is slower than posix_spawn, which can't set limits. The spawner itself must not run under them."""
     _signal.pthread_sigmask(_signal.SIG_BLOCK, STOP_SIGNALS)
     try:
@@ -169,16 +195,15 @@ def _fork(programs: Programs, env: dict[bytes, bytes], files: dict[int, int], li
             os.setpgid(0, 0)
             for target, source in files.items():
                 os.dup2(source, target)
-            for number in (*STOP_SIGNALS, *_IGNORED_BY_PYTHON):
+            for number in STOP_SIGNALS:
                 _signal.signal(number, _signal.SIG_DFL)
             _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
             os.nice(niceness)
             for number, soft, hard in limits:
                 resource.setrlimit(number, (soft, hard))
-            try:
-                os.execve(*programs[0], env)
-            except OSError:
-                os.execve(*programs[-1], env)
+            for program, argv in programs:
+                _libc.execve(program, _strings(argv), environment)
+            raise OSError(os.strerror(ctypes.get_errno()))
         except (OSError, ValueError, MemoryError) as error:
             os.write(2, f"pilotq: the job could not be started: {error}\n".encode(errors="replace"))
         finally:
@@ -198,8 +223,9 @@ def _receive(channel: _socket.socket, size: int = 1 << 16) -> tuple[bytes, list[
 def _become_spawner(channel: _socket.socket, own_channel: int, stdout: int, stderr: int) -> None:
     try:
         os.dup2(own_channel, CHANNEL, inheritable=False)
-        os.close(own_channel)
-        _Spawner(channel, stdout, stderr).serve()
+        os.dup2(stdout, 1)
+        os.dup2(stderr, 2)
+        _Spawner(channel).serve()
     except ConnectionError:
         pass
     except BaseException:
@@ -211,7 +237,7 @@ def _become_spawner(channel: _socket.socket, own_channel: int, stdout: int, stde
 def _watch(scratch: str) -> None:
     # Jobs must inherit neither the launcher's descriptors, nor the signals that it blocks or ignores.
     os.closerange(CHANNEL + 1, 1 << 20)
-    for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP, *_IGNORED_BY_PYTHON}:
+    for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
         _signal.signal(number, (lambda *_: None) if number in STOP_SIGNALS else _signal.SIG_DFL)
     _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
     adopt_orphans()

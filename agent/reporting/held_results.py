@@ -13,6 +13,8 @@ from ...model.states import RunOutcome
 from ..run import Run, Stop
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+# A shell reports a signal as 128 plus its number.
+_ENDED_BY_SIGNAL = {status for number in _ENDING_SIGNALS for status in (-number, 128 + number)}
 _LONGEST, _LEAST_IN_ALLOCATION, _LEAST_FOR_FAILURE, _NEGLIGIBLE = 1.0, 0.1, 0.03, 0.005
 _AFTER_CONTINUE = 2.0
 
@@ -21,7 +23,7 @@ def hold_seconds(run: Run, *, in_allocation: bool) -> float:
     """A longer job can afford a longer wait. Outside an allocation, nothing is expected to signal the jobs."""
     if run.status is None or (run.stop and run.stop.outcome is not RunOutcome.FAILED):
         return 0.0
-    if run.grant.hosts or (not run.stop and (-run.status in _ENDING_SIGNALS or run.status - 128 in _ENDING_SIGNALS)):
+    if run.grant.hosts or (run.status in _ENDED_BY_SIGNAL and not run.stop):
         return _LONGEST
     if not (run.status or run.had_children):
         return 0.0

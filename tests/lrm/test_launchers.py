@@ -49,6 +49,7 @@ def start(bench):
             block.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lrm", "launcher"), [("pbs", "pbsdsh"), ("lsf", "blaunch"), ("pbs", "aprun"), ("pbs", "ssh")])
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGUSR2])
 def test_each_node_has_one_agent_which_outlives_the_other_and_hears_the_end(bench, start, lrm, launcher, ending):

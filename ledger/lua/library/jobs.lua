@@ -69,13 +69,13 @@ end
 
 local function change_holder(job, holder)
   if job.holder then
-    call('SREM', prefix .. 'held:' .. job.holder, job._id)
+    gather('SREM', prefix .. 'held:' .. job.holder, job._id)
     if job.holder ~= request.agent then signal('agent:' .. job.holder) end
     if job.peers then release_peers(job) end
   elseif job.state == JobState.QUEUED then
-    call('ZREM', queue_key(job.site, job.shape), job._id)
+    gather('ZREM', queue_key(job.site, job.shape), job._id)
   end
-  if holder then call('SADD', prefix .. 'held:' .. holder, job._id) end
+  if holder then gather('SADD', prefix .. 'held:' .. holder, job._id) end
   set(job, 'holder', holder)
 end
 
@@ -130,9 +130,9 @@ local function move(job, state, changes, to_front)
   if barrier then return end
   local group = count(job, 1)
   if state == JobState.READY then
-    call(to_front and 'LPUSH' or 'RPUSH', prefix .. 'ready:' .. group, job._id)
+    gather(to_front and 'LPUSH' or 'RPUSH', prefix .. 'ready:' .. group, job._id)
   elseif state == JobState.QUEUED then
-    call('ZADD', queue_key(job.site, job.shape), job.ticket, job._id)
+    gather('ZADD', queue_key(job.site, job.shape), job.ticket, job._id)
   elseif FINAL[state] then
     if job.lost then set(job, 'lost', nil) end
     announce_end(job)

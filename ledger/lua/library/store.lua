@@ -55,9 +55,32 @@
 
 local prefix = ARGV[1] .. ':'
 local request = cmsgpack.unpack(ARGV[2])
-local call = redis.call
-local clock = call('TIME')
+local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
+
+-- Additions to an index, and removals from it, are gathered so that many jobs share one command.
+local gathered, MOST_GATHERED = {}, 2000
+
+local function send_gathered(key)
+  local words = gathered[key]
+  gathered[key] = nil
+  redis.call(unpack(words))
+end
+
+local function call(command, key, ...)
+  if gathered[key] then send_gathered(key) end
+  return redis.call(command, key, ...)
+end
+
+-- The command takes effect before the next call on its key, or when the script finishes.
+local function gather(command, key, first, second)
+  local words = gathered[key]
+  if words and (words[1] ~= command or #words > MOST_GATHERED) then send_gathered(key) end
+  words = gathered[key] or {command, key}
+  gathered[key] = words
+  words[#words + 1] = first
+  words[#words + 1] = second
+end
 
 local DEFERRED_STEPS, BARRIER = prefix .. 'chores', 'gate'
 local function queue_key(site, shape) return prefix .. 'lane:' .. site .. '|' .. shape end
@@ -70,36 +93,39 @@ local function stamp(seconds) return string.format('%.3f', seconds) end
 local function number(text) return tonumber(text) or 0 end
 
 local function read_hash(key)
-  local flat, fields = call('HGETALL', key), {}
+  local flat, fields = redis.call('HGETALL', key), {}
   for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
   return fields, #flat > 0
 end
 
 -- A record is a table of a hash's fields. `_was` holds the stored value of each field that has been set since.
-local records, touched = {}, {}
+local records, touched = {job = {}, [BARRIER] = {}, batch = {}, group = {}, site = {}, block = {}, agent = {}}, {}
 
 local function blank(kind, id)
-  local record = {_key = prefix .. kind .. ':' .. id, _id = id}
-  records[record._key] = record
+  local record = {_key = prefix .. kind .. ':' .. id, _id = id, _kind = kind}
+  records[kind][id] = record
   return record
 end
 
 local function load(kind, id)
-  local key = prefix .. kind .. ':' .. id
-  if records[key] == nil then
-    local record, exists = read_hash(key)
-    record._key, record._id = key, id
-    records[key] = exists and record
+  local record = records[kind][id]
+  if record == nil then
+    local key = prefix .. kind .. ':' .. id
+    local fields, exists = read_hash(key)
+    fields._key, fields._id, fields._kind = key, id, kind
+    record = exists and fields
+    records[kind][id] = record
   end
-  return records[key] or nil
+  return record or nil
 end
 
 local function set(record, field, value)
-  if not record._was then
-    record._was = {}
-    touched[#touched + 1] = record
+  local was = record._was
+  if not was then
+    was = {}
+    record._was, touched[#touched + 1] = was, record
   end
-  if record._was[field] == nil then record._was[field] = record[field] or false end
+  if was[field] == nil then was[field] = record[field] or false end
   record[field] = value
 end
 
@@ -108,7 +134,14 @@ local function set_all(record, fields)
   for field, value in pairs(fields) do set(record, field, value or nil) end
 end
 
-local function add(record, field, amount) set(record, field, number(record[field]) + amount) end
+local function add(record, field, amount)
+  local value, was = record[field], record._was
+  if type(value) == 'number' and was and was[field] ~= nil then
+    record[field] = value + amount
+  else
+    set(record, field, number(value) + amount)
+  end
+end
 
 local function add_seconds(record, field, seconds)
   set(record, field, math.max(math.floor((number(record[field]) + seconds) * 1e6), 0) / 1e6)
@@ -116,10 +149,11 @@ end
 
 local function discard(record)
   call('UNLINK', record._key)
-  records[record._key], record._was = false, {}
+  records[record._kind][record._id], record._was = false, {}
 end
 
 local function write_records()
+  for key in pairs(gathered) do send_gathered(key) end
   for _, record in ipairs(touched) do
     local changed, removed, n = {}, nil, 0
     for field, was in pairs(record._was) do
@@ -131,7 +165,7 @@ local function write_records()
         removed[#removed + 1] = field
       end
     end
-    if n > 0 then call('HSET', record._key, unpack(changed)) end
+    if n > 0 then redis.call('HSET', record._key, unpack(changed)) end
     if removed then call('HDEL', record._key, unpack(removed)) end
   end
 end

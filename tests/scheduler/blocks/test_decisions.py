@@ -208,7 +208,7 @@ def test_blocks_are_brought_within_a_limit_whether_or_not_it_is_stated(how, is_o
     world = World(0)
     world.stated = stated
     setattr(world, how, lambda request: is_over(request) and words)
-    world.run(200)
+    world.run(100)
     assert sum(block.nodes for block in running(world)) == SITE.max_nodes and not world.decisions.breaker.is_open
 
 

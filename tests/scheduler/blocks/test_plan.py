@@ -8,6 +8,8 @@ import pytest
 from support.basics import ROOT, outside_data
 from support.lab import Lab
 
+pytestmark = pytest.mark.slow  # Each test starts the command several times.
+
 
 @pytest.fixture
 def lab(tmp_path):
