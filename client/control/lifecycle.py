@@ -77,7 +77,10 @@ def _ended_uncleanly(settings: Settings) -> bool:
 
 
 def _release_blocks(session: Session) -> list[BlockRecord]:
-    reader, deadline = session.reader, time.monotonic() + _RELEASE_SECONDS
+    reader = session.reader
+    # Only a poll confirms that a block has ended.
+    slowest = max((site.min_poll_interval for site in reader.all_sites().values()), default=0)
+    deadline = time.monotonic() + _RELEASE_SECONDS + slowest
     session.editor.request_state(RequestedState.DOWN)
     while True:
         blocks = session.with_retry(

@@ -50,6 +50,7 @@
 --   batch.excused        The failures that no longer count towards max_fails, because the user has resumed it.
 --   agent.lent           The multi-node job of another agent that uses this agent's node.
 --   agent.holding        The shape that it reserves resources for.
+--   site.limits          The batch system's limits that its blocks have met. `limits_with` is a digest of its settings.
 --   block.farewell       Why its last agent left.
 --   block.unheard        How many of its agents lost their lease, and may still come back.
 

@@ -110,7 +110,7 @@ def _signal_block(rig, random):
     with rig.striking("signal block", lambda: [agent]):
         for process in _named(agent, "sleep"):
             _send(process, number)
-        time.sleep(0.03)
+        time.sleep(0.01)
         _send(agent, number)
 
 
