@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..model.shape import Shape
 from ..model.text import counted, format_duration
+from .jobs.fit import time_needed
 from .site import Site
 
 _KEPT_SECONDS = 6 * 3600.0
@@ -57,6 +59,16 @@ class QueueLimits(NamedTuple):
             max_blocks=min(site.max_blocks, max(self.blocks, 1) if self.blocks is not None else site.max_blocks),
         )
         return limited if limited.widest_block else site
+
+    def objection(self, shape: Shape, site: Site) -> str | None:
+        """Says why no block within the limits can hold a job that the site's own settings allow."""
+        limited = self.applied_to(site)
+        if shape.nodes > limited.widest_block:
+            return f"the batch system allows {self}, and the job needs {shape.nodes} nodes"
+        if (needed := time_needed(shape, limited)) > limited.longest_job:
+            left = format_duration(limited.longest_job)
+            return f"the batch system allows {self}, which leaves a job {left}, and it needs {format_duration(needed)}"
+        return None
 
     def __str__(self) -> str:
         words = [

@@ -70,8 +70,9 @@ class Leader:
         queued = self._script("dispatch", assignments=[assignment._asdict() for assignment in assignments])
         return [[QueuedJob(*job) for job in jobs] for jobs in queued]
 
-    def recall(self, site: str, queue: str, count: int) -> None:
-        self._script("recall", site=site, shape=queue, count=count)
+    def recall(self, site: str, queue: str, count: int, batch: str | None = None, below: int | None = None) -> int:
+        """Makes a queue's newest unclaimed jobs ready again, and returns how many. `below` bounds their tickets."""
+        return int(self._script("recall", site=site, shape=queue, count=count, batch=batch, below=below))
 
     def list_queue(self, site: str, queue: str, *, listed: bool) -> bool:
         """Adds a work queue to the site's list, or removes it if it is empty. Returns whether it is now listed."""

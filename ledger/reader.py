@@ -195,7 +195,7 @@ class Reader:
 
 
 def _capacity(site: dict[str, Any]) -> Capacity:
-    queues = {queue["shape"]: Backlog(queue["jobs"], queue["oldest_ticket"]) for queue in site["queues"]}
+    queues = {queue.pop("shape"): Backlog(**queue) for queue in site["queues"]}
     return Capacity(site["agents"], Resources.read(site), site["node_memory"], queues)
 
 

@@ -152,7 +152,7 @@ class Adapter(ABC):
             if getattr(site, key):
                 raise BadInput(f'{key} has no meaning with lrm = "{site.lrm}"; remove it')
         if site.min_block_time > (self.effective().max_block_time or math.inf):
-            raise BadInput("min_block_time is longer than max_block_time; raise max_block_time")
+            raise BadInput("min_block_time is longer than max_block_time; lower the first, or raise the second")
         if site.launcher and site.launcher not in self.launchers:
             raise BadInput(f"launcher {site.launcher!r} does not work with {site.lrm}; use {', '.join(self.launchers)}")
         if self._single_node() and self.effective().widest_block > 1:

@@ -5,7 +5,7 @@ import re
 from ..config.site import Site
 from ..model.text import format_duration, format_size
 
-_TIME = "blocks are longer than the batch system allows; lower max_block_time (now {time}), or choose another queue"
+_TIME = "blocks are longer than the batch system allows; lower {lengths}, or choose another queue"
 _WIDTH = "blocks are wider than the batch system allows; lower max_block_nodes (now {width}), or choose another queue"
 _NODE = "no node has what a block asks for; check {node}, queue and directives"
 _JOBS = "there is a limit on your number of batch jobs; lower max_blocks (now {blocks}) to get fewer and wider blocks"
@@ -40,7 +40,10 @@ _RULES = (
         r"|(account|allocation|project).{0,40}(expired|exhausted|overdrawn)",
         "the project has no time left; set another project (now {project}), or ask for more",
     ),
-    (r"InvalidQOS|invalid qos|QOSNotAllowed", "the QOS is not one that you may use here; check --qos in directives"),
+    (
+        r"InvalidQOS|invalid qos|QOSNotAllowed",
+        "the QOS is not one that you may use here; check --qos in directives, and $SBATCH_QOS",
+    ),
     (
         r"(invalid|unknown|no valid) (account|project)|InvalidAccount|AccountNotAllowed|project .* does not exist"
         r"|(must|please) specify an? (account|project)|(account|project).{0,20}required",
@@ -149,21 +152,25 @@ def advise(site: Site, reason: str) -> str | None:
 
 def _settings(site: Site) -> dict[str, object]:
     memory = format_size(site.memory_per_node) if site.memory_per_node else "unset"
+    longest, least = (format_duration(one) if one else "unset" for one in (site.max_block_time, site.min_block_time))
+    exported = {name: f"{value}, from ${name}" for name, value in site.submit_env.items()}
     return {
         "lrm": site.lrm,
-        "queue": site.queue or "unset",
-        "project": site.project or "unset",
+        "queue": site.queue or exported.get("SBATCH_PARTITION", "unset"),
+        "project": site.project or exported.get("SBATCH_ACCOUNT", "unset"),
         "environment": site.parallel_environment or "unset",
         "workdir": site.workdir,
-        "time": format_duration(site.max_block_time) if site.max_block_time else "unset",
+        "time": longest,
         "width": site.widest_block,
         "nodes": site.max_nodes,
         "blocks": site.max_blocks,
         "cores": site.cores_per_node,
         "memory": memory,
         "gpus": site.gpus_per_node,
+        "lengths": f"max_block_time (now {longest})"
+        + (f" and min_block_time (now {least})" if site.min_block_time else ""),
         "granule": site.node_granularity,
-        "least": format_duration(site.min_block_time) if site.min_block_time else "unset",
+        "least": least,
         "node": f"cores_per_node ({site.cores_per_node}), memory_per_node ({memory}), "
         f"gpus_per_node ({site.gpus_per_node})",
         "release": _RELEASE.get(site.lrm, "qrls"),

@@ -22,7 +22,8 @@ _PATTERNS = {
     Limit.WIDTH: r"PartitionNodeLimit|Max(Node|Cpu|GRES|Mem|Billing)\w*PerJob|node count specification invalid"
     r"|too many (tasks|processors)|more processors requested",
     Limit.UNCLEAR: r"QOSMin|(QOS|Assoc)(Max|Grp)(Node|Cpu|GRES|Mem)|violates accounting/QOS policy|PartitionConfig"
-    r"|(exceeds|violates) queue.{0,20} resource limits|too few (tasks|processors)",
+    r"|(exceeds|violates) queue.{0,20} resource limits|too few (tasks|processors)"
+    r"|configuration is not available",
 }
 _NEVER_STARTS = re.compile(
     r"Partition(Config|TimeLimit|NodeLimit)|MaxWall|Max\w*Per(Job|Node)\b|Max\w*PerJobLimit|MaxMemPerLimit|QOSMin"

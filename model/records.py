@@ -267,6 +267,7 @@ class Backlog(NamedTuple):
 
     jobs: int
     oldest_ticket: int
+    claimed_ticket: int = 0  # This is the latest that an agent has claimed from the queue.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import errno
 import glob
 import os
 import shutil
+import stat
 from pathlib import Path
 
 from ...config.jobs.streams import stream_path
@@ -65,8 +66,15 @@ class Folders:
         outbox.mkdir()
         for name in sorted(map(Path, names)):
             if (folder / name).exists() and not (outbox / name).exists():  # It may have gone with its folder.
-                (outbox / name).parent.mkdir(parents=True, exist_ok=True)
+                for parent in reversed(name.parents[:-1]):
+                    _make_like(folder / parent, outbox / parent)
                 _link_or_copy(folder / name, outbox / name)
+
+
+def _make_like(original: Path, folder: Path) -> None:
+    """The folder gets the mode that the job gave the original, but stays writable so that it can be filled."""
+    folder.mkdir(exist_ok=True)
+    folder.chmod(stat.S_IMODE(original.stat().st_mode) | stat.S_IRWXU)
 
 
 def _link_or_copy(source: Path, target: Path, above: frozenset[Path] = frozenset()) -> None:
@@ -78,7 +86,7 @@ def _link_or_copy(source: Path, target: Path, above: frozenset[Path] = frozenset
     elif not os.access(real, os.R_OK):  # An unreadable file would stop every transfer that it is part of.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(source))
     elif real.is_dir():
-        target.mkdir()
+        _make_like(real, target)
         for entry in source.iterdir():
             _link_or_copy(entry, target / entry.name, above | {real})
     else:

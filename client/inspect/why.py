@@ -17,12 +17,13 @@ from ...model.states import NOT_STARTED, PENDING, JobState
 from ...model.text import counted, format_duration
 from ...remote.connect import runner_for
 from ...remote.errors import SiteError
-from ...scheduler.blocks.planner_input import PlannerInput
+from ...scheduler.blocks.planner_input import ASK_FOR_LESS, PlannerInput
 from ...scheduler.planning.model import Plan
 from ...scheduler.planning.reasons import Planned
 from ..session import Session
 from .failures import Cause, failure_causes
 from .overview import trouble
+from .room import wait_for_room
 
 MOST_FAILURES_READ = 5000
 
@@ -130,13 +131,13 @@ class _Explainer:
         if not usable:
             said = "; ".join(f"at {name} {refusal}" for name, refusal in refused.items())
             return f"no site can run them: {said}", "change the settings, or cancel them and retry with less"
-        answers = [(name, *self._at_site(shape, self._planner_input.sites[name])) for name in usable]
+        answers = [(name, *self._at_site(batch.name, shape, self._planner_input.sites[name])) for name in usable]
         advice = "; ".join(dict.fromkeys(advice for _, _, advice in answers if advice))
         return "; ".join(
             cause if self._checking else f"at {name}, {cause}" for name, cause, _ in answers
         ), advice or None
 
-    def _at_site(self, shape: Shape, site: Site) -> tuple[str, str | None]:
+    def _at_site(self, batch: str, shape: Shape, site: Site) -> tuple[str, str | None]:
         planner_input, name = self._planner_input, site.name
         record, blocks = planner_input.records[name], planner_input.blocks[name]
         self._describe(name)
@@ -153,12 +154,10 @@ class _Explainer:
         if queued:
             return self._queued(site, queued, len(obstacles) - sum(map(bool, obstacles)))
         if None in obstacles:
-            busy, cores = (
-                sum(block.count("busy_cores") for block in blocks),
-                planner_input.snapshot.sites[name].offered.cores,
-            )
+            snapshot = planner_input.snapshot
+            cause = wait_for_room(name, snapshot.sites[name], snapshot.groups, batch, shape)
             capped = site.traits.has_queue and sum(block.nodes for block in blocks) >= site.max_nodes
-            return f"they wait for room: {busy:,} of {cores:,} cores are busy", "raise max_nodes" if capped else None
+            return cause, "raise max_nodes" if capped else None
         if planner_input.breaker(name).is_open:
             wait = format_duration(max(planner_input.breaker(name).retry_at - planner_input.snapshot.now, 0))
             return (
@@ -169,9 +168,8 @@ class _Explainer:
             return next(filter(None, obstacles), "no allocation is offering its nodes"), "run again with --here"
         if not site.traits.submits_blocks:
             return next(filter(None, obstacles), "no agent is running"), f"start one: pilotq agent --site {name}"
-        limits = planner_input.limits(name)
-        if limits.known and (too_large := misfit(shape, limits.applied_to(site))):
-            return f"the batch system allows {limits}, so {too_large}", "choose another queue, or retry with less"
+        if objection := planner_input.limits(name).objection(shape, site):
+            return objection, f"choose another queue, or {ASK_FOR_LESS}"
         if too_large := misfit(shape, planner_input.sized(name)):
             return f"{too_large}, going by its last node", "cancel them, and retry with less"
         reasons = self._plan(name).reasons

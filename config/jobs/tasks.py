@@ -5,8 +5,8 @@ from typing import Any
 
 from ..errors import BadInput
 
-# Within single quotes or after a backslash, it is each task that reads the variable.
-_THREADED_SRUN = re.compile(r"\bsrun\s[^;&|\n'\\]*\$\{?SLURM_CPUS_PER_TASK\b")
+# This finds a launcher whose own arguments use the variable. In single quotes, it is each task that reads it.
+_LAUNCHER = re.compile(r"\b(srun|mpiexec|mpirun)\s[^;&|<>\n'\\]*\$\{?SLURM_CPUS_PER_TASK\b")
 
 
 def with_cores_for_tasks(spec: dict[str, Any]) -> dict[str, Any]:
@@ -23,9 +23,15 @@ def with_cores_for_tasks(spec: dict[str, Any]) -> dict[str, Any]:
 
 
 def stated_tasks(spec: dict[str, Any]) -> int | None:
-    """`srun tool -t $SLURM_CPUS_PER_TASK` on one node means one task. With a task per core, it would run many times."""
+    """A command that gives $SLURM_CPUS_PER_TASK to a launcher would otherwise run a thread per core in each task.
+
+    With srun, that idiom means one task, as under `sbatch --cpus-per-task`. mpiexec is used to get many.
+    """
     tasks: int | None = spec.get("tasks")
     if tasks or spec.get("nodes", 1) > 1:
         return tasks
     command = spec.get("command", "")
-    return 1 if any(map(_THREADED_SRUN.search, [command] if isinstance(command, str) else command)) else None
+    found = next(filter(None, map(_LAUNCHER.search, [command] if isinstance(command, str) else command)), None)
+    if not found:
+        return None
+    return 1 if found[1] == "srun" else int(spec.get("cores", 1))

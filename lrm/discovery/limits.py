@@ -43,7 +43,10 @@ def queue_limits(site: Site, runner: Runner) -> QueueLimits:
         with contextlib.suppress(SiteError):
             info = WITH_LIMITS[site.lrm](partial(ask, runner), choice := choice_of(site, runner))
             if choice.queue in (None, info.queue):
-                return info.limits(Node(site.cores_per_node, site.node.memory >> 20, site.gpus_per_node))
+                limits = info.limits(Node(site.cores_per_node, site.node.memory >> 20, site.gpus_per_node))
+                # No block can have more nodes than there are. Grid Engine may put several on one host.
+                existing = 0 if site.lrm == "sge" else info.nodes.total()
+                return limits._replace(widest=min(filter(None, [limits.widest, existing]), default=None))
     return QueueLimits()
 
 
@@ -53,6 +56,8 @@ def exceeded_limits(site: Site, runner: Runner) -> Iterator[str]:
     allows = f"and the queue {choice_of(site, runner).queue or 'that blocks go to'} allows"
     if site.max_block_time and limits.longest and limits.longest < site.max_block_time:
         yield f"max_block_time is {format_duration(site.max_block_time)}, {allows} {format_duration(limits.longest)}"
+    if limits.longest and limits.longest < site.min_block_time:
+        yield f"min_block_time is {format_duration(site.min_block_time)}, {allows} {format_duration(limits.longest)}"
     if limits.shortest and limits.shortest > site.min_block_time:
         yield f"a block may be short, {allows} none under {format_duration(limits.shortest)}; set min_block_time"
     if limits.widest and limits.widest < site.widest_block:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from ...config.jobs.fit import eligible, misfit
+from ...config.jobs.fit import eligible
 from ...config.queue_limits import LearnedLimits, QueueLimits
 from ...config.site import Site
 from ...ledger.reader import Reader
@@ -16,6 +16,7 @@ from ..planning.planner import plan_blocks
 from ..planning.reasons import Planned
 from .digests import block_digest, site_digest
 
+ASK_FOR_LESS = "`pilotq cancel` the jobs, and `pilotq retry --state cancelled` them with less"
 _JOINING_SECONDS = 120.0
 
 
@@ -54,11 +55,10 @@ class PlannerInput:
             return None
         waiting = [group.shape for group in self.snapshot.groups if (group.ready or group.queued) and not group.paused]
         shapes = [shape for shape in waiting if name in eligible(shape, self.sites.values())]
-        misfits = [misfit(shape, limits.applied_to(self.sites[name])) for shape in shapes]
-        if not misfits or not all(misfits):
+        objections = [limits.objection(shape, self.sites[name]) for shape in shapes]
+        if not objections or not all(objections):
             return None
-        cure = "Choose another queue, or cancel the job and retry it with less"
-        return f"no block can hold a job that waits. The batch system allows {limits}. So {misfits[0]}. {cure}"
+        return f"no block can hold a job that waits: {objections[0]}. Choose another queue, or {ASK_FOR_LESS}"
 
     def sized(self, name: str) -> Site:
         """Returns the site, with the memory of the agent that joined last if the settings state none."""
@@ -90,7 +90,7 @@ class PlannerInput:
             spent_node_hours=self._spent(name),
             allowance=self.breaker(name).allowance(now),
         )
-        if limits.blocks == 0:
+        if limits.blocks == 0 or self.barred(name):
             return replace(plan, submit=[], reasons=[Planned.LIMITED(limits=str(limits))])
         return replace(plan, reasons=[Planned.LIMITED(limits=str(limits)), *plan.reasons]) if limits.known else plan
 

@@ -11,6 +11,7 @@ from ...ledger.leader import Assignment
 from ...model.records import Capacity, Group, Snapshot
 from ...model.resources import Resources
 from ...model.shape import Shape, parse_shape
+from .fair_share import Competitor, queue_targets, split_evenly
 
 QueueKey = tuple[str, str]  # The key is a site's name and a shape.
 
@@ -23,6 +24,7 @@ class Recall(NamedTuple):
     site: str
     queue: str
     jobs: int
+    batch: str | None = None  # If this is given, only that batch's jobs are recalled.
 
 
 class Dispatcher:
@@ -63,19 +65,22 @@ class Dispatcher:
         for group in groups:
             queued.update(group.queued)
         backlog = {name: self._backlog(name, queue) for name in {*names, *queued}}
-        groups = [group for group in groups if not group.paused]
+        groups = [group for group in groups if not group.paused and (group.ready or group.queued)]
+        pending = sum(group.ready for group in groups) + sum(backlog.values())
         ready = {group.batch: group.ready for group in groups if group.ready}
         run_times = {group.batch: group.run_time or math.inf for group in groups}
         quickest = min(run_times.values(), default=math.inf)
         if len(names) > 1:
             names = [name for name in names if self._capacity[name].agents]
             wanted = self._across_sites(queue, names, backlog, sum(ready.values()), quickest)
+        elif names and len(groups) > 1 and not shape.staged:  # Inputs must be sent well ahead.
+            ready = self._shared(names[0], queue, groups)
+            wanted = {names[0]: min(sum(ready.values()), self._allowed(names[0]))}
         else:
             wanted = {name: self._window(name, shape, backlog[name], sum(ready.values()), quickest) for name in names}
         self.recalls += (Recall(name, queue, jobs) for name, jobs in backlog.items() if jobs and name not in names)
-        pending = sum(ready.values()) + sum(backlog.values())
         for name, count in wanted.items():
-            for batch, jobs in _split_evenly(min(count, self._budget), ready, self._turn).items():
+            for batch, jobs in split_evenly(min(count, self._budget), ready, self._turn).items():
                 bundle = self._bundle(name, shape, run_times[batch], pending)
                 self.assignments.append(Assignment(batch, queue, name, jobs, bundle))
                 ready[batch] -= jobs
@@ -83,6 +88,22 @@ class Dispatcher:
                 self._placed[name] += jobs
                 self._budget -= jobs
             self._use(name, shape, min(backlog[name], self._free(name, queue)))
+
+    def _shared(self, name: str, queue: str, groups: list[Group]) -> dict[str, int]:
+        """Returns how many jobs each competing batch may publish, and recalls those that it has too many."""
+        queued = {group.batch: group.queued.get(name, 0) for group in groups}
+        batches = {
+            group.batch: Competitor(
+                group.running.get(name, 0), group.ready + queued[group.batch], group.run_time or math.inf
+            )
+            for group in groups
+        }
+        targets = queue_targets(batches, self._slots(name, parse_shape(queue), free=True))
+        for batch, target in targets.items():
+            # A recall leaves dead messages behind, so a small excess is left to run.
+            if queued[batch] > 2 * target + 2:
+                self.recalls.append(Recall(name, queue, queued[batch] - target, batch))
+        return {batch: max(target - queued[batch], 0) for batch, target in targets.items()}
 
     def _window(self, name: str, shape: Shape, backlog: int, ready: int, run_time: float) -> int:
         """Returns how many jobs to publish ahead to their only site. It refills in large steps, which cost less."""
@@ -101,17 +122,17 @@ class Dispatcher:
         shape = parse_shape(queue)
         free = {name: self._free(name, queue) for name in names}
         empty = {name: min(max(free[name] - backlog[name], 0), self._allowed(name)) for name in names}
-        wanted = Counter(_split_evenly(ready, empty, self._turn))
+        wanted = Counter(split_evenly(ready, empty, self._turn))
         spare = {}
         for name in names:
             slots = self._slots(name, shape)
             target = free[name] + 1 + min(int(slots * 0.5 / run_time), 1024) if slots else 0
             spare[name] = max(min(target - backlog[name], self._allowed(name)) - wanted[name], 0)
-        wanted.update(_split_evenly(ready - wanted.total(), spare, self._turn))
+        wanted.update(split_evenly(ready - wanted.total(), spare, self._turn))
         movable = (name for name in names if not (shape.staged and name in self._staging))
         excess = {name: max(backlog[name] - free[name], 0) for name in movable}
         idle = max(sum(empty.values()) - ready, 0)
-        self.recalls += (Recall(name, queue, jobs) for name, jobs in _split_evenly(idle, excess, self._turn).items())
+        self.recalls += (Recall(name, queue, jobs) for name, jobs in split_evenly(idle, excess, self._turn).items())
         return {name: wanted[name] for name in names}
 
     def _bundle(self, name: str, shape: Shape, run_time: float, pending: int) -> int:
@@ -145,16 +166,3 @@ class Dispatcher:
 
 def _precedence(shape: Shape, sites: list[str]) -> tuple[int, ...]:
     return -shape.priority, len(sites), -shape.nodes, -shape.resources.gpus, -shape.cores
-
-
-def _split_evenly(total: int, room: Mapping[str, int], turn: int) -> dict[str, int]:
-    """Splits a total into equal parts, but gives no name more than its `room`."""
-    names = [name for name in room if room[name] > 0]
-    names = names[turn % len(names) :] + names[: turn % len(names)] if names else []
-    names.sort(key=lambda name: min(room[name], total // len(room) + 1))
-    parts = {}
-    for index, name in enumerate(names):
-        if part := min(room[name], -(-total // (len(names) - index))):
-            parts[name] = part
-            total -= part
-    return parts

@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 
 from ...config.errors import Unreachable
 from ...config.site import Site
-from ...ledger.leader import Leader, QueuedJob
+from ...ledger.leader import Assignment, Leader, QueuedJob
 from ...model.records import Snapshot
 from ...model.shape import parse_shape
 from ...queues.publisher import Publisher
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 1.0
 _STALL_SECONDS = 0.7
+_LEAST_OVERTAKEN_SECONDS = 2.5  # An agent may hold a message for a second before it puts it back.
 _EMPTY_QUEUE_SECONDS = 60.0
 
 
@@ -29,6 +30,7 @@ class _QueueProgress:
     since: float
     notified: bool = False
     missing_up_to: int = 0  # If the previous sweep found the queue empty, this is the last ticket at that time.
+    overtaken: tuple[int, float] | None = None  # A later ticket than the oldest had been claimed by that time.
 
 
 class QueueSync:
@@ -52,6 +54,8 @@ class QueueSync:
         if now - self._swept >= _SWEEP_SECONDS:
             self._swept = now
             self._sweep(publisher, snapshot, stage_ins, now)
+            if self._replace_overtaken(publisher, sites, snapshot, stage_ins, now):
+                return True
         with contextlib.suppress(Empty):
             while staged := self.staged.get_nowait():
                 self._publish(publisher, staged.site, staged.queue, staged.jobs, 1)
@@ -63,14 +67,16 @@ class QueueSync:
         ]
         self._turn += 1
         dispatcher = Dispatcher(sites, snapshot, stalled, staging, self._turn)
-        for recall in dispatcher.recalls:
-            self._leader.recall(*recall)
+        recalled = sum(self._leader.recall(*recall) for recall in dispatcher.recalls)
         for site, queue in {(assignment.site, assignment.shape) for assignment in dispatcher.assignments}:
             if queue not in snapshot.sites[site].queues:
                 publisher.declare_queue(site, queue)
                 self._declared.add((site, queue))
                 self._leader.list_queue(site, queue, listed=True)
-        assignments = dispatcher.assignments
+        self._dispatch(publisher, dispatcher.assignments, stage_ins)
+        return bool(recalled) or sum(assignment.jobs for assignment in dispatcher.assignments) >= 1024
+
+    def _dispatch(self, publisher: Publisher, assignments: list[Assignment], stage_ins: Mapping[str, StageIn]) -> None:
         for assignment, jobs in zip(
             assignments, self._leader.dispatch(assignments) if assignments else (), strict=True
         ):
@@ -78,7 +84,6 @@ class QueueSync:
                 stage_ins[assignment.site].send(assignment.shape, jobs)
             else:
                 self._publish(publisher, assignment.site, assignment.shape, jobs, assignment.per_message)
-        return bool(dispatcher.recalls) or sum(assignment.jobs for assignment in dispatcher.assignments) >= 1024
 
     def close(self) -> None:
         if self._publisher:
@@ -133,6 +138,32 @@ class QueueSync:
                 publisher.declare_queue(site, queue)
             self._declared.add(key)
         self._declared &= self._progress.keys()
+
+    def _replace_overtaken(
+        self,
+        publisher: Publisher,
+        sites: Mapping[str, Site],
+        snapshot: Snapshot,
+        stage_ins: Mapping[str, StageIn],
+        now: float,
+    ) -> bool:
+        """A queue hands out its messages in order, so a job that later ones passed long ago has lost its message.
+
+        It gets a new ticket, so that no second message is valid and it is not taken for lost again.
+        """
+        assignments: list[Assignment] = []
+        for (site, queue), progress in self._progress.items():
+            backlog = snapshot.sites[site].queues[queue]
+            # Staged jobs are published as their inputs arrive, and so out of order.
+            if site not in sites or parse_shape(queue).staged or not 0 < backlog.oldest_ticket < backlog.claimed_ticket:
+                continue
+            ticket, since = progress.overtaken = progress.overtaken or (backlog.claimed_ticket, now)
+            if now - since >= max(sites[site].lease / 4, _LEAST_OVERTAKEN_SECONDS):
+                batches = {job.id.partition("/")[0] for job in self._leader.queued(site, queue, ticket - 1)}
+                counts = {batch: self._leader.recall(site, queue, backlog.jobs, batch, ticket) for batch in batches}
+                assignments += (Assignment(batch, queue, site, count) for batch, count in counts.items() if count)
+        self._dispatch(publisher, assignments, stage_ins)
+        return bool(assignments)
 
     def _republish_lost(
         self, publisher: Publisher, key: QueueKey, progress: _QueueProgress, last_ticket: int, stage_in: StageIn | None

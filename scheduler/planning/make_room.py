@@ -15,6 +15,7 @@ from .supply import Supply, in_granules
 
 # A block is traded only for one this many times larger or smaller, since the trade costs a wait in the queue.
 _WORTH_TRADING = 4
+_BACKLOG_WORTH_A_STEP = 120.0  # A shorter backlog would be gone before the trade had paid.
 
 
 def blocked_load(site: Site, loads: Sequence[Load], supplies: Sequence[Supply], room: Headroom) -> Load | None:
@@ -42,8 +43,10 @@ def in_the_way(site: Site, load: Load, blocks: Sequence[BlockView]) -> dict[str,
     return leaving
 
 
-def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room: Headroom) -> dict[str, Reason]:
-    """Returns one block to replace with a larger one, if small blocks have used up `max_blocks`."""
+def too_small(
+    site: Site, missing_nodes: int, work: float, blocks: Sequence[BlockView], room: Headroom
+) -> dict[str, Reason]:
+    """Returns a block to replace with a larger one, if small ones have used up `max_blocks`. `work` is in node-seconds."""
     if room.blocks or site.max_node_hours is not None or any(block.state == BlockState.ENDING for block in blocks):
         return {}
     block = min(blocks, key=lambda block: (block.state != BlockState.DRAINING, block.nodes, _loss(block)))
@@ -51,6 +54,7 @@ def too_small(site: Site, missing_nodes: int, blocks: Sequence[BlockView], room:
     gain, total = larger - block.nodes, sum(block.nodes for block in blocks)
     # Where few blocks are allowed, the site's size depends on each one, so a small step is worth its wait too.
     is_felt = gain * _WORTH_TRADING >= block.nodes and gain * 2 * _WORTH_TRADING >= total
+    is_felt &= work >= _BACKLOG_WORTH_A_STEP * total
     if larger < _WORTH_TRADING * block.nodes and not is_felt:
         return {}
     return {block.id: Planned.TOO_SMALL(blocks=site.max_blocks, nodes=larger)}

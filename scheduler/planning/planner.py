@@ -78,7 +78,8 @@ class _PlanBuilder:
     def trade_up(self) -> None:
         if not (room := self._room()).blocks:
             blocks = list(self.blocks.values())
-            reasons = make_room.too_small(self.site, missing_nodes(self._shortfall()), blocks, room)
+            work = sum(load.work for load in self.loads)
+            reasons = make_room.too_small(self.site, missing_nodes(self._shortfall()), work, blocks, room)
             self._end({block: why for block, why in reasons.items() if block in self.given})
 
     def resume(self) -> None:

@@ -33,6 +33,12 @@ def test_each_submitters_umask_decides_the_modes_of_its_files(lab):
         assert {stat.S_IMODE((lab.dir / name).stat().st_mode) for name in (f"{umask}/out", f"{umask}.txt")} == {mode}
 
 
+def test_folders_that_are_carried_back_keep_the_submitters_umask_too(lab):
+    lab.run("up", umask=0o022)
+    lab.run("run --outputs a --outputs b/c/f --stdout d/out -- sh -c", "mkdir -p a/e b/c; touch b/c/f", umask=0o007)
+    assert {stat.S_IMODE((lab.dir / name).stat().st_mode) for name in ("a", "a/e", "b", "b/c", "d")} == {0o770}
+
+
 def test_a_job_cannot_spoil_the_output_pipes_for_the_next(lab):
     lab.local(cores=1)
     jobs = [

@@ -39,6 +39,8 @@ class AsSbatch:
             ({"command": f"srun {each}", "tasks": 1}, ["2 2"]),
             ({"command": "echo $SLURM_CPUS_PER_TASK; srun echo x", "tasks": 2, "cores": 1}, ["1", "x", "x"]),
             ({"command": "[ $(srun -N1 -n1 printenv SLURMD_NODENAME) = $SLURMD_NODENAME ] && echo own"}, ["own"]),
+            ({"command": "srun echo x > $SLURM_CPUS_PER_TASK.log; cat 2.log"}, ["x", "x"]),
+            *[({"command": "mpiexec echo $SLURM_CPUS_PER_TASK"}, ["1", "1"])] * bool(shutil.which("mpiexec")),
             *[({"command": "mpiexec echo x"}, ["x", "x"])] * bool(shutil.which("mpiexec")),
         ]
         if nodes > 1:

@@ -114,6 +114,8 @@ local function assign_peers(agent, job)
   return true
 end
 
+local claimed_tickets = {}
+
 -- Returns the grant, or nil if the agent may not have the job.
 local function claim(agent, instruction, id, ticket, starts_now)
   local job = load_job(id)
@@ -122,6 +124,7 @@ local function claim(agent, instruction, id, ticket, starts_now)
     if job.holder or job.state ~= JobState.QUEUED then return nil end
     local batch = batch_of(job)
     if instruction ~= Instruction.WORK or agent.lent or batch.paused or batch.cancelling then return give_back(job) end
+    claimed_tickets[job.shape] = math.max(claimed_tickets[job.shape] or 0, ticket)
     hand_over(job, agent._id)
     if not assign_peers(agent, job) then return give_back(job) end
     if starts_now then start(agent, job, now, request.log_size) end
@@ -238,6 +241,7 @@ reply.confirmed = confirm_peers(agent)
 for _, wanted in ipairs(request.claims) do
   reply.grants[#reply.grants + 1] = claim(agent, reply.instruction, unpack(wanted))
 end
+for shape, ticket in pairs(claimed_tickets) do call('HSET', claimed_key(agent.site), shape, ticket) end
 if request.leaving then
   remove_agent(agent, AgentState.LEFT, request.leaving, false)
   return finish(reply)

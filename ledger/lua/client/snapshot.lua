@@ -17,7 +17,8 @@ for i, name in ipairs(request.sites) do
   for j, shape in ipairs(call('SMEMBERS', site_queues_key(name))) do
     local key = queue_key(name, shape)
     local oldest_ticket = number(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
-    sites[i].queues[j] = {shape = shape, jobs = call('ZCARD', key), oldest_ticket = oldest_ticket}
+    sites[i].queues[j] = {shape = shape, jobs = call('ZCARD', key), oldest_ticket = oldest_ticket,
+      claimed_ticket = number(call('HGET', claimed_key(name), shape))}
   end
 end
 return cmsgpack.pack({

@@ -21,6 +21,7 @@
 --   ready:GROUP          A list of ids. An entry counts only while its job is still ready in that group.
 --   lanes:SITE           A set of the shapes that have a work queue.
 --   lane:QUEUE           A sorted set of the ids in a work queue, by ticket.
+--   claimed:SITE         A hash from a shape to the ticket that was last claimed from its work queue.
 --   holders:QUEUE        A set of the agents that reserve resources for that queue.
 --   leases               A sorted set of agents, by the end of their lease.
 --   held:HOLDER          A set of the ids that an agent has claimed, or whose outputs are being copied back.
@@ -86,6 +87,7 @@ end
 local DEFERRED_STEPS, BARRIER = prefix .. 'chores', 'gate'
 local function queue_key(site, shape) return prefix .. 'lane:' .. site .. '|' .. shape end
 local function site_queues_key(site) return prefix .. 'lanes:' .. site end
+local function claimed_key(site) return prefix .. 'claimed:' .. site end
 local function block_agents_key(block) return prefix .. 'crew:' .. block end
 local function barriers_key(batch) return prefix .. 'gates:' .. batch end
 local function stage_out_holder(site) return 'collector:' .. site end

@@ -31,7 +31,9 @@ def test_init_reads_the_limits_of_the_qos_and_counts_real_cores(centre):
     assert 'queue = "limited"\nproject = "biology"' in centre.lab.run("init").stdout
 
 
-@pytest.mark.parametrize(("queue", "without"), [("debug", ()), ("debug", ["max_blocks"]), ("pending", ["max_blocks"])])
+@pytest.mark.parametrize(
+    ("queue", "without"), [("debug", ()), ("debug", ["max_blocks", "max_nodes"]), ("pending", ["max_blocks"])]
+)
 def test_a_queue_of_two_jobs_reaches_all_its_nodes(centre, queue, without):
     centre.init(queue, without=without, poll_interval="2s")
 
@@ -62,6 +64,9 @@ def test_a_block_over_the_qos_limit_is_replaced_and_a_job_over_it_is_told_why(ce
     assert "QOSMaxWallDurationPerJobLimit" in "".join(str(block["reason"]) for block in centre.blocks())
     failed = centre.lab.run("run --batch long --time 1h -- true", status=1)
     assert "allows blocks of at most 5m" in failed.stderr and centre.site()["health"] == "broken"
+    centre.lab.run("cancel long")
+    centre.lab.run("retry long --state cancelled --time 1m")
+    centre.lab.run("wait long")
 
 
 def test_blocks_are_brought_within_the_least_and_most_nodes(centre):

@@ -108,10 +108,15 @@ class Play:
         return [("dispatch", job.id, job.ticket) for jobs in dispatched for job in jobs]
 
     def recall(self):
-        """The first half of a move to another site."""
+        """Plays the first half of a move to another site, or of publishing again."""
         site, queue = self.random.choice(SITES).name, "cores=1"
-        newest = self.store.get("zrevrange", f"lane:{site}|{queue}", 0, 1)
-        self.leader.recall(site, queue, 2)
+        queued = self.leader.queued(site, queue, 1 << 50)[::-1]
+        batch = self.random.choice([None, *(job.id.partition("/")[0] for job in queued[:1])])
+        below = self.random.choice([None, *(job.ticket for job in queued[:1])])
+        newest = [job.id for job in queued if job.ticket != below and job.id.startswith(f"{batch}/" if batch else "")][
+            :2
+        ]
+        assert self.leader.recall(site, queue, 2, batch, below) == len(newest)
         self.seen["moved"] += len(newest)
         return [("recall", newest)]
 
