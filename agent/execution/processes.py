@@ -1,5 +1,6 @@
 """Starts the jobs' processes, stops whole trees of them, and holds jobs to their memory."""
 
+import math
 import os
 import signal
 import time
@@ -19,12 +20,14 @@ GRACE = 2.0
 _SAMPLE_SECONDS, _IDLE_SAMPLE_SECONDS = 0.2, 5.0
 # A batch system may have signalled a job's shell just before the agent, while the shell's child is still saving.
 _SIGNALLED_SECONDS = 1.0
+_LAUNCHER_SECONDS = 40.0  # By default, srun gives up on a step after 32 s.
 
 
 @dataclass(slots=True)
 class _Stopping:
     unsent: int | None  # This signal waits until the job has a process.
     kill_at: float
+    launchers_asked_at: float = -math.inf
 
 
 class Processes:
@@ -35,7 +38,10 @@ class Processes:
         watchdog: Watchdog,
         on_gone: Callable[[Process], None],
         on_signal: Callable[[int], None],
+        launcher: str | None,
     ) -> None:
+        """`launcher` names a program whose tasks are not its descendants, so that only it can end them."""
+        self._launcher = launcher and launcher.encode()
         self._loop, self._log, self._watchdog = loop, log, watchdog
         self._on_gone, self._on_signal = on_gone, on_signal
         self._idle: list[Process] = []
@@ -67,7 +73,6 @@ class Processes:
 
     def tick(self, now: float) -> None:
         if self._leftovers:
-            # TERM comes first, because an srun that is killed leaves its tasks running.
             self.stop([process for process, due in self._leftovers.items() if now >= due])
         elif self._stopping:
             self._signal(now)
@@ -79,11 +84,20 @@ class Processes:
         for process, members in _trees(due).items():
             stopping = self._stopping[process]
             if now >= stopping.kill_at:
-                trees.send(members, signal.SIGKILL)
+                self._kill(members, stopping, now)
             elif members and stopping.unsent:
                 trees.send(members, stopping.unsent)
                 trees.send(members, signal.SIGCONT)
                 stopping.unsent = None
+
+    def _kill(self, members: list[trees.Member], stopping: _Stopping, now: float) -> None:
+        """A launcher that was killed would leave its tasks running. So it is asked again and again, for a while."""
+        is_patient = now < stopping.kill_at + _LAUNCHER_SECONDS
+        launchers = [member for member in members if is_patient and member.name == self._launcher]
+        trees.send([member for member in members if member not in launchers], signal.SIGKILL)
+        if now - stopping.launchers_asked_at > 1:
+            stopping.launchers_asked_at = now
+            trees.send(launchers, signal.SIGTERM)
 
     def _received(self, process: Process, message: tuple[Any, ...]) -> None:
         match message:

@@ -13,6 +13,7 @@ class Member(NamedTuple):
     pid: int
     parent: int
     rss: int
+    name: bytes
 
 
 def descendants(roots: Iterable[int]) -> dict[int, list[Member]]:
@@ -45,8 +46,9 @@ def proportional_size(members: Iterable[Member]) -> int:
 def _everyone() -> Iterable[Member]:
     # Zombies are listed too, because a process looks like one if only its first thread has ended.
     for name in os.listdir("/proc"):
-        if name.isdecimal() and (fields := _read(name, "stat").rpartition(b")")[2].split()):
-            yield Member(int(name), int(fields[1]), int(fields[21]) * _PAGE)
+        head, _, rest = _read(name, "stat").rpartition(b")") if name.isdecimal() else (b"", b"", b"")
+        if fields := rest.split():
+            yield Member(int(name), int(fields[1]), int(fields[21]) * _PAGE, head.partition(b"(")[2])
 
 
 def _read(pid: int | str, name: str) -> bytes:

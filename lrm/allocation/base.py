@@ -76,6 +76,7 @@ class Allocation:
     user_settings: ClassVar[tuple[str, ...]] = ()  # These have one of the prefixes, but are the user's own settings.
     passed_to_jobs: ClassVar[tuple[str, ...]] = ()  # A job's own launcher needs these to find the allocation.
     node_file_variable: ClassVar[str] = ""  # It names a file with a line "HOST [SLOTS]" for each grant of slots.
+    launcher_owns_tasks: ClassVar[bool] = False  # The tasks of a launcher that is killed go on running.
     tracks_sessions: ClassVar[bool] = False  # The batch system knows a job's processes by their session.
     default_tmpdir: ClassVar[str] = ""  # An allocation has this TMPDIR if the cluster gives it none of its own.
     scripts: ClassVar[Mapping[str, str]] = {}  # These scripts, by name, keep a job's own launcher to the job's share.

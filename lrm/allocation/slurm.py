@@ -19,6 +19,7 @@ class SlurmAllocation(Allocation):
     lrm = "slurm"
     id_variable = "SLURM_JOB_ID"
     launcher = "srun"
+    launcher_owns_tasks = True
     prefixes = ("SLURM_", "SLURMD_", "SRUN_")
     user_settings = (
         *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"),

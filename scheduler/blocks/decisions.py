@@ -191,7 +191,11 @@ class BlockDecisions:
         over_count = []
         for block, words in waits.values():
             limit = limit_named(words, refused=False)
-            if limit is Limit.JOBS:
+            # Slurm may not look at a block until others have gone, but one block's limit holds for all.
+            if (broken := self.learned.at(now).broken_by(block.nodes, block.seconds("walltime"))).known:
+                why = Why.OVER_LIMIT(words=words or "like an earlier block", limits=str(broken))
+                yield _withdrawal(block, why, now, expect=NOT_STARTED)
+            elif limit is Limit.JOBS:
                 over_count.append((block, words))
             elif limit and (block.id, words) not in asked:
                 yield events.ReadLimits(Rejection(limit, words, block.nodes, block.seconds("walltime")), block)

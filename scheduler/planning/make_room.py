@@ -46,7 +46,7 @@ def in_the_way(site: Site, load: Load, blocks: Sequence[BlockView]) -> dict[str,
 def too_small(
     site: Site, missing_nodes: int, work: float, blocks: Sequence[BlockView], room: Headroom
 ) -> dict[str, Reason]:
-    """Returns a block to replace with a larger one, if small ones have used up `max_blocks`. `work` is in node-seconds."""
+    """Returns a block to trade for a larger one, if small ones have used up `max_blocks`. `work` is in node-seconds."""
     if room.blocks or site.max_node_hours is not None or any(block.state == BlockState.ENDING for block in blocks):
         return {}
     block = min(blocks, key=lambda block: (block.state != BlockState.DRAINING, block.nodes, _loss(block)))

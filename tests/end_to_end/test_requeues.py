@@ -40,11 +40,13 @@ def test_a_job_cut_by_walltime_asks_for_more_and_fails_only_when_there_is_none(l
     lab.local(max_block_time="4s")
     jobs = [
         {"name": "once", "command": "[ $PILOTQ_ATTEMPT != 1 ] || sleep 1000"},
-        {"name": "ever", "command": "sleep 1000"},
+        # Without a time, it would reach the longest in one step or two, depending on how fast its first agent starts.
+        {"name": "ever", "command": "sleep 1000", "time": 3.3},
     ]
     lab.run("run --batch b", lab.jsonl(jobs), status=1)
     once, ever = lab.jobs("b").values()
     assert (once["state"], once["attempts"], once["requeues"]) == ("done", 2, 1)
+    assert lab.reader.job("b/once").shape.time > 0
     assert (ever["state"], ever["attempts"]) == ("failed", 2)
     assert "raise max_block_time, or give it a checkpoint" in ever["reason"]
 

@@ -66,6 +66,8 @@ class AsSbatch:
         assert (first.split()[0] != second.split()[0]) is slurm.binds
 
     def test_a_step_that_a_job_leaves_behind_is_ended(self, slurm):
-        slurm.use()
+        slurm.use(max_nodes=1)
         slurm.lab.run("run -- sh -c", "srun sh -c 'touch began; sleep 987' & until [ -e began ]; do sleep 0.1; done")
+        # These jobs end at every stage of their step's start.
+        slurm.lab.run("run", slurm.lab.jsonl({"command": f"srun sleep 987 & sleep {n / 400}"} for n in range(0, 40, 3)))
         wait_for(lambda: not slurm.lab.processes("sleep 987"), "the step to end", 20)

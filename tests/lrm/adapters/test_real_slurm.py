@@ -84,7 +84,7 @@ def test_a_job_can_start_steps_within_its_share(bench, cluster):
 
 
 def test_an_outer_jobs_variables_do_not_reach_a_block(bench, monkeypatch):
-    outer = {"SLURM_JOB_ID": "777", "SLURM_MEM_PER_CPU": "100", "SLURM_NTASKS": "9", "SBATCH_PARTITION": "nosuch"}
+    outer = {"SLURM_JOB_ID": "777", "SLURM_MEM_PER_CPU": "100", "SLURM_NTASKS": "9", "SBATCH_GRES": "nosuch"}
     for name, value in (outer | {"SQUEUE_PARTITION": "short", "CUDA_VISIBLE_DEVICES": "5"}).items():
         monkeypatch.setenv(name, value)
     system = bench.system("slurm", memory_per_node=1 << 29, env={"STAND_IN_RUNS": "exit"})

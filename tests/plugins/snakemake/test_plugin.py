@@ -58,7 +58,7 @@ rule sample:
     (block,) = lab.reader.blocks()
     assert lab.lines("all.txt") == [block.lrm_id, block.lrm_id, "6 6 0 a secret", block.lrm_id]
     spec = steps_of(lab)["gather"].spec
-    assert [spec[key] for key in ("cores", "memory", "time", "gpus")] == [6, 2_000_000_000, 240, 1]
+    assert [spec[key] for key in ("cores", "memory", "time", "gpus")] == [6, 2000 << 20, 240, 1]
     assert "a secret" not in spec["command"]
 
 

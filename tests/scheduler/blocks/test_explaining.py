@@ -1,6 +1,7 @@
 """`init`, `check` and `why` on real Slurm."""
 
 import tomllib
+from collections import defaultdict
 
 import pytest
 
@@ -32,7 +33,9 @@ def test_check_says_what_is_broken_at_each_site(slurm, lab):
         mine={"lrm": "manual"},
     )
     done = lab.run("check", status=1)
-    said = {part.partition(":")[0]: part for part in done.stdout.replace("\n  ", " ").splitlines()}
+    said = defaultdict(str)
+    for part in done.stdout.replace("\n  ", " ").splitlines():
+        said[part.partition(":")[0]] += part
     assert "invalid partition" in said["broken  site queue"]
     assert "set queue (now nowhere)" in said["broken  site queue"]
     assert "no module python/9" in said["broken  site setup"]
@@ -53,17 +56,20 @@ def test_check_gives_up_on_a_block_that_does_not_start(slurm, lab):
 
 
 def test_why_gives_slurms_own_reason_and_its_advice_cures_it(slurm, lab):
-    slurm.configure(queue="short")
+    slurm.configure(queue="main")
+    slurm.close_queue()
     lab.run("submit --batch b --time 5m --array 1-3 -- true")
-    wait_for(lambda: [block["reason"] for block in slurm.blocks()] == ["PartitionTimeLimit"], "Slurm's reason")
+    wait_for(lambda: [block["reason"] for block in slurm.blocks()] == ["PartitionDown"], "Slurm's reason")
     for target in ("b", "b/2"):
         (cause,) = lab.json(f"why {target}")["causes"]
-        assert cause["cause"].endswith(": PartitionTimeLimit")
-        assert "lower max_block_time (now 1h)" in cause["advice"]
+        assert cause["cause"].endswith(": PartitionDown")
+        assert "set another queue (now main)" in cause["advice"]
     assert "TimeLimit=00:40:00" in lab.run("why b").stdout
-    slurm.configure(queue="short", max_block_time="10m")
+    slurm.configure(queue="short")
     lab.run("wait b")
-    assert [(block["state"], block["walltime"]) for block in slurm.blocks()][1:] == [("running", 600)]
+    # The other queue allows ten minutes, which the first block there finds out.
+    _, too_long, last = slurm.blocks()
+    assert "PartitionTimeLimit" in too_long["reason"] and (last["state"], last["walltime"]) == ("running", 600)
     assert lab.run("why b").stdout == "every job is done\n"
 
 

@@ -46,7 +46,8 @@ def test_three_active_every_node_of_a_block_works_and_a_dead_agent_takes_no_othe
 
 @pytest.mark.cluster
 def test_big_blocks_ask_for_199_nodes_and_shrink_with_the_demand(slurm, lab):
-    """The blocks are wider than this cluster, so they stay queued, as they did then."""
+    """The blocks are wider than this cluster, so they stay queued. Their reason is made that of a large, busy one."""
+    slurm.command("squeue", 'set -o pipefail; "$real" "$@" | sed -E "s/Partition(Config|NodeLimit)/Resources/"')
     slurm.configure(**slurm.imported("big-blocks") | {"lrm": "slurm", "queue": "main", "idle_timeout": "4s"})
     lab.run("submit --batch many --time 5m --array 1-5329 -- true")
     slurm.wait_for_blocks(5, "queued")

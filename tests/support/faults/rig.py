@@ -43,6 +43,7 @@ _ALARM_SWITCH = """spawn(fun() -> (fun Watch(Was) ->
 _SKEWED_CLOCK = """import os, time
 true_time = time.time
 time.time = lambda: true_time() + float(os.readlink(os.path.join(os.path.dirname(__file__), "skew")))
+os.environ["AGENT_PID"] = str(os.getpid())  # The jobs write this down.
 """
 
 
@@ -134,6 +135,7 @@ class Rig(contextlib.ExitStack):
         self._clock = lab.write("clock/sitecustomize.py", _SKEWED_CLOCK).parent
         self.skew_clocks(0)
         env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(self._clock), lab.env.get("PYTHONPATH")]))}
+        env["AGENT_PID"] = "0"  # Jobs get their agent's value of each variable that the site sets.
         sites = {name: _SITE | {"address": address, "env": env} for name, address in SITES.items()}
         sites[BATCH_SITE]["env"] = env | {"PBS_JOBID": "1"}
         lab.configure(**sites)

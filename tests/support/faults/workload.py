@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from ..lab import FIND_AGENT
-
 LONG_JOBS = 4  # at the head of each wave
 # Appends to one local file are atomic and ordered, so the file's order is the order of events.
 # Like most real scripts, it goes on to its usual exit status when its work is killed.
 _SCRIPT = (
-    f"{FIND_AGENT}; "
+    "agent=${AGENT_PID:-0}; "
     'echo "start $PILOTQ_JOB $$ $agent $EPOCHREALTIME" >>witness; echo "$PILOTQ_JOB $$"; '
     "word=end; [ $1 = 0 ] || sleep $1 || word=cut; "
     'echo "$word $PILOTQ_JOB $$ $agent $EPOCHREALTIME" >>witness; exit $2'
