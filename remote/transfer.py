@@ -185,7 +185,9 @@ def _move_into_place(staging: str, target: str) -> None:
         for path in in_the_way + [folder / file for file in files if (folder / file).is_dir()]:
             raise OutOfBounds(f"{path} is in the way: a file can't replace a folder, nor a folder a file")
     for staged, folder, files in folders:
-        folder.mkdir(exist_ok=True)
+        if not folder.is_dir():
+            folder.mkdir()
+            shutil.copymode(staged, folder)
         for file in files:
             os.replace(staged / file, folder / file)
 

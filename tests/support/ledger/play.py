@@ -162,7 +162,9 @@ class Play:
         else:
             block = random.choice([*self._blocks[-3:], "block-west"])
             if self.reader.block(block):
-                self.leader.put_block(block, random.choice(list(BlockState)), {"reason": REASON})
+                # Few blocks get as far as draining and back, unless those two states are asked for more often.
+                state = random.choice([*BlockState, *[BlockState.DRAINING, BlockState.RUNNING] * 2])
+                self.leader.put_block(block, state, {"reason": REASON})
 
     def replay(self):
         """A call that the network held back arrives after later ones. It must change nothing."""
