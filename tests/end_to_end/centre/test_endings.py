@@ -57,9 +57,10 @@ def test_no_job_that_the_end_of_its_block_touched_is_done_or_failed(centre):
 
         wait_for(touched, f"the jobs to be requeued after {way}", 90)
         lab.run(f"cancel b{number}")
-        centre.ask("scancel", "--quiet", block)
+        # The next block may have begun the jobs again, and each way should meet a block of its own.
+        centre.ask("scancel", "--quiet", "--me")
+        centre.wait_for_empty_queue()
         wait_for(lambda: not lab.processes("sleep 1000"), "the work to end")
-        wait_for(lambda: block not in centre.queue(), "the block to end")  # noqa: B023
 
 
 def test_a_preempted_job_on_a_block_of_one_node_gets_its_grace(centre):
