@@ -92,7 +92,7 @@ class Stack:
         copied = re.findall(r"^COPY (?:--\S+ )*(compose/\S+) (\S+)$", (ROOT / "compose/Dockerfile").read_text(), re.M)
         sources = {target: str(ROOT / source) for source, target in copied}
         first, *rest = (sources.get(word) or self._inside(name, word) for word in words)
-        return [*finding.get(first, [first]), *rest]
+        return [*programs.get(first, [first]), *rest]
 
     def _options(self, name):
         root, service = self._folder / name, self._model["services"][name]
