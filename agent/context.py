@@ -15,7 +15,7 @@ import tenacity
 
 from ..config.contact import Contact
 from ..config.errors import BadInput, Unreachable, unknown
-from ..config.queue_limits import LearnedLimits
+from ..config.queue_limits import learned_limits
 from ..config.site import Site
 from ..ledger.connection import Store
 from ..ledger.reader import Reader
@@ -70,7 +70,7 @@ class AgentContext:
             "block": self.block,
             "host": self.host,
             "pid": os.getpid(),
-            **node.offered._asdict(),
+            **node.offered.to_fields(),
             "log": self.log_path,
             "version": VERSION,
             "lease": self.site.lease,
@@ -91,10 +91,10 @@ class AgentContext:
         ):
             with attempt:
                 self.follow_servers()
-                self.store.check_format()
+                self.store.check_format(migrate=False)  # A scheduler of the older release may still be leading.
                 reader = Reader(self.store)
                 sites, now = reader.sites(), self.store.now()
-                learned = {name: LearnedLimits.from_text(reader.site(name).fields.get("limits")) for name in sites}
+                learned = {name: learned_limits(site, reader.site(name)) for name, site in sites.items()}
         # A job that a walltime cuts short must not ask for more time than the batch system allows.
         return {name: learned[name].at(now).applied_to(site) for name, site in sites.items()}
 

@@ -85,6 +85,8 @@ def _serve() -> None:
     version, paths = json.loads(sys.argv[1])
     sys.path[:] = dict.fromkeys([*paths, *sys.path])
     os.set_inheritable(DESCRIPTOR, False)
+    os.environ.pop("PILOTQ_RESULT", None)  # A call's result is its value.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     meter = _Meter()
     with open(DESCRIPTOR, "rb") as requests, open(DESCRIPTOR, "wb", closefd=False) as replies:
         while header := requests.read(REQUEST.size):

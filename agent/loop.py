@@ -135,6 +135,9 @@ class Agent:
         if run.stop and run.stop.outcome is RunOutcome.WALLTIME:
             longest = results.longest_offer(run, self._context.sites)
             self._results.append(results.result(run, longest, self._lifetime.fresh_offer))
+        elif run.status and "grow_memory" in run.grant.spec and run.grant.spec.get("memory"):
+            sites, memory = self._context.sites, self._context.node.offered.memory
+            self._results.append(results.with_more_memory(run, results.result(run), sites, memory))
         else:
             self._results.append(results.result(run))
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..model.text import tally as tally
+
 if TYPE_CHECKING:
     from ..client.session import Session
     from ..config.settings import Settings
@@ -63,7 +65,3 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     widths = [max(len(row[column]) for row in first) for column in range(len(header))]
     for row in itertools.chain(first, texts):
         show("  ".join(cell.replace("\n", " ").ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def tally(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"

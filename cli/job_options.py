@@ -14,16 +14,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _FIELDS = {
     "name": ("NAME", "The job's name, such as '{stem}'."),
-    "after": ("JOB|BATCH", "Run after this is done. May be repeated."),
+    "after": ("JOB|BATCH", "Run after this job, batch or glob has succeeded. May be repeated."),
+    "after_any": ("JOB|BATCH", "Run after this has ended, whatever the outcome. May be repeated."),
     "cwd": ("DIR", "The folder to run in."),
     "env": ("NAME=VALUE", "Add to the environment. May be repeated."),
     "cores": ("N", "Cores on each node."),
     "memory": ("SIZE", "Memory on each node, such as 8G. A job that uses more is stopped."),
-    "gpus": ("N", "GPUs on each node."),
+    "grow_memory": ("FACTOR", "Run a job that ran out of memory again with this many times more, up to a node's."),
+    "gpus": ("N", "GPUs on each node, or a share of one such as 0.25."),
+    "uses": ("NAME=AMOUNT", "Use this much of a named resource, such as a licence. May be repeated."),
     "nodes": ("N", "Whole nodes, for MPI."),
     "tasks": ("N", "How many processes srun or mpiexec starts, over all nodes. They share the cores evenly."),
     "time": ("DURATION", "The longest expected run, such as 5m. It places a job, and never kills it."),
-    "timeout": ("DURATION", "Kill and fail the job after so long."),
+    "timeout": ("DURATION", "Kill and fail the job when it has run this long."),
     "priority": ("N", "From -5 to 5; higher goes first."),
     "retries": ("N", "Further tries after the job's own failure."),
     "sites": ("SITE,...", "Run only at these sites."),
@@ -34,7 +37,11 @@ _FIELDS = {
     "outputs": ("PATH", "Carry this back. May be repeated."),
     "checkpoint": ("SIGNAL", "Send this signal ahead of the block's end, and then requeue the job."),
 }
-_REPEATED = ("after", "env", "sites", "inputs", "outputs")
+_REPEATED = ("after", "after_any", "env", "sites", "inputs", "outputs", "uses")
+
+max_running_option = click.option(
+    "--max-running", metavar="N", help="Run at most this many of the batch's jobs at a time; 0 removes the limit."
+)
 
 
 class TakesCommand(click.Command):
@@ -53,19 +60,21 @@ def field_options(names: Collection[str] = tuple(_FIELDS)) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for name in reversed(list(names)):
             metavar, text = _FIELDS[name]
-            function = click.option(f"--{name}", metavar=metavar, help=text, multiple=name in _REPEATED)(function)
+            function = click.option(
+                f"--{name.replace('_', '-')}", metavar=metavar, help=text, multiple=name in _REPEATED
+            )(function)
         return function
 
     return decorate
 
 
 def job_arguments(function: F) -> F:
-    function = field_options()(function)
+    function = field_options()(max_running_option(function))
     function = click.option("--files", metavar="GLOB", help="One job for each file: {path}, {stem}.")(function)
     function = click.option("--each", type=click.Path(), metavar="TABLE", help="One job for each row: {column}.")(
         function
     )
-    function = click.option("--array", metavar="1-N[:STEP]", help="One job for each number: {index}.")(function)
+    function = click.option("--array", metavar="1-N[:STEP][%MAX]", help="One job for each number: {index}.")(function)
     return click.argument("paths", nargs=-1, type=click.Path())(function)
 
 
@@ -78,7 +87,22 @@ def given_fields(options: dict[str, Any]) -> dict[str, Any]:
             if "=" not in pair:
                 raise BadInput(f"--env {pair[:40]}: write NAME=VALUE")
         fields["env"] = dict(pair.split("=", 1) for pair in fields["env"])
+    if "uses" in fields:
+        pairs = [
+            (pair if "=" in pair else f"{pair}=1").split("=", 1) for text in fields["uses"] for pair in text.split(",")
+        ]
+        if len(uses := dict(pairs)) < len(pairs):
+            raise BadInput("--uses names a resource twice; give each one once")
+        fields["uses"] = uses
     return fields
+
+
+def given_max_running(options: dict[str, Any]) -> str | None:
+    stated: str | None = options["max_running"]
+    in_array = given_source(options).max_running
+    if None not in (stated, in_array) and stated != in_array:
+        raise BadInput(f"--array allows {in_array} jobs at a time, and --max-running {stated}; give only one of them")
+    return stated if in_array is None else in_array
 
 
 def given_source(options: dict[str, Any]) -> "Source":

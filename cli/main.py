@@ -15,7 +15,10 @@ from .common import config_option, say
 
 # Each command's module is imported only when it is needed, so that a short run starts quickly.
 _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
-    "Run jobs": {"running": ("run", "submit", "wait"), "changing": ("cancel", "retry", "forget")},
+    "Run jobs": {
+        "running": ("run", "submit", "wait"),
+        "changing": ("pause", "resume", "change", "cancel", "retry", "forget"),
+    },
     "Look": {
         "listing": ("status", "batches", "jobs", "blocks", "usage"),
         "explaining": ("why", "logs", "plan"),
@@ -63,7 +66,8 @@ def pilotq() -> None:
       pilotq run --each samples.csv -- blastp -query {file}
       pilotq why last
 
-    Exit status: 0 all is well, 1 some job did not succeed, 2 bad input, 3 servers unreachable.
+    Exit status: 0 all is well, 1 some job did not succeed, 2 bad input, 3 servers unreachable,
+    124 `wait --timeout` ran out.
     """
 
 

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -12,17 +13,23 @@ from ..config.jobs.fields import check_fields, completed
 from ..config.site import HERE
 from ..ledger.spool import NewJob
 from ..model.output import Stream
-from ..model.records import JobRecord
+from ..model.records import BatchRecord, JobRecord
 from ..model.states import (
+    UNFINISHED,
     UNSUCCESSFUL,
     JobState,
 )
 from .control import changing
-from .inspect.output import Outputs
+from .inspect.columns import as_text
+from .inspect.listing import Listing
+from .inspect.output import Outputs, attempt_of
+from .inspect.requests import requests
+from .inspect.usage import usage
 from .inspect.watching import watch
+from .selection import Selected, Selection
 from .session import Session
 from .settings import effective_settings
-from .submit.submitting import batch_name, submit
+from .submit.submitting import BatchOptions, batch_name, check_max_running, submit
 from .submit.target import SubmitTarget
 
 log = logging.getLogger("pilotq")
@@ -50,20 +57,42 @@ class Result:
     _job: JobRecord = field(repr=False, compare=False)
     _outputs: Outputs = field(repr=False, compare=False)
     cpu_time: float | None = None
+    elapsed: float | None = None
+    command: list[str] | str | None = field(default=None, hash=False)
+    cores: int = 1
+    memory: int | None = None
+    gpus: float = 0
+    nodes: int = 1
+    time: float | None = None
+    priority: int = 0
+    uses: dict[str, float] = field(default_factory=dict, hash=False)
+    params: dict[str, str] = field(default_factory=dict, hash=False)
+    result: Any = field(default=None, hash=False)
 
-    def stdout(self) -> bytes:
-        return b"".join(self._outputs.read(self._job, Stream.STDOUT))
+    def stdout(self, attempt: int | None = None) -> bytes:
+        """What its latest run wrote, or else that attempt, counting from 1."""
+        return b"".join(self._outputs.read(attempt_of(self._job, attempt), Stream.STDOUT))
 
-    def stderr(self) -> bytes:
-        return b"".join(self._outputs.read(self._job, Stream.STDERR))
+    def stderr(self, attempt: int | None = None) -> bytes:
+        return b"".join(self._outputs.read(attempt_of(self._job, attempt), Stream.STDERR))
+
+    def last_line(self) -> str | None:
+        """The last line of stdout that is not empty."""
+        return self._outputs.last_line(self._job)
 
 
 class Batch:
-    """A named set of jobs. It lives in the ledger, so it outlasts this process."""
+    """A named set of jobs. It lives in the ledger, so it outlasts this process.
+
+    Several methods take the same selectors: `name` is a glob, `states` may include "pending", `exit_codes` lists codes,
+    `reason` is text in the job's reason or stderr, and `where` maps a parameter or a result's key to its value.
+    """
 
     def __init__(self, session: Session, name: str) -> None:
         self._session, self._outputs = session, Outputs(session)
         self.name = name
+        self.rerun: list[str] = []
+        """After `submit` with `update`, the ids of the jobs that run again."""
 
     def __repr__(self) -> str:
         return f"<Batch {self.name}>"
@@ -88,14 +117,47 @@ class Batch:
         counts = self.status()
         return counts[JobState.DONE] == sum(counts.values())
 
-    def results(self) -> Iterator[Result]:
-        """Every job as it stands now, in the order submitted."""
-        self.status()
-        return map(self._result, self._session.reader.batch_jobs(self.name))
+    def results(
+        self,
+        *,
+        states: Sequence[str] = (),
+        exit_codes: Sequence[int] = (),
+        name: str | None = None,
+        reason: str | None = None,
+        where: Mapping[str, Any] | None = None,
+        sort: str | Sequence[str] = (),
+    ) -> Iterator[Result]:
+        """The selected jobs as they stand now, in the order submitted. `sort` names columns, such as "-elapsed"."""
+        selection, record = _selection(states, exit_codes, name, reason, where), self._record()
+        listing, now = Listing(self._session, [record], selection, _each(sort)), self._session.store.now()
+        return (self._result(job, now) for job in listing.jobs())
 
-    def cancel(self) -> int:
-        """Cancels the unfinished jobs, and returns how many there were."""
-        return self._session.with_retry(lambda: changing.cancel(self._session, self._session.batch(self.name)))
+    def usage(self) -> dict[str, Any]:
+        """The busy and idle hours, and under "requests" what the jobs asked for and used, as `pilotq usage` has them."""
+        reader = self._session.reader
+        return usage(reader, self._record()) | {"requests": requests(reader, self.name)}
+
+    def pause(self) -> None:
+        """Starts no more of its jobs. Those that are running go on."""
+        self._session.with_retry(lambda: changing.pause(self._session, self._record().name))
+
+    def resume(self) -> None:
+        self._session.with_retry(self._session.resume)
+        self._session.with_retry(lambda: self._session.editor.resume(self._record().name))
+
+    def cancel(
+        self,
+        *,
+        states: Sequence[str] = (),
+        exit_codes: Sequence[int] = (),
+        name: str | None = None,
+        reason: str | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Cancels the selected jobs that are unfinished, and returns how many there were."""
+        session, selection = self._session, _selection(states, exit_codes, name, reason, where)
+        count = session.with_retry(lambda: changing.cancel(session, session.batch(self.name), selection))
+        return self._explained(count, selection, UNFINISHED)
 
     def retry(
         self,
@@ -104,23 +166,60 @@ class Batch:
         exit_codes: Sequence[int] = (),
         name: str | None = None,
         reason: str | None = None,
+        where: Mapping[str, Any] | None = None,
         **resources: Any,
     ) -> int:
-        """Reruns unsuccessful jobs, optionally with other resources such as `memory="8G"`, and returns how many."""
-        for state in set(states).difference(UNSUCCESSFUL):
-            raise unknown("state to retry", state, _TO_RETRY)
-        for key in resources.keys() - changing.RESOURCES:
-            raise unknown("resource", key, changing.RESOURCES)
-        session, chosen = self._session, changing.Filter(states, exit_codes, name, reason)
+        """Runs the selected jobs again, perhaps with other resources such as `memory="8G"`, and returns how many."""
+        session, selection = self._session, _selection(states, exit_codes, name, reason, where)
         session.with_retry(session.resume)
-        return changing.retry(session, session.batch(self.name), chosen, check_fields(resources))
+        count = changing.retry(session, self._record(), selection, _checked(resources))
+        return self._explained(count, selection, UNSUCCESSFUL) if name or where else count
 
-    def forget(self) -> None:
-        """Frees a finished batch's state and output."""
-        changing.forget(self._session, self._session.with_retry(lambda: self._session.batch(self.name)))
+    def change(
+        self,
+        *,
+        states: Sequence[str] = (),
+        exit_codes: Sequence[int] = (),
+        name: str | None = None,
+        reason: str | None = None,
+        where: Mapping[str, Any] | None = None,
+        max_running: int | None = None,
+        **resources: Any,
+    ) -> int:
+        """Gives other resources to the selected jobs that have not started, and returns how many there were.
 
-    def _result(self, job: JobRecord) -> Result:
-        return Result(**job.to_json(), _job=job, _outputs=self._outputs)
+        `max_running` is for the whole batch, and 0 removes that limit.
+        """
+        selection, checked = _selection(states, exit_codes, name, reason, where), _checked(resources)
+        most = None if max_running is None else check_max_running(max_running)
+        count = changing.change(self._session, self._record(), selection, checked, most)
+        return self._explained(count, selection, changing.NOT_STARTED) if checked else count
+
+    def forget(
+        self,
+        *,
+        states: Sequence[str] = (),
+        exit_codes: Sequence[int] = (),
+        name: str | None = None,
+        reason: str | None = None,
+        where: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Frees a finished batch's state and output. With selectors, it removes only those jobs."""
+        if selection := _selection(states, exit_codes, name, reason, where):
+            self._explained(changing.forget_jobs(self._session, self._record(), selection), selection, tuple(JobState))
+        else:
+            changing.forget(self._session, self._record())
+
+    def _record(self) -> BatchRecord:
+        return self._session.with_retry(lambda: self._session.batch(self.name))
+
+    def _explained(self, count: int, selection: Selection, states: Collection[JobState]) -> int:
+        if not count and (selection or states is changing.NOT_STARTED):
+            log.warning("%s", Selected(self._session.reader, self._record(), selection, states).why_none())
+        return count
+
+    def _result(self, job: JobRecord, now: float | None = None) -> Result:
+        return Result(**job.to_json(now), _job=job, _outputs=self._outputs)
 
 
 class Client:
@@ -137,15 +236,39 @@ class Client:
         self.close()
 
     def submit(
-        self, jobs: Job | Iterable[Job], batch: str | None = None, *, max_fails: int | str | None = None
+        self,
+        jobs: Job | Iterable[Job],
+        batch: str | None = None,
+        *,
+        max_fails: int | str | None = None,
+        max_running: int | None = None,
+        on_end: str | None = None,
+        update: bool = False,
+        dry_run: bool = False,
     ) -> Batch:
-        """Stores all the jobs, or raises `BadInput` and stores none. Jobs that the batch already has are skipped."""
-        session, submit_target, name = self._session, self._submit_target, batch_name(batch, "python")
+        """Stores all the jobs, or raises `BadInput` and stores none. Jobs that the batch already has are skipped.
+
+        With `update`, changed jobs are replaced, and run again with all that runs after them. With `dry_run`, nothing
+        is stored, and the batch's `rerun` says what would run again.
+        """
+        session, submit_target, name = self._session, self._submit_target, batch_name(batch, "python", update=update)
         session.with_retry(session.resume)
         new_jobs = _new_jobs([jobs] if isinstance(jobs, Job) else jobs, {"sites": [HERE]} if submit_target.here else {})
-        submit(lambda: session, submit_target.sites(), name, new_jobs, max_fails=max_fails)
-        submit_target.open()
-        return Batch(session, name)
+        options = BatchOptions(max_fails, max_running, on_end)
+        admitted = submit(
+            lambda: session, submit_target.sites(), name, new_jobs, options=options, update=update, dry_run=dry_run
+        )
+        if not dry_run:
+            submit_target.open()
+        submitted = Batch(session, name)
+        submitted.rerun = [*(job_id for job_id, _ in admitted.changed), *admitted.rerun]
+        return submitted
+
+    def wait(self, batches: Iterable[Batch | str], timeout: float | None = None) -> bool:
+        """Waits for several batches, and returns whether all their jobs succeeded. It may raise `TimeoutError`."""
+        found, began = [one if isinstance(one, Batch) else self.batch(one) for one in _each(batches)], time.monotonic()
+        outcomes = [batch.wait(timeout and max(began + timeout - time.monotonic(), 0)) for batch in found]
+        return all(outcomes)
 
     def batch(self, name: str) -> Batch:
         return Batch(self._session, self._session.with_retry(lambda: self._session.batch(name)).name)
@@ -160,3 +283,24 @@ def _new_jobs(jobs: Iterable[Job], defaults: dict[str, Any]) -> Iterator[NewJob]
         if not isinstance(job, Job):
             raise BadInput(f"job {number} is a {type(job).__name__}; wrap each command in Job(...)")
         yield NewJob(completed(spec_of(job), defaults), f"job {number}")
+
+
+def _each(values: Any) -> list[Any]:
+    return [values] if isinstance(values, str | int) else list(values)
+
+
+def _selection(
+    states: Sequence[str],
+    exit_codes: Sequence[int],
+    name: str | None,
+    reason: str | None,
+    where: Mapping[str, Any] | None,
+) -> Selection:
+    pairs = [(column, as_text(value)) for column, value in (where or {}).items()]
+    return Selection(_each(states), _each(exit_codes), [] if name is None else [name], reason, pairs)
+
+
+def _checked(resources: dict[str, Any]) -> dict[str, Any]:
+    for key in resources.keys() - changing.RESOURCES:
+        raise unknown("resource", key, changing.RESOURCES)
+    return check_fields(resources)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from ..config.digests import block_digest
 from ..config.errors import BadInput
 from ..config.jobs.fit import eligible, refusals
 from ..config.settings import Settings, here_site
@@ -10,12 +11,13 @@ from ..config.site import HERE, Site
 from ..ledger.editor import Editor, sites_digest
 from ..ledger.reader import Reader
 from ..lrm.registry import adapter_for
-from ..scheduler.blocks.digests import block_digest
 from ..scheduler.planning.reasons import Planned
 
 
 def declared_sites(settings: Settings) -> dict[str, Site]:
-    return settings.sites | {HERE: here_site(settings.home)}
+    return settings.sites | {
+        HERE: here_site(settings.home, next((site.pools for site in settings.sites.values()), None))
+    }
 
 
 def apply_sites(

@@ -6,11 +6,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ..model.resources import BUILT_IN
 from .errors import BadInput, unknown
 
 T = TypeVar("T")
 
 _LABEL = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,99}")
+_RESOURCE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,39}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -44,3 +46,11 @@ def check_variables(env: Mapping[str, str]) -> None:
     for name in env:
         if not _VARIABLE.fullmatch(name):
             raise BadInput(f"env: {name[:100]!r} is not a variable's name; use letters, digits and _")
+
+
+def check_resource_name(name: str) -> str:
+    if name in BUILT_IN:
+        raise BadInput(f"{name} is no named resource; ask for it with --{name}, and offer it with {name}_per_node")
+    if not _RESOURCE.fullmatch(name):
+        raise BadInput(f"{name[:60]!r} is not a resource's name; use up to 40 letters, digits, _ and -")
+    return name

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ..model.version import FORMAT
+from ..model.version import FILE_FORMAT
 from .errors import BadInput
 
 CONTACT_FILE = "contact.json"
@@ -23,13 +23,13 @@ class Contact:
     owner: int | None = None  # For private servers on loopback, the listening socket must belong to this user id.
 
     def dumps(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1)
+        return json.dumps({"format": FILE_FORMAT, **asdict(self)}, indent=1)
 
     @classmethod
     def read(cls, path: Path) -> "Contact":
         data = json.loads(path.read_text())
-        if (found := data.pop("format")) > FORMAT:
-            raise BadInput(f"{path} has format {found}, and this pilotq reads up to {FORMAT}; upgrade pilotq here")
+        if (found := data.pop("format")) > FILE_FORMAT:
+            raise BadInput(f"{path} has format {found}, and this pilotq reads up to {FILE_FORMAT}; upgrade pilotq here")
         return cls(**{key: value for key, value in data.items() if key in cls.__dataclass_fields__})
 
 

@@ -1,6 +1,5 @@
 """Errors that reach the user as one message and an exit status."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -24,6 +23,8 @@ class Unreachable(PilotqError, ConnectionError):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
     """Returns the error for an unknown name, which suggests the closest known name."""
+    import difflib
+
     choices = sorted(known)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(choices[:40]) or 'none'}"

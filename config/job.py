@@ -24,7 +24,7 @@ class Job:
     env: Mapping[str, str] | None = None
     cores: int = 1
     memory: int | str | None = None
-    gpus: int = 0
+    gpus: float = 0
     nodes: int = 1
     time: float | str | None = None
     timeout: float | str | None = None
@@ -38,6 +38,9 @@ class Job:
     outputs: Sequence[Path] = ()
     checkpoint: str | None = None
     tasks: int | None = None
+    after_any: Sequence[str] = ()
+    uses: Mapping[str, float] | None = None
+    grow_memory: float | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)

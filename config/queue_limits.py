@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..model.records import SiteRecord
 from ..model.shape import Shape
 from ..model.text import counted, format_duration
+from .digests import site_digest
 from .jobs.fit import time_needed
 from .site import Site
 
@@ -105,3 +107,9 @@ class LearnedLimits(NamedTuple):
             for name, value in limits.known.items()
         }
         return LearnedLimits({name: entry for name, entry in self.entries.items() if now < entry[1]} | added)
+
+
+def learned_limits(site: Site, record: SiteRecord) -> LearnedLimits:
+    """A change of the site's settings makes pilotq forget the limits, as they may be those of another queue."""
+    is_current = "limits" in record.fields and record.fields.get("limits_with") == site_digest(site)
+    return LearnedLimits.from_text(record.fields["limits"] if is_current else None)

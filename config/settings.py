@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from . import limits
-from .checks import check_label, check_range, check_variables, convert
+from .checks import check_label, check_range, check_resource_name, check_variables, convert
 from .errors import BadInput, unknown
 from .site import ANY_CORES, ANY_GPUS, HERE, SITE_KEYS, Overallocation, Site, Traits
 from .units import parse_duration, parse_size
@@ -25,6 +25,7 @@ _LEAST = {
     **dict.fromkeys(("gpus_per_node", "max_node_hours"), 0),
     **dict.fromkeys(("poll_interval", "command_timeout"), 0.1),
 }
+_TABLES = ("broker", "resources", "sites")
 _SCHEMES = {"amqp": ("amqp://", "amqps://"), "redis": ("redis://", "rediss://", "unix://")}
 
 
@@ -70,25 +71,32 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
         data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"not valid TOML: {error}") from None
-    for key in data.keys() - {"broker", "sites"}:
-        raise unknown("table", key, ("broker", "sites"))
+    for key in data.keys() - set(_TABLES):
+        raise unknown("table", key, _TABLES)
     folder = path.parent if path else Path.cwd()
     broker = _broker(_table(data, "broker", "[broker]"), folder)
     home = _home() / broker.namespace
     tables = _table(data, "sites", "[sites.NAME]") or {"local": {"lrm": "local"}}
     sites = {}
+    try:
+        pools = _amounts(_table(data, "resources", "[resources]"))
+    except BadInput as error:
+        raise BadInput(f"[resources] {error}") from None
     for name in tables:
         table = _table(tables, name, "[sites.NAME]")
         try:
-            sites[name] = _site(name, table, home, folder)
+            sites[name] = replace(_site(name, table, home, folder), pools=pools)
+            for shared in sorted(pools.keys() & sites[name].resources.keys()):
+                raise BadInput(f"resources: {shared} is also under [resources]; it is either a pool or on each node")
         except BadInput as error:
             raise BadInput(f"[sites.{name}] {error}") from None
     return Settings(broker, sites, home, path)
 
 
-def here_site(home: Path) -> Site:
+def here_site(home: Path, pools: Mapping[str, float] | None = None) -> Site:
     """Returns the site for the agents that `--here` starts. They offer whatever their allocation has."""
     site = Site(HERE, "manual", workdir=str(home / "sites" / HERE), max_block_time=None, idle_timeout=1e9)
+    site = replace(site, pools=dict(pools or {}))
     return replace(
         site, cores_per_node=ANY_CORES, gpus_per_node=ANY_GPUS, max_nodes=65536, traits=Traits(submits_blocks=False)
     )
@@ -165,11 +173,21 @@ def _value(key: str, value: Any) -> Any:
             return value.splitlines()
         if key == "env" and isinstance(value, dict):
             return {name: str(item) if type(item) is int else item for name, item in value.items()}
+        if key == "resources" and isinstance(value, dict):
+            return _amounts(value)
         if key == "overallocation" and isinstance(value, dict):
             return vars(convert(value, Overallocation, Overallocation.__dataclass_fields__, "key"))
     except BadInput as error:
         raise BadInput(f"{key}: {error}") from None
     return value
+
+
+def _amounts(table: dict[str, Any]) -> dict[str, float]:
+    for name, amount in table.items():
+        if type(amount) not in (int, float):
+            raise BadInput(f"{name[:60]} must be a number, as in {name[:60]} = 3")
+        check_range(check_resource_name(name), amount, 0, 1e12)
+    return table
 
 
 def _defaults(site: Site, home: Path) -> dict[str, Any]:

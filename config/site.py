@@ -1,11 +1,12 @@
 """The settings of a site, which is one place to get blocks of nodes."""
 
+import functools
 import math
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from ..model import format1
-from ..model.resources import Resources
+from ..model.resources import Resources, amounts
 
 # This names the manual site through which `--here` offers the nodes of the user's own allocation.
 HERE = "here"
@@ -79,16 +80,18 @@ class Site:
     min_poll_interval: float = 0.0
     grace: float = 25.0  # Slurm's default between TERM and KILL is 30 s.
     pin: bool | None = None  # If this is None, jobs are pinned wherever the agent has its CPUs to itself.
+    resources: dict[str, float] = field(default_factory=dict)  # Each node has these named resources.
     # The fields below are not settings.
+    pools: dict[str, float] = field(default_factory=dict)  # All sites share these. They are the table [resources].
     stated: tuple[str, ...] = ()  # These are the keys that the settings file gives.
     traits: Traits = Traits()
     # These are the submitter's variables that the batch system's submit command obeys, such as SBATCH_ACCOUNT.
     submit_env: dict[str, str] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def node(self) -> Resources:
         """Returns what one node offers. Its memory is zero if that is unknown."""
-        return Resources._make(getattr(self, f"{name}_per_node") or 0 for name in Resources._fields)
+        return Resources(self.cores_per_node, self.memory_per_node or 0, self.gpus_per_node, amounts(self.resources))
 
     def with_defaults(self, **defaults: Any) -> "Site":
         """Returns the site with these values, wherever the settings file gives none."""
@@ -134,4 +137,5 @@ class Site:
         return cls(**known)
 
 
-SITE_KEYS = tuple(key.name for key in fields(Site) if key.name not in ("name", "stated", "traits", "submit_env"))
+_NOT_SETTINGS = ("name", "pools", "stated", "traits", "submit_env")
+SITE_KEYS = tuple(key.name for key in fields(Site) if key.name not in _NOT_SETTINGS)

@@ -3,11 +3,14 @@
 import contextlib
 import functools
 import socket
-import ssl
 import sys
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from .contact import Contact
+
+if TYPE_CHECKING:
+    import ssl
 
 _LOOPBACK = "127.0.0.1"
 _LISTENING = "0A"
@@ -45,8 +48,10 @@ def _kernel_tells() -> bool:
         return any(_user_at(own.getsockname()[1]) is not None for _ in range(3))
 
 
-def tls_context(contact: Contact) -> ssl.SSLContext:
+def tls_context(contact: Contact) -> "ssl.SSLContext":
     """Returns a TLS context that trusts the contact's certificate authority, or the system's if it has none."""
+    import ssl  # Short commands use no TLS, and should not wait for this.
+
     context = ssl.create_default_context(cadata=contact.ca)
     context.check_hostname = contact.check_hostname
     return context

@@ -5,7 +5,17 @@ from collections.abc import Mapping
 _SECRETS = ("PILOTQ_AMQP_URL", "PILOTQ_REDIS_URL", "REDISCLI_AUTH")
 _OF_ONE_PROCESS = (
     *("PILOTQ_JOB", "PILOTQ_ATTEMPT", "PILOTQ_SITE", "PILOTQ_CORES", "PILOTQ_NODES", "PILOTQ_HOSTFILE"),
-    *("PILOTQ_SET_BY_SETUP", "PILOTQ_SET_BY_CLUSTER", "PILOTQ_INHERITED", "PWD", "OLDPWD", "SHLVL", "_", "HOSTNAME"),
+    *(
+        "PILOTQ_SET_BY_SETUP",
+        "PILOTQ_SET_BY_CLUSTER",
+        "PILOTQ_INHERITED",
+        "PILOTQ_RESULT",
+        "PWD",
+        "OLDPWD",
+        "SHLVL",
+        "_",
+        "HOSTNAME",
+    ),
 )
 
 

@@ -1,62 +1,114 @@
-"""Checks spooled jobs against the ledger, and stores those that are new."""
+"""Checks spooled jobs against the ledger, and stores those that are new or have changed."""
 
 import json
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..config import limits
 from ..config.errors import BadInput
 from .connection import Store
-from .editor import Editor
-from .reader import Reader
-from .spool import Spool
-from .submission import Entry, Submission
-
-_NEW_LINKS = "link join job on job.rowid = child where not known"
+from .dependencies.format1 import restore_links
+from .dependencies.resolving import Dependencies
+from .fields import Fields
+from .spool import Known, Spool
+from .submission import CHUNK, Entry, Submission
 
 
 class Admitted(NamedTuple):
     new: int
     known: int
+    changed: Sequence[tuple[str, str]] = ()  # Each has a replaced job's id, and the first field that differs.
+    rerun: Sequence[str] = ()  # These jobs run again, because of what they run after.
+    stale: Sequence[str] = ()  # These run after jobs that have become more, and were left as they are.
+    absent: int = 0  # So many of the batch's jobs are not in the submission.
 
 
-def admit(store: Store, batch: str, spool: Spool, context: dict[str, Any], *, max_fails: str | None = None) -> Admitted:
-    """Stores either all of the new jobs or none. It may be called again after `Unreachable`."""
+def admit(
+    store: Store,
+    batch: str,
+    spool: Spool,
+    context: dict[str, Any],
+    fields: Fields | None = None,
+    *,
+    update: bool = False,
+    dry_run: bool = False,
+) -> Admitted:
+    """Stores either all of the submission or none. It may be called again after `Unreachable`.
+
+    `fields` are set on the batch. Only with `update` are jobs replaced, or run again.
+    """
+    spool.forget_marks()
+    if spool.size <= CHUNK and not (spool.has_links or dry_run):
+        jobs = [job for page in _entries(spool, Known.NEW) for job in page]
+        if jobs and Submission(store, batch, context).store_at_once(jobs, fields or {}):
+            return Admitted(spool.size, 0)
+    if store.get("exists", f"batch:{batch}"):
+        restore_links(store)
     with Submission(store, batch, context) as submission:
-        known = _mark_known(submission, batch, spool) if submission.known else 0
+        known, changed = _mark_known(submission, spool, update) if submission.known else (0, {})
         if submission.known + spool.size - known > limits.BATCH_JOBS:
             raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; submit these under another name")
-        barriers = _resolve(submission, Reader(store), batch, spool)
-        parents = "(select count(*) from link where child = job.rowid)"
-        for rows in spool.chunks(f"select name, spec, shape, {parents}, reply from job where not known order by rowid"):
-            submission.add_jobs([Entry(*row) for row in rows])
-        for barrier, (_, size) in barriers.items():
-            submission.add_barriers([(barrier, size)])
-        for rows in spool.chunks(f"select name, parent from {_NEW_LINKS}"):
-            submission.add_links([(f"{batch}/{name}", parent) for name, parent in rows])
-        for barrier, (other, size) in barriers.items():
-            for page in Reader(store).member_pages(other):
-                if page := page[:size]:  # Jobs that were added to that batch since it was counted are not waited for.
-                    submission.add_links([(barrier, member) for member in page])
-                    size -= len(page)
-        submission.seal(max_fails=max_fails)
-    Editor(store).finish_deferred_steps(batch, "admitting")
-    return Admitted(spool.size - known, known)
+        dependencies = Dependencies(submission, spool, changed)
+        later = dependencies.out_of_date(started=update)
+        if not dry_run:
+            _store(submission, spool, dependencies, update)
+            submission.seal(fields, resume=bool(changed))
+    rerun, stale = (later, []) if update else ([], later)
+    return Admitted(
+        spool.size - known, known - len(changed), [*changed.items()], rerun, stale, submission.known - known
+    )
 
 
-def _mark_known(submission: Submission, batch: str, spool: Spool) -> int:
-    count = 0
+def _store(submission: Submission, spool: Spool, dependencies: Dependencies, update: bool) -> None:
+    barriers = [*dependencies.new_barriers, *(dependencies.outgrown if update else ())]
+    for page in _entries(spool, Known.NEW):
+        submission.add_jobs(page)
+    if update:
+        submission.replace_jobs(job for page in _entries(spool, Known.CHANGED) for job in page)
+        submission.replace_params(spool.rows(f"select name, spec from job where known = {Known.OTHER_PARAMS:d}"))
+    submission.add_barriers(barrier.to_entry() for barrier in barriers)
+    links = (link for rows in spool.link_chunks() for link in rows)
+    submission.add_links((f"{submission.batch}/{name}", parent, bool(any_end)) for name, parent, any_end in links)
+    submission.add_links((one.id, parent, one.target.any_outcome) for one in barriers for parent in one.parents)
+
+
+def _entries(spool: Spool, known: Known) -> Iterator[list[Entry]]:
+    """The rows have the fields of `Entry`, but are left as plain tuples, which is quicker."""
+    parents = "(select count(*) from resolved where child = job.rowid)" if spool.has_links else "0"
+    return spool.chunks(f"select name, spec, shape, {parents}, reply from job where known = {known:d} order by rowid")
+
+
+def _mark_known(submission: Submission, spool: Spool, update: bool) -> tuple[int, dict[str, str]]:
+    """Returns how many of the jobs the batch has, and the first field that differs for each one that has changed."""
+    batch, count, changed = submission.batch, 0, {}
     for rows in spool.chunks("select rowid, name, spec, origin from job"):
-        stored = submission.stored_specs([f"{batch}/{row[1]}" for row in rows])
-        for (_, name, spec, origin), before in zip(rows, stored, strict=True):
-            if before and before != spec and (changed := _differences(before, spec)):
+        stored, marks = submission.stored_specs([f"{batch}/{row[1]}" for row in rows]), []
+        for (number, name, spec, origin), before in zip(rows, stored, strict=True):
+            if not before:
+                continue
+            fields = _differences(before, spec) if before != spec else []
+            if fields and not update:
                 raise BadInput(
-                    f"{origin}: the batch {batch} already has a job {name!r}, with another {changed[0]}. Use another "
-                    f"name or batch, change its resources with `pilotq retry`, or first `pilotq forget {batch}`"
+                    f"{origin}: the batch {batch} already has a job {name!r}, with another {fields[0]}. Add --update to "
+                    "replace it and run it again, or use another name or batch. `pilotq change` sets other resources "
+                    "for jobs that have not started"
                 )
-        known = [(row[0],) for row, before in zip(rows, stored, strict=True) if before]
-        spool.change("update job set known = 1 where rowid = ?", known)
-        count += len(known)
-    return count
+            if fields:
+                changed[f"{batch}/{name}"] = fields[0]
+            marks.append(
+                (int(Known.CHANGED if fields else Known.SAME if before == spec else Known.OTHER_PARAMS), number)
+            )
+        spool.mark(marks)
+        count += len(marks)
+    # A job may have outlived a parent that was forgotten, and is now submitted again.
+    for number, name, origin, parent in spool.known_children_of_new_jobs():
+        if not update:
+            raise BadInput(
+                f"{origin}: the batch {batch} has the job {name!r}, but not {parent}, which it runs after. Add --update to run both"
+            )
+        changed[f"{batch}/{name}"] = "after"
+        spool.mark([(int(Known.CHANGED), number)])
+    return count, changed
 
 
 def _differences(before: str, spec: str) -> list[str]:
@@ -64,30 +116,3 @@ def _differences(before: str, spec: str) -> list[str]:
     old, new = json.loads(before), json.loads(spec)
     keys = (old | new).keys() - {"params"}
     return sorted(key.removesuffix("_digest") for key in keys if old.get(key) != new.get(key))
-
-
-def _resolve(submission: Submission, reader: Reader, batch: str, spool: Spool) -> dict[str, tuple[str, int]]:
-    """Resolves each `after` entry to a job of this batch, or else a job's full id, or else a barrier for a batch."""
-    barriers = {}
-    spool.rows("create table if not exists found (mention text primary key, parent text)")
-    spool.rows("update link set parent = null where parent like '@%'")
-    unresolved = f"select mention, min(origin) from {_NEW_LINKS} and parent is null group by mention"
-    for rows in spool.chunks(unresolved):
-        batches = submission.depend_on({mention.partition("/")[0] for mention, _ in rows} - {batch})
-        as_name = submission.stored_specs([f"{batch}/{mention}" for mention, _ in rows])
-        as_id = submission.stored_specs([mention for mention, _ in rows])
-        for (mention, origin), is_name, is_id in zip(rows, as_name, as_id, strict=True):
-            if is_name:
-                parent = f"{batch}/{mention}"
-            elif is_id and ((owner := mention.partition("/")[0]) == batch or owner in batches):
-                parent = mention
-            elif mention in batches and (other := reader.batch(mention)):
-                # The other batch's jobs must all be created before they can be linked to.
-                Editor(reader.store).finish_deferred_steps(mention, "admitting")
-                parent = f"@{batch}/{submission.token}/{mention}"
-                barriers[parent] = mention, other.total
-            else:
-                raise BadInput(f"{origin}: `after` names {mention!r}, which is no job and no other batch")
-            spool.change("insert or replace into found values (?, ?)", [(mention, parent)])
-    spool.rows("update link set parent = (select parent from found where mention = link.mention) where parent is null")
-    return barriers

@@ -1,58 +1,46 @@
 """A connection to Redis, and the ledger's Lua scripts run over it."""
 
+import contextlib
 import functools
+import importlib.util
 import re
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import msgpack
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from ..config.contact import Contact, address_of
 from ..config.errors import BadInput, PilotqError, Unreachable
-from ..config.trust import check_listener
 from ..model.version import FORMAT
 from . import scripts
-from .tls import redis_options
+from .transport.base import Broken, Command, Refused, Transport
 
-P = ParamSpec("P")
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from .transport.library import LibraryTransport
 
-_CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 20.0
-# These errors are temporary. They mean a full disk, another client's long script, or a failover to a replica.
-_PASSING = re.compile(r"\b(MISCONF|BUSY|NOREPLICAS|UNBLOCKED)\b")
+_PLAIN_URL = re.compile(r"redis://([^/?#@]*@)?[\w.-]+(:\d{1,5})?(/\d*)?", re.ASCII)
+# These errors are temporary. They mean a full disk, another client's long script, a start, or a failover.
+_PASSING = re.compile(
+    r"\b(MISCONF|BUSY|NOREPLICAS|UNBLOCKED|LOADING|READONLY|OOM|NOAUTH|NOPERM|MASTERDOWN|max number)\b"
+)
+
+
+def pairs(flat: Sequence[str]) -> dict[str, str]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+# These commands take the same arguments in redis-py as in Redis, so they need no redis-py.
+_SIMPLE: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("get", "exists", "hget", "hexists", "llen", "lrange", "scard", "zcard"), lambda reply: reply),
+    **dict.fromkeys(("srandmember", "zrange"), list),
+    "smembers": set,
+    "hgetall": pairs,
+}
 
 
 class Deposed(PilotqError):
     """Another scheduler has taken over."""
-
-
-def raises_unreachable(method: Callable[P, T]) -> Callable[P, T]:
-    """Turns every way in which Redis can be out of service into `Unreachable`."""
-
-    @functools.wraps(method)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return method(*args, **kwargs)
-        except redis.RedisError as error:
-            text = str(error)
-            if text.startswith("DEPOSED"):
-                raise Deposed(text) from None
-            owner: Any = args[0]
-            store: Store = getattr(owner, "store", owner)
-            if text.startswith("NEWER "):
-                raise _too_new(store.address, text.removeprefix("NEWER ")) from None
-            if type(error) is redis.ResponseError and not _PASSING.search(text):
-                raise
-            if isinstance(error, redis.TimeoutError):
-                # The idle connections are probably dead too, and each would cost another timeout.
-                store.redis.connection_pool.disconnect(inuse_connections=False)
-            raise Unreachable(f"Redis at {store.address} is out of reach: {text}") from None
-
-    return guarded
 
 
 class Store:
@@ -61,7 +49,6 @@ class Store:
     def __init__(self, contact: Contact, reply_seconds: float = _REPLY_SECONDS) -> None:
         self.namespace = contact.namespace
         self._reply_seconds = reply_seconds
-        self.redis: Any = None
         self.contact = contact
         self._open()
 
@@ -77,72 +64,97 @@ class Store:
         self._open()
 
     def _open(self) -> None:
-        contact = self.contact
+        vars(self).pop("_library", None)
+        self._transport: Transport
+        # hiredis is compiled, so an agent that was copied to another site may lack it.
+        plain = _PLAIN_URL.fullmatch(self.contact.redis)
+        if plain and int((plain[2] or ":0")[1:]) < 1 << 16 and importlib.util.find_spec("hiredis"):
+            from .transport.plain import PlainTransport
+
+            self._transport = PlainTransport(self.contact, self._reply_seconds)
+        else:
+            self._transport = self._library
+        self.address = address_of(self.contact.redis)
+
+    @functools.cached_property
+    def _library(self) -> "LibraryTransport":
+        from .transport.library import LibraryTransport
+
         try:
-            self.address = address_of(contact.redis)
-            self.redis = redis.Redis.from_url(
-                contact.redis,
-                protocol=2,
-                redis_connect_func=functools.partial(_greet, contact),
-                decode_responses=True,
-                encoding_errors="surrogateescape",
-                socket_connect_timeout=_CONNECT_SECONDS,
-                socket_timeout=self._reply_seconds,
-                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-                **redis_options(contact),
-            )
+            return LibraryTransport(self.contact, self._reply_seconds)
         except ValueError:
             # The library's own message may quote the password.
             raise BadInput("the redis URL is malformed; write redis://:PASSWORD@HOST:PORT, with / # ? in %XX") from None
 
+    @property
+    def redis(self) -> Any:
+        """Returns redis-py's client. Use it inside `guarded`."""
+        return self._library.client
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Turns every way in which Redis can be out of service into `Unreachable`."""
+        try:
+            with self._library.own_errors():
+                yield
+        except (Refused, Broken) as error:
+            raise self._meaning(error) from None
+
     def key(self, *parts: str) -> str:
         return ":".join((self.namespace, *parts))
 
-    @raises_unreachable
-    def check_format(self) -> None:
-        """Refuses state that a newer release wrote, before anything could alter it."""
-        found = self.redis.get(self.key("format"))
-        if found is None:
-            self.redis.set(self.key("format"), FORMAT, nx=True)
-        elif not found.isdecimal() or int(found) > FORMAT:
-            raise _too_new(self.address, found)
+    def send(self, commands: Sequence[Command], *, decode: bool = True) -> list[Any]:
+        """Runs commands in one round trip. Their keys are whole, and the replies are as Redis gives them."""
+        try:
+            return self._transport.send(commands, decode=decode) if commands else []
+        except (Refused, Broken) as error:
+            raise self._meaning(error) from None
 
-    @raises_unreachable
+    def command(self, name: str, key: str, *arguments: str | float) -> Any:
+        """Runs one command in Redis's own syntax. The key is without the namespace."""
+        return self.send([(name, self.key(key), *arguments)])[0]
+
+    def get(self, command: str, key: str, *arguments: Any) -> Any:
+        """Runs one command by its name and arguments in redis-py. The key is without the namespace."""
+        if command in _SIMPLE:
+            return _SIMPLE[command](self.command(command, key, *arguments))
+        with self.guarded():
+            return getattr(self.redis, command)(self.key(key), *arguments)
+
+    def get_each(self, command: str, keys: list[str], *arguments: Any) -> list[Any]:
+        """Runs the same simple command on many keys, in one round trip."""
+        replies = self.send([(command, f"{self.namespace}:{key}", *arguments) for key in keys])
+        return list(map(_SIMPLE[command], replies))
+
+    def check_format(self, *, migrate: bool = True) -> None:
+        """Refuses state that a newer release wrote, before anything could alter it, and migrates older state."""
+        found = self.get("get", "format")
+        if found is not None and (not found.isdecimal() or int(found) > FORMAT):
+            raise _too_new(self.address, found)
+        if migrate and found != str(FORMAT):
+            self.script("client/migrate", {})
+
     def script(self, name: str, request: dict[str, Any], *extra: bytes) -> Any:
         source, digest = scripts.script(name)
-        arguments = (0, self.namespace, pack(request), *extra)
+        arguments: Command = (0, self.namespace, pack(request), *extra)
         try:
-            reply = self.redis.execute_command("EVALSHA", digest, *arguments, NEVER_DECODE=True)
-        except redis.exceptions.NoScriptError:
-            reply = self.redis.execute_command("EVAL", source, *arguments, NEVER_DECODE=True)
+            (reply,) = self.send([("EVALSHA", digest, *arguments)], decode=False)
+        except Refused as error:
+            if not str(error).startswith("NOSCRIPT"):
+                raise
+            (reply,) = self.send([("EVAL", source, *arguments)], decode=False)
         return msgpack.unpackb(reply, unicode_errors="replace")
 
-    @raises_unreachable
-    def get(self, command: str, *arguments: Any) -> Any:
-        """Runs one Redis command. The first argument is its key, without the namespace."""
-        return getattr(self.redis, command)(self.key(arguments[0]), *arguments[1:])
-
-    @raises_unreachable
-    def get_each(self, command: str, keys: list[str], *arguments: Any) -> list[Any]:
-        """Runs the same command on many keys, in one round trip."""
-        pipeline = self.redis.pipeline(transaction=False)
-        for key in keys:
-            getattr(pipeline, command)(self.key(key), *arguments)
-        replies: list[Any] = pipeline.execute()
-        return replies
-
-    @raises_unreachable
     def now(self) -> float:
-        seconds, microseconds = self.redis.time()
-        return float(seconds + microseconds / 1e6)
+        seconds, microseconds = self.send([("TIME",)])[0]
+        return int(seconds) + int(microseconds) / 1e6
 
-    @raises_unreachable
     def durability_risks(self) -> list[str]:
         """Returns a warning for each Redis setting that could cause jobs to be lost."""
         wanted = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
         try:
-            found = self.redis.config_get(*wanted)
-        except redis.ResponseError:
+            found = pairs(self.send([("CONFIG", "GET", *wanted)])[0])
+        except Refused:
             return [f"its settings can't be read; they should be {', '.join(map(' '.join, wanted.items()))}"]
         return [
             f"{name} is {found.get(name)}, so it may lose jobs; set it to {value}"
@@ -151,15 +163,19 @@ class Store:
         ]
 
     def close(self) -> None:
-        self.redis.close()
+        self._transport.close()
+        if "_library" in vars(self):
+            self._library.close()
 
-
-def _greet(contact: Contact, connection: Any) -> None:
-    try:
-        check_listener(contact.redis, contact.owner)
-    except ConnectionError as error:
-        raise redis.ConnectionError(str(error)) from None
-    connection.on_connect()
+    def _meaning(self, error: Refused | Broken) -> Exception:
+        text = str(error)
+        if text.startswith("DEPOSED"):
+            return Deposed(text)
+        if text.startswith("NEWER "):
+            return _too_new(self.address, text.removeprefix("NEWER "))
+        if isinstance(error, Refused) and not _PASSING.search(text):
+            return error
+        return Unreachable(f"Redis at {self.address} is out of reach: {text}")
 
 
 def _too_new(address: str, found: str) -> BadInput:

@@ -1,6 +1,7 @@
 """The changes that users make to the ledger, other than submitting jobs."""
 
 import hashlib
+import itertools
 import json
 import math
 import secrets
@@ -12,15 +13,8 @@ from ..config.site import Site
 from ..model.reasons import Reason
 from ..model.records import Activity
 from ..model.states import BlockState, RequestedState
-from .connection import Store, raises_unreachable
+from .connection import Store
 from .fields import as_text
-
-
-class RetryRequest(NamedTuple):
-    id: str
-    generation: int
-    shape: str
-    override: str | None  # This is the JSON of the fields that differ from those submitted.
 
 
 class SettingsOrigin(NamedTuple):
@@ -43,11 +37,15 @@ class Editor:
     def cancel_jobs(self, ids: list[str], *, unstarted: bool = False) -> int:
         return int(self.store.script("client/cancel", {"ids": ids, "unstarted": unstarted}))
 
-    def retry(self, batch: str, jobs: list[RetryRequest], *, last: bool) -> int:
-        """Retries the jobs, and returns how many were retried. With `last`, it also resumes a paused batch."""
-        return int(
-            self.store.script("client/retry", {"batch": batch, "jobs": [job._asdict() for job in jobs], "last": last})
-        )
+    def pause(self, batch: str) -> None:
+        self.store.script("client/steer", {"batch": batch, "pause": True})
+
+    def resume(self, batch: str) -> None:
+        self.store.script("client/steer", {"batch": batch, "resume": True})
+
+    def set_max_running(self, batch: str, most: int) -> None:
+        """Zero removes the limit."""
+        self.store.script("client/steer", {"batch": batch, "fields": as_text({"max_running": most or None})})
 
     def forget(self, batch: str) -> None:
         """Removes a batch from the ledger. Raises `BadInput` if the batch is still in use."""
@@ -97,23 +95,22 @@ class Editor:
         self.store.get("hdel", "spare_logs", *agents)
 
     def settings_origin(self) -> SettingsOrigin:
-        return SettingsOrigin(*self.store.get("hmget", "settings", SettingsOrigin._fields))
+        return SettingsOrigin(*self.store.command("HMGET", "settings", *SettingsOrigin._fields))
 
-    @raises_unreachable
     def put_sites(self, sites: Mapping[str, Site], path: str, address: str) -> None:
         fields = {"sites": _sites_json(sites), "digest": sites_digest(sites), "path": path, "address": address}
         each = {name: json.dumps(site.to_json()) for name, site in sites.items()}
-        self.store.redis.hset(self.store.key("all_sites"), mapping=each)
-        self.store.redis.hset(self.store.key("settings"), mapping=fields)
-        self.store.redis.publish(self.store.key("scheduler"), "")
+        self.store.command("HSET", "all_sites", *itertools.chain(*each.items()))
+        self.store.command("HSET", "settings", *itertools.chain(*fields.items()))
+        self.store.command("PUBLISH", "scheduler", "")
 
     def note_client(self, seconds: float) -> None:
         """Keeps a scheduler that was started on demand from stopping."""
-        self.store.get("set", "client", 1, math.ceil(seconds))
+        self.store.command("SET", "client", 1, "EX", max(math.ceil(seconds), 1))
 
     def request_state(self, requested_state: RequestedState | None) -> None:
         """Records whether the user asked the scheduler to stay "up", to go "down", or neither."""
-        self.store.get("set", "wish", requested_state or "")
+        self.store.command("SET", "wish", requested_state or "")
 
 
 def sites_digest(sites: Mapping[str, Site]) -> str:

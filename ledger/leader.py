@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..model.reasons import Reason
 from ..model.records import STAGE_OUT_HOLDER, Activity
 from ..model.states import BlockState, RunOutcome
-from .connection import Store, raises_unreachable
+from .connection import Store, pairs
 from .fields import Fields, as_text
 
 LEASE_SECONDS = 5.0
@@ -28,6 +28,7 @@ class Assignment(NamedTuple):
     site: str
     jobs: int
     per_message: int = 1
+    queue: str | None = None  # By default, the jobs go to the work queue that is named after their shape.
 
 
 class Transfer(NamedTuple):
@@ -70,19 +71,30 @@ class Leader:
         queued = self._script("dispatch", assignments=[assignment._asdict() for assignment in assignments])
         return [[QueuedJob(*job) for job in jobs] for jobs in queued]
 
-    def recall(self, site: str, queue: str, count: int, batch: str | None = None, below: int | None = None) -> int:
-        """Makes a queue's newest unclaimed jobs ready again, and returns how many. `below` bounds their tickets."""
-        return int(self._script("recall", site=site, shape=queue, count=count, batch=batch, below=below))
+    def recall(self, site: str, queue: str, count: int, batch: str | None = None) -> int:
+        """Makes a queue's newest unclaimed jobs ready again, and returns how many."""
+        return int(self._script("recall", site=site, shape=queue, count=count, batch=batch))
+
+    def renew_tickets(self, site: str, queue: str, below: int) -> list[QueuedJob]:
+        """Gives new tickets to the queued jobs with tickets below that one, so that their old messages count no more."""
+        renewed = self._script("renew_tickets", site=site, shape=queue, below=below)
+        return [QueuedJob(job_id, ticket, True) for job_id, ticket in renewed]
 
     def list_queue(self, site: str, queue: str, *, listed: bool) -> bool:
         """Adds a work queue to the site's list, or removes it if it is empty. Returns whether it is now listed."""
         return bool(self._script("list_queue", site=site, shape=queue, listed=listed))
 
-    @raises_unreachable
+    def split(self, batch: str, shape: str, smaller: str) -> None:
+        """Gives the shape `smaller` to those of a group's ready jobs whose own memory and time are within it."""
+        left = self.store.get("llen", f"ready:{batch}|{shape}")
+        while left > 0 and (seen := self._script("split", batch=batch, shape=shape, smaller=smaller, count=left)):
+            left -= seen
+
     def queued(self, site: str, queue: str, up_to_ticket: int) -> list[QueuedJob]:
-        key = self.store.key("lane", f"{site}|{queue}")
-        pairs = self.store.redis.zrangebyscore(key, 0, up_to_ticket, 0, 5000, withscores=True)
-        return [QueuedJob(job_id, int(ticket), True) for job_id, ticket in pairs]
+        flat = self.store.command(
+            "ZRANGEBYSCORE", f"lane:{site}|{queue}", 0, up_to_ticket, "WITHSCORES", "LIMIT", 0, 5000
+        )
+        return [QueuedJob(job_id, int(float(ticket)), True) for job_id, ticket in pairs(flat).items()]
 
     def awaiting_stage_out(self, site: str, most: int) -> list[str]:
         """Returns the ids of jobs that have run, and whose outputs are waiting to be copied back from the site."""
@@ -137,9 +149,14 @@ class Leader:
     def sample(self, values: Mapping[str, int]) -> None:
         self.store.get("xadd", "timeline", values, "*", _TIMELINE_SAMPLES)
 
-    @raises_unreachable
+    def hooks_due(self) -> list[str]:
+        return list(self.store.get("lrange", "hooks", 0, 19))
+
+    def hook_run(self, hook: str) -> None:
+        self._script("hook_run", hook=hook)
+
     def notify(self, channel: str) -> None:
-        self.store.redis.publish(self.store.key(channel), "")
+        self.store.command("PUBLISH", channel, "")
 
     def _script(self, name: str, **request: Any) -> Any:
         return self.store.script(f"scheduler/{name}", request | {"epoch": self.epoch})

@@ -3,14 +3,14 @@
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..config.site import Site
 from ..model.records import Backlog, BatchRecord, BlockRecord, Capacity, Group, JobRecord, SiteRecord, Snapshot
 from ..model.resources import Resources
-from ..model.states import JobState, RequestedState
-from .connection import Store, raises_unreachable
+from ..model.states import UNFINISHED, JobState, RequestedState
+from .connection import Store, pairs
 
 PAGE = 500
 _QUIET = "."
@@ -40,15 +40,29 @@ class Reader:
 
     def member_pages(self, batch: str) -> Iterator[list[str]]:
         """Yields the ids of a batch's jobs a page at a time, in the order submitted."""
-        for start in itertools.count(0, PAGE):
-            if not (names := self.store.get("lrange", f"members:{batch}", start, start + PAGE - 1)):
+        return ([f"{batch}/{name}" for name in names if name] for names in self.name_pages(batch))
+
+    def name_pages(self, batch: str, first: int = 0, size: int = PAGE) -> Iterator[list[str]]:
+        """Yields the names from the position `first` on. A job that was forgotten has an empty name."""
+        for start in itertools.count(first, size):
+            if not (names := self.store.get("lrange", f"members:{batch}", start, start + size - 1)):
                 return
-            yield [f"{batch}/{name}" for name in names]
+            yield names
+
+    def job_fields(self, ids: list[str], fields: Sequence[str]) -> list[JobRecord]:
+        """Returns records that have only the state and these fields, which is quicker than reading them whole."""
+        names = ["state", *fields]
+        rows = self.store.script("client/job_fields", {"ids": ids, "fields": names}) if ids else []
+        return [
+            JobRecord(job_id, {name: value for name, value in zip(names, row, strict=True) if value is not False})
+            for job_id, row in zip(ids, rows, strict=True)
+            if row[0]
+        ]
 
     def outer_members(self, batch: str) -> list[str]:
         """Returns the ids in the first and last pages of a batch's jobs."""
         pages = (self.store.get("lrange", f"members:{batch}", *span) for span in ((0, PAGE - 1), (-PAGE, -1)))
-        return list(dict.fromkeys(f"{batch}/{name}" for page in pages for name in page))
+        return list(dict.fromkeys(f"{batch}/{name}" for page in pages for name in page if name))
 
     def batch_jobs(self, batch: str, states: Iterable[str] = JobState) -> Iterator[JobRecord]:
         record, wanted = self.batch(batch), set(states)
@@ -87,20 +101,26 @@ class Reader:
         by_name = {job_id[len(batch) + 1 :]: value for job_id, (value,) in zip(quiet, rows, strict=True)}
         return position, by_name, self._still_ended([end for end in ends if end[1] != _QUIET])
 
-    @raises_unreachable
     def _ends(self, batch: str, after: str, wait: float) -> tuple[str, list[list[str]]]:
-        streams = self.store.redis.xread({self.store.key("ended", batch): after}, 20, round(wait * 1000) or None)
+        blocking = ("BLOCK", milliseconds) if (milliseconds := round(wait * 1000)) > 0 else ()
+        (streams,) = self.store.send(
+            [("XREAD", "COUNT", 20, *blocking, "STREAMS", self.store.key("ended", batch), after)]
+        )
         entries = streams[0][1] if streams else []
-        lines = [line.split(" ", 2) for _, entry in entries for line in entry["jobs"].split("\n")]
+        lines = [line.split(" ", 2) for _, entry in entries for line in pairs(entry)["jobs"].split("\n")]
         return entries[-1][0] if entries else after, lines
 
     def _still_ended(self, ends: list[list[str]]) -> list[JobRecord]:
         generations = {job_id: generation for generation, _, job_id in ends}
-        return [job for job in self.jobs(list(generations)) if job.fields.get("life", "0") == generations[job.id]]
+        jobs = self.jobs(list(generations))
+        # A job that was forgotten and submitted again starts at the first generation.
+        return [
+            job for job in jobs if job.fields.get("life", "0") == generations[job.id] and job.state not in UNFINISHED
+        ]
 
     def end_position(self, batch: str) -> str:
         """Returns the position that makes `ended` skip every job that has ended so far."""
-        last = self.store.get("xrevrange", f"ended:{batch}", "+", "-", 1)
+        last = self.store.command("XREVRANGE", f"ended:{batch}", "+", "-", "COUNT", 1)
         return str(last[0][0]) if last else "0"
 
     def context(self, batch: str, digest: str) -> dict[str, Any]:
@@ -150,6 +170,9 @@ class Reader:
         blocks = self.blocks_by_id([*self.store.get("smembers", f"blocks:{site}")])
         return sorted(blocks, key=lambda block: (block.seconds("submitted"), block.id))
 
+    def has_live_blocks(self, site: str) -> bool:
+        return bool(self.store.get("scard", f"blocks:{site}"))
+
     def agents(self) -> dict[str, dict[str, str]]:
         """Returns the agents that hold a lease."""
         return dict(self._hashes("agent", self.store.get("zrange", "leases", 0, -1)))
@@ -175,6 +198,10 @@ class Reader:
         stored = self.store.get("hgetall", "all_sites")
         return {name: Site.from_json(json.loads(site)) for name, site in stored.items()}
 
+    def site_names(self) -> list[str]:
+        """Returns the names of `all_sites`."""
+        return list(self.store.command("HKEYS", "all_sites"))
+
     def requested_state(self) -> RequestedState | None:
         stored = self.store.get("get", "wish")
         return RequestedState(stored) if stored else None
@@ -199,7 +226,7 @@ def _capacity(site: dict[str, Any]) -> Capacity:
     return Capacity(site["agents"], Resources.read(site), site["node_memory"], queues)
 
 
-def _group(name: str, counters: list[str], paused: bool, run_time: float | None = None) -> Group:
+def _group(name: str, counters: list[str], **of_batch: Any) -> Group:
     counts = {key: count for key, text in zip(counters[::2], counters[1::2], strict=True) if (count := int(text))}
 
     def by_site(state: JobState) -> dict[str, int]:
@@ -207,6 +234,5 @@ def _group(name: str, counters: list[str], paused: bool, run_time: float | None 
 
     batch, _, shape_key = name.partition("|")
     waiting, ready = counts.get(JobState.WAITING, 0), counts.get(JobState.READY, 0)
-    return Group(
-        batch, shape_key, waiting, ready, by_site(JobState.QUEUED), by_site(JobState.RUNNING), run_time, paused
-    )
+    queued, running = by_site(JobState.QUEUED), by_site(JobState.RUNNING)
+    return Group(batch, shape_key, waiting, ready, queued, running, **of_batch)

@@ -8,13 +8,13 @@ import re
 from typing import Any, NamedTuple
 
 from ..model.reasons import Why
-from ..model.resources import Resources
+from ..model.resources import BUILT_IN
 from ..model.states import AgentState, BlockState, Instruction, JobState, RunOutcome
 from ..model.transitions import BLOCK_TRANSITIONS, legal_pairs
 from ..model.version import FORMAT
 
 # Redis can't import Lua files, so these come before every script, in this order.
-LIBRARY = ("store", "reasons", "jobs", "agents", "deferred_steps", "results")
+LIBRARY = ("store", "reasons", "jobs", "dependencies", "agents", "bulk", "edits", "deferred_steps", "results")
 
 # The Lua files use these Python names. They are replaced by literals, which cost nothing when a script runs.
 _NAMES: dict[str, dict[str, Any]] = {
@@ -22,7 +22,7 @@ _NAMES: dict[str, dict[str, Any]] = {
     "Why": {why.name: {"code": why.name, "wording": why.value} for why in Why},
     "Constant": {
         "FORMAT": FORMAT,
-        "RESOURCES": Resources._fields,
+        "RESOURCES": BUILT_IN,
         "BLOCK_TRANSITIONS": dict.fromkeys(sorted(map(" ".join, legal_pairs(BLOCK_TRANSITIONS))), True),
     },
 }

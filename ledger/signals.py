@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..config.errors import Unreachable
-from .connection import Store, raises_unreachable
+from .connection import Store
 
 _QUIET_SECONDS = 5.0
 
@@ -19,9 +19,12 @@ class Subscription:
         self._source: Any = None
         self._heard_at, self._pinged = 0.0, False
 
-    @raises_unreachable
     def wait(self, seconds: float) -> set[str]:
         """Returns the signalled channels. A new subscription returns them all, as signals may have been missed."""
+        with self.store.guarded():
+            return self._wait(seconds)
+
+    def _wait(self, seconds: float) -> set[str]:
         if self._source is not self.store.redis:
             self.close()
             self._pubsub = self.store.redis.pubsub()

@@ -7,6 +7,7 @@ import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from ..config import limits
@@ -18,40 +19,71 @@ from .submission import CHUNK
 
 _AFTER_SHOWN = 20
 _ENCODE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+_AFTER = ("after", "after_any")
+# `link` has a parent only for a job of the same submission. `found` has those of the other entries.
 _TABLES = """
 pragma journal_mode = off;
 create table job (name text unique, spec text, shape text, reply text, origin text, known integer default 0);
-create table link (child integer, mention text, parent text, primary key (child, mention)) without rowid;
-create table written (path blob primary key, name text, origin text) without rowid;
 """
+_LINK_TABLES = """
+create table link (
+    child integer, mention text, any_outcome integer, parent text, primary key (child, mention, any_outcome)
+) without rowid;
+create table found (
+    mention text, asked_any integer, parent text, any_outcome integer, primary key (mention, asked_any, parent)
+) without rowid;
+create view resolved as
+    select child, coalesce(link.parent, found.parent) as parent, coalesce(found.any_outcome, link.any_outcome) as any_end
+    from link left join found on found.mention = link.mention and asked_any = link.any_outcome;
+"""
+
+
+class Known(IntEnum):
+    """How a job compares with the one that the batch has under its name."""
+
+    NEW = 0
+    CHANGED = 1
+    SAME = 2
+    OTHER_PARAMS = 3
+
+
+NEW_LINKS = f"link join job on job.rowid = child where known <= {Known.CHANGED:d}"
 
 
 class NewJob(NamedTuple):
     spec: Spec  # It has already been checked and completed.
     origin: str  # Error messages show this, such as "jobs.txt, line 7".
     reply: str | None = None
+    # This has the job's own name and JSON, if `spec` is that of a job which differs from it only in plain words.
+    variant: tuple[str, str] | None = None
+
+
+def encode_spec(spec: Spec) -> str:
+    return _ENCODE(spec)
 
 
 class Spool:
-    """Each job has a row in `job`, and one in `link` for each entry of its `after`."""
+    """Each job has a row in `job`, and one in `link` for each entry of its `after` and `after_any`."""
 
     def __init__(self, batch: str, new_jobs: Iterable[NewJob], classifier: ShapeClassifier) -> None:
         self._batch, self._classifier = batch, classifier
         self._database = sqlite3.connect("")  # SQLite uses a temporary file, but only once its cache is full.
         self._database.executescript(_TABLES)
-        self._current = ("", "")
-        self._links: list[tuple[int, str]] = []
+        self._current: Any = None
+        self._links: list[tuple[int, str, int]] = []
+        self.has_links = self._is_marked = False
         self.size = 0
         try:
             self._database.executemany("insert into job values (?, ?, ?, ?, ?, 0)", self._rows(new_jobs))
             self._store_links()
         except sqlite3.IntegrityError:
-            name, origin = self._current
+            name, *_, origin = self._current
             (first,) = next(self.rows("select origin from job where name = ?", name))
             raise BadInput(f"{origin}: the name {name!r} is already taken ({first}); names must be unique") from None
         except sqlite3.OperationalError as error:
             raise BadInput(f"the jobs could not be held in a temporary file: {error}; set $TMPDIR") from None
-        self._refuse_cycles()
+        if self.has_links:
+            self._refuse_cycles()
 
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
         return self._database.execute(query, values)
@@ -66,35 +98,71 @@ class Spool:
     def close(self) -> None:
         self._database.close()
 
+    def mark(self, marks: list[tuple[int, int]]) -> None:
+        """Takes pairs of `Known` and a job's row."""
+        self._is_marked = True
+        self.change("update job set known = ? where rowid = ?", marks)
+
+    def forget_marks(self) -> None:
+        if self._is_marked:
+            self.rows("update job set known = 0")
+
+    def known_children_of_new_jobs(self) -> list[tuple[int, str, str, str]]:
+        """Returns each one's row, name and origin, and the id of such a parent."""
+        query = (
+            "select job.rowid, job.name, job.origin, min(parent) from link join job on job.rowid = child "
+            "join job as other on other.name = substr(parent, ?) "
+            f"where job.known > {Known.CHANGED:d} and other.known = {Known.NEW:d} group by job.rowid"
+        )
+        return list(self.rows(query, len(self._batch) + 2)) if self.has_links else []
+
+    def link_chunks(self) -> Iterator[list[Any]]:
+        """Yields the links of new and changed jobs: the child's name, the parent's id, and whether any outcome will do."""
+        query = (
+            f"select name, parent, any_end from resolved join job on job.rowid = child where known <= {Known.CHANGED:d}"
+        )
+        return self.chunks(query) if self.has_links else iter(())
+
     def _rows(self, new_jobs: Iterable[NewJob]) -> Iterator[tuple[str, str, str, str | None, str]]:
-        for number, (spec, origin, reply) in enumerate(new_jobs, 1):
+        classified, shape_key = None, ""
+        for number, (spec, origin, reply, variant) in enumerate(new_jobs, 1):
             self.size = number
-            name = spec.pop("name", None) or str(number)
-            if "stdout" in spec or "stderr" in spec:
-                self._refuse_shared_file(name, spec, origin)
-            if "after" in spec:
-                self._links += ((number, mention) for mention in spec["after"])
-                spec = _with_short_after(spec)
-                if len(self._links) > 10 * CHUNK:
-                    self._store_links()
-            text = _ENCODE(spec)
+            name, text = variant or self._encoded(number, spec, origin)
             try:
                 if number > limits.BATCH_JOBS:
                     raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
                 if len(text) > limits.JOB_BYTES:
                     raise BadInput("a job may take at most 1M; pass large data in files")
-                shape_key = self._classifier.shape_key(spec)
+                if spec is not classified:
+                    classified, shape_key = spec, self._classifier.shape_key(spec)
             except BadInput as error:
                 raise BadInput(f"{origin}: {error}") from None
-            self._current = name, origin = name, origin.encode(errors="replace").decode()
-            yield name, text, shape_key, reply, origin
+            origin = origin if origin.isascii() else origin.encode(errors="replace").decode()
+            self._current = row = name or str(number), text, shape_key, reply, origin
+            yield row
+
+    def _encoded(self, number: int, spec: Spec, origin: str) -> tuple[str, str]:
+        name = spec.pop("name", None) or str(number)
+        if "stdout" in spec or "stderr" in spec:
+            self._refuse_shared_file(name, spec, origin)
+        for any_outcome, field in enumerate(_AFTER):
+            if field in spec:
+                self._links += ((number, mention, any_outcome) for mention in spec[field])
+                spec = _shortened(spec, field)
+        if len(self._links) > 10 * CHUNK:
+            self._store_links()
+        return name, _ENCODE(spec)
 
     def _refuse_shared_file(self, name: str, spec: Spec, origin: str) -> None:
         """Each job empties its file as it starts. That is surely meant only if it runs after the job that wrote it."""
+        self.rows("create table if not exists written (path blob primary key, name text, origin text) without rowid")
         for path in written_paths(spec, f"{self._batch}/{name}"):
             key = os.fsencode(path)
             other, where = next(self.rows("select name, origin from written where path = ?", key), (name, ""))
-            if other != name and not {other, f"{self._batch}/{other}"} & set(spec.get("after", ())):
+            if other != name and not {other, f"{self._batch}/{other}"} & {
+                *spec.get("after", ()),
+                *spec.get("after_any", ()),
+            }:
                 raise BadInput(
                     f"{origin}: the job {name} would overwrite {path}, which the job {other} writes too ({where}). "
                     "Put {name} in the file's name, or leave the file out and read all the output with `pilotq logs`"
@@ -104,7 +172,12 @@ class Spool:
             )
 
     def _store_links(self) -> None:
-        self.change("insert or ignore into link values (?, ?, null)", self._links)
+        if not self._links:
+            return
+        for statement in () if self.has_links else _LINK_TABLES.split(";")[:-1]:
+            self.rows(statement)
+        self.has_links = True
+        self.change("insert or ignore into link values (?, ?, ?, null)", self._links)
         self._links.clear()
 
     def _refuse_cycles(self) -> None:
@@ -129,9 +202,9 @@ class Spool:
             raise BadInput(f"{jobs[0][1]}: `after` is circular, so none of these could start: {path}") from None
 
 
-def _with_short_after(spec: Spec) -> Spec:
-    """Cuts a long `after` list short and adds its digest, which is enough to notice that it has changed."""
-    after = sorted(set(spec["after"]))
+def _shortened(spec: Spec, field: str) -> Spec:
+    """Cuts a long list of parents short and adds its digest, which is enough to notice that it has changed."""
+    after = sorted(set(spec[field]))
     if len(after) <= _AFTER_SHOWN:
-        return spec | {"after": after}
-    return spec | {"after": after[:_AFTER_SHOWN], "after_digest": hashlib.sha256(_ENCODE(after).encode()).hexdigest()}
+        return spec | {field: after}
+    return spec | {field: after[:_AFTER_SHOWN], f"{field}_digest": hashlib.sha256(_ENCODE(after).encode()).hexdigest()}

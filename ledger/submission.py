@@ -1,19 +1,24 @@
-"""Stores jobs so that they appear all together or not at all."""
+"""Stores new jobs, and changes to a batch's jobs, so that they take effect all together or not at all."""
 
 import contextlib
 import hashlib
+import itertools
 import json
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
+from enum import StrEnum
 from typing import Any, NamedTuple
 
+from ..config import limits
 from ..config.errors import Unreachable
 from .connection import Store, pack
 from .editor import Editor
+from .fields import Fields, as_text
 
 CHUNK = 500
 _LOCK_SECONDS = 15
+_BYTES_PER_CALL = 1 << 19
 
 
 class Entry(NamedTuple):
@@ -24,65 +29,124 @@ class Entry(NamedTuple):
     reply: str | None = None
 
 
-class Submission:
-    """A context in which the batch is locked. Add jobs, then barriers, then links, each at most `CHUNK` at a time."""
+class Edit(StrEnum):
+    """The kinds of chunk that act on stored jobs. lua/library/edits.lua has a function for each."""
 
-    def __init__(self, store: Store, batch: str, context: dict[str, Any]) -> None:
-        self._store = store
-        self._context = json.dumps(context, sort_keys=True)
-        self._digest = hashlib.sha256(self._context.encode()).hexdigest()[:10]
-        self._batch, self.token = batch, secrets.token_hex(8)
+    CANCEL = "cancel"
+    RETRY = "retry"
+    CHANGE = "change"
+    FORGET = "forget"
+
+
+class JobEdit(NamedTuple):
+    id: str
+    generation: int
+    shape: str | None = None
+    override: str | None = None  # This is the JSON of the fields that differ from those submitted.
+    position: int | None = None  # This is its place in the list of the batch's members.
+
+
+class Submission:
+    """A context in which the batch is locked. Add jobs and replacements, then barriers, then links."""
+
+    def __init__(self, store: Store, batch: str, context: dict[str, Any] | None = None) -> None:
+        self.store, self.batch, self.token = store, batch, secrets.token_hex(8)
+        self._context = None if context is None else json.dumps(context, sort_keys=True)
+        self.digest = hashlib.sha256((self._context or "").encode()).hexdigest()[:10]
         self._lock = {"batch": batch, "token": self.token, "seconds": _LOCK_SECONDS}
+        self._unsent: list[bytes] = []
         self._chunks = self._jobs = 0
-        self._sealed = False
+        self._sealed, self._renewed = False, time.monotonic()
         self.known = 0  # This is the number of jobs that the batch already has.
+        self.members = 0  # This also counts those that were forgotten.
 
     def __enter__(self) -> "Submission":
-        while not (answer := self._store.script("client/open_submission", self._lock))["taken"]:
-            if not Editor(self._store).run_deferred_step():
+        while not (answer := self.store.script("client/open_submission", self._lock))["taken"]:
+            if not Editor(self.store).run_deferred_step():
                 time.sleep(0.01)
-        self.known = answer["known"]
+        self.known, self.members, self._renewed = answer["known"], answer["members"], time.monotonic()
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._sealed:
             with contextlib.suppress(Unreachable):
-                self._store.script("client/stage", self._lock | {"seconds": 0})
+                self.store.script("client/stage", self._lock | {"seconds": 0})
+
+    def store_at_once(self, jobs: Sequence[Entry], fields: Fields) -> bool:
+        """Stores up to `CHUNK` jobs with no parents in one call, without the lock.
+
+        Returns False, and stores nothing, unless the jobs are all new and no other job could be waiting for them.
+        """
+        simple = {"names": [job[0] for job in jobs], "jobs": len(jobs), "most_jobs": limits.BATCH_JOBS}
+        return self._seal(fields, simple, pack({"context": self.digest, "jobs": jobs}))
 
     def stored_specs(self, ids: list[str]) -> list[str | None]:
         """Returns each job's stored spec, or None if the job doesn't exist."""
         self.keep_lock()
-        return self._store.get_each("hget", [f"job:{job_id}" for job_id in ids], "spec")
+        return self.store.get_each("hget", [f"job:{job_id}" for job_id in ids], "spec")
 
     def depend_on(self, batches: Collection[str]) -> set[str]:
         """Keeps those batches from being forgotten until the jobs are linked. Returns the ones that exist."""
-        return set(self._store.script("client/depend_on", self._lock | {"parents": list(batches)}))
+        return set(self.store.script("client/depend_on", self._lock | {"parents": list(batches)}))
 
     def keep_lock(self) -> None:
-        self._expect(self._store.script("client/stage", self._lock))
+        """Call this often during slow work."""
+        if time.monotonic() - self._renewed > _LOCK_SECONDS / 5:
+            self._stage()
 
-    def add_jobs(self, jobs: list[Entry]) -> None:
-        self._stage({"context": self._digest, "jobs": jobs})
+    def add_jobs(self, jobs: Sequence[Entry]) -> None:
+        self._add("jobs", jobs)
         self._jobs += len(jobs)
 
-    def add_barriers(self, barriers: list[tuple[str, int]]) -> None:
-        """Adds barriers as pairs of id and number of parents. A barrier is a hidden job, done when its parents are."""
-        self._stage({"gates": barriers})
+    def replace_jobs(self, jobs: Iterable[Entry]) -> None:
+        self._add("replace", jobs)
 
-    def add_links(self, links: list[tuple[str, str]]) -> None:
-        """Adds dependencies as pairs of child id and parent id."""
-        self._stage({"links": links})
+    def replace_params(self, jobs: Iterable[tuple[str, str]]) -> None:
+        """Takes pairs of name and spec. These jobs do not run again."""
+        self._add("respec", jobs)
 
-    def seal(self, *, max_fails: str | None = None) -> None:
-        """Accepts all the jobs at once. After this they stay accepted, even if this process dies."""
-        totals = {"chunks": self._chunks, "jobs": self._jobs, "digest": self._digest, "context": self._context}
-        self._expect(self._store.script("client/seal", self._lock | totals | {"max_fails": max_fails}))
-        self._sealed = True
+    def add_barriers(self, barriers: Iterable[tuple[str, int, str]]) -> None:
+        """Takes each one's id, number of new parents, and target. A barrier is a hidden job, done when its parents are."""
+        self._add("gates", barriers)
 
-    def _stage(self, chunk: dict[str, Any]) -> None:
-        self._expect(self._store.script("client/stage", self._lock | {"index": self._chunks}, pack(chunk)))
-        self._chunks += 1
+    def add_links(self, links: Iterable[tuple[str, str, bool]]) -> None:
+        """Takes each child's id, its parent's id, and whether any outcome of the parent will do."""
+        self._add("links", links)
+
+    def add_edits(self, kind: Edit, edits: Iterable[JobEdit]) -> None:
+        self._add(kind, (edit._asdict() for edit in edits))
+
+    def seal(self, fields: Fields | None = None, *, resume: bool = False) -> None:
+        """Accepts it all at once, and applies it. If this process dies meanwhile, the scheduler applies the rest.
+
+        `fields` are set on the batch. With `resume`, a batch that has paused itself goes on.
+        """
+        self._expect(self._seal(fields or {}, {"jobs": self._jobs, "resume": resume}, *self._unsent))
+
+    def edited(self) -> int:
+        """Returns how many jobs the sealed edits have changed."""
+        return int(self.store.get("get", f"sealed:{self.token}") or 0)
+
+    def _seal(self, fields: Fields, request: dict[str, Any], *chunks: bytes) -> bool:
+        whole = {"index": self._chunks, "digest": self.digest, "context": self._context, "fields": as_text(fields)}
+        answer = self.store.script("client/seal", self._lock | whole | request, *chunks)
+        self._sealed = bool(answer)
+        if answer and answer["more"]:
+            Editor(self.store).finish_deferred_steps(self.batch, "admitting")
+        return self._sealed
+
+    def _add(self, kind: str, entries: Iterable[Any]) -> None:
+        entries = iter(entries)
+        while page := list(itertools.islice(entries, CHUNK)):
+            self._unsent.append(pack({"context": self.digest, kind: page}))
+            if sum(map(len, self._unsent)) > _BYTES_PER_CALL:
+                self._stage()
+            self.keep_lock()
+
+    def _stage(self) -> None:
+        self._expect(self.store.script("client/stage", self._lock | {"index": self._chunks}, *self._unsent))
+        self._chunks, self._unsent, self._renewed = self._chunks + len(self._unsent), [], time.monotonic()
 
     def _expect(self, accepted: bool) -> None:
         if not accepted:
-            raise Unreachable(f"the submission to {self._batch} stalled for too long and stored nothing; submit again")
+            raise Unreachable(f"the change to {self.batch} stalled for too long and stored nothing; try it again")

@@ -47,6 +47,8 @@ class Grant(NamedTuple):
     hosts: list[str]  # These are the hosts of a multi-node job, with this host first.
     cut_before: bool
     files: list[list[str]]  # Each input is given as a folder under the site's `inputs`, and a name in that folder.
+    shape: str | None = None  # This is given if the job's shape is smaller than that of its work queue.
+    override: str = "{}"  # This is the JSON of the fields that differ from those submitted.
 
 
 class QueueView(NamedTuple):
@@ -105,6 +107,7 @@ class AgentLedger:
                 self._contexts[digest] = context
         if not extras:
             return Grant(job_id, ticket, json.loads(spec), digest, context, attempt, [], False, [])
-        fields = json.loads(spec) | json.loads(extras.get("override", "{}"))
+        override = extras.get("override", "{}")
+        fields, shape = json.loads(spec) | json.loads(override), extras.get("shape")
         hosts, files = extras.get("hosts", "").split(), json.loads(extras.get("files", "[]"))
-        return Grant(job_id, ticket, fields, digest, context, attempt, hosts, "cuts" in extras, files)
+        return Grant(job_id, ticket, fields, digest, context, attempt, hosts, "cuts" in extras, files, shape, override)

@@ -12,6 +12,7 @@ _REASONS = {
     Why.PARENT_UNSUCCESSFUL: "it runs after (?P<batch>[^/,]+)",
     Why.AGENT_GAVE_UP: "its agent gave up",
     Why.LOG_UNWRITABLE: "its agent could not write",
+    Why.MAX_FAILS: "its failures reached --max-fails",
 }
 
 # Release 0.1.0 did not store a site's traits. Only these two kinds of site differ from the defaults.

@@ -3,9 +3,9 @@
 import struct
 from enum import IntEnum
 
-from .version import FORMAT
+from .version import FILE_FORMAT
 
-MAGIC = b"pilotq-log %d\n" % FORMAT
+MAGIC = b"pilotq-log %d\n" % FILE_FORMAT
 # A header holds the stream, the lengths of the job id and the data, the ticket, and the offset of the run's
 # previous record.
 HEADER = struct.Struct("<BHIQq")

@@ -39,6 +39,7 @@ class Why(ReasonCode):
     INPUTS_CLASH = "two of its inputs would both be {name} in its folder"
     INPUTS_UNREADABLE = "its inputs could not be read: {error}"
     INPUTS_NOT_PLACED = "its inputs could not be put in its folder: {error}"
+    BAD_RESULT = "it exited 0, but what it wrote to $PILOTQ_RESULT {error}"
     OUTPUT_MISSING = "it exited 0, but did not write its output {pattern}"
     OUTPUTS_NOT_STORED = "its outputs could not be stored: {error}"
     OUTPUTS_NOT_PLACED = "its outputs could not be put in {folder}: {error}"
@@ -52,6 +53,7 @@ class Why(ReasonCode):
 
     # These say why a job was requeued, or why its agent left.
     RETRYING = "trying again after: {failure}"
+    MORE_MEMORY = "it ran out of its memory of {had:size}; it now asks for {memory:size}"
     WALLTIME = "its block reached its walltime"
     CUT_BY_WALLTIME = (
         "its block reached its walltime after the job had run {ran:duration}; it now asks for {time:duration}"
@@ -71,11 +73,16 @@ class Why(ReasonCode):
     NODE_SUSPECT = "it failed its first {count} jobs; the last is being tried elsewhere"
     NODE_ASIDE = "it failed every job, and {job} then succeeded on {host}"
 
+    # These say why a batch is paused.
+    PAUSED_BY_USER = "of `pilotq pause`"
+    MAX_FAILS = "its failures reached --max-fails {limit}"
+
     # These say why a block exists or ended. The planner has more of its own.
     STARTED_BY_HAND = "started by hand"
     STOPPED = "pilotq was stopped"
     SITE_REMOVED = "its site was removed from the settings"
     CHECK_OVER = "the check is over"
+    ALL_PAUSED = "all unfinished batches are paused"
     WORK_DONE = "its work is done"
     IDLE = "idle for {idle:duration}"
     AGENTS_GONE = "its agents are gone"

@@ -7,13 +7,15 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from . import format1
-from .reasons import Reason
+from .reasons import Reason, Why
 from .resources import Resources
 from .shape import Shape, parse_shape
 from .states import UNFINISHED, BlockState, JobState, RunOutcome, SiteHealth
 
 # A job's `holder` is this prefix plus the site's name while its outputs are copied back.
 STAGE_OUT_HOLDER = "collector:"
+
+_ASKED_FOR = {"cores": 1, "memory": None, "gpus": 0, "nodes": 1, "time": None, "priority": 0}
 
 
 def stored_reason(fields: Mapping[str, str], name: str = "reason") -> Reason | None:
@@ -28,12 +30,16 @@ def _float(text: str | None) -> float | None:
     return None if text is None else float(text)
 
 
+def _recorded(text: str) -> int | None:
+    return None if text == "-" else int(text)
+
+
 def _int(text: str | None) -> int | None:
     return None if text is None else int(float(text))
 
 
 class Run(NamedTuple):
-    """An earlier start of a job, which ended in a requeue or a retry."""
+    """An earlier start of a job."""
 
     block: str
     agent: str
@@ -41,6 +47,10 @@ class Run(NamedTuple):
     started: float
     ended: float
     outcome: RunOutcome
+    attempt: int | None = None  # Release 0.1.0 recorded neither this nor the fields below.
+    ticket: int | None = None
+    log_from: int | None = None
+    log_last: int | None = None
 
 
 @dataclass(frozen=True)
@@ -77,19 +87,39 @@ class JobRecord:
 
     @property
     def spec(self) -> dict[str, Any]:
-        """Returns the job's own fields, including any changes made by `retry`."""
+        """Returns the job's own fields, including any changes made by `retry` or `change`."""
         return {**json.loads(self.fields["spec"]), **json.loads(self.fields.get("override", "{}"))}
 
     @property
     def earlier_runs(self) -> list[Run]:
         rows = (line.split() for line in self.fields.get("history", "").splitlines())
         return [
-            Run(block, agent, host, float(start), float(end), RunOutcome(how))
-            for block, agent, host, start, end, how in rows
+            Run(block, agent, host, float(start), float(end), RunOutcome(how), *map(_recorded, more))
+            for block, agent, host, start, end, how, *more in rows
         ]
 
-    def to_json(self) -> dict[str, Any]:
-        get = self.fields.get
+    def at_attempt(self, attempt: int) -> "JobRecord | None":
+        """Returns a record from which that run's output can be read, or None if the run is not recorded."""
+        if attempt == int(self.fields.get("attempts", 0)):
+            return self
+        if not (run := next((run for run in reversed(self.earlier_runs) if run.attempt == attempt), None)):
+            return None
+        where = {"agent": run.agent, "run": run.ticket, "log_from": run.log_from, "log_last": run.log_last}
+        state = JobState.DONE if run.outcome is RunOutcome.DONE else JobState.FAILED
+        fields = where | {"state": state, "attempts": attempt, "block": run.block, "host": run.host}
+        kept = {name: self.fields[name] for name in ("spec", "override", "shape", "context") if name in self.fields}
+        return JobRecord(self.id, kept | {name: str(value) for name, value in fields.items() if value is not None})
+
+    def elapsed(self, now: float | None) -> float | None:
+        """Returns the length of the latest run. That of a running job is known only if `now` is given."""
+        started, state = _float(self.fields.get("started")), self.state
+        if started is None or state not in (JobState.RUNNING, JobState.DONE, JobState.FAILED):
+            return None
+        ended = now if state is JobState.RUNNING and not self.is_staging_out else _float(self.fields.get("ended"))
+        return None if ended is None else round(max(ended - started, 0), 3)
+
+    def to_json(self, now: float | None = None) -> dict[str, Any]:
+        get, spec = self.fields.get, self.spec if "spec" in self.fields else {}
         return {
             "id": self.id,
             "name": self.id.partition("/")[2],
@@ -105,6 +135,12 @@ class JobRecord:
             "max_rss": _int(get("max_rss")),
             "reason": get("reason"),
             "cpu_time": _float(get("cpu_time")),
+            "elapsed": self.elapsed(now),
+            "command": spec.get("command"),
+            **{name: spec.get(name, default) for name, default in _ASKED_FOR.items()},
+            "uses": spec.get("uses", {}),
+            "params": dict(spec.get("params", ())),
+            "result": json.loads(get("result", "null")),
         }
 
 
@@ -131,8 +167,15 @@ class BatchRecord:
         return self.fields.get("paused")
 
     @property
+    def is_paused_by_user(self) -> bool:
+        reason = stored_reason(self.fields, "paused")
+        return reason is not None and reason.code is Why.PAUSED_BY_USER
+
+    @property
     def settled(self) -> bool:
-        """Says whether the batch has finished, or is paused with no job running."""
+        """Says whether the batch has finished, or is paused with no job running. One that is being changed is neither."""
+        if "admitting" in self.fields:
+            return False
         return not self.unfinished or bool(self.paused and not self.counts[JobState.RUNNING])
 
     def number(self, name: str) -> float:
@@ -145,6 +188,7 @@ class BatchRecord:
             "jobs": self.counts,
             "requeues": int(self.number("requeues")),
             "paused": self.paused,
+            "max_running": _int(self.fields.get("max_running")),
             "created": self.number("created"),
             "ended": None if self.unfinished else _float(self.fields.get("last_end")),
         }
@@ -256,6 +300,17 @@ class Group:
     running: Mapping[str, int] = field(default_factory=dict)
     run_time: float | None = None
     paused: bool = False
+    max_running: int | None = None  # This limits the whole batch.
+    paused_by_user: bool = False
+
+    @property
+    def pending(self) -> int:
+        return self.ready + sum(self.queued.values())
+
+    @property
+    def placed(self) -> int:
+        """Returns how many of the jobs are queued or running."""
+        return sum(self.queued.values()) + sum(self.running.values())
 
     @property
     def shape(self) -> Shape:
@@ -290,5 +345,6 @@ class Snapshot:
     groups: list[Group]
     sites: Mapping[str, Capacity]
     deferred_steps: int = 0
+    hooks: int = 0  # So many `--on-end` commands are due.
     last_ticket: int = 0
     settings_digest: str | None = None

@@ -1,9 +1,11 @@
-"""A job's shape, which decides where and when it can run. Jobs of one shape share a work queue."""
+"""A job's shape, which decides where and when it can run. Each work queue is named after a shape."""
 
 import functools
 from typing import Any, NamedTuple
 
-from .resources import Resources
+from .resources import BUILT_IN, NAMED, Amounts, Resources, amounts
+
+_POOL = "pool."
 
 
 class Shape(NamedTuple):
@@ -17,20 +19,22 @@ class Shape(NamedTuple):
     checkpoint: bool = False
     staged: bool = False  # It has inputs or outputs to copy.
     alone: bool = False  # Agents have died while running it, so it gets a node to itself.
+    pools: Amounts = ()  # It uses so much of these resources, which all sites share.
 
     @classmethod
     def of(cls, **fields: Any) -> "Shape":
         """Builds a shape from keywords, which may include resources, as in `Shape.of(cores=4, time=300)`."""
-        others = {name: value for name, value in fields.items() if name not in Resources._fields}
-        return cls(Resources.read({"cores": 1} | fields), **others)
+        others = {name: value for name, value in fields.items() if name in cls._fields}
+        pools = amounts({name.removeprefix(_POOL): value for name, value in fields.items() if name.startswith(_POOL)})
+        return cls(Resources.read({"cores": 1} | fields), **{"pools": pools, **others})
 
     def __str__(self) -> str:
         """Returns the form that the ledger stores, such as `cores=4 time=300`."""
-        fields = self.resources._asdict() | self._asdict()
+        fields = self.resources.to_fields() | self._asdict() | {_POOL + name: amount for name, amount in self.pools}
         return " ".join(
             f"{name}={','.join(self.sites) if name == 'sites' else format(fields[name], '.15g')}"
-            for name, default in _DEFAULTS.items()
-            if fields[name] != default
+            for name in (*_DEFAULTS, *(name for name in fields if "." in name))
+            if fields[name] != _DEFAULTS.get(name)
         )
 
     @property
@@ -49,13 +53,13 @@ class Shape(NamedTuple):
         return self.resources
 
 
-_DEFAULTS = Resources._field_defaults | {name: Shape._field_defaults[name] for name in Shape._fields[1:]}
+_DEFAULTS = dict.fromkeys(BUILT_IN, 0) | {name: Shape._field_defaults[name] for name in Shape._fields[1:-1]}
 
 
 @functools.lru_cache(maxsize=4096)
 def parse_shape(text: str) -> Shape:
     fields: dict[str, Any] = {}
     for name, _, value in (pair.partition("=") for pair in text.split()):
-        kind = type(_DEFAULTS[name])
+        kind = float if name == "gpus" or name.startswith((NAMED, _POOL)) else type(_DEFAULTS[name])
         fields[name] = tuple(value.split(",")) if kind is tuple else kind(float(value))
     return Shape.of(**fields)

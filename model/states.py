@@ -16,7 +16,7 @@ class JobState(StrEnum):
 
 UNFINISHED = (JobState.WAITING, JobState.READY, JobState.QUEUED, JobState.RUNNING)
 UNSUCCESSFUL = (JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED)
-PENDING = "pending"  # `why` reports ready and queued jobs together under this word.
+PENDING = "pending"  # `why` reports ready and queued jobs together under this word, and `--state` selects them by it.
 
 
 class RunOutcome(StrEnum):
@@ -32,7 +32,8 @@ class RunOutcome(StrEnum):
     CHECKPOINT = "checkpoint"
     LOST = "lost"
     BAD_NODE = "node"
-    # This one is never reported, because the job was cancelled or now belongs to another agent.
+    OUT_OF_MEMORY = "memory"  # It runs again with more.
+    # This one is never reported, because the job was cancelled or replaced, or now belongs to another agent.
     REVOKED = "stale"
 
 

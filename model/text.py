@@ -1,5 +1,7 @@
 """Formats durations, sizes and counts as text."""
 
+from collections.abc import Mapping
+
 _PREFIXES = "KMGT"
 
 
@@ -19,3 +21,7 @@ def format_size(size: float) -> str:
 def counted(count: float, noun: str) -> str:
     """Returns a count with its noun, such as `1 node` or `1,200 nodes`."""
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"

@@ -51,6 +51,11 @@ JOB_TRANSITIONS = (
         (_J.WAITING, _J.READY, _J.QUEUED, _J.CLAIMED, _J.RUNNING, _J.STAGING_OUT), _J.CANCELLED, "The user cancels it."
     ),
     Transition((_J.FAILED, _J.CANCELLED, _J.SKIPPED), _J.WAITING, "It, or a job that it runs after, is retried."),
+    Transition(
+        (_J.READY, _J.QUEUED, _J.CLAIMED, _J.RUNNING, _J.STAGING_OUT, _J.DONE),
+        _J.WAITING,
+        "It is changed, or it or a job that it runs after must run again.",
+    ),
 )
 
 BLOCK_TRANSITIONS = (

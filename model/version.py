@@ -2,5 +2,5 @@
 
 VERSION = "0.1.0"
 
-# The ledger, the work messages, the contact file and the output logs change format together.
-FORMAT = 1
+FORMAT = 2  # This is the ledger's format.
+FILE_FORMAT = 1  # This is the format of the work messages, the contact and state files, and the output logs.

@@ -9,7 +9,7 @@ import pika
 from ..config.contact import Contact, address_of
 from ..config.errors import BadInput, Unreachable
 from ..config.trust import tls_context
-from ..model.version import FORMAT
+from ..model.version import FILE_FORMAT
 
 _CONNECT_SECONDS = 10.0
 _NAME_ROOM = 40
@@ -45,7 +45,7 @@ def queue_name(namespace: str, site: str, queue: str) -> str:
 
 def encode_work(claims: list[tuple[str, int]]) -> bytes:
     """Encodes a work message, which holds the ids and tickets of one job, or of several very short ones."""
-    body: bytes = msgpack.packb([FORMAT, claims])
+    body: bytes = msgpack.packb([FILE_FORMAT, claims])
     return body
 
 

@@ -15,6 +15,7 @@ from ..ledger.reader import Reader
 from ..ledger.signals import Subscription, listen
 from .blocks.manager import BlockManager
 from .dispatch.queue_sync import QueueSync
+from .hooks import HookRunner
 from .ingest.amqp import AmqpIngest
 from .leases import LeaseMonitor
 from .staging.stage_in import StageIn
@@ -24,6 +25,7 @@ from .worker import Worker
 log = logging.getLogger(__name__)
 
 _TICK = 0.25
+_CHEAP_STEP = 0.004
 
 
 class ActiveScheduler:
@@ -32,6 +34,7 @@ class ActiveScheduler:
         self._reader, self._editor = Reader(leader.store), Editor(leader.store)
         self._queue_sync = QueueSync(leader)
         self._lease_monitor, self._ingest = LeaseMonitor(leader, lambda: self._queue_sync.trouble), AmqpIngest(leader)
+        self._hooks = HookRunner(leader, home)
         self._managers: dict[str, BlockManager] = {}
         self._stage_ins: dict[str, StageIn] = {}
         self._stage_outs: dict[str, StageOut] = {}
@@ -47,13 +50,19 @@ class ActiveScheduler:
             self._load_sites()
             self._lease_monitor.start()
             self._ingest.start()
+            self._hooks.start()
             handlers = {"blocks": self._wake_managers, "collect": self._wake_stage_outs, "replies": self._ingest.wake}
-            listen(store, handlers, ended)
+            listen(store, handlers | {"hooks": self._hooks.wake}, ended)
             while not self._lease_monitor.deposed.is_set():
                 try:
                     if over():
                         return
-                    subscription.wait(0 if self._step() else _TICK)
+                    began = time.thread_time()
+                    has_more = self._step()
+                    if not has_more and (cost := time.thread_time() - began) > _CHEAP_STEP:
+                        # With thousands of groups, signals that never stop would otherwise take a whole core.
+                        time.sleep(min(4 * cost, _TICK))
+                    subscription.wait(0 if has_more else _TICK)
                     trouble = None
                 except Unreachable as error:
                     if not trouble:
@@ -81,7 +90,7 @@ class ActiveScheduler:
     def _load_sites(self) -> None:
         self._digest = self._editor.settings_origin().digest
         sites = self._sites = self._lease_monitor.sites = self._ingest.sites = self._reader.sites()
-        retired = {name: site for name, site in self._reader.all_sites().items() if self._reader.live_blocks(name)}
+        retired = {name: site for name, site in self._reader.all_sites().items() if self._reader.has_live_blocks(name)}
         for name, site in (retired | sites).items():
             if name not in self._managers:
                 self._stage_ins[name] = StageIn(site, self._home, self._leader, self._queue_sync.staged)
@@ -105,7 +114,7 @@ class ActiveScheduler:
             stage_out.wake()
 
     def _workers(self) -> Iterator[Worker]:
-        yield from (self._lease_monitor, self._ingest)
+        yield from (self._lease_monitor, self._ingest, self._hooks)
         for workers in (self._managers, self._stage_ins, self._stage_outs):
             yield from workers.values()
 

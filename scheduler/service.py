@@ -71,7 +71,7 @@ class Service:
         now = time.monotonic()
         if now - self._looked > _LOOK_SECONDS and not self._signalled:
             self._looked, requested_state = now, self._reader.requested_state()
-            has_blocks = any(self._reader.live_blocks(name) for name in self._reader.all_sites())
+            has_blocks = any(map(self._reader.has_live_blocks, self._reader.site_names()))
             if self._idle_stop is None:
                 self._done = requested_state is RequestedState.DOWN and not has_blocks
                 self._editor.note_client(60)
@@ -87,4 +87,4 @@ class Service:
 
     def _has_work(self) -> bool:
         snapshot = self._reader.snapshot(())
-        return snapshot.deferred_steps > 0 or any(not group.paused for group in snapshot.groups)
+        return snapshot.deferred_steps + snapshot.hooks > 0 or any(not group.paused for group in snapshot.groups)

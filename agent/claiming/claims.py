@@ -126,9 +126,11 @@ class Claims:
             queue, devices = self._claiming.pop(claim)
             grant, shape = grants.get(claim), parse_shape(queue)
             if grant and may_start and devices is None:
-                self.prefetched.append(Run(grant, queue, shape, now))
+                self.prefetched.append(Run(grant, queue, _own_shape(grant, shape), now))
             elif grant and may_start:
-                yield Start(Run(grant, queue, shape, now, devices or NO_DEVICES), prefetched=False)
+                own = _own_shape(grant, shape)
+                self._node.give_memory(shape.resources.memory - own.resources.memory)
+                yield Start(Run(grant, queue, own, now, devices or NO_DEVICES), prefetched=False)
             else:
                 self._abandon_claim(claim, queue, devices, granted=bool(grant))
         if revoked := set(answer.revoked):
@@ -229,6 +231,14 @@ class Claims:
     def _acknowledgements(self) -> Iterator[Settle]:
         while self._to_acknowledge:
             yield Settle(self._to_acknowledge.pop(), taken=True)
+
+
+def _own_shape(grant: Grant, of_queue: Shape) -> Shape:
+    """A queue's shape is rounded up, and may be that of larger jobs. A job keeps only the memory that it asked for."""
+    shape = parse_shape(grant.shape) if grant.shape else of_queue
+    if (memory := grant.spec.get("memory", math.inf)) < shape.resources.memory:
+        return shape._replace(resources=shape.resources._replace(memory=memory))
+    return shape
 
 
 def _settled_by(report: Report) -> set[Claim]:

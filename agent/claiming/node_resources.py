@@ -1,8 +1,9 @@
 """Keeps track of what one agent offers, and of how much of that is free."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from ...model.resources import Resources
+from ...model.resources import Resources, tidy
 from ...model.shape import Shape
 from ..run import NO_DEVICES, Devices
 from .pinning import Core, choose_cores
@@ -18,7 +19,8 @@ class NodeResources:
     ) -> None:
         """Jobs are pinned only if there are `cores`. `gpu_nodes` gives the NUMA node of each GPU that has one."""
         self.offered = self.free = offered
-        self._free_gpus, self._gpu_nodes = list(gpus), gpu_nodes or {}
+        self._gpu_left: dict[str, float] = dict.fromkeys(gpus, 1)  # This is the share of each device that is free.
+        self._gpu_nodes = gpu_nodes or {}
         self._free_cores = set(cores)
         self._core_of = {cpu: core for core in self._free_cores for cpu in core.cpus}
 
@@ -28,17 +30,25 @@ class NodeResources:
 
     def fits(self, shape: Shape) -> int:
         """Returns how many such jobs fit now."""
-        return shape.takes(self.offered).count_in(self.free)
+        count, gpus = shape.takes(self.offered).count_in(self.free), shape.resources.gpus
+        if not gpus:
+            return count
+        shares = sum(math.floor(left / min(gpus, 1) + 1e-9) for left in self._gpu_left.values())
+        return min(count, shares // math.ceil(gpus))
 
     def has_room_for(self, shape: Shape) -> bool:
-        return shape.takes(self.offered).fits_in(self.free)
+        return self.fits(shape) > 0 if shape.resources.gpus else shape.takes(self.offered).fits_in(self.free)
 
     def take(self, shape: Shape) -> Devices:
         self.free = self.free.minus(shape.takes(self.offered))
         if not (self._free_cores or shape.resources.gpus):
             return NO_DEVICES
-        gpus = tuple(self._free_gpus[: shape.resources.gpus])
-        del self._free_gpus[: len(gpus)]
+        # A share goes to the fullest device that has room, which keeps the others whole.
+        share = min(shape.resources.gpus, 1)
+        with_room = sorted(
+            (gpu for gpu, left in self._gpu_left.items() if left >= share), key=self._gpu_left.__getitem__
+        )
+        self._change_gpus(gpus := tuple(with_room[: math.ceil(shape.resources.gpus)]), -share)
         # A job of several nodes has them to itself, and its launcher does the binding.
         near = [self._gpu_nodes[gpu] for gpu in gpus if gpu in self._gpu_nodes]
         cores = choose_cores(self._free_cores, shape.cores, near) if shape.nodes == 1 else []
@@ -47,5 +57,13 @@ class NodeResources:
 
     def give(self, shape: Shape, devices: Devices) -> None:
         self.free = self.free.plus(shape.takes(self.offered))
-        self._free_gpus += devices.gpus
-        self._free_cores.update(map(self._core_of.__getitem__, devices.cpus))
+        if devices is not NO_DEVICES:
+            self._change_gpus(devices.gpus, min(shape.resources.gpus, 1))
+            self._free_cores.update(map(self._core_of.__getitem__, devices.cpus))
+
+    def give_memory(self, memory: int) -> None:
+        self.free = self.free._replace(memory=self.free.memory + memory)
+
+    def _change_gpus(self, gpus: Iterable[str], share: float) -> None:
+        for gpu in gpus:
+            self._gpu_left[gpu] = tidy(self._gpu_left[gpu] + share)

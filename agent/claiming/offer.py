@@ -28,14 +28,16 @@ def offered_resources(site: Site, allocation: Allocation | None, nodes: int, cor
     if site.gpus_per_node == ANY_GPUS and "CUDA_VISIBLE_DEVICES" not in os.environ:
         gpus = allocation.gpus if allocation else []
     gpus = gpus[: site.gpus_per_node]
-    return _with_pinning(site, allocation, Resources(cores or min(bounds), memory, len(gpus)), gpus)
+    return _with_pinning(site, allocation, Resources(cores or min(bounds), memory, len(gpus), site.node.named), gpus)
 
 
 def _with_pinning(site: Site, allocation: Allocation | None, offered: Resources, gpus: list[str]) -> NodeResources:
     # A user's own script may start several agents on one node, and each of them would choose the same cores.
     is_alone = site.traits.submits_blocks or offered.cores == (allocation and allocation.cores)
     granted = allocation.cores if allocation and is_alone else None
-    cores = cores_to_pin(topology.read_cpus(os.sched_getaffinity(0)), offered.cores, granted, site.pin)
+    may_pin = granted is not None if site.pin is None else site.pin
+    cpus = topology.read_cpus(os.sched_getaffinity(0)) if may_pin else []
+    cores = cores_to_pin(cpus, offered.cores, granted, site.pin)
     by_index = topology.read_gpu_nodes() if cores and gpus else {}
     indexes = zip(gpus, allocation.gpu_indexes if allocation else gpus, strict=False)
     return NodeResources(offered, gpus, cores, {gpu: by_index[index] for gpu, index in indexes if index in by_index})

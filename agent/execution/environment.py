@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import math
 import os
+import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,12 +23,13 @@ _THREAD_COUNTS = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
     *("NUMEXPR_NUM_THREADS", "JULIA_NUM_THREADS", "RAYON_NUM_THREADS"),
 )
-_IDENTITY = ("PILOTQ_JOB", "PILOTQ_ATTEMPT")
+_IDENTITY = ("PILOTQ_JOB", "PILOTQ_ATTEMPT", "PILOTQ_RESULT")
+_PYTHON = re.compile(r"""(?:^|[\s/'"(;&|])python[\d.]*(?!\S)|\.py\b""")
 _CONTEXTS_KEPT, _ENVIRONMENTS_KEPT = 64, 512
 
 
 class Environment(NamedTuple):
-    variables: list[bytes]  # Each is NAME=VALUE. The job's id and attempt are left out, so that jobs can share them.
+    variables: list[bytes]  # Each is NAME=VALUE. Those of `_IDENTITY` are left out, so that jobs can share them.
     attributes: Attributes
     path: str  # This is the value of PATH.
 
@@ -53,7 +56,9 @@ class Environments:
         """Runs that have the same environment usually get the same object."""
         grant = run.grant
         tasks = stated_tasks(grant.spec) if run.shape.cores > 1 else None
-        key = (grant.context_id, folder, run.queue, run.devices, tasks, *grant.hosts)
+        # Only a batch system's variables show the job's memory.
+        size = run.shape.resources if self._allocation else run.shape.cores
+        key = (grant.context_id, folder, size, run.devices, tasks, _is_python(grant.spec), *grant.hosts)
         if "env" in grant.spec or run.folder:
             return self._build(run, folder, tasks)
         if key not in self._kept:
@@ -73,6 +78,8 @@ class Environments:
         if "PATH" in own:  # A share only adds to the front of PATH.
             own["PATH"] += ":" + os.fsdecode(inherited.get("PATH", f"PATH={os.defpath}".encode())[5:])
         own["PWD"] = context.get("pwd", folder) if folder == context.get("cwd") else folder
+        if _is_python(grant.spec) and "PYTHONUNBUFFERED" not in inherited:
+            own["PYTHONUNBUFFERED"] = "1"
         entries = inherited | _entries(own | grant.spec.get("env", {}))
         variables = [entry for name, entry in entries.items() if name not in _IDENTITY]
         attributes = attributes._replace(cpus=run.devices.cpus) if run.devices.cpus else attributes
@@ -94,8 +101,9 @@ class Environments:
 
     def _of_share(self, run: Run, tasks: int | None) -> dict[str, str]:
         shape, hosts, allocation = run.shape, run.grant.hosts, self._allocation
+        resources = shape.resources._replace(gpus=math.ceil(shape.resources.gpus))
         gpus = {self._gpu_variable: ",".join(run.devices.gpus)} if self._gpu_variable else {}
-        share = JobShare(hosts or [self._host], shape.resources, None, tasks, run.devices.cpus, gpus)
+        share = JobShare(hosts or [self._host], resources, None, tasks, run.devices.cpus, gpus)
         # Without a hostfile, a launcher in a one-node job would use the whole block's hosts.
         if hosts or allocation:
             lines = (allocation or Allocation({})).hostfile_lines(share.hosts, share.tasks_per_host)
@@ -125,6 +133,16 @@ class Environments:
             path.chmod(0o700)
             self._files.add(path)
         return path
+
+
+def _is_python(spec: Mapping[str, Any]) -> bool:
+    """Says whether to make Python write what it prints at once, so that `logs --follow` shows it.
+
+    Python then writes a line in pieces, so jobs that append to one file are left alone, as their lines would mix.
+    """
+    command = spec.get("command", "")
+    text = command if isinstance(command, str) else " ".join(command)
+    return "py" in text and ">>" not in text and bool(_PYTHON.search(text))
 
 
 def _is_usable(folder: str) -> bool:

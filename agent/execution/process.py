@@ -35,6 +35,7 @@ class Process:
         self, loop: Loop, log: OutputLog, watchdog: Watchdog, on_message: Callable[["Process", Any], None]
     ) -> None:
         self._log, self._on_message, self._received = log, on_message, b""
+        self._result_stem = os.fsencode(f"PILOTQ_RESULT={watchdog.scratch}/result-")
         self._variables: list[bytes] | None = None  # The spawner keeps those of its last job.
         self.run: Run | None = None
         self.spawner_pid = 0  # It is known a moment after the fork.
@@ -58,6 +59,7 @@ class Process:
         programs = [(os.fsencode(program), [*map(os.fsencode, argv)]) for program, argv in launch.programs]
         variables, attributes, _ = launch.environment
         identity = [b"PILOTQ_JOB=" + run.grant.id.encode(), b"PILOTQ_ATTEMPT=%d" % run.grant.attempt]
+        identity.append(b"%s%d.json" % (self._result_stem, run.grant.ticket))
         changed = None if variables is self._variables else variables
         request = spawner.frame(programs, changed, identity, os.fsencode(launch.folder), launch.redirects, *attributes)
         self.run, self.exited, self._variables = run, False, variables
@@ -83,7 +85,7 @@ class Process:
 
     def _receive(self, *_: object) -> None:
         try:
-            data = self._channel.recv(4096)
+            data = self._channel.recv(_READ_BYTES)
         except ConnectionError:
             data = b""
         if not data:

@@ -14,6 +14,7 @@ from ..reporting.output_log import OutputLog
 from ..run import Run, Stop, failure
 from . import spawner, trees
 from .process import Launch, Process
+from .result_file import checked_result
 from .watchdog import Watchdog
 
 GRACE = 2.0
@@ -101,10 +102,12 @@ class Processes:
 
     def _received(self, process: Process, message: tuple[Any, ...]) -> None:
         match message:
-            case spawner.ENDED, status, cpu_time, max_rss:
+            case spawner.ENDED, status, cpu_time, max_rss, result:
                 self._exited(process, status)
                 if (run := process.run) and "call" not in run.grant.spec:  # An interpreter measures each call itself.
                     run.cpu_time, run.max_rss = cpu_time, max(run.max_rss, max_rss)
+                    if result is not None:
+                        _keep_result(run, result)
                 self._release(process)
             case spawner.EXITED, status:
                 self._exited(process, status)
@@ -146,6 +149,14 @@ class Processes:
                 self.stop([process], signal.SIGKILL, 0)
         # On a machine with very many processes, sampling must not take more than a twentieth of a core.
         self._memory_sampled = now + max(20 * (time.thread_time() - began) - _SAMPLE_SECONDS, 0)
+
+
+def _keep_result(run: Run, written: bytes | str) -> None:
+    try:
+        run.result = checked_result(written)
+    except ValueError as error:
+        if run.status == 0:  # Otherwise the job's own failure is the better explanation.
+            run.stop = run.stop or failure(Why.BAD_RESULT(error=str(error)))
 
 
 def _over_memory(run: Run, members: list[trees.Member]) -> Stop | None:

@@ -23,6 +23,8 @@ PASSED = 3  # A descriptor that the agent passes for a job gets this number ther
 READY, SIGNALLED, NOT_STARTED, EXITED, ENDED = range(5)
 STOP_SIGNALS = (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP, _signal.SIGQUIT, _signal.SIGUSR1, _signal.SIGUSR2)
 
+RESULT_BYTES = 64 * 1024
+
 _POSIX_SPAWN_SETPGROUP = 2
 _PR_SET_CHILD_SUBREAPER = 36
 _KILLING_SECONDS = 5.0
@@ -73,7 +75,7 @@ class _Spawner:
     def __init__(self, channel: _socket.socket) -> None:
         self._channel = channel
         self._cpus = self._own_cpus = tuple(os.sched_getaffinity(0))
-        self._environment = _strings([])
+        self._environment, self._result_path = _strings([]), b""
         self._in_own_group = ctypes.create_string_buffer(1024)  # This is larger than any posix_spawnattr_t.
         _libc.posix_spawnattr_init(self._in_own_group)
         _libc.posix_spawnattr_setflags(self._in_own_group, _POSIX_SPAWN_SETPGROUP)
@@ -111,10 +113,14 @@ class _Spawner:
         limits: Limits,
         niceness: int,
     ) -> int:
-        """If `variables` is None, they are those of the previous job. `identity` holds the ones that always change."""
+        """If `variables` is None, they are those of the previous job.
+
+        `identity` holds the ones that always change. The last of them names the file for the job's result.
+        """
         if variables is not None:
             self._environment = _strings([*identity, *variables])
         self._environment[: len(identity)] = [*identity]
+        self._result_path = identity[-1].partition(b"=")[2]
         os.umask(umask)
         os.chdir(folder)
         self._pin(cpus or self._own_cpus)
@@ -158,7 +164,7 @@ class _Spawner:
             try:
                 pid, result, usage = os.wait4(-1, options)
             except ChildProcessError:
-                self._send(ENDED, status, cpu_time, max_rss << 10)
+                self._send(ENDED, status, cpu_time, max_rss << 10, _take_result(self._result_path))
                 return
             if not pid:
                 self._send(EXITED, status)
@@ -170,6 +176,19 @@ class _Spawner:
 
     def _send(self, *fields: object) -> None:
         self._channel.sendall(frame(*fields))
+
+
+def _take_result(path: bytes) -> bytes | str | None:
+    """Reads and removes the file. Returns None if there is none, and an error as text."""
+    if not os.access(path, os.F_OK):
+        return None
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            data = file.read(RESULT_BYTES + 1) or b""
+        os.unlink(path)
+    except OSError as error:
+        return str(error.strerror)
+    return data
 
 
 def _open(path: bytes, flags: int) -> int:

@@ -1,5 +1,6 @@
 """The agent's handle on its watchdog. `spawner.py` says what that process does."""
 
+import contextlib
 import os
 import socket
 import sys
@@ -18,6 +19,9 @@ class SpawnerDied(PilotqError):
 
 class Watchdog:
     def __init__(self, loop: Loop, scratch: str, *, new_session: bool) -> None:
+        self.scratch = scratch
+        with contextlib.suppress(OSError):  # The jobs that need the folder will say what is wrong with it.
+            os.makedirs(scratch, 0o700)
         spawner.adopt_orphans()  # If the watchdog is killed, the agent can still find the jobs.
         self._channel, theirs = socket.socketpair()
         with theirs:

@@ -1,11 +1,12 @@
 """Works out what to tell the ledger of a run that is over. Nothing here does any I/O."""
 
+import json
 import math
 import signal
 from collections.abc import Collection
 from typing import Any
 
-from ...config.jobs.fit import eligible, time_class
+from ...config.jobs.fit import eligible, memory_class, time_class
 from ...config.site import Site
 from ...model.reasons import Why
 from ...model.states import RunOutcome
@@ -26,6 +27,8 @@ def result(run: Run, longest: float | None = None, own_offer: float = math.inf) 
     if run.value:
         fields["value"] = run.value
     stop = run.stop or _own_failure(run)
+    if run.result and (not stop or stop.outcome is RunOutcome.FAILED):
+        fields["result"] = run.result
     if stop is None:
         fields["exit_code"], fields["outcome"] = 0, RunOutcome.STAGE_OUT if run.folder else RunOutcome.DONE
         return fields
@@ -37,6 +40,28 @@ def result(run: Run, longest: float | None = None, own_offer: float = math.inf) 
         fields["stderr"] = run.stderr_tail.decode(errors="replace").strip() or None
         fields["exit_code"] = 128 - run.status if run.status and run.status < 0 else run.status
     return fields
+
+
+def with_more_memory(run: Run, fields: dict[str, Any], sites: Collection[Site], node_memory: int) -> dict[str, Any]:
+    """Turns a failure for lack of memory into a requeue, if the job has `grow_memory` and a node has more."""
+    spec = run.grant.spec
+    # A kernel or a batch system ends a job that is out of memory with KILL.
+    ran_out = (
+        run.stop.reason.code is Why.OVER_MEMORY if run.stop else run.status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    )
+    names = eligible(run.shape, sites)
+    largest = max((site.memory_per_node or node_memory for site in sites if site.name in names), default=node_memory)
+    memory = min(math.ceil(spec["memory"] * spec["grow_memory"]), largest)
+    if not ran_out or memory <= spec["memory"]:
+        return fields
+    kept = {name: value for name, value in fields.items() if name not in ("exit_code", "stderr", "retries")}
+    resources = run.shape.resources._replace(memory=memory_class(memory, [largest]))
+    return kept | {
+        "outcome": RunOutcome.OUT_OF_MEMORY,
+        "reason": Why.MORE_MEMORY(had=spec["memory"], memory=memory).to_wire(),
+        "shape": str(run.shape._replace(resources=resources)),
+        "override": json.dumps(json.loads(run.grant.override) | {"memory": memory}),
+    }
 
 
 def without_output(fields: dict[str, Any]) -> dict[str, Any]:

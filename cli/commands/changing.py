@@ -1,78 +1,177 @@
-"""The commands `cancel`, `retry` and `forget`."""
+"""The commands `pause`, `resume`, `change`, `cancel`, `retry` and `forget`."""
 
 from typing import Any
 
 import click
 
 from ...client.control import changing
+from ...client.selection import Selected, Selection
+from ...client.submit.submitting import check_max_running
 from ...config.jobs.fields import check_fields
-from ...model.states import UNSUCCESSFUL
-from ...model.text import counted
+from ...model.records import BatchRecord
+from ...model.states import UNFINISHED, UNSUCCESSFUL, JobState
+from ...model.text import counted, tally
 from ..common import config_option, connect, say
 from ..completion import complete_batch
-from ..job_options import field_options, given_fields
+from ..job_options import field_options, given_fields, max_running_option
+from ..selectors import selectors
+
+_batches = click.argument("names", metavar="BATCH...", nargs=-1, required=True, shell_complete=complete_batch)
+_targets = click.argument("targets", metavar="BATCH|JOB...", nargs=-1, required=True, shell_complete=complete_batch)
+_target = click.argument("target", metavar="BATCH|JOB", shell_complete=complete_batch)
 
 
 @click.command()
-@click.argument("targets", metavar="BATCH|JOB...", nargs=-1, required=True, shell_complete=complete_batch)
+@_batches
 @config_option
-def cancel(targets: tuple[str, ...]) -> None:
+def pause(names: tuple[str, ...]) -> None:
+    """Start no more of a batch's jobs, and let the running ones end.
+
+    Blocks that no other batch needs are then given back.
+
+    \b
+    Example:
+      pilotq pause night
+    """
+    session = connect(to_stop=True)
+    for batch in [session.batch(name) for name in names]:
+        if batch.unfinished:
+            running = counted(changing.pause(session, batch.name).counts[JobState.RUNNING], "running job")
+            say(f"paused {batch.name}, with {running}; go on with `pilotq resume {batch.name}`")
+        else:
+            say(f"{batch.name} has ended, so there is nothing to pause: {tally(batch.counts)}")
+
+
+@click.command()
+@_batches
+@config_option
+def resume(names: tuple[str, ...]) -> None:
+    """Let a paused batch go on.
+
+    \b
+    Example:
+      pilotq resume night
+    """
+    session = connect(to_work=True)
+    for batch in [session.batch(name) for name in names]:
+        session.editor.resume(batch.name)
+        say(f"resumed {batch.name}" if batch.paused else f"{batch.name} was not paused: {tally(batch.counts)}")
+
+
+@click.command()
+@_target
+@selectors
+@field_options(changing.RESOURCES)
+@max_running_option
+@config_option
+def change(target: str, selection: Selection, max_running: str | None, **options: Any) -> int:
+    """Change jobs that have not started. No running job is touched.
+
+    \b
+    Examples:
+      pilotq change night --priority 3 --max-running 20
+      pilotq change night --where species=pine --memory 64G
+    """
+    resources, most = (
+        check_fields(given_fields(options)),
+        None if max_running is None else check_max_running(max_running),
+    )
+    session = connect()
+    count = changing.change(session, found := session.find(target), selection, resources, most)
+    if most is not None:
+        say(f"{target} now runs at most {counted(most, 'job')} at a time" if most else f"{target} has no limit now")
+    if count:
+        say(f"changed {counted(count, 'job')}")
+    elif resources:
+        why = Selected(session.reader, found, selection, changing.NOT_STARTED).why_none()
+        say(f"changed 0 jobs: {why}. `pilotq retry` changes jobs that have ended, and runs them again")
+    return int(bool(resources) and not count)
+
+
+@click.command()
+@_targets
+@selectors
+@config_option
+def cancel(targets: tuple[str, ...], selection: Selection) -> None:
     """Cancel unfinished jobs, and kill those that run.
 
     \b
     Examples:
       pilotq cancel night
       pilotq cancel night/17
+      pilotq cancel night --state pending --name 'plot-*'
     """
     session = connect(to_stop=True)
     found = [session.find(target) for target in targets]
-    say(f"cancelled {counted(sum(changing.cancel(session, one) for one in found), 'job')}")
+    if count := sum(changing.cancel(session, one, selection) for one in found):
+        say(f"cancelled {counted(count, 'job')}")
+    elif selection.states and selection.job_states.isdisjoint(UNFINISHED):
+        say("cancelled 0 jobs: jobs in that state have ended already; `pilotq forget` removes them")
+    else:
+        say(
+            f"cancelled 0 jobs: {'; '.join(Selected(session.reader, one, selection, UNFINISHED).why_none() for one in found)}"
+        )
 
 
 @click.command()
-@click.argument("target", metavar="BATCH|JOB", shell_complete=complete_batch)
-@click.option(
-    "--state",
-    "states",
-    type=click.Choice([state.value for state in UNSUCCESSFUL]),
-    multiple=True,
-    help="Only jobs in this state.",
-)
-@click.option("--exit-code", "exit_codes", type=int, multiple=True, help="Only jobs that exited so.")
-@click.option("--name", "pattern", metavar="GLOB", help="Only jobs with such a name.")
-@click.option("--reason", metavar="TEXT", help="Only jobs with this in their reason, or at the end of their stderr.")
+@_target
+@selectors
 @field_options(changing.RESOURCES)
 @config_option
-def retry(
-    target: str, states: list[str], exit_codes: list[int], pattern: str | None, reason: str | None, **options: Any
-) -> None:
+def retry(target: str, selection: Selection, **options: Any) -> int:
     """Run again what failed, was cancelled or was skipped.
 
-    It also resumes a batch that --max-fails has paused.
+    With --state done, it runs successful jobs again, and then all that runs after them. It also resumes a batch that
+    --max-fails has paused.
 
     \b
     Examples:
       pilotq retry night
       pilotq retry night --reason memory --memory 16G
+      pilotq retry night/merge --state done
     """
     resources, session = check_fields(given_fields(options)), connect(to_work=True)
-    chosen = changing.Filter(states or UNSUCCESSFUL, exit_codes, pattern, reason)
-    count, batch = changing.retry(session, session.find(target), chosen, resources), target.partition("/")[0]
-    hint = f"follow with `pilotq wait {batch}`" if count else f"`pilotq why {batch}` shows what did not succeed"
-    say(f"retrying {counted(count, 'job')}; {hint}")
+    count = changing.retry(session, found := session.find(target), selection, resources)
+    batch = session.batch(target.partition("/")[0])
+    if count:
+        then = (
+            f"they wait for `pilotq resume {batch.name}`" if batch.paused else f"follow with `pilotq wait {batch.name}`"
+        )
+        say(f"retrying {counted(count, 'job')}; {then}")
+        return 0
+    selected = Selected(session.reader, found, selection, UNSUCCESSFUL)
+    if next(iter(selected), None):
+        say(f"retrying 0 jobs: they run after jobs that did not succeed; `pilotq why {target}` says which to retry")
+        return 0
+    say(f"retrying 0 jobs: {selected.why_none()}")
+    if resources and batch.unfinished:
+        say(f"nothing was changed; for jobs that have not started, use `pilotq change {target}` with the same options")
+        return 1
+    if batch.counts[JobState.DONE] and not selection.states:
+        say("add --state done to run successful jobs again")
+    return 0
 
 
 @click.command()
-@click.argument("names", metavar="BATCH...", nargs=-1, required=True, shell_complete=complete_batch)
+@_targets
+@selectors
 @config_option
-def forget(names: tuple[str, ...]) -> None:
-    """Free a finished batch's state and output.
+def forget(targets: tuple[str, ...], selection: Selection) -> int:
+    """Free a finished batch's state and output, or remove some of its jobs.
 
     \b
-    Example:
+    Examples:
       pilotq forget night
+      pilotq forget night --state cancelled
     """
-    session = connect()
-    for batch in [session.batch(name) for name in names]:
-        changing.forget(session, batch)
-        say(f"forgot {batch.name}")
+    session, status = connect(), 0
+    for found in [session.find(target) for target in targets]:
+        if isinstance(found, BatchRecord) and not selection:
+            changing.forget(session, found)
+            say(f"forgot {found.name}")
+        elif count := changing.forget_jobs(session, found, selection):
+            say(f"forgot {counted(count, 'job')}")
+        else:
+            say(f"forgot 0 jobs: {Selected(session.reader, found, selection).why_none()}")
+            status = 1
+    return status

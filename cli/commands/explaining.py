@@ -2,14 +2,19 @@
 
 import sys
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from ...config.errors import BadInput
 from ...model.text import counted, format_duration
 from ..common import config_option, connect, json_option, settings, show, show_json
 from ..completion import complete_batch
-from ..job_options import TakesCommand, given_fields, given_source, job_arguments
+from ..job_options import TakesCommand, given_fields, given_max_running, given_source, job_arguments
+from ..selectors import selectors
+
+if TYPE_CHECKING:
+    from ...client.selection import Selection
 
 _PICTURE_COLUMNS = 50
 
@@ -55,33 +60,38 @@ def why(target: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("target", metavar="JOB|BATCH|BLOCK", shell_complete=complete_batch)
+@selectors
 @click.option("--stderr", is_flag=True, help="Print a job's stderr instead of its stdout.")
+@click.option("--both", is_flag=True, help="Print stdout and stderr together, in the order in which they were read.")
+@click.option("--tag", is_flag=True, help="Put the job's name and a tab before each line.")
+@click.option(
+    "--attempt", type=click.IntRange(1), metavar="N", help="Print this run, and not the latest. The first is 1."
+)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until it has ended.")
 @config_option
-def logs(target: str, stderr: bool, follow: bool) -> None:
+def logs(target: str, selection: "Selection", stderr: bool, both: bool, follow: bool, **how: Any) -> None:
     """Print the output of a job, a batch or a block, byte for byte.
 
     A batch's comes job by job, in the order submitted.
 
     \b
     Examples:
-      pilotq logs night/17 --stderr
-      pilotq logs -f night/merge
-      pilotq logs night > all.txt
+      pilotq logs night/17 --stderr --attempt 1
+      pilotq logs -f night/merge --both
+      pilotq logs night --state failed --tag
     """
+    from ...client.inspect.logs import job_logs
     from ...client.inspect.output import Outputs
     from ...model.output import Stream
-    from ...model.records import JobRecord
 
-    session, stream = connect(), Stream.STDERR if stderr else Stream.STDOUT
-    outputs = Outputs(session)
+    session = connect()
     if block := session.reader.block(target):
-        pieces = outputs.of_block(block, follow=follow)
+        if selection or any(how.values()):
+            raise BadInput(f"{target} is a block, which has one log; selectors, --tag and --attempt are for jobs")
+        pieces = Outputs(session).of_block(block, follow=follow)
     else:
-        found = session.find(target)
-        jobs = [found] if isinstance(found, JobRecord) else session.reader.batch_jobs(found.name)
-        read = outputs.follow if follow else outputs.read
-        pieces = (piece for job in jobs for piece in read(job, stream))
+        streams = [Stream.STDOUT, Stream.STDERR] if both else [Stream.STDERR if stderr else Stream.STDOUT]
+        pieces = job_logs(session, session.find(target), selection, streams, follow=follow, **how)
     for piece in pieces:
         sys.stdout.buffer.write(piece)
         sys.stdout.buffer.flush()
@@ -104,9 +114,11 @@ def plan(script: bool, as_json: bool, **options: Any) -> None:
     """
     from ...client.sites import declared_sites
     from ...client.submit.planning import plan as make_plan
+    from ...client.submit.submitting import check_max_running
 
     loaded, new_jobs = settings(), given_source(options).new_jobs(given_fields(options))
-    report = make_plan(declared_sites(loaded), loaded.home, new_jobs, script=script)
+    most = check_max_running(limit) if (limit := given_max_running(options)) is not None else None
+    report = make_plan(declared_sites(loaded), loaded.home, new_jobs, script=script, max_running=most)
     if as_json:
         show_json(report)
         return

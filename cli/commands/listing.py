@@ -2,16 +2,20 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ...client.inspect import overview
-from ...model.records import JobRecord
-from ...model.states import JobState
-from ...model.text import format_duration
-from ..common import config_option, connect, json_option, show, show_json, show_table, tally
+from ...config.errors import BadInput
+from ...model.text import format_duration, format_size
+from ..common import config_option, connect, json_option, say, show, show_json, show_table, tally
 from ..completion import complete_batch
+from ..selectors import selectors
+
+if TYPE_CHECKING:
+    from ...client.selection import Selection
 
 
 @click.command()
@@ -32,10 +36,15 @@ def status(target: str | None, as_json: bool) -> None:
         show_json(report)
         return
     show(f"{target or 'jobs'}: {tally(report['jobs'])}")
-    for key, value in report.get("job", {}).items():
-        if value is not None and key not in ("id", "name", "state"):
-            show(f"  {key}: {_when(value) if key in ('started', 'ended') else value}")
-    for note in (report["trouble"], (paused := report.get("batch", {}).get("paused")) and f"paused: {paused}"):
+    if "job" in report:
+        from ...client.inspect.output import Outputs
+        from ..job_table import show_job
+
+        job = session.reader.job(report["job"]["id"])
+        show_job(report["job"] | {"last_line": job and Outputs(session).last_line(job)})
+    if most := report.get("batch", {}).get("max_running"):
+        show(f"at most {most:,} run at a time")
+    for note in (report["trouble"], (paused := report.get("batch", {}).get("paused")) and f"paused, because {paused}"):
         if note:
             show(note)
     show()
@@ -71,40 +80,45 @@ def batches(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("batch", required=False, shell_complete=complete_batch)
+@click.argument("batch", metavar="[BATCH|JOB]", required=False, shell_complete=complete_batch)
+@selectors
 @click.option(
-    "--state",
-    "states",
-    type=click.Choice([state.value for state in JobState]),
-    multiple=True,
-    help="Only jobs in this state.",
+    "--sort", metavar="[-]COLUMN", multiple=True, help="Sort by a field, parameter or result; - puts the largest first."
 )
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with each job's parameters.")
+@click.option("--last-line", is_flag=True, help="Add the last line of each job's stdout.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a column for each parameter and result.")
 @json_option
 @config_option
-def jobs(batch: str | None, states: tuple[str, ...], as_csv: bool, as_json: bool) -> None:
-    """List jobs, in the order submitted.
+def jobs(
+    batch: str | None, selection: "Selection", sort: Sequence[str], last_line: bool, as_csv: bool, as_json: bool
+) -> None:
+    """List jobs with their parameters and results, in the order submitted.
 
     \b
     Examples:
       pilotq jobs night --state failed
+      pilotq jobs night --sort -elapsed --last-line
       pilotq jobs night --csv > results.csv
     """
-    session = connect()
-    names = [one.name for one in ([session.batch(batch)] if batch else session.reader.batches())]
+    from ...client.inspect.export import write_csv
+    from ...client.inspect.listing import Listing
+    from ..job_table import show_jobs
 
-    def listed() -> Iterator[JobRecord]:
-        return (job for name in names for job in session.reader.batch_jobs(name, states or JobState))
-
+    if as_csv and as_json:
+        raise BadInput("give only one of --csv and --json")
+    session, columns = connect(), [column for text in sort for column in text.split(",")]
+    targets = [session.find(batch)] if batch else [*session.reader.batches()]
+    listing, count = Listing(session, targets, selection, columns, last_line=last_line), 0
     if as_csv:
-        from ...client.inspect.export import write_csv
-
-        write_csv(listed, sys.stdout)
+        count = write_csv(listing, sys.stdout, last_line=last_line)
     elif as_json:
-        for job in listed():
-            show_json(job.to_json())
+        for row in listing.rows():
+            show_json(row)
+            count += 1
     else:
-        show_table(("id", "state", "exit", "attempts", "site", "host", "ran", "reason"), map(_job_row, listed()))
+        count = show_jobs(listing.rows(), last_line=last_line)
+    if selection and not count:
+        say(listing.selected[0].why_none() if len(targets) == 1 else "no job matches; name a batch to be told why")
 
 
 @click.command()
@@ -134,27 +148,37 @@ def blocks(as_json: bool) -> None:
 def usage(batch: str | None, as_json: bool) -> None:
     """Show node-, core- and GPU-hours, busy and idle.
 
-    A batch bears the idle time of the blocks that it overlapped, in proportion to its busy time.
+    A batch bears the idle time of the blocks that it overlapped, in proportion to its busy time. For a batch, it also
+    compares the cores, memory and time that jobs used with what they asked for, and suggests what to ask for.
 
     \b
     Example:
       pilotq usage night
     """
+    from ...client.inspect.requests import requests
     from ...client.inspect.usage import usage as measure
 
     session = connect()
-    report = measure(session.reader, session.batch(batch) if batch else None)
+    report = measure(session.reader, record := session.batch(batch) if batch else None)
+    asked = requests(session.reader, record.name) if record else []
     if as_json:
-        show_json(report)
+        show_json(report | ({"requests": asked} if record else {}))
         return
     rows = ([kind.replace("_", "-"), *(f"{value:,.3f}" for value in hours.values())] for kind, hours in report.items())
     show_table(("", "busy", "idle", "total"), rows)
+    if asked:
+        show()
+        show_table(("jobs", "mean cores used", "peak memory", "longest time", "suggestion"), map(_request_row, asked))
 
 
-def _job_row(job: JobRecord) -> list[object]:
-    row = job.to_json()
-    ran = format_duration(row["ended"] - row["started"]) if row["ended"] and row["started"] else None
-    return [*(row[key] for key in ("id", "state", "exit_code", "attempts", "site", "host")), ran, row["reason"]]
+def _request_row(request: dict[str, Any]) -> list[object]:
+    asked, used = request["asked"], request["used"]
+
+    def both(name: str, words: Callable[[float], str]) -> str:
+        return " of ".join("-" if amount is None else words(amount) for amount in (used[name], asked[name]))
+
+    amounts = (both("cores", str), both("memory", format_size), both("time", format_duration))
+    return [request["jobs"], *amounts, request["suggested"]["options"]]
 
 
 def _when(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,29 +10,42 @@ import click
 
 from ...client.inspect.watching import wait_for_job, watch
 from ...client.session import Session
-from ...client.submit.submitting import Submitted, batch_name, submit
+from ...client.submit.submitting import BatchOptions, batch_name, submit
 from ...client.submit.target import SubmitTarget
 from ...config.errors import BadInput, PilotqError
 from ...config.site import HERE
+from ...config.units import parse_duration
+from ...ledger.admission import Admitted
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import PENDING, JobState
 from ...model.text import counted
 from ..common import config_option, connect, json_option, say, settings, show, show_json, tally
 from ..completion import complete_batch
-from ..job_options import TakesCommand, given_fields, given_source, job_arguments
+from ..job_options import TakesCommand, given_fields, given_max_running, given_source, job_arguments
 from ..progress import Progress
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_FAILURES_NAMED = 10
+_FAILURES_NAMED, _RERUNS_NAMED = 10, 20
+_TIMED_OUT = 124  # This is the exit status of timeout(1).
 
 
 def _batch_options(function: F) -> F:
     options = (
         click.option("--batch", metavar="NAME", help="Name the batch. Jobs that it already has are skipped."),
-        click.option("--max-fails", metavar="N|P%", help="Pause the batch after so many failures."),
+        click.option("--max-fails", metavar="N|P%", help="Pause the batch when this many jobs have failed."),
+        click.option(
+            "--on-end", metavar="COMMAND", help="Run this shell line when the batch has ended or paused itself."
+        ),
+        click.option("--update", is_flag=True, help="Replace changed jobs, and run them and all after them again."),
+        click.option("--dry-run", is_flag=True, help="Say what would be done, and store nothing."),
         click.option("--here/--not-here", default=None, help="Use the nodes of the allocation that this runs in."),
-        click.option("--export", type=click.Choice(["all", "none"]), default="all", help="Pass on this environment."),
+        click.option(
+            "--export",
+            type=click.Choice(["all", "none"]),
+            default="all",
+            help="Whether jobs get your current environment variables.",
+        ),
         config_option,
     )
     for option in reversed(options):
@@ -56,7 +70,7 @@ def run(quiet: bool, **options: Any) -> int:
     """
     submit_target, name = (
         SubmitTarget(settings(), say, options["here"]),
-        batch_name(options["batch"], given_source(options).title),
+        batch_name(options["batch"], given_source(options).title, update=options["update"]),
     )
     position = ["0"]
 
@@ -67,14 +81,17 @@ def run(quiet: bool, **options: Any) -> int:
     try:
         submitted = _submit(submit_target, connect_first, name, options)
         session = submit_target.session
-        say(_account(submitted))
+        _report(name, submitted, options)
+        if options["dry_run"]:
+            return 0
         if submitted.known and (record := session.batch(name)).counts[JobState.CANCELLED]:
-            from ...client.control.changing import Filter, retry
+            from ...client.control.changing import retry
+            from ...client.selection import Selection
 
-            say(f"resuming {counted(retry(session, record, Filter([JobState.CANCELLED]), {}), 'cancelled job')}")
-        record = _follow(session, name, position[0], echo=not quiet, check=submit_target.check)
+            say(f"resuming {counted(retry(session, record, Selection([JobState.CANCELLED]), {}), 'cancelled job')}")
+        record = _follow(session, name, position[0], echo=not quiet, check=submit_target.check, through_pause=True)
     except KeyboardInterrupt:
-        if len(position) > 1:
+        if len(position) > 1 and not options["dry_run"]:
             cancelled = submit_target.session.editor.cancel_batch(name)
             say(f"cancelled {counted(cancelled, 'job')}; to resume, add --batch {name}")
             submit_target.close()
@@ -96,60 +113,95 @@ def submit_command(as_json: bool, **options: Any) -> None:
     """
     submit_target, name = (
         SubmitTarget(settings(), say, options["here"]),
-        batch_name(options["batch"], given_source(options).title),
+        batch_name(options["batch"], given_source(options).title, update=options["update"]),
     )
     submitted = _submit(submit_target, lambda: submit_target.session, name, options)
-    if submitted.known:
-        say(_account(submitted))
     if as_json:
-        show_json(submitted._asdict())
-    else:
+        lists = {
+            "changed": [job_id for job_id, _ in submitted.changed],
+            "rerun": submitted.rerun,
+            "stale": submitted.stale,
+        }
+        show_json(
+            {"batch": name, "new": submitted.new, "known": submitted.known}
+            | {key: ids for key, ids in lists.items() if ids}
+        )
+    if submitted.known or submitted.changed or submitted.rerun or options["dry_run"]:
+        _report(name, submitted, options, lists=not as_json)
+    if not (as_json or options["dry_run"]):
         show(name)
 
 
 @click.command()
-@click.argument("target", metavar="BATCH|JOB", shell_complete=complete_batch)
+@click.argument("targets", metavar="BATCH|JOB...", nargs=-1, required=True, shell_complete=complete_batch)
+@click.option("--timeout", metavar="DURATION", help="Give up after this long, with exit status 124. The jobs go on.")
 @config_option
-def wait(target: str) -> int:
-    """Wait until a batch or a job has ended.
+def wait(targets: tuple[str, ...], timeout: str | None) -> int:
+    """Wait until batches or jobs have ended, or are paused.
 
     \b
-    Example:
+    Examples:
       pilotq wait night && ./plot
+      pilotq wait prepare night --timeout 2h
     """
-    session = connect(to_work=True)
-    found = session.find(target)
+    seconds = None if timeout is None else parse_duration(f"{timeout}s" if timeout.isdecimal() else timeout)
+    began, session, status = time.monotonic(), connect(to_work=True), 0
+    for found in [session.find(target) for target in targets]:
+        try:
+            status |= _wait_for(session, found, seconds and max(began + seconds - time.monotonic(), 0))
+        except TimeoutError as error:
+            say(f"timed out after {timeout}: {error}")
+            return _TIMED_OUT
+    return status
+
+
+def _wait_for(session: Session, found: BatchRecord | JobRecord, timeout: float | None) -> int:
     if isinstance(found, BatchRecord):
-        return _conclude(_follow(session, found.name, session.reader.end_position(found.name), echo=False))
-    job = wait_for_job(session, found.id)
+        position = session.reader.end_position(found.name)
+        return _conclude(_follow(session, found.name, position, echo=False, timeout=timeout))
+    job = wait_for_job(session, found.id, timeout)
     say(_outcome(job) if job else f"{found.id} has not run, because its batch is paused")
     return int(not job or job.state is not JobState.DONE)
 
 
 def _submit(
     submit_target: SubmitTarget, connect: Callable[[], Session], name: str, options: dict[str, Any]
-) -> Submitted:
+) -> Admitted:
     fields = given_fields(options)
     if submit_target.here and "sites" in fields:
         raise BadInput("--sites has no meaning with --here; pass --not-here, or a settings file")
     new_jobs = given_source(options).new_jobs(fields | ({"sites": [HERE]} if submit_target.here else {}))
-    export, max_fails = options["export"] == "all", options["max_fails"]
-    submitted = submit(connect, submit_target.sites(), name, new_jobs, export=export, max_fails=max_fails)
-    submit_target.open()
+    of_batch = BatchOptions(options["max_fails"], given_max_running(options), options["on_end"])
+    how = {"export": options["export"] == "all", "update": options["update"], "dry_run": options["dry_run"]}
+    submitted = submit(connect, submit_target.sites(), name, new_jobs, options=of_batch, **how)
+    if not options["dry_run"]:
+        submit_target.open()
     return submitted
 
 
-def _account(submitted: Submitted) -> str:
+def _report(batch: str, submitted: Admitted, options: dict[str, Any], *, lists: bool = True) -> None:
+    dry_run = options["dry_run"]
+    reruns = [f"{job_id} has another {field}" for job_id, field in submitted.changed]
+    reruns += (f"{job_id} runs after a job that is new or runs again" for job_id in submitted.rerun)
     known = f", and {submitted.known:,} that it already has" if submitted.known else ""
-    return f"batch {submitted.batch}: {counted(submitted.new, 'new job' if known else 'job')}{known}"
+    again = f"; {len(reruns):,} to run again" if reruns or options["update"] else ""
+    new = counted(submitted.new, "new job" if known or reruns else "job")
+    say(f"batch {batch}: {new}{known}{again}" + ("; nothing was stored" if dry_run else ""))
+    for line in (reruns if dry_run else reruns[:_RERUNS_NAMED]) if lists else ():
+        (show if dry_run else say)(f"rerun: {line}")
+    if lists and not dry_run and len(reruns) > _RERUNS_NAMED:
+        say(f"rerun: and {len(reruns) - _RERUNS_NAMED:,} more")
+    if options["update"] and submitted.absent:
+        others = counted(submitted.absent, "other job")
+        say(f"the batch also keeps {others}; `pilotq forget {batch} --name GLOB` removes any that are out of date")
 
 
 def _follow(
-    session: Session, name: str, position: str, *, echo: bool, check: Callable[[], None] = lambda: None
+    session: Session, name: str, position: str, *, echo: bool, check: Callable[[], None] = lambda: None, **how: Any
 ) -> BatchRecord:
     progress, outputs, failures = Progress(lambda: _wait_reason(session, name)), None, 0
     with contextlib.closing(progress):
-        for record, jobs in watch(session, name, position, notable=True):
+        for record, jobs in watch(session, name, position, notable=True, **how):
             for job in jobs:
                 if echo and "log_last" in job.fields:
                     from ...client.inspect.output import Outputs
@@ -159,7 +211,7 @@ def _follow(
                 if job.state is JobState.FAILED and (failures := failures + 1) <= _FAILURES_NAMED:
                     with progress.aside():
                         say(_outcome(job))
-            if not record.settled:
+            if record.unfinished and (not record.settled or record.is_paused_by_user):
                 progress.update(record)
                 check()
     return record

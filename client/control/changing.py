@@ -1,72 +1,115 @@
-"""Cancels and retries jobs, and forgets batches."""
+"""Cancels, retries, changes and forgets jobs, and pauses batches. Each change takes effect whole or not at all."""
 
-import fnmatch
-import itertools
+import contextlib
 import json
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ...config.errors import BadInput
 from ...config.jobs.fields import Spec, completed
 from ...config.jobs.placement import ShapeClassifier
-from ...ledger.editor import RetryRequest
-from ...ledger.reader import PAGE
+from ...ledger.dependencies.format1 import restore_links
+from ...ledger.dependencies.graph import Graph
+from ...ledger.history import History
+from ...ledger.submission import Edit, JobEdit, Submission
 from ...model.records import BatchRecord, JobRecord
-from ...model.states import (
-    UNSUCCESSFUL,
-    JobState,
-)
+from ...model.shape import parse_shape
+from ...model.states import UNFINISHED, UNSUCCESSFUL, JobState
+from ..selection import Selected, Selection, Target
 from ..session import Session
 
-RESOURCES = ("cores", "memory", "gpus", "nodes", "time", "timeout", "priority", "retries", "sites")
+RESOURCES = (
+    "cores",
+    "memory",
+    "gpus",
+    "nodes",
+    "time",
+    "timeout",
+    "priority",
+    "retries",
+    "sites",
+    "uses",
+    "grow_memory",
+)
+NOT_STARTED = (JobState.WAITING, JobState.READY, JobState.QUEUED, JobState.SKIPPED)
+ENDED = (JobState.DONE, *UNSUCCESSFUL)
+ALL = Selection()
+
+_CLAIM_SECONDS = 3.0  # An agent starts a job that it has claimed within a second, or gives it back.
 
 
-@dataclass(frozen=True)
-class Filter:
-    states: Collection[str] = UNSUCCESSFUL
-    exit_codes: Collection[int] = ()
-    name: str | None = None  # This is a glob pattern.
-    reason: str | None = None  # This text must occur in the job's reason, or in the last lines of its stderr.
-
-    def admits(self, job: JobRecord) -> bool:
-        get = job.fields.get
-        return (
-            job.state in self.states
-            and (not self.exit_codes or get("exit_code", "") in map(str, self.exit_codes))
-            and (self.name is None or fnmatch.fnmatchcase(job.id.partition("/")[2], self.name))
-            and (self.reason is None or self.reason.casefold() in f"{get('reason')}\n{get('stderr', '')}".casefold())
-        )
+def cancel(session: Session, target: Target, selection: Selection = ALL) -> int:
+    if not selection:
+        editor = session.editor
+        return editor.cancel_jobs([target.id]) if isinstance(target, JobRecord) else editor.cancel_batch(target.name)
+    with _editing(session, target, selection, UNFINISHED) as (submission, jobs):
+        submission.add_edits(Edit.CANCEL, (JobEdit(job.id, _generation(job)) for job in jobs))
+        submission.seal()
+        return submission.edited()
 
 
-def cancel(session: Session, target: BatchRecord | JobRecord) -> int:
-    if isinstance(target, JobRecord):
-        return session.editor.cancel_jobs([target.id])
-    return session.editor.cancel_batch(target.name)
-
-
-def retry(session: Session, target: BatchRecord | JobRecord, chosen: Filter, resources: Spec) -> int:
-    """Retries jobs, and returns how many will run again, including skipped jobs whose parents are retried."""
-    batch = target.batch if isinstance(target, JobRecord) else target.name
+def retry(session: Session, target: Target, selection: Selection, resources: Spec) -> int:
+    """Runs jobs again, and returns how many will, including those that run after them."""
+    _refuse_states(selection, ENDED, "retry is for jobs that have ended; for others use `pilotq change`")
     session.editor.finish_deferred_steps()
-    before = session.batch(batch)
+    restore_links(session.store)
+    classifier, retried = ShapeClassifier(session.reader.sites().values()), set[str]()
+    # A skipped job never ran with its resources, so it keeps them unless the user selected it explicitly.
+    is_explicit = isinstance(target, JobRecord) or selection.job_states == {JobState.SKIPPED}
+    with _editing(session, target, selection, UNSUCCESSFUL) as (submission, jobs):
+        skipped = session.batch(jobs.batch).counts[JobState.SKIPPED]
+
+        def edits() -> Iterator[JobEdit]:
+            for job in jobs:
+                if job.state is not JobState.SKIPPED:
+                    retried.add(job.id)
+                if job.state is not JobState.SKIPPED or is_explicit:
+                    yield _with_resources(job, resources, classifier)
+
+        submission.add_edits(Edit.RETRY, edits())
+        graph = Graph()
+        graph.read(session.store, retried, (), submission.keep_lock)
+        retried.update(graph.stored_jobs_below(retried, started=True))
+        submission.seal(resume=True)
+    session.editor.finish_deferred_steps()
+    return len(retried) + max(skipped - session.batch(jobs.batch).counts[JobState.SKIPPED], 0)
+
+
+def change(session: Session, target: Target, selection: Selection, resources: Spec, max_running: int | None) -> int:
+    """Gives other resources to jobs that have not started, and returns how many there were."""
+    if not resources and max_running is None:
+        raise BadInput("say what to change, as in --priority 1, --memory 8G or --max-running 10")
+    if max_running is not None and (selection or isinstance(target, JobRecord)):
+        raise BadInput("--max-running is for a whole batch; set it with a command of its own, without selectors")
+    count = _change_jobs(session, target, selection, resources) if resources else 0
+    if max_running is not None and isinstance(target, BatchRecord):
+        session.editor.set_max_running(target.name, max_running)
+    return count
+
+
+def _change_jobs(session: Session, target: Target, selection: Selection, resources: Spec) -> int:
+    _refuse_states(selection, NOT_STARTED, "change is for jobs that have not started; for others use `pilotq retry`")
     classifier = ShapeClassifier(session.reader.sites().values())
+    with _editing(session, target, selection, NOT_STARTED) as (submission, jobs):
+        submission.add_edits(Edit.CHANGE, (_with_resources(job, resources, classifier) for job in jobs))
+        submission.seal()
+        count = submission.edited()
+    # The jobs that agents had claimed were passed over. Those that come back unstarted must not keep the old values.
+    if claimed := _claimed(session, jobs.batch):
+        _wait(lambda: claimed.isdisjoint(_claimed(session, jobs.batch)))
+        with _editing(session, target, selection, NOT_STARTED) as (submission, jobs):
+            late = (job for job in jobs if job.id in claimed)
+            submission.add_edits(Edit.CHANGE, (_with_resources(job, resources, classifier) for job in late))
+            submission.seal()
+            count += submission.edited()
+    return count
 
-    def requests() -> Iterator[RetryRequest]:
-        jobs: Iterable[JobRecord] = [target] if isinstance(target, JobRecord) else []
-        for job in jobs or session.reader.batch_jobs(batch, chosen.states):
-            # A skipped job never ran with its resources, so it keeps them unless the user selected it explicitly.
-            follows = job.state is JobState.SKIPPED and not jobs and set(chosen.states) != {JobState.SKIPPED}
-            if chosen.admits(job) and not follows:
-                yield _retry_request(job, resources, classifier)
 
-    for _ in requests():  # This first pass raises if any job fits no site, before anything is changed.
-        pass
-    retried, pending = 0, requests()
-    while page := list(itertools.islice(pending, PAGE)):
-        retried += session.editor.retry(batch, page, last=False)
-    session.editor.retry(batch, [], last=True)
-    session.editor.finish_deferred_steps()
-    return retried + max(before.counts[JobState.SKIPPED] - session.batch(batch).counts[JobState.SKIPPED], 0)
+def pause(session: Session, batch: str) -> BatchRecord:
+    """Returns once no more of the batch's jobs can start."""
+    session.editor.pause(batch)
+    _wait(lambda: not _claimed(session, batch))
+    return session.batch(batch)
 
 
 def forget(session: Session, batch: BatchRecord) -> None:
@@ -77,11 +120,64 @@ def forget(session: Session, batch: BatchRecord) -> None:
     remove_unused_logs(session, logs)
 
 
-def _retry_request(job: JobRecord, resources: Spec, classifier: ShapeClassifier) -> RetryRequest:
+def forget_jobs(session: Session, target: Target, selection: Selection) -> int:
+    """Removes jobs that have ended from their batch, and returns how many. Their names may then be used again."""
+
+    def edit(position: int, job: JobRecord) -> JobEdit:
+        if job.state in UNFINISHED:
+            raise BadInput(f"{job.id} is {job.state}; wait for it or cancel it, or select only jobs that have ended")
+        return JobEdit(job.id, _generation(job), position=position)
+
+    restore_links(session.store)
+    with _editing(session, target, selection, tuple(JobState)) as (submission, jobs):
+        submission.add_edits(Edit.FORGET, (edit(*found) for found in jobs.with_positions()))
+        while session.editor.run_deferred_step():  # Their children must first hear how they ended.
+            submission.keep_lock()
+        submission.seal()
+        return submission.edited()
+
+
+@contextlib.contextmanager
+def _editing(
+    session: Session, target: Target, selection: Selection, states: Collection[JobState]
+) -> Iterator[tuple[Submission, Selected]]:
+    name = target.batch if isinstance(target, JobRecord) else target.name
+    with Submission(session.store, name) as submission:
+        session.batch(name)  # It may have been forgotten before it was locked.
+        yield submission, Selected(session.reader, target, selection, states, submission.keep_lock)
+
+
+def _refuse_states(selection: Selection, allowed: Iterable[JobState], advice: str) -> None:
+    if others := selection.job_states.difference(allowed):
+        raise BadInput(f"state {min(others)}: {advice}")
+
+
+def _generation(job: JobRecord) -> int:
+    return int(job.fields.get("life", 0))
+
+
+def _with_resources(job: JobRecord, resources: Spec, classifier: ShapeClassifier) -> JobEdit:
     override = json.loads(job.fields.get("override", "{}")) | resources
-    spec = job.spec | resources
     try:
-        shape_key = classifier.shape_key(completed(spec, {}))
+        key = classifier.shape_key(completed(job.spec | resources, {}))
     except BadInput as error:
         raise BadInput(f"{job.id}: {error}") from None
-    return RetryRequest(job.id, int(job.fields.get("life", 0)), shape_key, json.dumps(override) if override else None)
+    if (
+        job.state in UNFINISHED and "attempts" in job.fields
+    ):  # It keeps what its interrupted runs have shown it to need.
+        shape = parse_shape(key)
+        key = str(
+            shape._replace(time=max(shape.time, 0 if "time" in resources else job.shape.time), alone=job.shape.alone)
+        )
+    return JobEdit(job.id, _generation(job), key, json.dumps(override) if override else None)
+
+
+def _claimed(session: Session, batch: str) -> set[str]:
+    held = session.reader.job_fields(History(session.store).held_ids(batch), [])
+    return {job.id for job in held if job.state is JobState.QUEUED}
+
+
+def _wait(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _CLAIM_SECONDS
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)

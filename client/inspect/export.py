@@ -1,31 +1,61 @@
 """Writes jobs as CSV that is safe to open in a spreadsheet."""
 
 import csv
+import json
 import re
-from collections.abc import Callable, Iterator
-from typing import TextIO
+import shlex
+from collections.abc import Iterable
+from typing import Any, TextIO
 
-from ...model.records import JobRecord
-from ...model.states import JobState
+from .listing import Listing
 
+_FIRST = (
+    *("id", "name", "state", "exit_code", "attempts", "requeues", "site", "block", "host", "started", "ended"),
+    *("max_rss", "reason"),
+)
 # These follow a sweep's own columns, so that no column of the first release moves or changes its name.
-_LAST_COLUMNS = ("cpu_time",)
+_LAST = ("cpu_time", "elapsed", "command", "cores", "memory", "gpus", "nodes", "time", "priority", "uses")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
-def write_csv(jobs: Callable[[], Iterator[JobRecord]], file: TextIO) -> None:
-    """Reads the jobs twice, first to find the columns, so that they need not all be held in memory."""
-    own = [name for name in JobRecord("/", {"state": JobState.WAITING}).to_json() if name not in _LAST_COLUMNS]
-    parameters = list(dict.fromkeys(name for job in jobs() for name, _ in job.spec.get("params", ())))
-    titles = [f"param_{name}" if name.lower() in own else name for name in parameters]
-    last = [f"job_{name}" if name in map(str.lower, parameters) else name for name in _LAST_COLUMNS]
+def write_csv(listing: Listing, file: TextIO, *, last_line: bool = False) -> int:
+    """Reads the jobs twice, first to find the columns, so that they need not all be held in memory. Returns how many."""
+    parameters, results, count = dict[str, None](), dict[str, None](), 0
+    for job in listing.jobs():
+        parameters.update((name, None) for name, _ in job.spec.get("params", ()))
+        results.update(dict.fromkeys(_result_cells(json.loads(job.fields.get("result", "null")))))
+    last, titles = [*_LAST, *["last_line"] * last_line], list(_FIRST)
+    for prefix, names in (("param", parameters), ("job", last), ("result", results)):
+        titles += _titles(prefix, names, titles)
     writer = csv.writer(file)
-    writer.writerow(map(_as_text, [*own, *titles, *last]))
-    for job in jobs():
-        fields, values = job.to_json(), dict(job.spec.get("params", ()))
-        cells = [*map(fields.get, own), *map(values.get, parameters), *map(fields.get, _LAST_COLUMNS)]
-        writer.writerow(map(_as_text, cells))
+    writer.writerow(map(_as_text, titles))
+    for row in listing.rows():
+        count += 1
+        row |= {"command": command_line(row["command"]), "uses": pairs_text(row["uses"])}
+        cells = [*map(row.get, _FIRST), *map(row["params"].get, parameters), *map(row.get, last)]
+        writer.writerow(map(_as_text, [*cells, *map(_result_cells(row["result"]).get, results)]))
+    return count
+
+
+def command_line(command: str | list[str] | None) -> str | None:
+    return shlex.join(command) if isinstance(command, list) else command
+
+
+def pairs_text(values: dict[str, Any]) -> str:
+    return " ".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in values.items()
+    )
+
+
+def _titles(prefix: str, names: Iterable[str], before: list[str]) -> list[str]:
+    taken = {title.lower() for title in before}
+    return [f"{prefix}_{name}" if name.lower() in taken else name for name in names]
+
+
+def _result_cells(result: Any) -> dict[str, Any]:
+    cells = result if isinstance(result, dict) else {} if result is None else {"result": result}
+    return {name: json.dumps(cell) if isinstance(cell, list | dict | bool) else cell for name, cell in cells.items()}
 
 
 def _as_text(cell: object) -> object:

@@ -1,9 +1,10 @@
 """Reads jobs' output from their agents' logs."""
 
+import contextlib
 import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...config.errors import BadInput, PilotqError
@@ -15,6 +16,7 @@ from ...model.states import (
     BlockState,
     JobState,
 )
+from ...model.text import counted
 from ...remote.connect import runner_for
 from ...remote.runner import LocalRunner, Runner
 from ..session import Session
@@ -22,6 +24,7 @@ from ..session import Session
 _WINDOW = 1 << 20
 _LAG_SECONDS = 5.0  # A shared file system may show another host's writes this late.
 _FOLLOW_SECONDS = 0.2
+_LINE_BYTES = 1 << 16
 
 
 class _Record(NamedTuple):
@@ -80,19 +83,35 @@ class Outputs:
             return self._from_file(job, stream, 0)
         return (data for kind, data in self.logged(job) if kind == stream)
 
-    def follow(self, job: JobRecord, stream: Stream) -> Iterator[bytes]:
-        """Yields a stream's data as it is written, until the job ends. Each new run is followed from its start."""
-        run, position, reader = None, 0, self._session.reader
-        to_file = stream.name.lower() in job.spec
+    def read_streams(self, job: JobRecord, streams: Sequence[Stream]) -> Iterator[bytes]:
+        """Yields what went to the log in the order written, and then the files that the job named for the streams."""
+        files = _to_files(job, streams)
+        if len(files) < len(streams):
+            yield from (data for kind, data in self.logged(job) if kind in streams)
+        for stream in files:
+            yield from self.read(job, stream)
+
+    def last_line(self, job: JobRecord) -> str | None:
+        """Returns the last line of stdout that is not empty. A progress bar counts with its last state."""
+        tail = b""
+        with contextlib.suppress(PilotqError):  # One missing file must not end a listing.
+            for data in self.read(job, Stream.STDOUT):
+                tail = (tail + data[-_LINE_BYTES:])[-_LINE_BYTES:]
+        return next((line.decode(errors="replace") for line in reversed(tail.splitlines()) if line.strip()), None)
+
+    def follow(self, job: JobRecord, streams: Sequence[Stream]) -> Iterator[bytes]:
+        """Yields the streams' data as it is written, until the job ends. Each new run is followed from its start."""
+        run, position, reader, in_files = None, 0, self._session.reader, dict.fromkeys(_to_files(job, streams), 0)
         while True:
             if job.fields.get("run") != run:
-                run, position = job.fields["run"], 0 if to_file else int(job.fields["log_from"])
-            for data in self._from_file(job, stream, position) if run and to_file else ():
-                position += len(data)
-                yield data
-            for end, (kind, data) in self._forwards(job, position) if run and not to_file else ():
+                run, position, in_files = job.fields["run"], int(job.fields["log_from"]), dict.fromkeys(in_files, 0)
+            for stream in in_files if run else ():
+                for data in self._from_file(job, stream, in_files[stream]):
+                    in_files[stream] += len(data)
+                    yield data
+            for end, (kind, data) in self._forwards(job, position) if run and len(in_files) < len(streams) else ():
                 position = end
-                if kind == stream:
+                if kind in streams:
                     yield data
             if job.state not in UNFINISHED:
                 return
@@ -166,3 +185,25 @@ class Outputs:
         except FileNotFoundError:
             if job.state not in UNFINISHED:
                 raise PilotqError(f"its {stream.name.lower()} went to {name}, which is not in {folder}") from None
+
+
+def _to_files(job: JobRecord, streams: Sequence[Stream]) -> list[Stream]:
+    """Returns the streams that go to files. Two that share a file count as one."""
+    return list({job.spec[name]: stream for stream in streams if (name := stream.name.lower()) in job.spec}.values())
+
+
+def attempt_of(job: JobRecord, attempt: int | None) -> JobRecord:
+    """Returns the record from which to read that attempt's output. None stands for the latest."""
+    if attempt is None:
+        return job
+    attempts = int(job.fields.get("attempts", 0))
+    if not 1 <= attempt <= attempts:
+        raise BadInput(f"{job.id} has had {counted(attempts, 'attempt')}, so there is no attempt {attempt}")
+    if not (found := job.at_attempt(attempt)):
+        raise PilotqError(f"attempt {attempt} of {job.id} is no longer recorded")
+    files = [job.spec[name] for name in ("stdout", "stderr") if name in job.spec]
+    if attempt < attempts and (path := next((path for path in files if "{attempt}" not in path), None)):
+        raise PilotqError(
+            f"a later attempt of {job.id} has overwritten {path}; put {{attempt}} in its name to keep each"
+        )
+    return found

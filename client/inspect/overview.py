@@ -11,7 +11,10 @@ from ...model.states import NOT_STARTED, JobState, RequestedState
 def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dict[str, Any]:
     report: dict[str, Any]
     if isinstance(target, JobRecord):
-        report = {"jobs": {state.value: int(state is target.state) for state in JobState}, "job": target.to_json()}
+        report = {
+            "jobs": {state.value: int(state is target.state) for state in JobState},
+            "job": target.to_json(reader.store.now()),
+        }
     elif target:
         report = {"jobs": target.counts, "batch": target.to_json()}
     else:

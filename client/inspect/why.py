@@ -23,7 +23,7 @@ from ...scheduler.planning.reasons import Planned
 from ..session import Session
 from .failures import Cause, failure_causes
 from .overview import trouble
-from .room import wait_for_room
+from .room import wait_for_limit, wait_for_room
 
 MOST_FAILURES_READ = 5000
 
@@ -86,7 +86,7 @@ class _Explainer:
         if job.state in (JobState.READY, JobState.QUEUED):
             cause = Cause(PENDING, 1, *self._pending(job.shape, self._session.batch(job.batch)), earlier)
         elif job.state is JobState.WAITING:
-            names = job.spec.get("after", ())
+            names = [*job.spec.get("after", ()), *job.spec.get("after_any", ())]
             parents = self._reader.jobs([*(f"{job.batch}/{name}" for name in names), *names])
             left = [f"{parent.id} is {parent.state}" for parent in parents if parent.state is not JobState.DONE]
             cause = Cause(
@@ -122,15 +122,24 @@ class _Explainer:
         return f"they follow by themselves once it succeeds: pilotq retry {parent}"
 
     def _pending(self, shape: Shape, batch: BatchRecord) -> tuple[str, str | None]:
+        if batch.is_paused_by_user:
+            return "the batch is paused", f"pilotq resume {batch.name}"
         if batch.paused:
             return f"the batch is paused, because {batch.paused}", f"mend the failures, then: pilotq retry {batch.name}"
         if stopped := trouble(self._reader):
             return stopped, None
+        groups, pools = (
+            self._planner_input.snapshot.groups,
+            next(site.pools for site in self._planner_input.sites.values()),
+        )
+        group = next((group for group in groups if group.batch == batch.name and group.shape == shape), None)
+        if group and (limit := wait_for_limit(groups, group, pools)):
+            return limit
         refused = refusals(shape, self._planner_input.sites.values())
         usable = [name for name, refusal in refused.items() if refusal is None]
         if not usable:
             said = "; ".join(f"at {name} {refusal}" for name, refusal in refused.items())
-            return f"no site can run them: {said}", "change the settings, or cancel them and retry with less"
+            return f"no site can run them: {said}", f"change the settings, or {ASK_FOR_LESS}"
         answers = [(name, *self._at_site(batch.name, shape, self._planner_input.sites[name])) for name in usable]
         advice = "; ".join(dict.fromkeys(advice for _, _, advice in answers if advice))
         return "; ".join(
@@ -171,7 +180,7 @@ class _Explainer:
         if objection := planner_input.limits(name).objection(shape, site):
             return objection, f"choose another queue, or {ASK_FOR_LESS}"
         if too_large := misfit(shape, planner_input.sized(name)):
-            return f"{too_large}, going by its last node", "cancel them, and retry with less"
+            return f"{too_large}, going by its last node", ASK_FOR_LESS
         reasons = self._plan(name).reasons
         by_code = {reason.code: reason for reason in reversed(reasons)}
         if spent := by_code.get(Planned.AT_MAX_NODE_HOURS):

@@ -67,7 +67,7 @@ class Executor(concurrent.futures.Executor):
         *,
         cores: int = 1,
         memory: int | str | None = None,
-        gpus: int = 0,
+        gpus: float = 0,
         time: float | str | None = None,
         timeout: float | str | None = None,
         priority: int = 0,
@@ -77,10 +77,13 @@ class Executor(concurrent.futures.Executor):
         env: Mapping[str, str] | None = None,
         config: str | os.PathLike[str] | None = None,
         here: bool | None = None,
+        uses: Mapping[str, float] | None = None,
+        grow_memory: float | None = None,
     ) -> None:
         settings = effective_settings(config)
         self._submit_target = SubmitTarget(settings, log.info, here, warn=log.warning)
-        resources = {"cores": cores, "memory": memory, "gpus": gpus, "time": time, "timeout": timeout}
+        resources: dict[str, Any] = {"cores": cores, "memory": memory, "gpus": gpus, "time": time, "timeout": timeout}
+        resources |= {"uses": uses, "grow_memory": grow_memory}
         placing = {"priority": priority, "retries": retries, "sites": [HERE] if self._submit_target.here else sites}
         spec = completed(check_fields({**resources, **placing, "cwd": cwd, "env": env}) | {"call": True}, {})
         self._spec = {key: value for key, value in spec.items() if key != "call"}
@@ -190,13 +193,14 @@ class Executor(concurrent.futures.Executor):
                     return
 
     def _store(self, entries: list[Entry]) -> None:
-        with Submission(self._session.store, self._batch, self._context) as submission:
+        submission = Submission(self._session.store, self._batch, self._context)
+        if len(entries) <= CHUNK and submission.store_at_once(entries, {}):
+            return
+        with submission:
             if submission.stored_specs([f"{self._batch}/{entries[0].name}"])[0]:
                 return  # An earlier attempt already stored these calls.
-            for start in range(0, len(entries), CHUNK):
-                submission.add_jobs(entries[start : start + CHUNK])
+            submission.add_jobs(entries)
             submission.seal()
-        self._session.editor.finish_deferred_steps(self._batch, "admitting")
 
     def _receive(self) -> None:
         session, position, blockers = self._session, "0", Blockers(self._session, self._batch)

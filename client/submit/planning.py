@@ -9,8 +9,9 @@ from ...config.jobs.placement import ShapeClassifier
 from ...config.site import HERE, Site
 from ...ledger.spool import NewJob, Spool
 from ...lrm.batch_system import BatchSystem, BlockRequest
-from ...model.shape import parse_shape
+from ...model.records import Group
 from ...remote.connect import runner_for
+from ...scheduler.planning.demand.limits import allowed_demand
 from ...scheduler.planning.demand.shares import share_demand
 from ...scheduler.planning.model import Demand
 from ...scheduler.planning.planner import plan_blocks
@@ -18,10 +19,20 @@ from ...scheduler.planning.planner import plan_blocks
 _WAITS = "exists (select 1 from link where child = job.rowid)"
 
 
-def plan(sites: Mapping[str, Site], home: Path, new_jobs: Iterable[NewJob], *, script: bool = False) -> dict[str, Any]:
+def plan(
+    sites: Mapping[str, Site],
+    home: Path,
+    new_jobs: Iterable[NewJob],
+    *,
+    script: bool = False,
+    max_running: int | None = None,
+) -> dict[str, Any]:
     with contextlib.closing(Spool("plan", new_jobs, ShapeClassifier(sites.values()))) as spool:
-        rows = list(spool.rows(f"select shape, count(*), sum({_WAITS}) from job group by shape"))
-    demand = [Demand(parse_shape(shape_key), jobs - waiting, waiting=waiting) for shape_key, jobs, waiting in rows]
+        rows = list(
+            spool.rows(f"select shape, count(*), sum({_WAITS if spool.has_links else 0}) from job group by shape")
+        )
+    groups = [Group("plan", key, waiting, jobs - waiting, max_running=max_running) for key, jobs, waiting in rows]
+    demand = allowed_demand(groups, next(site.pools for site in sites.values()))
     shares = share_demand(list(sites.values()), {}, demand, 0.0)
     return {"sites": {name: _of_site(site, home, shares[name], script) for name, site in sites.items() if name != HERE}}
 

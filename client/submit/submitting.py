@@ -1,6 +1,7 @@
 """Checks a user's jobs, and stores them as a batch."""
 
 import contextlib
+import json
 import os
 import re
 import secrets
@@ -10,22 +11,27 @@ from typing import Any, NamedTuple
 from ...config.attributes import own_attributes, own_environment
 from ...config.checks import check_label
 from ...config.errors import BadInput
+from ...config.jobs.fields import check_fields
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import Site
 from ...config.variables import without_private
-from ...ledger.admission import admit
+from ...ledger.admission import Admitted, admit
 from ...ledger.spool import NewJob, Spool
 from ...lrm.allocation.environment import without_batch_variables
 from ..session import Session
 
 
-class Submitted(NamedTuple):
-    batch: str
-    new: int
-    known: int
+class BatchOptions(NamedTuple):
+    """What a submission sets for its whole batch, as the user gave it. None leaves a setting as it is."""
+
+    max_fails: str | int | None = None
+    max_running: str | int | None = None
+    on_end: str | None = None
 
 
-def batch_name(given: str | None, title: str) -> str:
+def batch_name(given: str | None, title: str, *, update: bool = False) -> str:
+    if update and given is None:
+        raise BadInput("--update needs the name of the batch to update; add --batch NAME")
     if given is not None:
         return check_label("batch", given)
     stem = re.sub(r"[^A-Za-z0-9_]+", "-", title).strip("-")[:40]
@@ -57,6 +63,12 @@ def check_max_fails(text: str | int | None) -> str | None:
     return match[0]
 
 
+def check_max_running(text: str | int) -> int:
+    if not re.fullmatch(r"\d{1,9}", str(text).strip(), re.ASCII):
+        raise BadInput(f"max-running: {str(text)[:40]!r} is not a number of jobs; give one like 3, or 0 for no limit")
+    return int(text)
+
+
 def submit(
     connect: Callable[[], Session],
     sites: Mapping[str, Site],
@@ -64,11 +76,36 @@ def submit(
     new_jobs: Iterable[NewJob],
     *,
     export: bool = True,
-    max_fails: str | int | None = None,
-) -> Submitted:
+    options: BatchOptions | None = None,
+    update: bool = False,
+    dry_run: bool = False,
+) -> Admitted:
     """Checks the jobs and stores them. `connect` is called after the check, so that bad input starts no server."""
-    context, limit = submitter_context(export=export), check_max_fails(max_fails)
+    context = submitter_context(export=export)
+    fields = _batch_fields(options or BatchOptions(), context)
     with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(sites.values()))) as spool:
         session = connect()
-        admitted = session.with_retry(lambda: admit(session.store, batch, spool, context, max_fails=limit))
-    return Submitted(batch, *admitted)
+        admitted = session.with_retry(
+            lambda: admit(session.store, batch, spool, context, fields, update=update, dry_run=dry_run)
+        )
+    if stale := admitted.stale:
+        others = f" and {len(stale) - 1:,} more" if len(stale) > 1 else ""
+        session.warn(
+            f"{stale[0]}{others} did not wait for jobs that were added later, so the result may be stale. "
+            "To run it again after them, repeat this submission with --update"
+        )
+    return admitted
+
+
+def _batch_fields(options: BatchOptions, context: dict[str, Any]) -> dict[str, str | float | None]:
+    fields: dict[str, str | float | None] = {}
+    if options.max_fails is not None:
+        fields["max_fails"] = check_max_fails(options.max_fails)
+    if options.max_running is not None:
+        fields["max_running"] = check_max_running(options.max_running) or None
+    if options.on_end is not None:
+        fields["on_end"] = None
+        if options.on_end.strip():
+            command = check_fields({"command": options.on_end})["command"]
+            fields["on_end"] = json.dumps({"command": command, "context": context, "token": secrets.token_hex(3)})
+    return fields

@@ -1,14 +1,16 @@
 """Checks a job's fields, wherever they come from, and gives each its stored form."""
 
 import math
+import numbers
 import os
 import re
 import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ...model.resources import amounts, tidy
 from .. import limits
-from ..checks import check_range, check_variables
+from ..checks import check_range, check_resource_name, check_variables
 from ..errors import BadInput, unknown
 from ..units import parse_duration, parse_size
 from .streams import STREAM_FIELDS, STREAMS
@@ -39,10 +41,13 @@ def check_fields(fields: Mapping[str, Any]) -> Spec:
 def completed(spec: Spec, defaults: Spec) -> Spec:
     """Merges checked fields over `defaults`, and drops those that equal pilotq's own defaults."""
     whole = defaults | spec
-    if "env" in defaults and "env" in spec:
-        whole["env"] = defaults["env"] | spec["env"]
+    for key in ("env", "uses"):
+        if key in defaults and key in spec:
+            whole[key] = defaults[key] | spec[key]
     if "command" not in whole and "call" not in whole:
         raise BadInput('command is missing; a job is like {"command": ["echo", "hello"]}')
+    if "grow_memory" in whole and not whole.get("memory"):
+        raise BadInput("grow_memory needs a memory to start from; add one, as in --memory 2G")
     if len(whole) > 2 or "tasks" in whole:
         whole = with_cores_for_tasks(whole) if "tasks" in whole else whole
         whole = {key: value for key, value in whole.items() if value not in (_DEFAULTS.get(key), [], {})}
@@ -118,6 +123,35 @@ def _whole(key: str, least: int, most: int) -> Callable[[Any], int]:
     return check
 
 
+def _number(value: Any) -> float:
+    if isinstance(value, str) and re.fullmatch(r"\s*(\d{1,12}(\.\d{0,17})?|\.\d{1,17})\s*", value, re.ASCII):
+        value = float(value)
+    number: Any = value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= number <= 1e12:
+        raise BadInput(f"expected a number of at least 0, got {value!r:.40}")
+    return float(value)
+
+
+def _gpus(value: Any) -> float:
+    gpus = _number(value)
+    if gpus % 1 and not 0.001 <= gpus < 1:
+        raise BadInput(f"expected a whole number, or a share of one GPU such as 0.25, got {value!r:.40}")
+    check_range("gpus", tidy(gpus), 0, 1000)
+    return tidy(math.floor(gpus * 1e4 + 1e-6) / 1e4)  # It is rounded down, so that six shares of 1/6 fit.
+
+
+def _factor(value: Any) -> float:
+    if not 1 < (factor := tidy(_number(value))) <= 100:
+        raise BadInput(f"expected a factor above 1 and up to 100, such as 2, got {value!r:.40}")
+    return factor
+
+
+def _uses(value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        raise BadInput('expected a map of names to amounts, like {"abaqus": 1}')
+    return dict(amounts({check_resource_name(_text(name)): _number(amount) for name, amount in value.items()}))
+
+
 def _amount(key: str, parse: Callable[[str], float], least: float, most: float) -> Callable[[Any], float]:
     def check(value: Any) -> float:
         amount = parse(value) if isinstance(value, str) else value
@@ -154,11 +188,14 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "command": _command,
     "name": _name,
     "after": _each(lambda value: _name(value, limits.NAME_BYTES + 101)),
+    "after_any": _each(lambda value: _name(value, limits.NAME_BYTES + 101)),
     "cwd": _path,
     "env": _environment,
     "cores": _whole("cores", 1, 100_000),
     "memory": _amount("memory", parse_size, 0, 1 << 49),
-    "gpus": _whole("gpus", 0, 1000),
+    "grow_memory": _factor,
+    "gpus": _gpus,
+    "uses": _uses,
     "nodes": _whole("nodes", 1, 100_000),
     "tasks": _whole("tasks", 1, 10_000_000),
     "time": _amount("time", parse_duration, 0, _LONGEST),

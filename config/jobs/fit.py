@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 
-from ...model.resources import Resources
+from ...model.resources import BUILT_IN, Resources
 from ...model.shape import Shape
 from ...model.text import format_duration
 from ..site import HERE, Site
@@ -34,7 +34,11 @@ def jobs_per_node(shape: Shape, site: Site) -> int:
 def misfit(shape: Shape, site: Site) -> str | None:
     """Says why the site can never run such a job, and which setting prevents it. Returns None if it can."""
     if short := needs_at(shape, site).short_in(site.node):
-        return f"it needs {shape.resources.in_words(short)}, and {short}_per_node is {site.node.as_setting(short)}"
+        setting = f"{short}_per_node is" if short in BUILT_IN else "its `resources` give a node"
+        return f"it needs {shape.resources.in_words(short)}, and {setting} {site.node.as_setting(short)}"
+    for name, amount in shape.pools:
+        if amount > site.pools.get(name, 0):
+            return f"it needs {amount} {name}, and [resources] has {site.pools.get(name, 0)}"
     if shape.nodes > 1 and site.traits.one_machine:
         return f"it needs {shape.nodes} nodes, and a local site is one machine"
     if shape.nodes > site.widest_block:
@@ -68,19 +72,26 @@ def eligible(shape: Shape, sites: Collection[Site]) -> list[str]:
     return [name for name, refusal in refusals(shape, sites).items() if refusal is None]
 
 
-def memory_class(memory: int, limits: Iterable[int]) -> int:
+def memory_class(memory: int, limits: Iterable[int], *, coarse: bool = False) -> int:
     """Rounds memory up to one of a few standard values, but never past a limit that it was within."""
     mib = math.ceil(memory / _MIB)
     decade = 10 ** (len(str(mib)) - 1)
-    rounded = min(_three_bits(mib), math.ceil(mib / decade) * decade) * _MIB
+    rounded = (_power_of_two(mib) if coarse else min(_three_bits(mib), math.ceil(mib / decade) * decade)) * _MIB
     return min([rounded, *(limit for limit in limits if limit >= memory)])
 
 
-def time_class(seconds: float, limits: Iterable[float]) -> float:
+def time_class(seconds: float, limits: Iterable[float], *, coarse: bool = False) -> float:
     """Rounds a time up to one of a few standard values, but never past a limit that it was within."""
-    rounded = min(_three_bits(math.ceil(seconds / unit)) * unit for unit in (1, 60, 3600))
+    if coarse:
+        rounded = _power_of_two(math.ceil(seconds))
+    else:
+        rounded = min(_three_bits(math.ceil(seconds / unit)) * unit for unit in (1, 60, 3600))
     # Limits are cut to whole milliseconds, which the ledger can store as text without changing them.
     return min([float(rounded), *(math.floor(limit * 1000) / 1000 for limit in limits if seconds <= limit < rounded)])
+
+
+def _power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()
 
 
 def _three_bits(number: int) -> int:

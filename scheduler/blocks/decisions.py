@@ -123,6 +123,8 @@ class BlockDecisions:
 
     def _ends(self, read: LedgerRead, closing: Reason | None, now: float) -> dict[str, Reason]:
         awaited = any(group.waiting and not group.paused for group in read.snapshot.groups)
+        groups = read.snapshot.groups
+        paused = Why.ALL_PAUSED() if groups and all(group.paused_by_user for group in groups) else None
         return {
             block.id: why
             for block in read.blocks
@@ -131,6 +133,7 @@ class BlockDecisions:
                 why := closing
                 or read.plan.release.get(block.id)
                 or why_it_ends(block, self._site, now, awaited=awaited)
+                or (None if block.is_manual or block.count("busy_cores") else paused)
             )
         }
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...config.contact import Contact
+from ...config.digests import block_digest, site_digest
 from ...config.site import Site
 from ...ledger.fields import Fields
 from ...ledger.leader import Leader
@@ -16,6 +17,7 @@ from ...lrm.discovery.limits import queue_limits
 from ...lrm.errors import SubmitRefused
 from ...model.reasons import Reason, Why
 from ...model.records import Activity, SiteRecord
+from ...model.resources import BUILT_IN
 from ...model.states import BlockState, SiteHealth
 from ...remote import transfer
 from ...remote.connect import runner_for
@@ -25,12 +27,13 @@ from ..worker import Worker
 from . import events
 from .agent_access import AgentAccess
 from .decisions import BlockDecisions, closing_reason
-from .digests import block_digest, site_digest
 from .planner_input import PlannerInput
 
 log = logging.getLogger(__name__)
 
 _TICK = 1.0
+_IDLE_SHARE, _LONGEST_REST = 0.01, 20.0
+_MANY_BLOCKS = 50
 
 
 class BlockManager(Worker):
@@ -40,17 +43,27 @@ class BlockManager(Worker):
         # These are all the current sites. If this one is no longer among them, its blocks are ended.
         self.sites: Mapping[str, Site] = {site.name: site}
         self._use_settings(site)
-        self._next_plan_at = 0.0
+        self._next_plan_at = self._rest_until = 0.0
+        self._planned_for: object = None
+        self._wakes, self._has_many_blocks = 0, False
         self._retried: str | None = None
 
+    def wake(self) -> None:
+        self._rest_until, self._wakes = 0.0, self._wakes + 1
+        super().wake()
+
     def step(self) -> float:
+        if time.monotonic() < self._rest_until and self._summary() == self._planned_for:
+            return _TICK
         # However often it is woken, planning takes at most a fifth of the time.
         time.sleep(max(self._next_plan_at - time.monotonic(), 0))
         name, sites = self._site.name, self.sites
         if sites.get(name, self._site) != self._site:
             self._agent_access.close()
             self._use_settings(sites[name])
-        began = time.monotonic()
+        began, cpu_before = time.monotonic(), time.thread_time()
+        self._rest_until, wakes = 0.0, self._wakes
+        self._planned_for = self._summary() if self._has_many_blocks else None
         given = PlannerInput.take(self._reader, {**sites, name: self._site})
         plan, requested, record = given.plan(name), self._reader.requested_state(), given.records[name]
         self._next_plan_at = time.monotonic() + min(4 * (time.monotonic() - began), _TICK)
@@ -75,9 +88,18 @@ class BlockManager(Worker):
         self._record(
             record, [closing] if (closing := closing_reason(read)) else plan.reasons, error, given.barred(name)
         )
+        # Reading thousands of blocks is costly, so while nothing else changes it takes only a small part of the time.
+        self._has_many_blocks = sum(map(len, given.blocks.values())) > _MANY_BLOCKS
+        if self._has_many_blocks and not (self._decisions.look_again or error) and wakes == self._wakes:
+            self._rest_until = began + min((time.thread_time() - cpu_before) / _IDLE_SHARE, _LONGEST_REST)
         if self._decisions.look_again:
             return 0
         return min(_TICK, self._site.poll_interval, self._site.idle_timeout / 2 + 0.05)
+
+    def _summary(self) -> object:
+        """Returns all that a plan depends on, apart from the blocks and the time."""
+        snapshot = self._reader.snapshot(self.sites)
+        return snapshot.groups, snapshot.sites, self._reader.site(self._site.name), self._reader.requested_state()
 
     def finish(self) -> None:
         self._agent_access.close()
@@ -145,7 +167,7 @@ class BlockManager(Worker):
             "reason": new.reason,
             "resplit": 1 if new.resplit else None,
             "settings": block_digest(site),
-            **{f"{name}_per_node": amount for name, amount in site.node._asdict().items()},
+            **{f"{name}_per_node": site.node.amount(name) for name in BUILT_IN},
         }
         leader.put_block(request.id, BlockState.SUBMITTING, record)
         try:

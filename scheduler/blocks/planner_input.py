@@ -3,20 +3,21 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from ...config.digests import block_digest, site_digest
 from ...config.jobs.fit import eligible
-from ...config.queue_limits import LearnedLimits, QueueLimits
+from ...config.queue_limits import LearnedLimits, QueueLimits, learned_limits
 from ...config.site import Site
 from ...ledger.reader import Reader
 from ...model.records import BlockRecord, SiteRecord, Snapshot
 from ...model.states import BlockState
 from ..planning.breaker import Breaker
+from ..planning.demand.limits import allowed_demand
 from ..planning.demand.shares import share_demand
 from ..planning.model import BlockView, Demand, Plan, SiteStatus
 from ..planning.planner import plan_blocks
 from ..planning.reasons import Planned
-from .digests import block_digest, site_digest
 
-ASK_FOR_LESS = "`pilotq cancel` the jobs, and `pilotq retry --state cancelled` them with less"
+ASK_FOR_LESS = "ask for less with `pilotq change`"
 _JOINING_SECONDS = 120.0
 
 
@@ -41,10 +42,7 @@ class PlannerInput:
         return Breaker(failures, retry_at, record.get("failure", ""), "agents_failed" in record)
 
     def learned(self, name: str) -> LearnedLimits:
-        """A change of the site's settings makes pilotq forget the limits, as they may be those of another queue."""
-        record = self.records[name].fields
-        is_current = "limits" in record and record.get("limits_with") == site_digest(self.sites[name])
-        return LearnedLimits.from_text(record["limits"] if is_current else None)
+        return learned_limits(self.sites[name], self.records[name])
 
     def limits(self, name: str) -> QueueLimits:
         return self.learned(name).at(self.snapshot.now)
@@ -71,11 +69,7 @@ class PlannerInput:
 
     def demand(self, name: str) -> list[Demand]:
         groups, now = self.snapshot.groups, self.snapshot.now
-        pending = [
-            Demand(group.shape, group.ready + sum(group.queued.values()), 0, group.run_time, group.waiting)
-            for group in groups
-            if not group.paused
-        ]
+        pending = allowed_demand(groups, self.sites[name].pools)
         site_status = {one: self._site_status(one) for one in self.sites}
         share = share_demand([self.sized(one) for one in self.sites], site_status, pending, now)[name]
         return share + [Demand(g.shape, 0, g.running[name], g.run_time) for g in groups if name in g.running]

@@ -2,18 +2,19 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from ...config.jobs.fit import eligible
 from ...config.site import Site
 from ...ledger.leader import Assignment
-from ...model.records import Capacity, Group, Snapshot
+from ...model.records import Group, Snapshot
 from ...model.resources import Resources
 from ...model.shape import Shape, parse_shape
+from ..planning.demand.limits import SharedLimits, is_limited
 from .fair_share import Competitor, queue_targets, split_evenly
 
-QueueKey = tuple[str, str]  # The key is a site's name and a shape.
+QueueKey = tuple[str, str]  # The key is a site's name and the name of a work queue.
+Route = tuple[QueueKey, ...]  # These are all the queues that some jobs could go to.
 
 _WINDOW = 128
 _MOST_PER_CALL = 1024
@@ -27,113 +28,179 @@ class Recall(NamedTuple):
     batch: str | None = None  # If this is given, only that batch's jobs are recalled.
 
 
+class QueueStates(NamedTuple):
+    stalled: Collection[QueueKey] = ()  # These have not moved for a while.
+    blocked: Collection[QueueKey] = ()  # These have not moved although their site had free cores.
+    staging: Collection[str] = ()  # These sites are being sent inputs.
+
+
 class Dispatcher:
     """Works out one round's assignments and recalls.
 
-    `stalled` queues have not moved for a while, `staging` sites are being sent inputs, and `turn` rotates ties.
+    `queues` gives each shape's work queue at each site that can run it, and `turn` rotates ties.
     """
 
     def __init__(
         self,
         sites: Mapping[str, Site],
         snapshot: Snapshot,
-        stalled: Collection[QueueKey] = (),
-        staging: Collection[str] = (),
+        queues: Mapping[str, Mapping[str, str]],
+        states: QueueStates | None = None,
         turn: int = 0,
     ) -> None:
-        self._sites, self._capacity = sites, snapshot.sites
-        self._stalled, self._staging, self._turn = stalled, staging, turn
+        self._sites, self._capacity, self._states, self._turn = sites, snapshot.sites, states or QueueStates(), turn
         self._budget = _MOST_PER_CALL
-        self._placed: Counter[str] = Counter()
+        self._placed = Counter[str]()
         self._used = dict.fromkeys(self._capacity, Resources())
+        self._cores: dict[str, Counter[str]] = defaultdict(Counter)  # These are each batch's busy cores, by site.
+        self._backlog = Counter(
+            {(name, queue): one.jobs for name, site in snapshot.sites.items() for queue, one in site.queues.items()}
+        )
+        self._limits = SharedLimits(snapshot.groups, next((site.pools for site in sites.values()), {}))
         self.assignments: list[Assignment] = []
         self.recalls: list[Recall] = []
-        queues: dict[str, list[Group]] = defaultdict(list)
+        routes: dict[Route, list[Group]] = defaultdict(list)
         for group in snapshot.groups:
-            queues[group.shape_key].append(group)
-            for name, count in group.running.items():
+            self._count(group)
+            if group.pending and not group.paused:
+                routes[self._route(group, queues.get(group.shape_key, {}))].append(group)
+        routes.pop((), None)
+        self.in_use = {key for route in routes for key in route}
+        self.recalls += (Recall(*key, jobs) for key, jobs in self._backlog.items() if jobs and key not in self.in_use)
+        self.recalls += self._recalls_of_held(snapshot.groups)
+        self._targets = self._fair_targets(routes)
+        for route in sorted(routes, key=lambda route: self._precedence(route, routes[route])):
+            self._dispatch(route, routes[route])
+
+    def _count(self, group: Group) -> None:
+        for name, count in group.running.items():
+            if name in self._capacity:
                 self._use(name, group.shape, count)
-            self._placed.update(group.running)
-            self._placed.update(group.queued)
-        choices = {queue: eligible(parse_shape(queue), sites.values()) for queue in queues}
-        for queue in sorted(queues, key=lambda queue: _precedence(parse_shape(queue), choices[queue])):
-            self._dispatch_shape(queue, queues[queue], choices[queue])
+                self._cores[name][group.batch] += count * self._capacity[name].taken_by(group.shape).cores
+            self._placed[name] += count
+        for name, count in group.queued.items():
+            self._placed[name] += count
+            self._limits.take(group, count)
 
-    def _dispatch_shape(self, queue: str, groups: list[Group], names: list[str]) -> None:
-        shape = parse_shape(queue)
-        queued = Counter[str]()
+    def _route(self, group: Group, queues: Mapping[str, str]) -> Route:
+        """Jobs wait in a site's queue for its first agent only if they have no choice, and hold nothing of a pool."""
+        can_wait = len(queues) == 1 and not is_limited(group)
+        return tuple((name, queue) for name, queue in queues.items() if can_wait or self._capacity[name].agents)
+
+    def _recalls_of_held(self, groups: list[Group]) -> Iterator[Recall]:
+        """Recalls the jobs of a batch that is paused, and those over a limit that has been lowered."""
         for group in groups:
-            queued.update(group.queued)
-        backlog = {name: self._backlog(name, queue) for name in {*names, *queued}}
-        groups = [group for group in groups if not group.paused and (group.ready or group.queued)]
-        pending = sum(group.ready for group in groups) + sum(backlog.values())
-        ready = {group.batch: group.ready for group in groups if group.ready}
-        run_times = {group.batch: group.run_time or math.inf for group in groups}
-        quickest = min(run_times.values(), default=math.inf)
-        if len(names) > 1:
-            names = [name for name in names if self._capacity[name].agents]
-            wanted = self._across_sites(queue, names, backlog, sum(ready.values()), quickest)
-        elif names and len(groups) > 1 and not shape.staged:  # Inputs must be sent well ahead.
-            ready = self._shared(names[0], queue, groups)
-            wanted = {names[0]: min(sum(ready.values()), self._allowed(names[0]))}
+            for name, count in group.queued.items():
+                if jobs := count if group.paused else min(self._limits.excess(group), count):
+                    self._limits.take(group, -jobs * (not group.paused))
+                    yield from (
+                        Recall(*key, jobs, group.batch) for key in self.in_use if key[0] == name and self._backlog[key]
+                    )
+
+    def _fair_targets(self, routes: Mapping[Route, list[Group]]) -> dict[tuple[str, str, str], int]:
+        """Returns how many jobs each competing batch should have queued, by site, batch and queue."""
+        levels: dict[tuple[str, int], dict[tuple[str, str], list[Group]]] = defaultdict(lambda: defaultdict(list))
+        for route, groups in routes.items():
+            for name, queue in route:
+                for group in groups:
+                    if group.ready or name in group.queued:
+                        levels[name, group.shape.priority][group.batch, queue].append(group)
+        targets = {}
+        for (name, _), level in levels.items():
+            if len({batch for batch, _ in level}) > 1:
+                sizes = {queue: self._size(name, queue) for queue in {queue for _, queue in level}}
+                competitors = [
+                    self._competitor(name, queue, groups, *sizes[queue]) for (_, queue), groups in level.items()
+                ]
+                competitors.sort(key=lambda one: -one.cores)
+                for (batch, queue), target in queue_targets(competitors, self._cores[name]).items():
+                    queued = sum(group.queued.get(name, 0) for group in level[batch, queue])
+                    targets[name, batch, queue] = max(target - queued, 0)
+                    # A recall leaves dead messages behind, so a small excess is left to run.
+                    if queued > 2 * target + 2:
+                        self.recalls.append(Recall(name, queue, queued - target, batch))
+        return targets
+
+    def _size(self, name: str, queue: str) -> tuple[int, int, int]:
+        shape = parse_shape(queue)
+        return self._capacity[name].taken_by(shape).cores, self._slots(name, shape), self._slots(name, shape, free=True)
+
+    def _competitor(self, name: str, queue: str, groups: list[Group], cores: int, slots: int, free: int) -> Competitor:
+        pending = sum(int(min(group.ready, self._limits.room(group))) + group.queued.get(name, 0) for group in groups)
+        first, states = groups[0], self._states
+        waits = ((name, queue) in states.stalled, (name, queue) in states.blocked)
+        run_time = first.run_time or math.inf
+        return Competitor(first.batch, queue, cores, pending, slots, free, run_time, *waits, first.shape.staged)
+
+    def _precedence(self, route: Route, groups: list[Group]) -> tuple[float, ...]:
+        shape = parse_shape(route[0][1])
+        # Of the jobs that need a pool, those go first whose batch has the fewest running.
+        turn = min(sum(cores[group.batch] for cores in self._cores.values()) for group in groups) if shape.pools else 0
+        return -shape.priority, turn, len(route), -shape.nodes, -shape.resources.gpus, -shape.cores
+
+    def _dispatch(self, route: Route, groups: list[Group]) -> None:
+        by_batch: dict[str, list[Group]] = defaultdict(list)
+        ready = {(group.batch, group.shape_key): int(min(group.ready, self._limits.room(group))) for group in groups}
+        for group in groups:
+            by_batch[group.batch].append(group)
+        total, quickest = sum(ready.values()), min(group.run_time or math.inf for group in groups)
+        pending = total + sum(self._backlog[key] for key in route)
+        if len(route) > 1 or groups[0].shape.pools:
+            wanted = self._across_sites(route, total, quickest)
         else:
-            wanted = {name: self._window(name, shape, backlog[name], sum(ready.values()), quickest) for name in names}
-        self.recalls += (Recall(name, queue, jobs) for name, jobs in backlog.items() if jobs and name not in names)
-        for name, count in wanted.items():
-            for batch, jobs in split_evenly(min(count, self._budget), ready, self._turn).items():
-                bundle = self._bundle(name, shape, run_times[batch], pending)
-                self.assignments.append(Assignment(batch, queue, name, jobs, bundle))
-                ready[batch] -= jobs
-                backlog[name] += jobs
-                self._placed[name] += jobs
-                self._budget -= jobs
-            self._use(name, shape, min(backlog[name], self._free(name, queue)))
+            wanted = {key: self._window(key, total, quickest, groups[0].batch) for key in route}
+        for (name, queue), count in wanted.items():
+            shape = parse_shape(queue)
+            room = {
+                batch: min(
+                    sum(ready[batch, one.shape_key] for one in own), self._targets.get((name, batch, queue), total)
+                )
+                for batch, own in by_batch.items()
+            }
+            for batch, jobs in split_evenly(min(count, self._budget), room, self._turn).items():
+                bundle = self._bundle(name, shape, by_batch[batch][0].run_time or math.inf, pending)
+                for group in by_batch[batch]:
+                    if taken := self._limits.grant(group, min(jobs, ready[batch, group.shape_key])):
+                        self.assignments.append(Assignment(batch, group.shape_key, name, taken, bundle, queue))
+                        ready[batch, group.shape_key] -= taken
+                        self._backlog[name, queue] += taken
+                        self._placed[name] += taken
+                        self._budget, jobs = self._budget - taken, jobs - taken
+            self._use(name, shape, min(self._backlog[name, queue], self._free((name, queue))))
+        for group in groups:
+            if group.shape.pools and not group.placed and not ready[group.batch, group.shape_key]:
+                self._limits.reserve(group)
 
-    def _shared(self, name: str, queue: str, groups: list[Group]) -> dict[str, int]:
-        """Returns how many jobs each competing batch may publish, and recalls those that it has too many."""
-        queued = {group.batch: group.queued.get(name, 0) for group in groups}
-        batches = {
-            group.batch: Competitor(
-                group.running.get(name, 0), group.ready + queued[group.batch], group.run_time or math.inf
-            )
-            for group in groups
-        }
-        targets = queue_targets(batches, self._slots(name, parse_shape(queue), free=True))
-        for batch, target in targets.items():
-            # A recall leaves dead messages behind, so a small excess is left to run.
-            if queued[batch] > 2 * target + 2:
-                self.recalls.append(Recall(name, queue, queued[batch] - target, batch))
-        return {batch: max(target - queued[batch], 0) for batch, target in targets.items()}
-
-    def _window(self, name: str, shape: Shape, backlog: int, ready: int, run_time: float) -> int:
+    def _window(self, key: QueueKey, ready: int, run_time: float, batch: str) -> int:
         """Returns how many jobs to publish ahead to their only site. It refills in large steps, which cost less."""
-        slots = self._slots(name, shape)
+        name, queue = key
+        if (name, batch, queue) in self._targets:
+            return min(ready, self._allowed(name))
+        slots = self._slots(name, parse_shape(queue))
         window = _WINDOW + 2 * slots + min(math.ceil(slots / run_time), 2048 + 4 * slots)
-        missing = window - backlog
+        missing = window - self._backlog[key]
         return min(missing, self._allowed(name)) if missing >= min(ready, window // 4) else 0
 
-    def _across_sites(
-        self, queue: str, names: list[str], backlog: dict[str, int], ready: int, run_time: float
-    ) -> dict[str, int]:
+    def _across_sites(self, route: Route, ready: int, run_time: float) -> dict[QueueKey, int]:
         """Returns how many jobs each site gets. Free slots are filled first, and then each site gets a few spare jobs.
 
         The spare jobs save agents from waiting, and let them reserve room for a job that doesn't fit yet.
         """
-        shape = parse_shape(queue)
-        free = {name: self._free(name, queue) for name in names}
-        empty = {name: min(max(free[name] - backlog[name], 0), self._allowed(name)) for name in names}
+        keys, backlog = {key[0]: key for key in route}, {key[0]: self._backlog[key] for key in route}
+        free = {name: self._free(key) for name, key in keys.items()}
+        empty = {name: min(max(free[name] - backlog[name], 0), self._allowed(name)) for name in keys}
         wanted = Counter(split_evenly(ready, empty, self._turn))
-        spare = {}
-        for name in names:
-            slots = self._slots(name, shape)
+        spare, shape = {}, parse_shape(route[0][1])
+        for name, queue in route:
+            slots = self._slots(name, parse_shape(queue))
             target = free[name] + 1 + min(int(slots * 0.5 / run_time), 1024) if slots else 0
             spare[name] = max(min(target - backlog[name], self._allowed(name)) - wanted[name], 0)
         wanted.update(split_evenly(ready - wanted.total(), spare, self._turn))
-        movable = (name for name in names if not (shape.staged and name in self._staging))
+        movable = (name for name in keys if not (shape.staged and name in self._states.staging))
         excess = {name: max(backlog[name] - free[name], 0) for name in movable}
         idle = max(sum(empty.values()) - ready, 0)
-        self.recalls += (Recall(name, queue, jobs) for name, jobs in split_evenly(idle, excess, self._turn).items())
-        return {name: wanted[name] for name in names}
+        self.recalls += (Recall(*keys[name], jobs) for name, jobs in split_evenly(idle, excess, self._turn).items())
+        return {key: wanted[name] for name, key in keys.items()}
 
     def _bundle(self, name: str, shape: Shape, run_time: float, pending: int) -> int:
         agents = self._capacity[name].agents
@@ -143,16 +210,13 @@ class Dispatcher:
         all_agents = sum(capacity.agents for capacity in self._capacity.values())
         return max(min(int(_BUNDLE_SECONDS * slots / run_time), pending // (4 * all_agents), _LARGEST_BUNDLE), 1)
 
-    def _backlog(self, name: str, queue: str) -> int:
-        return self._capacity.get(name, Capacity()).queues.get(queue, (0, 0))[0]
-
     def _allowed(self, name: str) -> int:
         most = self._sites[name].max_jobs
         return _MOST_PER_CALL if most is None else max(most - self._placed[name], 0)
 
-    def _free(self, name: str, queue: str) -> int:
+    def _free(self, key: QueueKey) -> int:
         """Returns the free slots. A stalled queue has none, as totals hide a lack of time or of room on one node."""
-        return 0 if (name, queue) in self._stalled else self._slots(name, parse_shape(queue), free=True)
+        return 0 if key in self._states.stalled else self._slots(key[0], parse_shape(key[1]), free=True)
 
     def _slots(self, name: str, shape: Shape, *, free: bool = False) -> int:
         capacity = self._capacity[name]
@@ -160,9 +224,4 @@ class Dispatcher:
         return capacity.taken_by(shape).count_in(offered)
 
     def _use(self, name: str, shape: Shape, count: int) -> None:
-        if name in self._used:
-            self._used[name] = self._used[name].plus(self._capacity[name].taken_by(shape).times(count))
-
-
-def _precedence(shape: Shape, sites: list[str]) -> tuple[int, ...]:
-    return -shape.priority, len(sites), -shape.nodes, -shape.resources.gpus, -shape.cores
+        self._used[name] = self._used[name].plus(self._capacity[name].taken_by(shape).times(count))

@@ -1,11 +1,12 @@
-"""Shares a site's slots evenly among the batches that wait for them in one work queue. It does no I/O.
+"""Shares a site's cores evenly among the batches of one priority. It does no I/O.
 
-A work queue hands out its jobs in order. So while batches compete, each has only a few jobs in it, and a batch that
-runs more than its share has none.
+A work queue hands out its jobs in order. So while batches compete, each has only a few jobs in the queues, and a batch
+that runs more than its share has none.
 """
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 _SHORT_JOB = 0.25
@@ -13,22 +14,42 @@ _SECONDS_AHEAD, _MOST_AHEAD = 0.75, 2048
 
 
 class Competitor(NamedTuple):
-    running: int
+    """The jobs that one batch has for one work queue."""
+
+    batch: str
+    queue: str
+    cores: int  # One job occupies so many.
     pending: int
+    slots: int  # So many such jobs fit the site when it is empty.
+    free: int  # So many could start now.
     run_time: float
+    stalled: bool = False  # Its queue has not moved for a while.
+    blocked: bool = False  # Its queue has not moved although cores were free.
+    staged: bool = False
 
 
-def queue_targets(batches: Mapping[str, Competitor], free: int) -> dict[str, int]:
-    """Returns how many jobs each batch should have in the queue. `free` counts the empty slots."""
-    slots = free + sum(batch.running for batch in batches.values())
-    shares = split_evenly(slots, {name: batch.running + batch.pending for name, batch in batches.items()}, 0)
+def queue_targets(competitors: Sequence[Competitor], used: Mapping[str, int]) -> dict[tuple[str, str], int]:
+    """Returns how many jobs each batch should have in each queue. `used` has the cores that each batch is running on."""
+    # Jobs that no agent takes must not keep cores from the others.
+    moving = [one for one in competitors if not one.blocked] or competitors
+    wanted = Counter({one.batch: used.get(one.batch, 0) for one in competitors})
+    total = wanted.total() + max(one.free * one.cores for one in moving)
+    for one in moving:
+        wanted[one.batch] += min(one.pending, one.slots) * one.cores
+    shares = split_evenly(total, wanted, 0)
+    spare = {batch: shares.get(batch, 0) - used.get(batch, 0) for batch in wanted}
+    over = {batch for batch, cores in spare.items() if cores < 0}
+    is_starving = any(one.stalled and spare[one.batch] > 0 for one in moving)
     targets = {}
-    for name, (running, pending, run_time) in batches.items():
-        share = shares.get(name, 0)
-        # Short jobs give a slot back so soon that holding them up would only slow them.
-        is_over = running > share and run_time >= _SHORT_JOB
-        ahead = 0 if is_over else min(max(math.ceil(share * _SECONDS_AHEAD / run_time), 1), _MOST_AHEAD)
-        targets[name] = min(max(share - running, 0) + ahead, pending)
+    for one in competitors:
+        slots = shares.get(one.batch, 0) / one.cores
+        ahead = min(max(math.ceil(slots * max(_SECONDS_AHEAD / one.run_time, one.staged)), 1), _MOST_AHEAD)
+        # Short jobs give their cores back so soon that holding them up would only slow them.
+        if one.batch in over and (one.run_time >= _SHORT_JOB or is_starving):
+            ahead = 0
+        starting = min(max(math.ceil(spare[one.batch] / one.cores), 0), one.pending)
+        spare[one.batch] -= starting * one.cores
+        targets[one.batch, one.queue] = min(starting + ahead, one.pending)
     return targets
 
 

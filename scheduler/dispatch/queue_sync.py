@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
@@ -10,11 +11,13 @@ from queue import Empty, SimpleQueue
 from ...config.errors import Unreachable
 from ...config.site import Site
 from ...ledger.leader import Assignment, Leader, QueuedJob
-from ...model.records import Snapshot
+from ...model.records import Backlog, Snapshot
 from ...model.shape import parse_shape
 from ...queues.publisher import Publisher
 from ..staging.stage_in import StagedJobs, StageIn
-from .dispatcher import Dispatcher, QueueKey
+from .dispatcher import Dispatcher, QueueKey, QueueStates
+from .routes import Routes
+from .work_queues import MOST_QUEUES
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +31,8 @@ _EMPTY_QUEUE_SECONDS = 60.0
 class _QueueProgress:
     oldest_ticket: int
     since: float
+    had_no_room: float  # At this time, the site last had no free core.
+    blocked: bool = False
     notified: bool = False
     missing_up_to: int = 0  # If the previous sweep found the queue empty, this is the last ticket at that time.
     overtaken: tuple[int, float] | None = None  # A later ticket than the oldest had been claimed by that time.
@@ -35,11 +40,12 @@ class _QueueProgress:
 
 class QueueSync:
     def __init__(self, leader: Leader) -> None:
-        self._leader = leader
+        self._leader, self._routes = leader, Routes(leader)
         self._publisher: Publisher | None = None
         self._declared: set[QueueKey] = set()
         self._progress: dict[QueueKey, _QueueProgress] = {}
         self._unlisted: list[QueueKey] = []
+        self._in_use: set[QueueKey] = set()
         self._turn = self._sweeps = 0
         self._swept = self._retry_at = 0.0
         self.staged: SimpleQueue[StagedJobs] = SimpleQueue()
@@ -51,10 +57,11 @@ class QueueSync:
         if not (publisher := self._connected(now)):
             return False
         self._track_progress(snapshot, now)
+        routes = self._routes.queues(sites, snapshot)
         if now - self._swept >= _SWEEP_SECONDS:
             self._swept = now
             self._sweep(publisher, snapshot, stage_ins, now)
-            if self._replace_overtaken(publisher, sites, snapshot, stage_ins, now):
+            if self._replace_overtaken(publisher, sites, snapshot, now) or self._routes.undo_rounding(snapshot, routes):
                 return True
         with contextlib.suppress(Empty):
             while staged := self.staged.get_nowait():
@@ -66,24 +73,44 @@ class QueueSync:
             if progress.oldest_ticket and now - progress.since > _STALL_SECONDS
         ]
         self._turn += 1
-        dispatcher = Dispatcher(sites, snapshot, stalled, staging, self._turn)
+        blocked = [key for key, progress in self._progress.items() if progress.blocked]
+        dispatcher = Dispatcher(sites, snapshot, routes, QueueStates(stalled, blocked, staging), self._turn)
+        self._in_use = dispatcher.in_use
         recalled = sum(self._leader.recall(*recall) for recall in dispatcher.recalls)
-        for site, queue in {(assignment.site, assignment.shape) for assignment in dispatcher.assignments}:
-            if queue not in snapshot.sites[site].queues:
-                publisher.declare_queue(site, queue)
-                self._declared.add((site, queue))
-                self._leader.list_queue(site, queue, listed=True)
-        self._dispatch(publisher, dispatcher.assignments, stage_ins)
-        return bool(recalled) or sum(assignment.jobs for assignment in dispatcher.assignments) >= 1024
+        assignments = self._with_queues(publisher, dispatcher.assignments, snapshot)
+        dispatched = self._dispatch(publisher, assignments, stage_ins)
+        return bool(recalled) or dispatched >= 1024
 
-    def _dispatch(self, publisher: Publisher, assignments: list[Assignment], stage_ins: Mapping[str, StageIn]) -> None:
-        for assignment, jobs in zip(
-            assignments, self._leader.dispatch(assignments) if assignments else (), strict=True
-        ):
-            if parse_shape(assignment.shape).staged:
-                stage_ins[assignment.site].send(assignment.shape, jobs)
+    def _with_queues(self, publisher: Publisher, assignments: list[Assignment], snapshot: Snapshot) -> list[Assignment]:
+        """Creates the queues that the assignments need, and returns those assignments that have one."""
+        listed = {site: dict(capacity.queues) for site, capacity in snapshot.sites.items()}
+        for site, queue in dict.fromkeys((one.site, one.queue or one.shape) for one in assignments):
+            if queue in listed[site]:
+                continue
+            if len(listed[site]) >= MOST_QUEUES:
+                unused = (
+                    other for other, one in listed[site].items() if not one.jobs and (site, other) not in self._in_use
+                )
+                if not (other := next(unused, None)) or self._leader.list_queue(site, other, listed=False):
+                    continue
+                del listed[site][other]
+                publisher.delete_queue(site, other)
+            publisher.declare_queue(site, queue)
+            self._declared.add((site, queue))
+            self._leader.list_queue(site, queue, listed=True)
+            listed[site][queue] = Backlog(0, 0)
+        return [one for one in assignments if (one.queue or one.shape) in listed[one.site]]
+
+    def _dispatch(self, publisher: Publisher, assignments: list[Assignment], stage_ins: Mapping[str, StageIn]) -> int:
+        together: dict[tuple[str, str, str, int], list[QueuedJob]] = defaultdict(list)
+        for one, jobs in zip(assignments, self._leader.dispatch(assignments) if assignments else (), strict=True):
+            together[one.site, one.queue or one.shape, one.batch, one.per_message] += jobs
+        for (site, queue, _, per_message), jobs in together.items():
+            if parse_shape(queue).staged:
+                stage_ins[site].send(queue, jobs)
             else:
-                self._publish(publisher, assignment.site, assignment.shape, jobs, assignment.per_message)
+                self._publish(publisher, site, queue, jobs, per_message)
+        return sum(map(len, together.values()))
 
     def close(self) -> None:
         if self._publisher:
@@ -108,13 +135,20 @@ class QueueSync:
         return None if alarm else self._publisher
 
     def _track_progress(self, snapshot: Snapshot, now: float) -> None:
-        by_queue = {}
+        by_queue, busy = {}, Counter[str]()
+        for group in snapshot.groups:
+            for site in group.running.keys() & snapshot.sites.keys():
+                busy[site] += group.running[site] * snapshot.sites[site].taken_by(group.shape).cores
         for site, capacity in snapshot.sites.items():
             for queue, backlog in capacity.queues.items():
                 old = self._progress.get((site, queue))
                 unmoved = old and old.oldest_ticket == backlog.oldest_ticket
-                by_queue[site, queue] = old if old and unmoved else _QueueProgress(backlog.oldest_ticket, now)
-                by_queue[site, queue].notified = bool(old and old.notified and backlog.jobs)
+                by_queue[site, queue] = old if old and unmoved else _QueueProgress(backlog.oldest_ticket, now, now)
+                progress = by_queue[site, queue]
+                progress.notified = bool(old and old.notified and backlog.jobs)
+                if busy[site] >= capacity.offered.cores or not backlog.jobs:
+                    progress.had_no_room = now
+                progress.blocked |= now - progress.had_no_room > _STALL_SECONDS
         self._progress = by_queue
 
     def _sweep(self, publisher: Publisher, snapshot: Snapshot, stage_ins: Mapping[str, StageIn], now: float) -> None:
@@ -131,7 +165,7 @@ class QueueSync:
                 if not progress.notified and len(snapshot.sites[site].queues) + parse_shape(queue).nodes > 2:
                     progress.notified = True
                     self._leader.notify(f"site:{site}")
-            elif queue not in in_use and now - progress.since > _EMPTY_QUEUE_SECONDS:
+            elif key not in self._in_use and queue not in in_use and now - progress.since > _EMPTY_QUEUE_SECONDS:
                 if not self._leader.list_queue(site, queue, listed=False):
                     self._unlisted.append(key)  # It is deleted at the next sweep, once its agents have heard.
             elif key not in self._declared or self._sweeps % 10 == 0:
@@ -140,18 +174,13 @@ class QueueSync:
         self._declared &= self._progress.keys()
 
     def _replace_overtaken(
-        self,
-        publisher: Publisher,
-        sites: Mapping[str, Site],
-        snapshot: Snapshot,
-        stage_ins: Mapping[str, StageIn],
-        now: float,
+        self, publisher: Publisher, sites: Mapping[str, Site], snapshot: Snapshot, now: float
     ) -> bool:
         """A queue hands out its messages in order, so a job that later ones passed long ago has lost its message.
 
         It gets a new ticket, so that no second message is valid and it is not taken for lost again.
         """
-        assignments: list[Assignment] = []
+        replaced = False
         for (site, queue), progress in self._progress.items():
             backlog = snapshot.sites[site].queues[queue]
             # Staged jobs are published as their inputs arrive, and so out of order.
@@ -159,11 +188,10 @@ class QueueSync:
                 continue
             ticket, since = progress.overtaken = progress.overtaken or (backlog.claimed_ticket, now)
             if now - since >= max(sites[site].lease / 4, _LEAST_OVERTAKEN_SECONDS):
-                batches = {job.id.partition("/")[0] for job in self._leader.queued(site, queue, ticket - 1)}
-                counts = {batch: self._leader.recall(site, queue, backlog.jobs, batch, ticket) for batch in batches}
-                assignments += (Assignment(batch, queue, site, count) for batch, count in counts.items() if count)
-        self._dispatch(publisher, assignments, stage_ins)
-        return bool(assignments)
+                lost = self._leader.renew_tickets(site, queue, ticket)
+                self._publish(publisher, site, queue, lost, 1)
+                replaced |= bool(lost)
+        return replaced
 
     def _republish_lost(
         self, publisher: Publisher, key: QueueKey, progress: _QueueProgress, last_ticket: int, stage_in: StageIn | None

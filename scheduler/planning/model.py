@@ -25,6 +25,7 @@ class Demand:
     running: int = 0
     run_time: float | None = None  # This is the batch's measured mean.
     waiting: int = 0  # These jobs wait on other jobs.
+    held: int = 0  # These jobs are ready, but `max_running` or a pool keeps them from starting with the others.
 
 
 @dataclass(frozen=True)

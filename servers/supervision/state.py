@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...config.errors import BadInput
-from ...model.version import FORMAT
+from ...model.version import FILE_FORMAT
 from .. import files
 from .process import Host, Process
 
@@ -119,7 +119,7 @@ class Watch:
 def _dump(record: Request | State) -> str:
     fields = asdict(record)
     fields[_STORED_NAME] = fields.pop("external_servers")
-    return json.dumps({"format": FORMAT, **fields}, indent=1)
+    return json.dumps({"format": FILE_FORMAT, **fields}, indent=1)
 
 
 def _load(path: Path, kind: type[Request | State]) -> dict[str, Any]:
@@ -127,7 +127,9 @@ def _load(path: Path, kind: type[Request | State]) -> dict[str, Any]:
         data = json.loads(files.read(path))
     except ValueError:
         return {}
-    if data["format"] > FORMAT:
-        raise BadInput(f"{path} has format {data['format']}, and this pilotq reads up to {FORMAT}; upgrade pilotq here")
+    if data["format"] > FILE_FORMAT:
+        raise BadInput(
+            f"{path} has format {data['format']}, and this pilotq reads up to {FILE_FORMAT}; upgrade pilotq here"
+        )
     data["external_servers"] = data.pop(_STORED_NAME)
     return {key: value for key, value in data.items() if key in kind.__dataclass_fields__}

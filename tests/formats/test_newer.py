@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from pilotq.model.version import FORMAT
+from pilotq.model.version import FILE_FORMAT, FORMAT
 from pilotq.servers import service
 from support.basics import wait_for
 from support.recount import Dump
@@ -34,7 +34,7 @@ def test_no_command_or_running_process_alters_a_newer_ledger(lab):
 def test_a_newer_output_log_or_contact_file_is_refused(lab):
     lab.run("run --batch b -- echo hello")
     (log,) = lab.home.glob("sites/local/logs/*.log")
-    log.write_bytes(newer := log.read_bytes().replace(b"pilotq-log %d" % FORMAT, b"pilotq-log %d" % NEWER))
+    log.write_bytes(newer := log.read_bytes().replace(b"pilotq-log %d" % FILE_FORMAT, b"pilotq-log %d" % NEWER))
     assert "upgrade pilotq" in lab.run("logs b/1", status=2).stderr
     assert log.read_bytes() == newer
     contact = lab.write("contact.json", json.dumps({"format": NEWER}))

@@ -59,7 +59,7 @@ def changes_seen(alter_scripts):
 
     def seen(plays, kind):
         pairs = (play.store.redis.smembers(f"seen:{play.store.key(kind)}") for play in plays)
-        return {tuple(pair.split(">")) for some in pairs for pair in some}
+        return {(a, b) for some in pairs for a, b in (pair.split(">") for pair in some) if a != b}
 
     return seen
 
@@ -88,7 +88,7 @@ def test_every_move_does_what_the_model_and_the_table_of_transitions_say(servers
     plays = [play_against_the_model(servers, seed, 250) for seed in range(6)]
     plays += (play_against_the_model(servers, seed, 600, chains=True, shapes=[{}]) for seed in range(4))
     seen = sum((play.seen for play in plays), Counter())
-    for what in ("granted", "refused", "stale", "kept", "moved", "retried", "children", "done", "skipped"):
+    for what in ("granted", "refused", "stale", "kept", "moved", "retried", "changed", "children", "done", "skipped"):
         assert seen[what], what
     assert changes_seen(plays, "job") == legal_pairs(JOB_TRANSITIONS)
 
@@ -134,7 +134,8 @@ def test_deferred_steps_may_lag_behind_everything_else(servers, alter_scripts, s
         assert not discrepancies(dump)
         states = {job_id: job["state"] for job_id, job in dump.each("job").items()}
         for job_id, state in states.items():
-            due = state_after([states[parent] for parent in play.parents[job_id]])
+            parents, any_outcome = play.parents[job_id]
+            due = state_after([states[parent] for parent in parents], any_outcome)
             assert state == "cancelled" or due == (state if state in ("waiting", "skipped") else "ready"), job_id
     assert lagged
 

@@ -71,7 +71,7 @@ def _stored(dump):
     for name, record in dump.each("group").items():
         stored.update({("group", name, field): int(count) for field, count in record.items()})
     for kind in ("lane", "held", "failed", "members", "crew"):
-        stored.update((kind, name, member) for name, members in dump.each(kind).items() for member in members)
+        stored.update((kind, name, member) for name, members in dump.each(kind).items() for member in members if member)
     stored.update((kind, member) for kind in ("groups", "leases") for member in dump.get(kind, ()))
     return stored
 
@@ -89,7 +89,7 @@ def _recounted(dump):
         if "holder" in job:
             counted["held", job["holder"], job_id] = 1
         elif state == "queued":
-            counted["lane", f"{job['site']}|{job['shape']}", job_id] = 1
+            counted["lane", f"{job['site']}|{job.get('queue', job['shape'])}", job_id] = 1
         if state == "failed":
             counted["failed", batch, job_id] = 1
         if state == "running":

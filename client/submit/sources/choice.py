@@ -27,6 +27,12 @@ class Source:
         named = self.file or self.each or next(iter(self.command), "")
         return os.path.splitext(os.path.basename(named))[0]
 
+    @property
+    def max_running(self) -> str | None:
+        """Returns the limit in an array like `1-12%3`."""
+        _, has_limit, limit = (self.array or "").partition("%")
+        return limit if has_limit else None
+
     def new_jobs(self, fields: Mapping[str, Any]) -> Iterator[NewJob]:
         """Returns the jobs. `fields` holds the defaults from the command's options, which are not yet checked."""
         new_jobs = self._read(fields)

@@ -9,7 +9,9 @@ from typing import Any
 
 from ....config import limits
 from ....config.errors import BadInput
+from ....config.jobs.fields import Spec
 from ....ledger.spool import NewJob
+from .plain_rows import PlainRows
 from .table import Table
 from .template import Template, key, mentioned
 
@@ -19,10 +21,10 @@ _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::([1-9]\d{0,17}))?)?", re.ASCII
 def array(text: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
     """Makes a job for each number and names it after that, so that a wider range can later extend the same batch."""
     spans = []
-    for part in text.split(","):
+    for part in text.partition("%")[0].split(","):
         match = _RANGE.fullmatch(part.strip())
         if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))):
-            raise BadInput(f"--array: {part[:40]!r} is not a rising range; write it like 1-1000, 0-99:10 or 1,5-8")
+            raise BadInput(f"--array: can't read the range {part[:40]!r}. Write, for example, 1-12, 0-99:10 or 1,5-8")
         spans.append((span, len(match[1])))
     if sum(len(span) for span, _ in spans) > limits.BATCH_JOBS:
         raise BadInput(f"--array: a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
@@ -58,10 +60,20 @@ def _new_jobs(
     template: Template, columns: list[str], rows: Iterable[tuple[str, list[str]]], kept: int | None = None
 ) -> Iterator[NewJob]:
     keys = [key(column) for column in columns]
+
+    def filled(number: str, cells: list[str]) -> Spec:
+        spec = template.fill({"index": number, **dict(zip(keys, cells, strict=True))})
+        return spec | {"params": [pair for pair in zip(columns[:kept], cells, strict=False) if pair[0]]}
+
+    plain, is_tried = None, not template.varies_only_in_words
     for number, (origin, cells) in enumerate(rows, 1):
+        if plain and (variant := plain.variant(number, cells)):
+            yield NewJob(plain.spec, origin, None, variant)
+            continue
         try:
-            spec = template.fill({"index": str(number), **dict(zip(keys, cells, strict=True))})
+            spec = filled(str(number), cells)
         except BadInput as error:
             raise BadInput(f"{origin}: {error}") from None
-        spec["params"] = [pair for pair in zip(columns[:kept], cells, strict=False) if pair[0]]
+        if not is_tried:
+            plain, is_tried = PlainRows.of(filled, len(cells)), True
         yield NewJob(spec, origin)

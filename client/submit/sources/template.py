@@ -48,6 +48,10 @@ class Template:
         self._fixed = check_fields({field: value for field, value in fields.items() if field not in self._varying})
         self._script = _script_position(fields["command"])
         self.used = {name for parts in self._parts.values() for name in parts[1::2]}
+        # Any plain word is valid in these fields, and jobs that have none of the others can't clash or form cycles.
+        self.varies_only_in_words = self._varying.keys() <= {"command", "name", "cwd", "env", "inputs"} and all(
+            field not in fields for field in ("after", "after_any", "stdout", "stderr")
+        )
 
     def fill(self, row: Mapping[str, str]) -> Spec:
         fields: dict[str, Any] = {}

@@ -36,7 +36,7 @@ local function join_block(agent, hello)
 end
 
 local function join(agent, hello)
-  for _, field in ipairs({'site', 'block', 'host', 'pid', 'log', 'version', 'lease', unpack(Constant.RESOURCES)}) do
+  for _, field in ipairs({'site', 'block', 'host', 'pid', 'log', 'version', 'lease', unpack(resource_fields(hello))}) do
     set(agent, field, hello[field])
   end
   set(agent, 'state', AgentState.WORKING)
@@ -71,7 +71,7 @@ local function start(agent, job, at, log_from)
   end
   move(job, JobState.RUNNING, {agent = agent._id, block = agent.block, host = agent.host, run = job.ticket,
     started = stamp(at), attempts = number(job.attempts) + 1, log_from = log_from, log_last = job.log_last and false,
-    lost = job.lost and false, exit_code = job.exit_code and false,
+    lost = job.lost and false, exit_code = job.exit_code and false, result = job.result and false,
     taken_cores = shape_of(job.shape).whole_nodes and cores_of_nodes(agent, job) or (job.taken_cores and false)})
 end
 
@@ -81,7 +81,8 @@ local function undo_requeue(agent, job)
   add(job, 'requeues', -1)
   add(batch_of(job), 'requeues', -1)
   add(batch_of(job), 'requeues:' .. RunOutcome.LOST, -1)
-  local earlier, charged_until = job.history:match('^(.-)[^\n]* (%S+) %S+\n$')
+  local earlier, last_run = job.history:match('^(.-)([^\n]*)\n$')
+  local charged_until = last_run:match('^%S+ %S+ %S+ %S+ (%S+)')
   move(job, JobState.RUNNING, {holder = agent._id, site = agent.site, ticket = job.run, lost = false, reason = false,
     history = earlier ~= '' and earlier})
   charge(job, number(charged_until), -1)
@@ -90,7 +91,7 @@ end
 local function owned_job(agent, id, ticket)
   local job = load_job(id)
   if not job then return nil end
-  if job.lost and not job.holder and job.agent == agent._id and number(job.run) == ticket then
+  if job.lost and not job.holder and job.agent == agent._id and number(job.run) == ticket and not is_limited(job) then
     undo_requeue(agent, job)
   end
   return job.holder == agent._id and number(job.ticket) == ticket and job or nil
@@ -124,14 +125,18 @@ local function claim(agent, instruction, id, ticket, starts_now)
     if job.holder or job.state ~= JobState.QUEUED then return nil end
     local batch = batch_of(job)
     if instruction ~= Instruction.WORK or agent.lent or batch.paused or batch.cancelling then return give_back(job) end
-    claimed_tickets[job.shape] = math.max(claimed_tickets[job.shape] or 0, ticket)
+    -- The limit may have been lowered since the job was queued.
+    if batch.max_running and number(batch.queued) + number(batch.running) > number(batch.max_running) then
+      return give_back(job)
+    end
+    if ticket > (claimed_tickets[queue_of(job)] or 0) then claimed_tickets[queue_of(job)] = ticket end
     hand_over(job, agent._id)
     if not assign_peers(agent, job) then return give_back(job) end
     if starts_now then start(agent, job, now, request.log_size) end
   end
   local attempt = number(job.attempts) + (job.state == JobState.RUNNING and 0 or 1)
-  local extras = (job.override or job.peers or job.cuts or job.files)
-    and {override = job.override, hosts = job.peers and job.hosts, cuts = job.cuts, files = job.files}
+  local extras = (job.override or job.peers or job.cuts or job.files or job.queue) and {override = job.override,
+    hosts = job.peers and job.hosts, cuts = job.cuts, files = job.files, shape = job.queue and job.shape}
   return {id, ticket, job.spec, job.context, attempt, extras}
 end
 
@@ -158,10 +163,12 @@ local function claim_children(agent)
   for _, shape in ipairs(request.freed) do free[shape] = (free[shape] or 0) + 1 end
   for _, job in ipairs(unblocked) do
     free[job.shape] = (free[job.shape] or 0) - 1
-    if free[job.shape] < 0 or job.state ~= JobState.READY or batch_of(job).paused then return nil end
+    if free[job.shape] < 0 or job.state ~= JobState.READY or batch_of(job).paused or is_limited(job) then
+      return nil
+    end
   end
   for i, job in ipairs(unblocked) do
-    move(job, JobState.QUEUED, {site = agent.site, ticket = next_serial('ticket')})
+    move(job, JobState.QUEUED, {site = agent.site, ticket = next_serial('ticket'), queue = job.queue and false})
     children[i] = {queue = job.shape, grant = claim(agent, Instruction.WORK, job._id, job.ticket, false)}
   end
   return children

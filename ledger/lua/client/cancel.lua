@@ -6,8 +6,9 @@ if request.batch then
   cancelled = batch and unfinished(batch) or 0
   if cancelled > 0 and not batch.cancelling then
     set(batch, 'cancelling', 1)
-    set(batch, 'paused', nil)
-    deferred_steps[1] = {kind = 'cancel', batch = batch._id, from = 0}
+    set_reason(batch, 'paused', nil)
+    deferred_steps[1] = {kind = 'cancel_held', batch = batch._id, from = 0}
+    deferred_steps[2] = {kind = 'cancel', batch = batch._id, from = 0}
     event('batch cancelled', batch._id)
   end
 end

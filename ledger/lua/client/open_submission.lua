@@ -5,4 +5,5 @@ local key = prefix .. 'submitting:' .. request.batch
 local free = not (batch.admitting or batch.cancelling or batch.forgetting)
 local taken = free
   and (call('SET', key, request.token, 'NX', 'EX', request.seconds) or call('GET', key) == request.token)
-return cmsgpack.pack({taken = taken and true, known = number(batch.total)})
+return cmsgpack.pack({taken = taken and true,
+  known = number(batch.total), members = call('LLEN', members_key(request.batch))})

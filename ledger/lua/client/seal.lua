@@ -1,28 +1,48 @@
--- Accepts all of a staged submission at once.
+-- Accepts all of a submission at once. Its last chunks come with the call.
+-- It returns false if it is refused, and otherwise whether deferred steps are left.
 
 local lock, key = prefix .. 'submitting:' .. request.batch, prefix .. 'staging:' .. request.token
-local receipt = prefix .. 'sealed:' .. request.token
-if call('EXISTS', receipt) == 1 then return cmsgpack.pack(true) end
-if call('GET', lock) ~= request.token or call('LLEN', key) ~= request.chunks then return cmsgpack.pack(false) end
-call('DEL', lock)
-call('SET', receipt, 1, 'EX', 600)
+local receipt, batch = prefix .. 'sealed:' .. request.token, load('batch', request.batch)
 
-local batch = load('batch', request.batch)
+-- A few jobs need no lock if nothing had to be looked up for them, which holds if all that is assumed here is true.
+local function is_simple()
+  if call('EXISTS', lock, prefix .. 'barriers:' .. request.batch) > 0 then return false end
+  if not batch then return true end
+  if batch.admitting or batch.cancelling or batch.forgetting then return false end
+  if number(batch.total) + request.jobs > request.most_jobs then return false end
+  if call('EXISTS', prefix .. 'unlinked') == 1 then return false end
+  for _, name in ipairs(request.names) do
+    if call('EXISTS', prefix .. 'job:' .. batch._id .. '/' .. name) == 1 then return false end
+  end
+  return true
+end
+
+if call('EXISTS', receipt) == 1 then return cmsgpack.pack({more = true}) end
+local is_locked = call('GET', lock) == request.token and call('LLEN', key) == request.index
+if not (is_locked or (request.names and is_simple())) then return cmsgpack.pack(false) end
+call('DEL', lock)
+call('SET', receipt, 0, 'EX', RECEIPT_SECONDS)
+
 if not batch then
   batch = blank('batch', request.batch)
   set(batch, 'serial', tostring(next_serial('batch')))
   set(batch, 'created', stamp(now))
   call('ZADD', prefix .. 'batches', stamp(now), batch._id)
 end
-if request.max_fails then set(batch, 'max_fails', request.max_fails) end
+set_all(batch, request.fields)
 add(batch, 'total', request.jobs)
-if request.chunks > 0 then
+if ARGV[3] then call('RPUSH', key, unpack(ARGV, 3)) end
+if call('EXISTS', key) == 1 then
   call('PERSIST', key)
-  call('HSET', prefix .. 'contexts:' .. batch._id, request.digest, request.context)
+  if request.context then call('HSETNX', prefix .. 'contexts:' .. batch._id, request.digest, request.context) end
   add(batch, JobState.WAITING, request.jobs)
   counts[JobState.WAITING] = request.jobs
   set(batch, 'admitting', 1)
-  deferred_steps[1] = {kind = 'admit', batch = batch._id, token = request.token}
-  event('jobs submitted', batch._id, request.jobs)
+  set(batch, 'tag', tostring(next_serial('batch')))
+  deferred_steps[1] = {kind = 'admit', batch = batch._id, token = request.token, resume = request.resume}
+  if request.jobs > 0 then event('jobs submitted', batch._id, request.jobs) end
+elseif request.resume and not is_paused_by_user(batch) then
+  resume(batch)
 end
-return finish(true)
+run_deferred_steps()
+return finish({more = batch.admitting ~= nil})

@@ -8,12 +8,14 @@ for i, name in ipairs(call('SMEMBERS', prefix .. 'groups')) do
     counters = call('HGETALL', prefix .. 'group:' .. name),
     run_time = number(batch.runs) > 0 and batch.run_seconds / batch.runs or nil,
     paused = (batch.paused or batch.cancelling) ~= nil,
+    paused_by_user = is_paused_by_user(batch) or nil,
+    max_running = tonumber(batch.max_running),
   }
 end
 for i, name in ipairs(request.sites) do
   local site = load('site', name) or {}
   sites[i] = {agents = number(site.agents), node_memory = number(site.node_memory), queues = {}}
-  for _, resource in ipairs(Constant.RESOURCES) do sites[i][resource] = number(site[resource]) end
+  for _, resource in ipairs(resource_fields(site)) do sites[i][resource] = number(site[resource]) end
   for j, shape in ipairs(call('SMEMBERS', site_queues_key(name))) do
     local key = queue_key(name, shape)
     local oldest_ticket = number(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
@@ -26,6 +28,7 @@ return cmsgpack.pack({
   groups = groups,
   sites = sites,
   deferred_steps = call('LLEN', DEFERRED_STEPS),
+  hooks = call('LLEN', prefix .. 'hooks'),
   last_ticket = number(call('HGET', prefix .. 'serials', 'ticket')),
   settings_digest = call('HGET', prefix .. 'settings', 'digest') or nil,
 })

@@ -18,13 +18,23 @@ local function move_block(block, state)
   set(block, 'state', state)
 end
 
+-- Returns the fields of a record that hold the amounts of resources.
+local function resource_fields(record)
+  local fields = Constant.RESOURCES
+  for field in pairs(record) do
+    if field:find('^node%.') then fields[#fields + 1] = field end
+  end
+  return fields
+end
+
 -- An agent's resources count towards its site's capacity only while it takes jobs.
 local function set_offering(agent, offering)
   if (agent.offering ~= nil) == offering then return end
   local site, sign = site_record(agent.site), offering and 1 or -1
   add(site, 'agents', sign)
-  for _, resource in ipairs(Constant.RESOURCES) do
-    set(site, resource, string.format('%.0f', number(site[resource]) + sign * number(agent[resource])))
+  for _, resource in ipairs(resource_fields(agent)) do
+    local total = number(site[resource]) + sign * number(agent[resource])
+    set(site, resource, string.format(total % 1 == 0 and '%.0f' or '%.6f', total))
   end
   set(agent, 'offering', offering and 1 or nil)
   signal('scheduler')

@@ -2,78 +2,73 @@
 -- Each step does a bounded part of it, and returns whether more is left. The rest is stored for any later caller.
 
 local STEP = 500
+local BULK_GAIN = 6  -- So many plain jobs cost as much in bulk as one does alone.
+local RECEIPT_SECONDS = 600
 local budget = STEP
 local steps = {}
 
-local function next_entries(step, key)
-  local entries = call('LRANGE', prefix .. key, step.from, math.min(step.from + budget, step.to) - 1)
+local function next_entries(step, key, gain)
+  local most = math.ceil(budget * (gain or 1))
+  local entries = call('LRANGE', prefix .. key, step.from, math.min(step.from + most, step.to) - 1)
   step.from = #entries > 0 and step.from + #entries or step.to
-  budget = budget - math.max(#entries, 1)
+  budget = budget - math.max(#entries / (gain or 1), 1)
   return entries
 end
 
--- Tells a job's children that it has ended or was retried.
+-- Tells a job's children that it has ended, or runs again.
 function steps.tell(step)
-  local parent = step.blocked > 0 and load_job(step.parent)
+  local parent = (step.blocked > 0 or step.holds) and load_job(step.parent) or nil
   for _, entry in ipairs(next_entries(step, 'children:' .. step.parent)) do
-    local serial, id = entry:match('^(%d+) (.*)')
-    local child = load_job(id)
-    if child and batch_of(child).serial == serial and not batch_of(child).forgetting then
-      if step.pending ~= 0 then add(child, 'pending', step.pending) end
-      if step.blocked ~= 0 then add(child, 'blocked', step.blocked) end
-      follow_parents(child, parent)
-    end
+    tell_child(entry, parent, step.pending, step.blocked)
   end
-  return step.from < step.to
+  if step.from < step.to then return true end
+  if step.holds and parent then
+    set(parent, 'holds', number(parent.holds) > 1 and parent.holds - 1 or nil)
+    follow_parents(parent)
+  end
 end
 
-local function create_jobs(batch, chunk)
-  local names = {}
-  for i, entry in ipairs(chunk.jobs) do
-    local name, spec, shape, parents, reply = unpack(entry)
-    local job = blank('job', batch._id .. '/' .. name)
-    job._batch, names[i] = batch, name
-    move(job, parents > 0 and JobState.WAITING or JobState.READY,
-      {spec = spec, shape = shape, context = chunk.context, pending = parents > 0 and parents, reply = reply})
-  end
-  -- Sealing counted them as waiting, so that the batch never looks finished while it is being admitted.
-  add(batch, JobState.WAITING, -#names)
-  counts[JobState.WAITING] = (counts[JobState.WAITING] or 0) - #names
-  call('RPUSH', prefix .. 'members:' .. batch._id, unpack(names))
-  return #names
+local function resume(batch)
+  set(batch, 'excused', math.min(number(batch.paused and batch.failed or batch.excused), number(batch.failed)))
+  set_reason(batch, 'paused', nil)
+  signal('scheduler')
 end
 
-local function create_barriers(batch, chunk)
-  for _, entry in ipairs(chunk.gates) do
-    local id, parents = unpack(entry)
-    -- No link will ever update the barrier of an empty batch, so that one is done from the start.
-    move(blank(BARRIER, id), parents > 0 and JobState.WAITING or JobState.DONE, {pending = parents})
-    call('RPUSH', barriers_key(batch._id), id)
-  end
-  return #chunk.gates
-end
-
-local function create_links(batch, chunk)
-  for _, link in ipairs(chunk.links) do
-    local child, parent = load_job(link[1]), load_job(link[2])
-    if parent and parent.state == JobState.DONE then
-      add(child, 'pending', -1)
-    else
-      if parent then call('RPUSH', prefix .. 'children:' .. parent._id, batch.serial .. ' ' .. child._id) end
-      if not parent or FINAL[parent.state] then add(child, 'blocked', 1) end
-    end
-    follow_parents(child, parent)
-  end
-  return #chunk.links
-end
-
--- Turns one chunk of a sealed submission into jobs, barriers or links.
+-- Applies one chunk of a sealed submission.
 function steps.admit(step)
   local batch, key = load('batch', step.batch), prefix .. 'staging:' .. step.token
-  local chunk = cmsgpack.unpack(call('LPOP', key))
-  budget = budget - (chunk.jobs and create_jobs or chunk.gates and create_barriers or create_links)(batch, chunk)
+  local chunk, changed = cmsgpack.unpack(call('LPOP', key)), 0
+  if chunk.jobs then budget = budget - create_jobs(batch, chunk) / BULK_GAIN end
+  for kind, edit in pairs(edits) do
+    for _, entry in ipairs(chunk[kind] or {}) do
+      if edit(batch, entry, chunk) then changed = changed + 1 end
+      budget = budget - 1
+    end
+  end
+  if changed > 0 or chunk.respec then
+    call('INCRBY', prefix .. 'sealed:' .. step.token, changed)
+    call('EXPIRE', prefix .. 'sealed:' .. step.token, RECEIPT_SECONDS)
+    set(batch, 'edits', stamp(now))
+    set(batch, 'excused', math.min(number(batch.excused), number(batch.failed)))
+  end
   if call('EXISTS', key) == 1 then return true end
   set(batch, 'admitting', nil)
+  if step.resume and not is_paused_by_user(batch) then resume(batch) end
+  signal('scheduler')
+end
+
+-- Cancels what agents have of a batch, because those jobs may be far down its list of members.
+function steps.cancel_held(step)
+  local batch, agents = load('batch', step.batch), call('ZRANGE', prefix .. 'leases', step.from, step.from + 49)
+  if not (batch and batch.cancelling) then return false end
+  for _, agent in ipairs(agents) do
+    step.from, budget = step.from + 1, budget - 1
+    for _, id in ipairs(call('SMEMBERS', prefix .. 'held:' .. agent)) do
+      if batch_name_of(id) == batch._id and cancel(load_job(id)) then budget = budget - 1 end
+    end
+    if budget <= 0 then break end
+  end
+  return #agents > 0
 end
 
 function steps.cancel(step)
@@ -82,25 +77,29 @@ function steps.cancel(step)
     budget = budget - 1
     return true
   end
-  step.to = number(batch.total)
-  for _, name in ipairs(next_entries(step, 'members:' .. batch._id)) do cancel(load_job(batch._id .. '/' .. name)) end
+  step.to = call('LLEN', members_key(batch._id))
+  -- Jobs that wait, or that others wait for, can't be cancelled in bulk.
+  local gain = number(batch.waiting) > 0 and 1 or BULK_GAIN
+  cancel_members(batch, next_entries(step, 'members:' .. batch._id, gain))
   if step.from < step.to and unfinished(batch) > 0 then return true end
   set(batch, 'cancelling', nil)
 end
 
 function steps.forget(step)
   local name = step.batch
-  local members = call('RPOP', prefix .. 'members:' .. name, STEP)
+  local members = call('RPOP', members_key(name), STEP)
   local entries = members or call('RPOP', barriers_key(name), STEP) or {}
   for _, entry in ipairs(entries) do
     local id = members and name .. '/' .. entry or entry
-    call('UNLINK', prefix .. (members and 'job' or BARRIER) .. ':' .. id, prefix .. 'children:' .. id)
+    call('UNLINK', prefix .. (members and 'job' or BARRIER) .. ':' .. id, children_key(id))
+    if not members then call('SREM', prefix .. 'barriers:' .. id:match('([^/]*)$'), id) end
   end
   budget = budget - math.max(#entries, 1)
   if #entries > 0 then return true end
   for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents'}) do
     call('UNLINK', prefix .. kind .. ':' .. name)
   end
+  call('SREM', prefix .. 'unlinked', name)
   discard(load('batch', name))
 end
 
@@ -129,10 +128,28 @@ local function run_deferred_steps()
   deferred_steps = {}
 end
 
+-- The command of `--on-end` is due each time that the batch has ended, or has paused itself.
+local function announce_batch(batch)
+  local has_paused = batch.paused and number(batch.running) == 0 and not is_paused_by_user(batch)
+  local state = unfinished(batch) == 0 and 'ended' or has_paused and 'paused' or nil
+  if state == batch.announced or batch.forgetting or (state and batch.admitting) then return end
+  set(batch, 'announced', state)
+  if not state then return end
+  local hook = {batch = batch._id, number = next_serial('hook'), on_end = batch.on_end, paused = state == 'paused'}
+  for _, field in ipairs({'total', JobState.DONE, JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED}) do
+    hook[field] = number(batch[field])
+  end
+  call('RPUSH', prefix .. 'hooks', cjson.encode(hook))
+  signal('hooks')
+end
+
 -- Every script that changes a record ends with this.
 local function finish(reply)
   run_deferred_steps()
   write_counters()
+  for _, batch in pairs(records.batch) do
+    if batch and batch.on_end and batch._was then announce_batch(batch) end
+  end
   write_records()
   for channel in pairs(signals) do call('PUBLISH', prefix .. channel, '') end
   return cmsgpack.pack(reply)

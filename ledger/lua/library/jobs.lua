@@ -1,8 +1,8 @@
 -- These functions make a job's state transitions, which model/transitions.py lists.
--- Only `move` changes a state, so the counters and indexes always agree with the jobs.
+-- Only `move`, and bulk.lua for many plain jobs at once, change a state. So the counters always agree with the jobs.
 
 local FINAL = {[JobState.DONE] = true, [JobState.FAILED] = true, [JobState.CANCELLED] = true, [JobState.SKIPPED] = true}
-local ALONE_AFTER_LOSSES, FAIL_AFTER_LOSSES, HISTORY_BYTES = 3, 6, 4000
+local ALONE_AFTER_LOSSES, FAIL_AFTER_LOSSES, HISTORY_BYTES = 3, 6, 6000
 
 -- These gather what a script changes, so that `finish` can write it once.
 local counts, ended, changed_groups, usage, deferred_steps, unblocked = {}, {}, {}, {}, {}, {}
@@ -26,10 +26,16 @@ local function shape_of(text)
     local shape = {nodes = 1}
     for name, value in text:gmatch('(%S+)=(%S+)') do shape[name] = tonumber(value) end
     shape.whole_nodes = shape.nodes > 1 or shape.alone ~= nil
+    shape.uses_pool = text:find('pool.', 1, true)
     shapes[text] = shape
   end
   return shapes[text]
 end
+
+local function queue_of(job) return job.queue or job.shape end
+
+-- Only the scheduler may let such a job start, because it counts against a limit that all sites share.
+local function is_limited(job) return batch_of(job).max_running or shape_of(job.shape).uses_pool end
 
 -- Returns the cores and GPUs that a run keeps from other jobs. `Shape.takes` in Python must agree with this.
 local function takes(job)
@@ -73,7 +79,7 @@ local function change_holder(job, holder)
     if job.holder ~= request.agent then signal('agent:' .. job.holder) end
     if job.peers then release_peers(job) end
   elseif job.state == JobState.QUEUED then
-    gather('ZREM', queue_key(job.site, job.shape), job._id)
+    gather('ZREM', queue_key(job.site, queue_of(job)), job._id)
   end
   if holder then gather('SADD', prefix .. 'held:' .. holder, job._id) end
   set(job, 'holder', holder)
@@ -82,11 +88,14 @@ end
 -- Makes one of the two hidden transitions: an agent claims the job, or its outputs begin to be copied back.
 local function hand_over(job, holder) change_holder(job, holder) end
 
+-- A job that runs again is held until all its children know, or they could hear of its next end first.
 local function update_children(job, pending, blocked)
-  local children = call('LLEN', prefix .. 'children:' .. job._id)
+  local children = call('LLEN', children_key(job._id))
   if children > 0 then
+    local holds = pending > blocked or nil
+    if holds then add(job, 'holds', 1) end
     deferred_steps[#deferred_steps + 1] =
-      {kind = 'tell', parent = job._id, pending = pending, blocked = blocked, from = 0, to = children}
+      {kind = 'tell', parent = job._id, pending = pending, blocked = blocked, from = 0, to = children, holds = holds}
   end
 end
 
@@ -120,7 +129,7 @@ local function move(job, state, changes, to_front)
   if FINAL[was] then
     add(job, 'life', 1)
     if was == JobState.FAILED then call('SREM', prefix .. 'failed:' .. batch_of(job)._id, job._id) end
-    update_children(job, 0, -1)
+    if was == JobState.DONE then update_children(job, 1, 0) else update_children(job, 0, -1) end
   end
   if state == JobState.DONE then
     update_children(job, -1, 0)
@@ -132,7 +141,7 @@ local function move(job, state, changes, to_front)
   if state == JobState.READY then
     gather(to_front and 'LPUSH' or 'RPUSH', prefix .. 'ready:' .. group, job._id)
   elseif state == JobState.QUEUED then
-    gather('ZADD', queue_key(job.site, job.shape), job.ticket, job._id)
+    gather('ZADD', queue_key(job.site, queue_of(job)), job.ticket, job._id)
   elseif FINAL[state] then
     if job.lost then set(job, 'lost', nil) end
     announce_end(job)
@@ -165,48 +174,35 @@ local function cancel(job)
   return true
 end
 
-local function skip_reason(parent)
-  if not parent then return new_reason(Why.PARENT_UNKNOWN) end
-  if is_barrier(parent._id) then
-    return new_reason(Why.PARENT_BATCH_UNSUCCESSFUL, {batch = parent._id:match('([^/]*)$')})
-  end
-  local batch, name = parent._id:match('([^/]*)/(.*)')
-  local why = parent.state == JobState.FAILED and Why.PARENT_FAILED or Why.PARENT_UNSUCCESSFUL
-  return new_reason(why, {batch = batch, name = name})
-end
-
--- The job's state depends only on its `pending` and `blocked` counters, so its parents may end in any order.
--- `parent` is the one to name if the job is skipped.
-local function follow_parents(job, parent)
-  local blocked, barrier = number(job.blocked) > 0, is_barrier(job._id)
-  if job.state == JobState.SKIPPED and not blocked then move(job, JobState.WAITING, {reason = false, ended = false}) end
-  if job.state ~= JobState.WAITING then return end
-  if batch_of(job).cancelling and not barrier then
-    cancel(job)
-  elseif blocked then
-    move(job, JobState.SKIPPED, {reason = skip_reason(parent), ended = stamp(now)})
-  elseif number(job.pending) == 0 then
-    move(job, barrier and JobState.DONE or JobState.READY)
-    if not barrier then unblocked[#unblocked + 1] = job end
-  end
-end
-
 local function add_to_history(job, outcome, ended_at)
-  local line = table.concat({job.block, job.agent, job.host, job.started, stamp(ended_at), outcome}, ' ') .. '\n'
+  local line = table.concat({job.block, job.agent, job.host, job.started, stamp(ended_at), outcome, job.attempts,
+    job.run, job.log_from or '-', job.log_last or '-'}, ' ') .. '\n'
   local history = (job.history or '') .. line
   set(job, 'history', #history > HISTORY_BYTES and history:match('\n(.*)') or history)
+end
+
+local function has_failed_too_often(batch)
+  local percent = batch.max_fails:match('(.*)%%')
+  local most = percent and batch.total * percent / 100 or number(batch.max_fails)
+  return number(batch.failed) - number(batch.excused) >= most
+end
+
+local function pause(batch, reason)
+  set_reason(batch, 'paused', reason)
+  event('batch paused', batch._id, batch.paused)
+  signal('scheduler')
+end
+
+local function is_paused_by_user(batch)
+  return batch.paused and stored_reason(batch, 'paused').code == (Why.PAUSED_BY_USER).code
 end
 
 local function fail(job, reason, ended_at)
   move(job, JobState.FAILED, {reason = reason, ended = stamp(ended_at or now)})
   event('job failed', job._id, reason.text)
   local batch = batch_of(job)
-  if not batch.max_fails or batch.paused then return end
-  local percent = batch.max_fails:match('(.*)%%')
-  local most = percent and batch.total * percent / 100 or number(batch.max_fails)
-  if batch.failed - number(batch.excused) >= most then
-    set(batch, 'paused', 'its failures reached --max-fails ' .. batch.max_fails)
-    event('batch paused', batch._id, batch.paused)
+  if batch.max_fails and not batch.paused and has_failed_too_often(batch) then
+    pause(batch, new_reason(Why.MAX_FAILS, {limit = batch.max_fails}))
   end
 end
 

@@ -28,6 +28,32 @@ local function clear_suspicion(agent)
   signal('agent:' .. agent._id)
 end
 
+-- Until a job has succeeded on an agent, its failures may be the node's fault.
+local function note_failure(agent, job)
+  add(agent, 'failures', 1)
+  if not agent.proven and agent.failures <= 2 * SUSPECT_AFTER_FAILURES then
+    set(agent, 'failed', (agent.failed or '') .. number(job.life) .. ' ' .. job._id .. '\n')
+  end
+end
+
+local function undo_failures(agent)
+  for generation, id in (agent.failed or ''):gmatch('(%d+) ([^\n]*)') do
+    local job = unchanged_job({id = id, generation = tonumber(generation)})
+    if job and job.state == JobState.FAILED then
+      local batch = batch_of(job)
+      reset(job)
+      follow_parents(job)
+      event('job requeued', id, agent.reason)
+      if batch.paused and not (is_paused_by_user(batch) or has_failed_too_often(batch)) then
+        set_reason(batch, 'paused', nil)
+      end
+    elseif job and not FINAL[job.state] and number(job.failures) > 0 then
+      add(job, 'failures', -1)
+    end
+  end
+  set(agent, 'failed', nil)
+end
+
 local function conclude_node_test(job, succeeded)
   local suspect = load('agent', job.tests)
   set(job, 'tests', nil)
@@ -39,6 +65,7 @@ local function conclude_node_test(job, succeeded)
   call('HSET', prefix .. 'aside:' .. suspect.site, suspect.host, suspect.reason)
   call('EXPIRE', prefix .. 'aside:' .. suspect.site, AGENT_KEPT_SECONDS)
   event('node set aside', suspect.host, suspect.reason)
+  undo_failures(suspect)
   signal('blocks')
 end
 
@@ -57,7 +84,7 @@ local function fail_or_retry(job, reason, retries, ended_at)
   move(job, JobState.READY, {reason = new_reason(Why.RETRYING, {failure = reason}), solo = 1})
 end
 
-local RESULT_FIELDS = {'exit_code', 'max_rss', 'cpu_time', 'stderr', 'log_last', 'value'}
+local RESULT_FIELDS = {'exit_code', 'max_rss', 'cpu_time', 'stderr', 'log_last', 'value', 'result'}
 
 local function record_result(agent, job, result, ended_at)
   for _, field in ipairs(RESULT_FIELDS) do
@@ -67,7 +94,7 @@ local function record_result(agent, job, result, ended_at)
   if outcome == RunOutcome.DONE or outcome == RunOutcome.STAGE_OUT then
     if job.tests then conclude_node_test(job, true) end
     if not agent.proven then set(agent, 'proven', 1) end
-    if agent.failures then set(agent, 'failures', nil) end
+    if agent.failures then set_all(agent, {failures = false, failed = false}) end
     if outcome == RunOutcome.DONE then return succeed(job, ended_at) end
     hand_over(job, stage_out_holder(job.site))
     set(job, 'ended', stamp(ended_at))
@@ -78,13 +105,14 @@ local function record_result(agent, job, result, ended_at)
     set(job, 'tests', agent._id)
   elseif outcome == RunOutcome.FAILED then
     if job.tests then conclude_node_test(job, false) end
-    add(agent, 'failures', 1)
+    note_failure(agent, job)
     fail_or_retry(job, result.reason, result.retries or 0, ended_at)
   elseif outcome == RunOutcome.TOO_LONG then
     charge(job, ended_at)
     fail(job, result.reason, ended_at)
   else
     if outcome == RunOutcome.WALLTIME then add(job, 'cuts', 1) end
+    if result.override then set(job, 'override', result.override) end
     requeue(job, outcome, result.reason, ended_at, result.shape)
   end
 end

@@ -8,15 +8,18 @@
 --   events               A capped stream, which is documented there too.
 --   counts               A hash from each state to its number of jobs.
 --   batches              A sorted set of the batches' names, by creation.
---   members:BATCH        A list of the jobs' names, in the order submitted.
+--   members:BATCH        A list of the jobs' names, in the order submitted. A forgotten job leaves an empty entry.
 --   contexts:BATCH       A hash from a digest to the folder and environment of a submission.
 --   logs:BATCH           A hash from an agent to the place of its log.
 --   usage:BATCH          A hash from "BLOCK RESOURCE" to the resource-seconds that the batch used in that block.
 --   ended:BATCH          A stream of "GENERATION MARK ID" lines. The mark "." means done with no output.
 --   failed:BATCH         A set of the ids of the failed jobs.
---   gate:@ID             A barrier, which is a hidden job that is done when all of another batch is done.
+--   gate:@ID             A barrier, which is a hidden job that is done when all of a batch, or all that match a glob, are.
 --   gates:BATCH          A list of the batch's barriers.
---   children:ID          A list of "SERIAL ID" for each job that runs after this one. SERIAL is that of its batch.
+--   barriers:BATCH       A set of the barriers that wait for this batch's jobs.
+--   children:ID          A list of "TAG ID" for each job that runs after this one, or "TAG* ID" whatever the outcome.
+--   unlinked             A set of the batches of format 1, which lack the links to parents that were done by then.
+--   hooks                A list of the commands of `--on-end` that are due.
 --   groups, group:GROUP  A set of the groups that have unfinished jobs, and a hash of each one's counters.
 --   ready:GROUP          A list of ids. An entry counts only while its job is still ready in that group.
 --   lanes:SITE           A set of the shapes that have a work queue.
@@ -30,6 +33,7 @@
 --   blocks, blocks:SITE  A list of all blocks, and a set of a site's blocks that have not ended.
 --   chores               A list of deferred steps.
 --   staging:TOKEN        A list of the chunks of a submission.
+--   sealed:TOKEN         How many jobs the edits of a sealed submission have changed.
 --   submitting:BATCH     The token of the submission that holds the batch's lock.
 --   dependents:BATCH     A set of "BATCH TOKEN" for each submission whose jobs run after this batch's.
 --   replies              A list of ended jobs whose publisher wants the result.
@@ -42,6 +46,9 @@
 --   job.run              The ticket of its latest run.
 --   job.holder           The agent that has claimed it, or "collector:SITE" while its outputs are copied back.
 --   job.pending, blocked How many of its parents are not yet done, and how many ended without success.
+--   job.links            The tag of its entries in `children:`. In format 1, that is the serial of its batch.
+--   job.holds            It waits until its children have been told that it runs again.
+--   job.queue            The work queue that it was last put in, if that is not named after its own shape.
 --   job.lost, losses     Whether its lost agent may still come back for it, and how many agents died running it.
 --   job.solo             Whether it has been put back before, and so gets a work message of its own.
 --   job.cuts             How often a walltime has interrupted it.
@@ -49,6 +56,11 @@
 --   job.peers, hosts     The other agents, and all the hosts, of a multi-node run.
 --   job.taken_cores      All the cores of its nodes, if its latest run had whole nodes.
 --   batch.excused        The failures that no longer count towards max_fails, because the user has resumed it.
+--   batch.tag            The tag for the links of its latest submission.
+--   batch.announced      The state for which the command of `--on-end` was last run.
+--   batch.edits          When jobs last changed in ways that `ended:` doesn't show.
+--   gate.target          JSON of the batch and the glob that it waits for, and of how many members it has looked at.
+--   agent.failed         "GENERATION ID" lines of the jobs that it failed before any succeeded.
 --   agent.lent           The multi-node job of another agent that uses this agent's node.
 --   agent.holding        The shape that it reserves resources for.
 --   site.limits          The batch system's limits that its blocks have met. `limits_with` is a digest of its settings.
@@ -67,6 +79,10 @@ local function send_gathered(key)
   local words = gathered[key]
   gathered[key] = nil
   redis.call(unpack(words))
+end
+
+local function send_all_gathered()
+  for key in pairs(gathered) do send_gathered(key) end
 end
 
 local function call(command, key, ...)
@@ -90,6 +106,8 @@ local function site_queues_key(site) return prefix .. 'lanes:' .. site end
 local function claimed_key(site) return prefix .. 'claimed:' .. site end
 local function block_agents_key(block) return prefix .. 'crew:' .. block end
 local function barriers_key(batch) return prefix .. 'gates:' .. batch end
+local function members_key(batch) return prefix .. 'members:' .. batch end
+local function children_key(id) return prefix .. 'children:' .. id end
 local function stage_out_holder(site) return 'collector:' .. site end
 
 local function stamp(seconds) return string.format('%.3f', seconds) end
@@ -156,7 +174,7 @@ local function discard(record)
 end
 
 local function write_records()
-  for key in pairs(gathered) do send_gathered(key) end
+  send_all_gathered()
   for _, record in ipairs(touched) do
     local changed, removed, n = {}, nil, 0
     for field, was in pairs(record._was) do

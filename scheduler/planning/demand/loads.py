@@ -27,11 +27,12 @@ class Load:
     time: float  # A block must have this much time left to take a job.
     cores: int  # One job occupies this many cores, over all its nodes.
     nodes: float  # One job occupies this many nodes, or this share of one, counting memory and GPUs too.
+    held: int = 0
 
     @property
     def work(self) -> float:
         """Returns the node-seconds that the pending jobs need."""
-        return self.pending * self.run_time * self.nodes
+        return (self.pending + self.held) * self.run_time * self.nodes
 
 
 def run_time(row: Demand, site: Site) -> float:
@@ -87,6 +88,7 @@ def _load(site: Site, shape: Shape, by_run_time: dict[float, list[Demand]]) -> L
         time=time_needed(shape, site),
         cores=shape.takes(site.node).cores * shape.nodes,
         nodes=shape.nodes / jobs_per_node(shape, site),
+        held=sum(row.held for rows in by_run_time.values() for row in rows),
     )
 
 

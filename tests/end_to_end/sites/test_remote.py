@@ -12,7 +12,7 @@ import sys
 
 import pytest
 
-from pilotq.model.version import FORMAT, VERSION
+from pilotq.model.version import FILE_FORMAT, VERSION
 from support.basics import ROOT, wait_for
 from support.sshd import sshd
 
@@ -180,12 +180,12 @@ def test_an_agent_of_another_version_works_unless_its_format_is_older(lab):
 
     lab.configure(
         other=python_with("other", "v.VERSION = '0.0.1'"),
-        far=python_with("older", f"v.FORMAT = {FORMAT - 1}"),
+        far=python_with("older", f"v.FILE_FORMAT = {FILE_FORMAT - 1}"),
     )
     lab.run("submit --batch b --array 1-2 -- sh -c", lab.until())
     lab.wait_until("b", running=1)
     wait_for(lambda: health(lab) == "broken", "the older agent to refuse")
-    assert f"reads up to {FORMAT - 1}; upgrade pilotq here" in lab.json("status")["sites"]["far"]["error"]
+    assert f"reads up to {FILE_FORMAT - 1}; upgrade pilotq here" in lab.json("status")["sites"]["far"]["error"]
     assert [agent["version"] for agent in lab.reader.agents().values()] == ["0.0.1"]
     lab.open()
     lab.wait_until("b", done=2)

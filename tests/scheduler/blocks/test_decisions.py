@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from pilotq.config.digests import block_digest
 from pilotq.config.queue_limits import QueueLimits
 from pilotq.ledger.fields import as_text
 from pilotq.lrm.errors import SiteError, SubmitRefused
@@ -14,7 +15,6 @@ from pilotq.model.states import RequestedState
 from pilotq.model.transitions import BLOCK_TRANSITIONS, legal_pairs
 from pilotq.scheduler.blocks import events
 from pilotq.scheduler.blocks.decisions import FAILED_LOGS_KEPT, BlockDecisions
-from pilotq.scheduler.blocks.digests import block_digest
 from pilotq.scheduler.blocks.planner_input import PlannerInput
 from pilotq.scheduler.planning.planner import plan_blocks
 from support.basics import examples

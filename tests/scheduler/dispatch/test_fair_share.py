@@ -40,7 +40,9 @@ class World:
             for batch, ready in self.ready.items()
         ]
         capacity = Capacity(1, Resources(SLOTS), 0, {QUEUE: Backlog(len(self.queue), 1)})
-        dispatcher = Dispatcher({"s": Site("s", cores_per_node=SLOTS)}, Snapshot(self.now, groups, {"s": capacity}))
+        dispatcher = Dispatcher(
+            {"s": Site("s", cores_per_node=SLOTS)}, Snapshot(self.now, groups, {"s": capacity}), {QUEUE: {"s": QUEUE}}
+        )
         for recall in dispatcher.recalls:
             self.queue.reverse()
             for _ in range(recall.jobs):

@@ -11,6 +11,7 @@ STAGE_OUT = "collector"
 class Job:
     parents: list[str]
     retries: int
+    any_outcome: bool
     state: str = "waiting"
     ticket: int | None = None
     holder: str | None = None
@@ -26,9 +27,9 @@ class Model:
         self.jobs = {}
 
     def submit(self, jobs):
-        for job_id, after, retries in jobs:
+        for job_id, after, retries, any_outcome in jobs:
             parents = [one for one in self.jobs if one in after or one.partition("/")[0] in after]
-            self.jobs[job_id] = Job(parents, retries)
+            self.jobs[job_id] = Job(parents, retries, any_outcome)
         self._follow_parents()
 
     def dispatch(self, job_id, ticket):
@@ -92,10 +93,25 @@ class Model:
         self._follow_parents()
 
     def retry(self, job_id):
-        job = self.jobs[job_id]
-        if job.state in ("failed", "cancelled"):
-            job.state, job.failures, job.losses = "waiting", 0, 0
+        if self.jobs[job_id].state != "skipped":
+            self.rerun(job_id)
+
+    def rerun(self, job_id):
+        self._reset(self.jobs[job_id])
+        for job in self.jobs.values():
+            if job is not self.jobs[job_id] and job.state != "cancelled" and self._due(job) == "waiting":
+                self._reset(job)
         self._follow_parents()
+
+    def change(self, job_id):
+        if not (job := self.jobs[job_id]).holder:
+            job.state, job.lost_by = job.state.replace("queued", "ready"), None
+
+    def _reset(self, job):
+        job.state, job.failures, job.losses, job.holder, job.lost_by = "waiting", 0, 0, None, None
+
+    def _due(self, job):
+        return state_after([self.jobs[parent].state for parent in job.parents], job.any_outcome)
 
     def _owned(self, agent, job_id, ticket):
         job = self.jobs[job_id]
@@ -138,11 +154,13 @@ class Model:
     def _follow_parents(self):
         for job in self.jobs.values():  # parents come first
             if job.state in ("waiting", "skipped"):
-                job.state = state_after([self.jobs[parent].state for parent in job.parents])
+                job.state = self._due(job)
 
 
-def state_after(parents):
+def state_after(parents, any_outcome):
     """Of a job that has not been made ready, given its parents' states."""
+    if any_outcome:
+        return "ready" if all(state in FINAL for state in parents) else "waiting"
     if any(state in FINAL and state != "done" for state in parents):
         return "skipped"
     return "ready" if all(state == "done" for state in parents) else "waiting"

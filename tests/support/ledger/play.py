@@ -12,22 +12,24 @@ from pilotq.config.jobs.placement import ShapeClassifier
 from pilotq.config.site import Site
 from pilotq.ledger.admission import admit
 from pilotq.ledger.connection import Store
-from pilotq.ledger.editor import Editor, RetryRequest
+from pilotq.ledger.editor import Editor
 from pilotq.ledger.leader import Assignment, Leader, Transfer
 from pilotq.ledger.reader import Reader
 from pilotq.ledger.spool import NewJob, Spool
+from pilotq.ledger.submission import Edit, JobEdit, Submission
 from pilotq.ledger.sync import AgentLedger, Report
 from pilotq.model.reasons import Why
 from pilotq.model.states import BlockState
 
 SITES = [Site(name, "slurm", cores_per_node=8) for name in ("east", "west")]
+SHARED_QUEUE = "cores=1 time=60"
 REASON = Why.TEXT(text="a reason")
 _FOR_EVER = 100_000  # no lease ends until the play says so
 
 
 class RecordingStore(Store):
     def script(self, name, request, *extra):
-        self.last_call = name, request
+        self.last_call = name, request, *extra
         return super().script(name, request, *extra)
 
 
@@ -49,13 +51,14 @@ class Play:
         self.store = RecordingStore(replace(servers, namespace=f"t{secrets.token_hex(4)}"))
         self.reader, self.editor, self.leader = Reader(self.store), Editor(self.store), Leader(self.store, "scheduler")
         self.random, self._shapes, self._serial = Random(seed), shapes, itertools.count()
-        self.parents, self.seen = {}, Counter()
+        self.parents, self.specs, self.seen = {}, {}, Counter()
         self._messages, self._retries, self._blocks, self._block_changes = [], [], [], block_changes
         self.leader.renew(_FOR_EVER, None)
         self._agents = [self.new_agent(site.name) for site in SITES * 2]
 
     def move(self):
         moves = {self.sync: 24, self.dispatch: 8, self.lapse: 3, self.recall: 1, self.cancel: 1, self.retry: 3}
+        moves |= {self.update: 1.5, self.change: 1, self.renew_tickets: 0.5}
         moves |= {self.transfer: 3, self.change_block: self._block_changes}
         moves |= {self.replay: 2, self.submit: (8 if self._chains else 1) if self.parents else 1000}
         return self.random.choices(list(moves), list(moves.values()))[0]() or []
@@ -74,9 +77,9 @@ class Play:
         }
         return Agent(name, site, AgentLedger(self.store, name, hello))
 
-    def store_jobs(self, batch, jobs):
-        new_jobs = [NewJob({"command": "true"} | job, "the job") for job in jobs]
-        admit(self.store, batch, Spool(batch, new_jobs, ShapeClassifier(SITES)), {})
+    def store_jobs(self, batch, jobs, **options):
+        new_jobs = [NewJob({"command": "true"} | job, "the job", "reply" if job.get("env") else None) for job in jobs]
+        return admit(self.store, batch, Spool(batch, new_jobs, ShapeClassifier(SITES)), {}, **options)
 
     def submit(self):
         random, batch, jobs = self.random, f"batch{next(self._serial)}", []
@@ -87,12 +90,14 @@ class Play:
             choices = batches if random.random() < 0.2 else list(self.parents)[-8:]
             after = random.sample(choices, min(random.choice((0, 0, 1, 2)), len(choices)))
             after = [job[0] for job in jobs[-1:]] if self._chains else after
-            jobs.append((f"{batch}/{number}", after, random.randrange(2)))
-            self.parents[jobs[-1][0]] = [one for one in self.parents if {one, one.partition("/")[0]} & set(after)]
-        specs = [
-            {"name": job_id.partition("/")[2], "command": "true", "after": after, "retries": retries}
+            jobs.append((f"{batch}/{number}", after, random.randrange(2), random.random() < 0.25))
+            parents = [one for one in self.parents if {one, one.partition("/")[0]} & set(after)]
+            self.parents[jobs[-1][0]] = parents, jobs[-1][3]
+        specs = self.specs[batch] = [
+            {"name": job_id.partition("/")[2], "after_any" if any_outcome else "after": after, "retries": retries}
             | random.choice(self._shapes)
-            for job_id, after, retries in jobs
+            | random.choice(({}, {}, {"env": {"WANTS": "a reply"}}))
+            for job_id, after, retries, any_outcome in jobs
         ]
         for _ in range(random.randint(1, 2)):
             self.store_jobs(batch, specs)
@@ -100,25 +105,28 @@ class Play:
 
     def dispatch(self):
         groups = [group for group in self.reader.snapshot(()).groups if group.ready]
-        site = self.random.choice(SITES).name
+        site, queue = self.random.choice(SITES).name, self.random.choice((None, None, SHARED_QUEUE))
         dispatched = self.leader.dispatch(
-            [Assignment(group.batch, group.shape_key, site, self.random.randint(1, 3)) for group in groups]
+            [Assignment(group.batch, group.shape_key, site, self.random.randint(1, 3), 1, queue) for group in groups]
         )
         self._messages += ((site, job.id, job.ticket) for jobs in dispatched for job in jobs)
         return [("dispatch", job.id, job.ticket) for jobs in dispatched for job in jobs]
 
     def recall(self):
         """Plays the first half of a move to another site, or of publishing again."""
-        site, queue = self.random.choice(SITES).name, "cores=1"
+        site, queue = self.random.choice(SITES).name, self.random.choice(("cores=1", SHARED_QUEUE))
         queued = self.leader.queued(site, queue, 1 << 50)[::-1]
         batch = self.random.choice([None, *(job.id.partition("/")[0] for job in queued[:1])])
-        below = self.random.choice([None, *(job.ticket for job in queued[:1])])
-        newest = [job.id for job in queued if job.ticket != below and job.id.startswith(f"{batch}/" if batch else "")][
-            :2
-        ]
-        assert self.leader.recall(site, queue, 2, batch, below) == len(newest)
+        newest = [job.id for job in queued if job.id.startswith(f"{batch}/" if batch else "")][:2]
+        assert self.leader.recall(site, queue, 2, batch) == len(newest)
         self.seen["moved"] += len(newest)
         return [("recall", newest)]
+
+    def renew_tickets(self):
+        site = self.random.choice(SITES).name
+        renewed = self.leader.renew_tickets(site, self.random.choice(("cores=1", SHARED_QUEUE)), 1 << 50)
+        self._messages += ((site, job.id, job.ticket) for job in renewed)
+        return [("recall", [job.id for job in renewed]), *(("dispatch", job.id, job.ticket) for job in renewed)]
 
     def sync(self):
         random, agent = self.random, self.random.choice(self._agents)
@@ -186,15 +194,37 @@ class Play:
         self.store.script("client/cancel", {"batch": (batch := job_id.partition("/")[0])})
         return [("cancel", [one for one in self.parents if one.startswith(f"{batch}/")])]
 
+    def edit(self, kind, job, shape=None):
+        with Submission(self.store, job.batch) as submission:
+            submission.add_edits(kind, [JobEdit(job.id, int(job.fields.get("life", 0)), shape or job.fields["shape"])])
+            submission.seal(resume=True)
+            self._retries += [self.store.last_call] * (self.store.last_call[0] == "client/seal")
+            return submission.edited()
+
     def retry(self):
-        ended = [job for job in self.reader.jobs(list(self.parents)) if job.state in ("failed", "cancelled", "skipped")]
+        states = ("failed", "cancelled", "skipped", *["done"] * (self.random.random() < 0.3))
+        ended = [job for job in self.reader.jobs(list(self.parents)) if job.state in states]
         if not ended:
             return []
-        job = self.random.choice(ended)
-        request = RetryRequest(job.id, int(job.fields.get("life", 0)), job.fields["shape"], None)
-        self.seen["retried"] += self.editor.retry(job.batch, [request], last=True)
-        self._retries.append(self.store.last_call)
+        self.seen["retried"] += self.edit(Edit.RETRY, job := self.random.choice(ended))
         return [("retry", job.id)]
+
+    def change(self):
+        job = self.reader.job(self.random.choice(list(self.parents)[-12:]))
+        if not job or self._chains:
+            return []
+        self.seen["changed"] += self.edit(
+            Edit.CHANGE, job, "cores=2" if job.fields["shape"] == "cores=1" else "cores=1"
+        )
+        return [("change", job.id)]
+
+    def update(self):
+        """It prefers a job that an agent has, as those are few."""
+        jobs = self.reader.jobs(list(self.parents))
+        job = self.random.choice([job for job in jobs if "holder" in job.fields] + jobs[-3:])
+        self.specs[job.batch][int(job.id.partition("/")[2])]["command"] = f"echo {next(self._serial)}"
+        assert self.store_jobs(job.batch, self.specs[job.batch], update=True).changed == [(job.id, "command")]
+        return [("rerun", job.id)]
 
     def _report(self, agent):
         random, report, now = self.random, Report(), time.monotonic()

@@ -6,8 +6,8 @@ from typing import Any
 
 import redis
 
-from ..config.contact import Contact
-from ..config.trust import tls_context
+from ...config.contact import Contact
+from ...config.trust import tls_context
 
 
 def redis_options(contact: Contact) -> dict[str, Any]:

@@ -4,8 +4,8 @@ import hashlib
 import json
 from typing import Any
 
-from ...config.site import SITE_KEYS, Site
-from ...model import format1
+from ..model import format1
+from .site import SITE_KEYS, Site
 
 # Changing one of these settings does not outdate existing blocks.
 _PLANNING_KEYS = (

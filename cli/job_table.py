@@ -1,0 +1,61 @@
+"""Shows jobs to people: one job's fields, or a table of many."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..client.inspect.columns import as_text
+from ..client.inspect.export import command_line, pairs_text
+from ..client.inspect.listing import Row
+from ..model.text import counted, format_duration, format_size
+from .common import show, show_table
+
+_WIDEST = 60
+_IN_WORDS: dict[str, Callable[[Any], str | None]] = {
+    **dict.fromkeys(("started", "ended"), lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))),
+    **dict.fromkeys(("elapsed", "cpu_time", "time"), format_duration),
+    **dict.fromkeys(("params", "uses"), pairs_text),
+    "memory": format_size,
+    "command": command_line,
+    "result": lambda value: pairs_text(value) if isinstance(value, dict) else as_text(value),
+}
+
+
+def show_job(row: Row) -> None:
+    for name in row:
+        if name not in ("id", "name", "state") and (text := _cell(row, name)) is not None:
+            show(f"  {name}: {text}")
+
+
+def show_jobs(rows: Iterator[Row], *, last_line: bool) -> int:
+    """Returns how many there were. The columns for parameters and results appear if the first jobs have any."""
+    first, numbers = list(itertools.islice(rows, 500)), itertools.count()
+    optional = [name for name in ("params", "result") if any(_cell(row, name) for row in first)]
+    names = ["id", "state", "exit_code", "attempts", "site", "host", "elapsed", "cpu_time", "asked", *optional]
+    names += ["command", *["last_line"] * last_line, "reason"]
+    titles = {"exit_code": "exit", "elapsed": "ran", "cpu_time": "cpu", "last_line": "last line"}
+    lines = (
+        [_cell(row | {"asked": _asked(row)}, name, name in ("command", "params", "result")) for name in names]
+        for row, _ in zip(itertools.chain(first, rows), numbers, strict=False)
+    )
+    show_table([titles.get(name, name) for name in names], lines)
+    return next(numbers)
+
+
+def _cell(row: Row, name: str, shorten: bool = False) -> Any:
+    value = row[name]
+    if value is None or name not in _IN_WORDS:
+        return value
+    text = _IN_WORDS[name](value) or None
+    return f"{text[: _WIDEST - 3]}..." if shorten and text and len(text) > _WIDEST else text
+
+
+def _asked(row: Row) -> str:
+    parts = (
+        row["nodes"] > 1 and counted(row["nodes"], "node"),
+        counted(row["cores"], "core"),
+        row["gpus"] and counted(row["gpus"], "GPU"),
+        *(_cell(row, name) for name in ("memory", "time", "uses")),
+    )
+    return ", ".join(part for part in parts if part)

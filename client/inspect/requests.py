@@ -1,0 +1,77 @@
+"""Compares the memory and time that a batch's jobs asked for with what they used."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from ...config.jobs.fit import memory_class, time_class
+from ...ledger.reader import PAGE, Reader
+from ...model.reasons import Why
+from ...model.records import JobRecord
+from ...model.states import JobState
+from ...model.text import format_duration, format_size
+
+_FIELDS = ("spec", "override", "started", "ended", "max_rss", "cpu_time", "reason", "reason_code")
+_MOST_KINDS = 10
+_MARGIN = 1.25
+
+
+@dataclass
+class _Use:
+    jobs: int = 0
+    memory: int = 0
+    memory_needed: int = 0  # A job that was stopped for its memory needs more than it used.
+    seconds: float = 0.0
+    seconds_needed: float = 0.0
+    core_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+    def add(self, job: JobRecord, cores: int) -> None:
+        memory, seconds = int(job.fields.get("max_rss", 0)), job.elapsed(None) or 0.0
+        code = job.reason.code if job.reason else None
+        self.jobs += 1
+        self.memory, self.seconds = max(self.memory, memory), max(self.seconds, seconds)
+        self.memory_needed = max(self.memory_needed, math.ceil(memory * (2 if code is Why.OVER_MEMORY else _MARGIN)))
+        self.seconds_needed = max(self.seconds_needed, seconds * (2 if code is Why.TIMED_OUT else _MARGIN))
+        if "cpu_time" in job.fields:
+            self.core_seconds += seconds * cores
+            self.cpu_seconds += float(job.fields["cpu_time"])
+
+
+def requests(reader: Reader, batch: str) -> list[dict[str, Any]]:
+    """Returns a row for the ended jobs of each request, or one for all of them if their requests are too many."""
+    by_request: dict[tuple[Any, ...], _Use] = defaultdict(_Use)
+    together, largest = _Use(), (0, 0, 0)
+    for names in reader.name_pages(batch, size=4 * PAGE):
+        for job in reader.job_fields([f"{batch}/{name}" for name in names if name], _FIELDS):
+            if job.state in (JobState.DONE, JobState.FAILED) and "started" in job.fields:
+                spec = job.spec
+                request = (spec.get("cores", 1), spec.get("memory", 0), spec.get("time", 0))
+                together.add(job, request[0])
+                largest = (max(largest[0], request[0]), max(largest[1], request[1]), max(largest[2], request[2]))
+                if len(by_request) <= _MOST_KINDS:
+                    by_request[request].add(job, request[0])
+    kinds = by_request if len(by_request) <= _MOST_KINDS else {largest: together}
+    return [_row(use, *request) for request, use in kinds.items()]
+
+
+def _row(use: _Use, cores: int, memory: int, time: float) -> dict[str, Any]:
+    suggested = {
+        "memory": use.memory and memory_class(max(use.memory_needed, 16 << 20), ()),
+        "time": time_class(max(use.seconds_needed, 1), ()),
+    }
+    options = (
+        f"--memory {format_size(suggested['memory'])} " * bool(use.memory)
+        + f"--time {format_duration(suggested['time'])}"
+    )
+    return {
+        "jobs": use.jobs,
+        "asked": {"cores": cores, "memory": memory or None, "time": time or None},
+        "used": {
+            "cores": round(cores * use.cpu_seconds / use.core_seconds, 2) if use.core_seconds else None,
+            "memory": use.memory or None,
+            "time": use.seconds,
+        },
+        "suggested": {"memory": suggested["memory"] or None, "time": suggested["time"], "options": options},
+    }

@@ -1,0 +1,84 @@
+-- Each of these functions applies one entry of a submission's chunk, and returns whether it changed a job.
+-- An entry that has a `generation` applies only if the job has not run again since the client looked at it.
+
+local edits = {}
+
+local function unchanged_job(entry)
+  local job = load_job(entry.id)
+  return job and number(job.life) == entry.generation and job or nil
+end
+
+function edits.cancel(_, entry)
+  local job = unchanged_job(entry)
+  return job and cancel(job)
+end
+
+function edits.retry(batch, entry)
+  local job = unchanged_job(entry)
+  -- A skipped job follows its parents by itself, and a parent's retry may have come before this one's.
+  if not job or not FINAL[job.state] or job.state == JobState.SKIPPED then return edits.change(batch, entry) end
+  reset(job, {shape = entry.shape, override = entry.override or false})
+  follow_parents(job)
+  return true
+end
+
+-- A job that an agent has claimed may have started already, so it is left alone.
+function edits.change(_, entry)
+  local job = load_job(entry.id)
+  if not job or job.holder or (FINAL[job.state] and job.state ~= JobState.SKIPPED) then return false end
+  local changes = {shape = entry.shape, override = entry.override or false, lost = false}
+  if job.state == JobState.SKIPPED or job.shape == entry.shape then
+    set_all(job, changes)
+  else
+    move(job, job.state == JobState.QUEUED and JobState.READY or job.state, changes)
+  end
+  return true
+end
+
+function edits.replace(batch, entry, chunk)
+  local name, spec, shape, parents = unpack(entry)
+  local job = load_job(batch._id .. '/' .. name)
+  reset(job, {spec = spec, shape = shape, context = chunk.context, override = false, blocked = false,
+    pending = parents > 0 and parents, links = parents > 0 and batch.tag})
+  follow_parents(job)
+  return true
+end
+
+-- Only the job's `params` differ, so its result stays.
+function edits.respec(batch, entry) set(load_job(batch._id .. '/' .. entry[1]), 'spec', entry[2]) end
+
+function edits.forget(batch, entry)
+  local job = unchanged_job(entry)
+  if not (job and FINAL[job.state]) then return false end
+  count(job, -1)
+  add(batch, 'total', -1)
+  add(batch, 'requeues', -number(job.requeues))
+  set(batch, 'forgotten', 1)
+  call('SREM', prefix .. 'failed:' .. batch._id, job._id)
+  call('LSET', members_key(batch._id), entry.position, '')
+  call('UNLINK', children_key(job._id))
+  discard(job)
+  return true
+end
+
+-- Creates a barrier, or makes it wait for more jobs. Each entry has its id, its number of new parents, and its target.
+function edits.gates(batch, entry)
+  local id, parents, target = unpack(entry)
+  local barrier = load_job(id)
+  if not barrier then
+    barrier = blank(BARRIER, id)
+    -- No link will ever update a barrier that has no parents, so that one is done from the start.
+    move(barrier, parents > 0 and JobState.WAITING or JobState.DONE, {pending = parents, links = batch.tag})
+    call('RPUSH', barriers_key(batch._id), id)
+  elseif parents > 0 then
+    add_parents(barrier, parents)
+  end
+  set(barrier, 'target', target)
+  if target then call('SADD', prefix .. 'barriers:' .. id:match('([^/]*)$'), id) end
+end
+
+-- Each entry has the child's id, the parent's id, and whether any outcome will do.
+function edits.links(_, entry)
+  local child = load_job(entry[1])
+  if child then link(child, load_job(entry[2]), entry[3]) end
+end

@@ -1,0 +1,90 @@
+"""Keeps track of what each site's agents offer, and of the work queues that follow from that."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from ...config.jobs.fit import eligible
+from ...config.site import Site
+from ...ledger.leader import Leader
+from ...ledger.reader import Reader
+from ...model.records import Group, Snapshot
+from ...model.resources import Resources
+from ...model.shape import parse_shape
+from .work_queues import MOST_SEPARATE, Offer, distinct_offers, shared_queues, smaller_shape, within_limit
+
+_OFFERS_KEPT_SECONDS = 5.0
+_SHARING_SECONDS = 10.0  # Shapes go on sharing queues this long after they have become few, which saves new queues.
+
+
+class Routes:
+    def __init__(self, leader: Leader) -> None:
+        self._leader, self._reader = leader, Reader(leader.store)
+        self._sites: Mapping[str, Site] = {}
+        self._eligible: dict[str, list[str]] = {}
+        self._sharing_until: dict[str, float] = {}
+        self._agents: list[Mapping[str, str]] = []
+        self._agents_read: tuple[float, object] = (-math.inf, None)
+        self._split: dict[tuple[str, str, str], tuple[int, Resources]] = {}
+
+    def queues(self, sites: Mapping[str, Site], snapshot: Snapshot) -> dict[str, dict[str, str]]:
+        """Returns, for each shape that has pending jobs, its work queue at each site that can run it."""
+        if sites is not self._sites or len(self._eligible) > 10_000:
+            self._sites, self._eligible = sites, {}
+        by_site: dict[str, list[str]] = defaultdict(list)
+        for key in dict.fromkeys(group.shape_key for group in snapshot.groups if group.pending and not group.paused):
+            if key not in self._eligible:
+                self._eligible[key] = eligible(parse_shape(key), sites.values())
+            for name in self._eligible[key]:
+                by_site[name].append(key)
+        routes: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, shapes in by_site.items():
+            queues = {shape: shape for shape in shapes}
+            if len(shapes) > MOST_SEPARATE:
+                self._sharing_until[name] = snapshot.now + _SHARING_SECONDS
+            if snapshot.now < self._sharing_until.get(name, 0):
+                site, offers, listed = sites[name], self._offers(name, snapshot), snapshot.sites[name].queues
+                queues = within_limit(site, shared_queues(site, shapes, offers, listed), offers, listed)
+            for shape, queue in queues.items():
+                routes[shape][name] = queue
+        return routes
+
+    def undo_rounding(self, snapshot: Snapshot, routes: Mapping[str, Mapping[str, str]]) -> bool:
+        """Gives jobs a smaller shape if they fit an agent and their rounded shape fits none. Returns whether it did."""
+        changed, before, self._split = False, self._split, {}
+        for group in snapshot.groups:
+            for name, queue in routes.get(group.shape_key, {}).items() if group.pending and not group.paused else ():
+                if self._may_be_rounded_out(self._sites[name], group, snapshot):
+                    key, seen = (name, group.batch, group.shape_key), (group.pending, snapshot.sites[name].offered)
+                    self._split[key] = seen
+                    if before.get(key) != seen:
+                        changed |= self._make_smaller(self._sites[name], queue, group, snapshot)
+        return changed
+
+    def _may_be_rounded_out(self, site: Site, group: Group, snapshot: Snapshot) -> bool:
+        capacity, shape = snapshot.sites[site.name], group.shape
+        if 0 < capacity.node_memory < shape.resources.memory:
+            return True
+        if site.traits.submits_blocks or not (shape.time and capacity.agents):
+            return False
+        return not any(offer.fits(shape, site) for offer in self._offers(site.name, snapshot))
+
+    def _make_smaller(self, site: Site, queue: str, group: Group, snapshot: Snapshot) -> bool:
+        last_node = site.node._replace(memory=snapshot.sites[site.name].node_memory)
+        offers = self._offers(site.name, snapshot) or [Offer(last_node, math.inf)]
+        if not (smaller := smaller_shape(site, group.shape, offers)):
+            return False
+        self._leader.recall(site.name, queue, group.queued.get(site.name, 0), group.batch)
+        self._leader.split(group.batch, group.shape_key, str(smaller))
+        return True
+
+    def _offers(self, site: str, snapshot: Snapshot) -> list[Offer]:
+        capacities = [(capacity.agents, capacity.offered) for capacity in snapshot.sites.values()]
+        if snapshot.now - self._agents_read[0] > _OFFERS_KEPT_SECONDS or capacities != self._agents_read[1]:
+            self._agents = [agent for agent in self._reader.agents().values() if "offering" in agent]
+            self._agents_read = snapshot.now, capacities
+        return distinct_offers(
+            Offer(Resources.read(agent), float(agent.get("ends", "inf")) - snapshot.now)
+            for agent in self._agents
+            if agent["site"] == site
+        )

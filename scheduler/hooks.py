@@ -1,0 +1,59 @@
+"""Runs the commands of `--on-end`."""
+
+import json
+import logging
+import os
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from ..config.variables import without_private
+from ..ledger.leader import Leader
+from ..model.states import JobState
+from .worker import Worker
+
+log = logging.getLogger(__name__)
+
+_COUNTS = ("total", JobState.DONE, JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED)
+# Only one shell can create the log. So a scheduler that died before it could tell the ledger causes no second run.
+_ONCE = 'set -C; exec 2>/dev/null; exec >"$1" || exit 0; exec 2>&1; set +C; umask "$2"; cd "$3" && exec "$0" -c "$4"'
+_START_SECONDS = 10.0
+
+
+class HookRunner(Worker):
+    def __init__(self, leader: Leader, home: Path) -> None:
+        super().__init__("commands of --on-end")
+        self._leader, self._folder = leader, home / "logs" / "on-end"
+        self._running: dict[subprocess.Popen[bytes], Path] = {}
+
+    def step(self) -> float:
+        for stored in self._leader.hooks_due():
+            self._start(json.loads(stored))
+            self._leader.hook_run(stored)
+        for process in [process for process in self._running if process.poll() is not None]:
+            if (path := self._running.pop(process)) and process.returncode:
+                log.warning("a command of --on-end exited with %d; its output is in %s", process.returncode, path)
+        return 1 if self._running else 5
+
+    def _start(self, hook: dict[str, Any]) -> None:
+        batch, on_end = hook["batch"], json.loads(hook["on_end"])
+        context = on_end["context"]
+        succeeded = hook[JobState.DONE] == hook["total"]
+        counts = {name: hook[name] for name in _COUNTS}
+        counts["unfinished"] = 2 * hook["total"] - sum(counts.values())
+        env = context.get("env", without_private(os.environ))
+        env |= {f"PILOTQ_{name.upper()}": str(count) for name, count in counts.items()}
+        env |= {
+            "PILOTQ_BATCH": batch,
+            "PILOTQ_STATE": "paused" if hook["paused"] else "done" if succeeded else "failed",
+        }
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self._folder / f"{batch}-{on_end['token']}-{hook['number']}.log"
+        shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+        argv = [shell, "-c", _ONCE, shell, str(path), f"{context['umask']:o}", context["cwd"], on_end["command"]]
+        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, env=env, start_new_session=True)
+        self._running[process], deadline = path, time.monotonic() + _START_SECONDS
+        while not path.exists() and process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.01)
+        log.info("%s: the command of --on-end has started; its output is in %s", batch, path)

@@ -1,0 +1,64 @@
+"""Applies the limits that hold over all sites: a batch's `max_running`, and the pools. It does no I/O."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from ....model.records import Group
+from ..model import Demand
+
+
+class SharedLimits:
+    """Tracks what is left of the limits. At first, only the running jobs count against them."""
+
+    def __init__(self, groups: Iterable[Group], pools: Mapping[str, float]) -> None:
+        self._pools = dict(pools)
+        self._jobs = Counter[str]()
+        for group in groups:
+            self.take(group, sum(group.running.values()))
+
+    def room(self, group: Group) -> float:
+        """Returns how many more of the group's jobs the limits allow."""
+        return max(self._left(group), 0)
+
+    def excess(self, group: Group) -> int:
+        return int(max(-self._left(group), 0))
+
+    def _left(self, group: Group) -> float:
+        counts = [math.floor(self._pools.get(name, 0) / amount + 1e-9) for name, amount in group.shape.pools]
+        counts += [group.max_running - self._jobs[group.batch]] if group.max_running else []
+        return min(counts, default=math.inf)
+
+    def short_pool(self, group: Group) -> str | None:
+        return next((name for name, amount in group.shape.pools if amount > self._pools.get(name, 0) + 1e-9), None)
+
+    def take(self, group: Group, jobs: int) -> None:
+        self._jobs[group.batch] += jobs
+        for name, amount in group.shape.pools:
+            self._pools[name] = self._pools.get(name, 0) - amount * jobs
+
+    def grant(self, group: Group, jobs: int) -> int:
+        """Takes room for as many of these jobs as the limits allow, and returns their number."""
+        self.take(group, granted := int(min(jobs, self.room(group))))
+        return granted
+
+    def reserve(self, group: Group) -> None:
+        """Keeps what is left of a pool for a job that needs more, or smaller jobs would take it for ever."""
+        if name := self.short_pool(group):
+            self._pools[name] = min(self._pools.get(name, 0), 0)
+
+
+def is_limited(group: Group) -> bool:
+    return bool(group.max_running or group.shape.pools)
+
+
+def allowed_demand(groups: Sequence[Group], pools: Mapping[str, float]) -> list[Demand]:
+    """Returns the pending and waiting jobs. Those that a limit holds back ask for no nodes."""
+    left, whole, demand = SharedLimits(groups, pools), SharedLimits((), pools), []
+    for group in sorted((group for group in groups if not group.paused), key=lambda group: -group.shape.priority):
+        pending, waiting = group.pending, group.waiting
+        if is_limited(group):
+            pending = left.grant(group, pending)
+            waiting = int(min(waiting, max(whole.room(group) - pending, 0)))
+        demand.append(Demand(group.shape, pending, 0, group.run_time, waiting, group.pending - pending))
+    return demand
