@@ -27,6 +27,8 @@ nav:
   - Quick start: index.md
   - Guides:
       - guides/campaigns.md
+      - guides/steering.md
+      - guides/results.md
       - guides/resources.md
       - guides/blocks.md
       - guides/several-sites.md

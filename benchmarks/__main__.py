@@ -4,12 +4,13 @@ import argparse
 import json
 import os
 
-from . import agent_cost, crowd, packing, scale, speed, three_sites
+from . import agent_cost, crowd, dispatch, packing, scale, speed, three_sites
 
 _ALL = (
     *(speed.short_jobs, speed.many_jobs, speed.busy_slots, speed.chain, speed.calls),
     *(packing.workflows, packing.mixed_widths, scale.million, scale.fan, agent_cost.agent, crowd.crowd),
-    three_sites.three_sites,
+    *(dispatch.many_shapes, dispatch.late_batch, dispatch.lost_messages, dispatch.single_submits, dispatch.slow_disk),
+    *(dispatch.start_up, crowd.idle_blocks, three_sites.three_sites),
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 
@@ -18,10 +19,10 @@ def main():
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="\n".join(f"{name:13} {benchmark.__doc__}" for name, benchmark in BENCHMARKS.items()),
+        epilog="\n".join(f"{name:15} {benchmark.__doc__}" for name, benchmark in BENCHMARKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="by default all, which take about 50 minutes")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default all, which take about an hour")
     parser.add_argument("--rounds", type=int, default=3, help="of alternating runs")
     options = parser.parse_args()
     for name in set(options.names) - BENCHMARKS.keys():

@@ -13,6 +13,7 @@ from pilotq.config.site import Site
 from pilotq.ledger.connection import Store
 from pilotq.ledger.signals import listen
 from pilotq.ledger.sync import AgentLedger, Report
+from pilotq.model.reasons import Why
 from pilotq.model.version import VERSION
 from pilotq.queues.consumer import Consumer, Loop
 
@@ -129,6 +130,30 @@ def crowd(rounds):
             for host in hosts:
                 host.kill()
                 host.join()
+
+
+def idle_blocks(rounds):
+    """The scheduler's share of a core with 2,000 idle blocks. Their agents exist only in the ledger."""
+    with pool(mine={"lrm": "manual", "cores_per_node": 1, "idle_timeout": "1h"}) as running:
+        store, hello = running.reader.store, {"site": "mine", "pid": 0, "cores": 1, "gpus": 0, "memory": 0}
+        hello |= {
+            "log": os.devnull,
+            "version": VERSION,
+            "lease": 3600,
+            "manual": True,
+            "block_started": time.monotonic(),
+        }
+        agents = [AgentLedger(store, f"n{n}", hello | {"block": f"n{n}", "host": f"n{n}"}) for n in range(_AGENTS)]
+        for agent in agents:
+            agent.sync(Report())
+        time.sleep(3)
+        before = cpu_seconds(scheduler := running.process("scheduler"))
+        time.sleep(seconds := 30)
+        share = 100 * (cpu_seconds(scheduler) - before) / seconds
+        blocks = len(running.reader.live_blocks("mine"))
+        for agent in agents:
+            agent.sync(Report(leaving=Why.WORK_DONE()))
+    return {"blocks": blocks, "per cent of a core": share}
 
 
 def _seconds_until_busy(reader):

@@ -22,11 +22,11 @@ PILOTQ = [sys.executable, "-P", "-m", "pilotq"]
 
 
 class Pool:
-    def __init__(self, folder):
+    def __init__(self, folder, env=None):
         self.dir = Path(folder)
-        self.home = self.dir / "home" / "pilotq"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PILOTQ_")}
-        self.env["PILOTQ_HOME"] = str(self.home.parent)
+        self.env |= {"PILOTQ_HOME": str(self.dir / "home"), **(env or {})}
+        self.home = Path(self.env["PILOTQ_HOME"], "pilotq")
 
     def configure(self, **sites):
         (self.dir / "pilotq.toml").write_text(tomli_w.dumps({"sites": sites}))
@@ -70,10 +70,10 @@ class Pool:
 
 
 @contextlib.contextmanager
-def pool(slots=None, **sites):
+def pool(slots=None, env=None, **sites):
     """With `slots`, one local site of so many cores, whose agent is up."""
     with tempfile.TemporaryDirectory(prefix="pilotq-benchmark-") as folder:
-        running = Pool(folder)
+        running = Pool(folder, env)
         running.configure(**sites or {"local": {"lrm": "local", "cores_per_node": slots}})
         try:
             running.time("up")

@@ -133,7 +133,7 @@ class Batch:
         return (self._result(job, now) for job in listing.jobs())
 
     def usage(self) -> dict[str, Any]:
-        """The busy and idle hours, and under "requests" what the jobs asked for and used, as `pilotq usage` has them."""
+        """The busy and idle hours, and what the jobs asked for and used, as `pilotq usage --json` has them."""
         reader = self._session.reader
         return usage(reader, self._record()) | {"requests": requests(reader, self.name)}
 

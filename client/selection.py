@@ -111,7 +111,8 @@ class Selected:
             columns.update(columns_of(job.to_json()) if self._selection.where else ())
         if furthest < 0:
             examples = ", ".join(filter(None, next(self._reader.name_pages(self.batch, size=_EXAMPLES), [])))
-            return f"no job of {self._name} has a name like {' or '.join(self._selection.names)}; its names include {examples}"
+            globs = " or ".join(self._selection.names)
+            return f"no job of {self._name} has a name like {globs}; its names include {examples}"
         for column in sorted({column_key(column) for column, _ in self._selection.where} - columns):
             raise unknown("column", column, (name for name in columns if not re.match(r"(job|result|param)[_.]", name)))
         if furthest == len(conditions):

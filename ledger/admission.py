@@ -79,7 +79,7 @@ def _entries(spool: Spool, known: Known) -> Iterator[list[Entry]]:
 
 
 def _mark_known(submission: Submission, spool: Spool, update: bool) -> tuple[int, dict[str, str]]:
-    """Returns how many of the jobs the batch has, and the first field that differs for each one that has changed."""
+    """Returns how many of the jobs the batch has, and a field that differs for each changed one."""
     batch, count, changed = submission.batch, 0, {}
     for rows in spool.chunks("select rowid, name, spec, origin from job"):
         stored, marks = submission.stored_specs([f"{batch}/{row[1]}" for row in rows]), []
@@ -104,7 +104,8 @@ def _mark_known(submission: Submission, spool: Spool, update: bool) -> tuple[int
     for number, name, origin, parent in spool.known_children_of_new_jobs():
         if not update:
             raise BadInput(
-                f"{origin}: the batch {batch} has the job {name!r}, but not {parent}, which it runs after. Add --update to run both"
+                f"{origin}: the batch {batch} has the job {name!r}, but not {parent}, which it runs after. "
+                "Add --update to run both"
             )
         changed[f"{batch}/{name}"] = "after"
         spool.mark([(int(Known.CHANGED), number)])

@@ -76,7 +76,7 @@ class Leader:
         return int(self._script("recall", site=site, shape=queue, count=count, batch=batch))
 
     def renew_tickets(self, site: str, queue: str, below: int) -> list[QueuedJob]:
-        """Gives new tickets to the queued jobs with tickets below that one, so that their old messages count no more."""
+        """Gives new tickets to the queued jobs below that ticket, so that their old messages count no more."""
         renewed = self._script("renew_tickets", site=site, shape=queue, below=below)
         return [QueuedJob(job_id, ticket, True) for job_id, ticket in renewed]
 

@@ -9,7 +9,7 @@ from typing import Any
 from ..config.site import Site
 from ..model.records import Backlog, BatchRecord, BlockRecord, Capacity, Group, JobRecord, SiteRecord, Snapshot
 from ..model.resources import Resources
-from ..model.states import UNFINISHED, JobState, RequestedState
+from ..model.states import JobState, RequestedState
 from .connection import Store, pairs
 
 PAGE = 500
@@ -112,11 +112,7 @@ class Reader:
 
     def _still_ended(self, ends: list[list[str]]) -> list[JobRecord]:
         generations = {job_id: generation for generation, _, job_id in ends}
-        jobs = self.jobs(list(generations))
-        # A job that was forgotten and submitted again starts at the first generation.
-        return [
-            job for job in jobs if job.fields.get("life", "0") == generations[job.id] and job.state not in UNFINISHED
-        ]
+        return [job for job in self.jobs(list(generations)) if job.fields.get("life", "0") == generations[job.id]]
 
     def end_position(self, batch: str) -> str:
         """Returns the position that makes `ended` skip every job that has ended so far."""

@@ -23,7 +23,12 @@ _AFTER = ("after", "after_any")
 # `link` has a parent only for a job of the same submission. `found` has those of the other entries.
 _TABLES = """
 pragma journal_mode = off;
-create table job (name text unique, spec text, shape text, reply text, origin text, known integer default 0);
+create table job (name text, spec text, shape text, reply text, origin text, known integer default 0);
+"""
+_FIRST_DUPLICATE = """
+select name, origin, earlier from (
+    select rowid, name, origin, lag(origin) over (partition by name order by rowid) as earlier from job
+) where earlier is not null order by rowid limit 1
 """
 _LINK_TABLES = """
 create table link (
@@ -33,7 +38,8 @@ create table found (
     mention text, asked_any integer, parent text, any_outcome integer, primary key (mention, asked_any, parent)
 ) without rowid;
 create view resolved as
-    select child, coalesce(link.parent, found.parent) as parent, coalesce(found.any_outcome, link.any_outcome) as any_end
+    select child, coalesce(link.parent, found.parent) as parent,
+        coalesce(found.any_outcome, link.any_outcome) as any_end
     from link left join found on found.mention = link.mention and asked_any = link.any_outcome;
 """
 
@@ -54,8 +60,22 @@ class NewJob(NamedTuple):
     spec: Spec  # It has already been checked and completed.
     origin: str  # Error messages show this, such as "jobs.txt, line 7".
     reply: str | None = None
-    # This has the job's own name and JSON, if `spec` is that of a job which differs from it only in plain words.
-    variant: tuple[str, str] | None = None
+
+
+class PlainJob(NamedTuple):
+    """A new job that is already encoded. It has no parents or output files, and the same shape as `like`."""
+
+    name: str
+    text: str
+    like: Spec
+    origin: str
+
+    @property
+    def spec(self) -> Spec:
+        return {**json.loads(self.text), **({"name": self.name} if self.name else {})}
+
+
+AnyJob = NewJob | PlainJob
 
 
 def encode_spec(spec: Spec) -> str:
@@ -65,20 +85,19 @@ def encode_spec(spec: Spec) -> str:
 class Spool:
     """Each job has a row in `job`, and one in `link` for each entry of its `after` and `after_any`."""
 
-    def __init__(self, batch: str, new_jobs: Iterable[NewJob], classifier: ShapeClassifier) -> None:
+    def __init__(self, batch: str, new_jobs: Iterable[AnyJob], classifier: ShapeClassifier) -> None:
         self._batch, self._classifier = batch, classifier
         self._database = sqlite3.connect("")  # SQLite uses a temporary file, but only once its cache is full.
         self._database.executescript(_TABLES)
-        self._current: Any = None
         self._links: list[tuple[int, str, int]] = []
         self.has_links = self._is_marked = False
         self.size = 0
         try:
             self._database.executemany("insert into job values (?, ?, ?, ?, ?, 0)", self._rows(new_jobs))
             self._store_links()
+            self.rows("create unique index by_name on job (name)")  # This is quicker than keeping it up row by row.
         except sqlite3.IntegrityError:
-            name, *_, origin = self._current
-            (first,) = next(self.rows("select origin from job where name = ?", name))
+            name, origin, first = next(self.rows(_FIRST_DUPLICATE))
             raise BadInput(f"{origin}: the name {name!r} is already taken ({first}); names must be unique") from None
         except sqlite3.OperationalError as error:
             raise BadInput(f"the jobs could not be held in a temporary file: {error}; set $TMPDIR") from None
@@ -117,29 +136,34 @@ class Spool:
         return list(self.rows(query, len(self._batch) + 2)) if self.has_links else []
 
     def link_chunks(self) -> Iterator[list[Any]]:
-        """Yields the links of new and changed jobs: the child's name, the parent's id, and whether any outcome will do."""
+        """Yields the links of new and changed jobs, as the child's name, the parent's id and `any_outcome`."""
         query = (
             f"select name, parent, any_end from resolved join job on job.rowid = child where known <= {Known.CHANGED:d}"
         )
         return self.chunks(query) if self.has_links else iter(())
 
-    def _rows(self, new_jobs: Iterable[NewJob]) -> Iterator[tuple[str, str, str, str | None, str]]:
+    def _rows(self, new_jobs: Iterable[AnyJob]) -> Iterator[tuple[str, str, str, str | None, str]]:
         classified, shape_key = None, ""
-        for number, (spec, origin, reply, variant) in enumerate(new_jobs, 1):
+        for number, job in enumerate(new_jobs, 1):
             self.size = number
-            name, text = variant or self._encoded(number, spec, origin)
+            if isinstance(job, PlainJob):
+                name, text, spec, origin = job
+                if spec is classified and number <= limits.BATCH_JOBS:
+                    yield name or str(number), text, shape_key, None, origin
+                    continue
+                reply = None
+            else:
+                spec, origin, reply = job
+                name, text = self._encoded(number, spec, origin)
             try:
                 if number > limits.BATCH_JOBS:
                     raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
                 if len(text) > limits.JOB_BYTES:
                     raise BadInput("a job may take at most 1M; pass large data in files")
-                if spec is not classified:
-                    classified, shape_key = spec, self._classifier.shape_key(spec)
+                classified, shape_key = spec, self._classifier.shape_key(spec)
             except BadInput as error:
                 raise BadInput(f"{origin}: {error}") from None
-            origin = origin if origin.isascii() else origin.encode(errors="replace").decode()
-            self._current = row = name or str(number), text, shape_key, reply, origin
-            yield row
+            yield name or str(number), text, shape_key, reply, origin.encode(errors="replace").decode()
 
     def _encoded(self, number: int, spec: Spec, origin: str) -> tuple[str, str]:
         name = spec.pop("name", None) or str(number)

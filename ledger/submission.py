@@ -78,7 +78,7 @@ class Submission:
         Returns False, and stores nothing, unless the jobs are all new and no other job could be waiting for them.
         """
         simple = {"names": [job[0] for job in jobs], "jobs": len(jobs), "most_jobs": limits.BATCH_JOBS}
-        return self._seal(fields, simple, pack({"context": self.digest, "jobs": jobs}))
+        return self._seal(fields, simple, self._packed_jobs(jobs))
 
     def stored_specs(self, ids: list[str]) -> list[str | None]:
         """Returns each job's stored spec, or None if the job doesn't exist."""
@@ -95,7 +95,8 @@ class Submission:
             self._stage()
 
     def add_jobs(self, jobs: Sequence[Entry]) -> None:
-        self._add("jobs", jobs)
+        for start in range(0, len(jobs), CHUNK):
+            self._add_chunk(self._packed_jobs(jobs[start : start + CHUNK]))
         self._jobs += len(jobs)
 
     def replace_jobs(self, jobs: Iterable[Entry]) -> None:
@@ -106,7 +107,7 @@ class Submission:
         self._add("respec", jobs)
 
     def add_barriers(self, barriers: Iterable[tuple[str, int, str]]) -> None:
-        """Takes each one's id, number of new parents, and target. A barrier is a hidden job, done when its parents are."""
+        """Takes each one's id, number of new parents and target. A barrier is a hidden job that only waits."""
         self._add("gates", barriers)
 
     def add_links(self, links: Iterable[tuple[str, str, bool]]) -> None:
@@ -138,10 +139,19 @@ class Submission:
     def _add(self, kind: str, entries: Iterable[Any]) -> None:
         entries = iter(entries)
         while page := list(itertools.islice(entries, CHUNK)):
-            self._unsent.append(pack({"context": self.digest, kind: page}))
-            if sum(map(len, self._unsent)) > _BYTES_PER_CALL:
-                self._stage()
-            self.keep_lock()
+            self._add_chunk(pack({"context": self.digest, kind: page}))
+
+    def _packed_jobs(self, jobs: Sequence[Entry]) -> bytes:
+        """Redis unpacks a few columns much faster than many rows."""
+        names, specs, shapes, parents, replies = zip(*jobs, strict=True)
+        rest = (shapes[:1] if len(set(shapes)) == 1 else shapes, parents * any(parents), replies * any(replies))
+        return pack({"context": self.digest, "columns": (names, specs, *rest)})
+
+    def _add_chunk(self, chunk: bytes) -> None:
+        self._unsent.append(chunk)
+        if sum(map(len, self._unsent)) > _BYTES_PER_CALL:
+            self._stage()
+        self.keep_lock()
 
     def _stage(self) -> None:
         self._expect(self.store.script("client/stage", self._lock | {"index": self._chunks}, *self._unsent))

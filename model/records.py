@@ -173,7 +173,7 @@ class BatchRecord:
 
     @property
     def settled(self) -> bool:
-        """Says whether the batch has finished, or is paused with no job running. One that is being changed is neither."""
+        """Says whether the batch has finished, or is paused with no job running, and is not being changed."""
         if "admitting" in self.fields:
             return False
         return not self.unfinished or bool(self.paused and not self.counts[JobState.RUNNING])
@@ -345,6 +345,7 @@ class Snapshot:
     groups: list[Group]
     sites: Mapping[str, Capacity]
     deferred_steps: int = 0
+    submissions: int = 0  # This rises with every submission.
     hooks: int = 0  # So many `--on-end` commands are due.
     last_ticket: int = 0
     settings_digest: str | None = None

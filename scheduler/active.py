@@ -25,7 +25,7 @@ from .worker import Worker
 log = logging.getLogger(__name__)
 
 _TICK = 0.25
-_CHEAP_STEP = 0.004
+_CHEAP_STEP, _GATHER_SECONDS = 0.01, 0.04
 
 
 class ActiveScheduler:
@@ -40,6 +40,7 @@ class ActiveScheduler:
         self._stage_outs: dict[str, StageOut] = {}
         self._sites: dict[str, Site] = {}
         self._digest: str | None = ""
+        self._submissions, self._submitted_at, self._is_streaming = 0, 0.0, False
         self._demanding: set[tuple[str, str]] = set()
 
     def serve(self, over: Callable[[], bool]) -> None:
@@ -58,10 +59,8 @@ class ActiveScheduler:
                     if over():
                         return
                     began = time.thread_time()
-                    has_more = self._step()
-                    if not has_more and (cost := time.thread_time() - began) > _CHEAP_STEP:
-                        # With thousands of groups, signals that never stop would otherwise take a whole core.
-                        time.sleep(min(4 * cost, _TICK))
+                    if not (has_more := self._step()):
+                        time.sleep(self._pause(time.thread_time() - began))
                     subscription.wait(0 if has_more else _TICK)
                     trouble = None
                 except Unreachable as error:
@@ -74,8 +73,19 @@ class ActiveScheduler:
             subscription.close()
             self._stop()
 
+    def _pause(self, cost: float) -> float:
+        """Returns how long to let signals gather, where answering each one at once would take a whole core."""
+        if cost > _CHEAP_STEP:  # There are thousands of groups.
+            return min(4 * cost, _TICK)
+        return _GATHER_SECONDS if self._is_streaming else 0
+
     def _step(self) -> bool:
         snapshot = self._reader.snapshot(self._managers)
+        # A client that submits job after job without waiting for them is served best by fewer, larger rounds.
+        is_new, self._submissions = snapshot.submissions != self._submissions, snapshot.submissions
+        self._is_streaming = is_new and sum(group.ready + group.placed for group in snapshot.groups) > 1
+        self._is_streaming &= snapshot.now - self._submitted_at < 2 * _GATHER_SECONDS
+        self._submitted_at = snapshot.now if is_new else self._submitted_at
         if snapshot.settings_digest != self._digest:
             self._load_sites()
             return True

@@ -108,9 +108,8 @@ def cancel(targets: tuple[str, ...], selection: Selection) -> None:
     elif selection.states and selection.job_states.isdisjoint(UNFINISHED):
         say("cancelled 0 jobs: jobs in that state have ended already; `pilotq forget` removes them")
     else:
-        say(
-            f"cancelled 0 jobs: {'; '.join(Selected(session.reader, one, selection, UNFINISHED).why_none() for one in found)}"
-        )
+        reasons = (Selected(session.reader, one, selection, UNFINISHED).why_none() for one in found)
+        say(f"cancelled 0 jobs: {'; '.join(reasons)}")
 
 
 @click.command()

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def write_csv(listing: Listing, file: TextIO, *, last_line: bool = False) -> int:
-    """Reads the jobs twice, first to find the columns, so that they need not all be held in memory. Returns how many."""
+    """Returns the number of jobs. It reads them twice, first to find the columns, so that none is held in memory."""
     parameters, results, count = dict[str, None](), dict[str, None](), 0
     for job in listing.jobs():
         parameters.update((name, None) for name, _ in job.spec.get("params", ()))

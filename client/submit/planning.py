@@ -7,7 +7,7 @@ from typing import Any
 
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import HERE, Site
-from ...ledger.spool import NewJob, Spool
+from ...ledger.spool import AnyJob, Spool
 from ...lrm.batch_system import BatchSystem, BlockRequest
 from ...model.records import Group
 from ...remote.connect import runner_for
@@ -22,7 +22,7 @@ _WAITS = "exists (select 1 from link where child = job.rowid)"
 def plan(
     sites: Mapping[str, Site],
     home: Path,
-    new_jobs: Iterable[NewJob],
+    new_jobs: Iterable[AnyJob],
     *,
     script: bool = False,
     max_running: int | None = None,

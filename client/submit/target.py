@@ -28,11 +28,13 @@ class SubmitTarget:
         self, settings: Settings, notify: Notify, here: bool | None = None, *, warn: Notify | None = None
     ) -> None:
         self._settings, self._notify, self._warn = settings, notify, warn
-        inside = current_allocation(os.environ) is not None
+        # Looking for an allocation loads every plug-in, so it is left out where the answer doesn't matter.
+        inside = bool(here or (here is None and not settings.path)) and current_allocation(os.environ) is not None
         if here and not inside:
             raise BadInput("--here needs an allocation, such as that of salloc or a batch script, and found none")
         self._defers = not settings.path and bool(external_servers(settings) or "PILOTQ_JOB" in os.environ)
         self.here = inside and not (settings.path or self._defers) if here is None else here
+        self._declared = declared_sites(settings)
         self._agents: subprocess.Popen[bytes] | None = None
 
     @functools.cached_property
@@ -47,8 +49,8 @@ class SubmitTarget:
     def sites(self) -> dict[str, Site]:
         """Returns the sites that jobs are checked against."""
         if not self.here:
-            return self.session.reader.sites() if self._defers else declared_sites(self._settings)
-        site, allocation = declared_sites(self._settings)[HERE], self._allocation
+            return self.session.reader.sites() if self._defers else self._declared
+        site, allocation = self._declared[HERE], self._allocation
         granted = replace(site, max_nodes=len(allocation.hosts), memory_per_node=allocation.memory)
         if allocation.cores:
             granted = replace(granted, cores_per_node=allocation.cores, gpus_per_node=len(allocation.gpus))

@@ -1,5 +1,6 @@
 """Decides which ready jobs go to which site's queues, and which queued jobs are recalled. It does no I/O."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -66,8 +67,7 @@ class Dispatcher:
                 routes[self._route(group, queues.get(group.shape_key, {}))].append(group)
         routes.pop((), None)
         self.in_use = {key for route in routes for key in route}
-        self.recalls += (Recall(*key, jobs) for key, jobs in self._backlog.items() if jobs and key not in self.in_use)
-        self.recalls += self._recalls_of_held(snapshot.groups)
+        self.recalls += (*self._misplaced(routes), *self._over_limits(routes))
         self._targets = self._fair_targets(routes)
         for route in sorted(routes, key=lambda route: self._precedence(route, routes[route])):
             self._dispatch(route, routes[route])
@@ -87,15 +87,21 @@ class Dispatcher:
         can_wait = len(queues) == 1 and not is_limited(group)
         return tuple((name, queue) for name, queue in queues.items() if can_wait or self._capacity[name].agents)
 
-    def _recalls_of_held(self, groups: list[Group]) -> Iterator[Recall]:
-        """Recalls the jobs of a batch that is paused, and those over a limit that has been lowered."""
-        for group in groups:
-            for name, count in group.queued.items():
-                if jobs := count if group.paused else min(self._limits.excess(group), count):
-                    self._limits.take(group, -jobs * (not group.paused))
-                    yield from (
-                        Recall(*key, jobs, group.batch) for key in self.in_use if key[0] == name and self._backlog[key]
-                    )
+    def _misplaced(self, routes: Mapping[Route, list[Group]]) -> Iterator[Recall]:
+        """Empties each queue that holds jobs which are paused, or which now belong in another queue."""
+        belonging = Counter[QueueKey]()
+        for route, groups in routes.items():
+            for key in route:
+                belonging[key] += sum(group.queued.get(key[0], 0) for group in groups)
+        return (Recall(*key, jobs) for key, jobs in self._backlog.items() if jobs > belonging[key])
+
+    def _over_limits(self, routes: Mapping[Route, list[Group]]) -> Iterator[Recall]:
+        """Recalls the jobs over a limit that has been lowered."""
+        for route, groups in routes.items():
+            for group, key in itertools.product(filter(is_limited, groups), route):
+                if jobs := min(self._limits.excess(group), group.queued.get(key[0], 0)):
+                    self._limits.take(group, -jobs)
+                    yield Recall(*key, jobs, group.batch)
 
     def _fair_targets(self, routes: Mapping[Route, list[Group]]) -> dict[tuple[str, str, str], int]:
         """Returns how many jobs each competing batch should have queued, by site, batch and queue."""

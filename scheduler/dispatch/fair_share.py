@@ -29,7 +29,7 @@ class Competitor(NamedTuple):
 
 
 def queue_targets(competitors: Sequence[Competitor], used: Mapping[str, int]) -> dict[tuple[str, str], int]:
-    """Returns how many jobs each batch should have in each queue. `used` has the cores that each batch is running on."""
+    """Returns how many jobs each batch should have in each queue. `used` has each batch's busy cores."""
     # Jobs that no agent takes must not keep cores from the others.
     moving = [one for one in competitors if not one.blocked] or competitors
     wanted = Counter({one.batch: used.get(one.batch, 0) for one in competitors})

@@ -30,7 +30,7 @@ def explain_demand(site: Site, loads: Sequence[Load]) -> Iterator[Reason]:
     nodes = nodes_filled(site, ((load.shape, count) for load, count in active))
     yield Planned.DEMAND(jobs=jobs, nodes=nodes, cores=site.cores_per_node)
     if held := sum(load.held for load in loads):
-        yield Planned.HELD(jobs=held)
+        yield Planned.HELD_BACK(jobs=held)
     if any(load.longest_run == GUESSED_RUN_TIME and not load.time for load, count in active if count):
         yield Planned.GUESSED_TIME(seconds=GUESSED_RUN_TIME)
     paced = nodes_filled(site, ((load.shape, load.paced) for load in loads))

@@ -18,7 +18,7 @@ class Planned(ReasonCode):
         "{nodes:count node} wanted"
     )
     MAX_JOBS = "max_jobs is {jobs:,}, and so many fill {nodes:count node}"
-    HELD = "jobs that max_running or a pool holds back ({jobs:,}) ask for no nodes"
+    HELD_BACK = "jobs that max_running or a pool holds back ({jobs:,}) ask for no nodes"
     WAITING = "jobs that wait on others ({jobs:,}) ask for no nodes"
     WAITING_SOON = "{waiting}, but keep blocks as they should be ready within {seconds:duration}"
 

@@ -89,15 +89,15 @@ def test_usage_counts_busy_and_idle_hours(lab):
     assert "1 done" in lab.run("batches").stdout
 
 
-def test_a_node_that_fails_every_job_is_set_aside(lab):
+def test_a_node_that_fails_every_job_is_set_aside_and_those_jobs_run_again(lab):
     lab.configure(mine={"lrm": "manual"})
     lab.run("up")
     for node in ("good", "bad"):
         allocation = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "good,bad", "SLURMD_NODENAME": node}
         lab.start("agent --site mine --cores 2 --walltime 1h", env=lab.env | allocation)
     wait_for(lambda: len(lab.reader.agents()) == 2)
-    lab.run("run --batch b --array 1-100 -- sh -c", "[ $SLURMD_NODENAME = good ] && sleep 0.03", status=None)
-    assert lab.reader.batch("b").counts["done"] >= 95
+    lab.run("run --batch b --array 1-100 -- sh -c", "[ $SLURMD_NODENAME = good ] && sleep 0.03")
+    assert {job["host"] for job in lab.jobs("b").values()} == {"good"}
     assert "it failed every job" in lab.json("status")["sites"]["mine"]["nodes_aside"]["bad"]
 
 

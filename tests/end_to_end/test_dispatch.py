@@ -1,8 +1,13 @@
 """Which job gets a core that comes free, and what `why` says of the others."""
 
+import contextlib
+import subprocess
+from random import Random
+
 import pika
 
 from pilotq.queues.amqp import decode_work, parameters, queue_name
+from pilotq.scheduler.dispatch.work_queues import MOST_QUEUES
 from support.basics import wait_for
 
 
@@ -46,3 +51,59 @@ def test_why_names_the_resource_that_is_short_who_has_it_and_who_is_ahead(lab):
     said = " ".join(lab.run("why mine").stdout.split())
     assert "2 of 2 GPUs are busy, all by the batch train; the batch urgent has a higher priority" in said
     assert "the next should start within about 20m" in said
+
+
+def test_jobs_of_many_shapes_use_few_queues_and_each_gets_its_own_memory(lab):
+    lab.local(cores=8, memory_per_node="8G")
+    rng = Random(1)
+    jobs = [
+        {"command": ["true"], "memory": rng.randint(20, 4096) << 20, "time": rng.randint(10, 80000)} for _ in range(300)
+    ]
+    lab.run("run --batch b", lab.jsonl(jobs))
+    assert lab.reader.store.get("scard", "lanes:local") <= 12
+    # These round up to 2G each, but seven of them fit together.
+    meet = "echo >> met; until [ $(wc -l < met) -ge 7 ]; do sleep 0.1; done"
+    large = [{"command": meet, "memory": (1030 + number) << 20, "timeout": 60} for number in range(7)]
+    lab.run("run --batch c", lab.jsonl(jobs[:60] + large))
+
+
+def test_more_kinds_of_job_than_a_site_has_queues_all_run(lab):
+    lab.local(cores=40)
+    run = lab.start("run --batch b", lab.jsonl({"command": ["true"], "cores": cores} for cores in range(1, 41)))
+    while run.poll() is None:
+        assert lab.reader.store.get("scard", "lanes:local") <= MOST_QUEUES
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            run.wait(0.05)
+    assert run.returncode == 0
+
+
+def test_a_job_runs_on_an_agent_that_only_its_rounded_time_would_exceed(lab):
+    lab.configure(mine={"lrm": "manual"})
+    times = [*range(1, 41), 2500, 4000]
+    lab.run("submit --batch b", lab.jsonl({"command": ["true"], "time": time} for time in times))
+    lab.start("agent --site mine --cores 2 --walltime 1h")
+    lab.wait_until("b", done=41)
+    assert lab.jobs("b")["42"]["attempts"] == 0
+
+
+def test_batches_of_different_shapes_share_the_cores(lab):
+    lab.local(cores=8)
+    lab.run("submit --batch wide --array 1-2000 --cores 2 --time 1h -- sleep 0.5")
+    lab.wait_until("wide", running=4)
+    lab.run("submit --batch narrow --array 1-2000 -- sleep 0.5")
+    wait_for(lambda: lab.reader.batch("narrow").counts["done"] >= 8, "the second batch to start")
+    before = [lab.reader.batch(name).number("core_seconds") for name in ("wide", "narrow")]
+    wait_for(lambda: lab.reader.batch("narrow").counts["done"] >= 48, "it to go on")
+    wide, narrow = (
+        lab.reader.batch(name).number("core_seconds") - then
+        for name, then in zip(("wide", "narrow"), before, strict=True)
+    )
+    assert 0.5 < wide / narrow < 2
+
+
+def test_a_batch_that_no_agent_can_take_keeps_no_cores_from_another(lab):
+    lab.configure(mine={"lrm": "manual"})
+    lab.run("submit --batch long --array 1-100 --time 5h -- true")
+    lab.run("submit --batch short --array 1-100 --time 1m -- sh -c", lab.until())
+    lab.start("agent --site mine --cores 6 --walltime 1h")
+    lab.wait_until("short", running=6)

@@ -19,7 +19,7 @@ from support.basics import ROOT
 
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
 BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```', re.M | re.S)
-SESSIONS = ["docs/index.md", *(f"docs/guides/{name}.md" for name in ("campaigns", "python", "amqp"))]
+SESSIONS = ["docs/index.md", *(f"docs/guides/{name}.md" for name in ("campaigns", "results", "python", "amqp"))]
 
 
 @pytest.mark.parametrize("page", SESSIONS)
@@ -34,7 +34,7 @@ def test_a_session_prints_the_lines_that_it_shows(lab, page):
             command, *shown = step.replace("pilotq:job", f"{lab.namespace}:job").splitlines()
             done = subprocess.run(command, shell=True, cwd=lab.dir, env=env, capture_output=True, text=True)
             assert set(shown) <= set((done.stdout + done.stderr).splitlines()), (command, done.stdout, done.stderr)
-            assert done.returncode == ("failed;" in step), (command, done.stderr)
+            assert done.returncode == bool(re.search("failed[;,]", step)), (command, done.stderr)
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))

@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 
+from pilotq.model.version import FORMAT
 from support.basics import wait_for
 
 
@@ -46,7 +47,7 @@ def test_redis_cli_reads_a_job_plainly(lab):
     fields = dict(zip(words[::2], words[1::2], strict=True))
     assert (fields["state"], fields["exit_code"], fields["site"]) == ("done", "0", "local")
     assert json.loads(fields["spec"])["command"] == ["echo", "hi"]
-    assert lab.run(f"redis-cli get {lab.namespace}:format").stdout == "1\n"
+    assert lab.run(f"redis-cli get {lab.namespace}:format").stdout == f"{FORMAT}\n"
 
 
 def test_jobs_run_after_their_parents_and_are_skipped_when_one_fails(lab):

@@ -11,8 +11,8 @@ from support.recount import Dump
 # A file, text in it, what is put before that text, and what the checker must then say.
 BREAKS = [
     (
-        "ledger/lua/library/jobs.lua",
-        "  if job.state ~= JobState.WAITING then return end",
+        "ledger/lua/library/dependencies.lua",
+        "  if job.state ~= JobState.WAITING or",
         "if job._id == 'b/early' and job.state == 'waiting' then move(job, 'ready') end",
         "b/early started before its parent b/slow was done",
     ),
@@ -68,6 +68,9 @@ def test_each_break_is_found(lab, tmp_path):
         source = (copy / name).read_text()
         assert source.count(text) == 1, f"{name} has changed"
         (copy / name).write_text(source.replace(text, f"{addition}\n{text}"))
+    # No block of this copy ever ends, and `down` would wait long for that.
+    lifecycle = copy / "client/control/lifecycle.py"
+    lifecycle.write_text(lifecycle.read_text().replace("_RELEASE_SECONDS = 90.0", "_RELEASE_SECONDS = 3.0"))
     lab.env["PYTHONPATH"] = str(copy.parent)
     lab.local(cores=8)
     tasks = [Task("b/slow", 2), Task("b/early", parents=("b/slow",))]

@@ -109,7 +109,7 @@ def test_blocks_change_only_as_their_table_says(servers, changes_seen):
     [
         ("if not job or number(job.ticket) ~= ticket then return nil end", "if not job then return nil end"),
         ("request.serial < number(agent.serial) or ", ""),
-        ("if job.lost and not job.holder and", "if job.lost and"),
+        ("job.lost and not job.holder and", "job.lost and"),
     ],
     ids=["old tickets count", "late calls count", "a returning agent takes a claimed job"],
 )

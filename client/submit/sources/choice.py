@@ -8,7 +8,7 @@ from typing import Any
 
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields, completed
-from ....ledger.spool import NewJob
+from ....ledger.spool import AnyJob, NewJob
 from .job_file import read_jobs
 from .text import label
 
@@ -33,14 +33,14 @@ class Source:
         _, has_limit, limit = (self.array or "").partition("%")
         return limit if has_limit else None
 
-    def new_jobs(self, fields: Mapping[str, Any]) -> Iterator[NewJob]:
+    def new_jobs(self, fields: Mapping[str, Any]) -> Iterator[AnyJob]:
         """Returns the jobs. `fields` holds the defaults from the command's options, which are not yet checked."""
         new_jobs = self._read(fields)
         if not (first := next(new_jobs, None)):  # An empty file, as from a failed export, must not look like success.
             raise BadInput(f"{label(self.file or self.each or '')} holds no jobs")
         return itertools.chain([first], new_jobs)
 
-    def _read(self, fields: Mapping[str, Any]) -> Iterator[NewJob]:
+    def _read(self, fields: Mapping[str, Any]) -> Iterator[AnyJob]:
         sweeps = {name: value for name in ("array", "each", "files") if (value := getattr(self, name)) is not None}
         if len(sweeps) > 1:
             raise BadInput("give only one of --array, --each and --files")

@@ -1,6 +1,7 @@
 """Makes one job for each number, row or file."""
 
 import glob
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,15 +11,16 @@ from typing import Any
 from ....config import limits
 from ....config.errors import BadInput
 from ....config.jobs.fields import Spec
-from ....ledger.spool import NewJob
-from .plain_rows import PlainRows
+from ....ledger.spool import AnyJob, NewJob
+from .plain_rows import PlainRows, Row
 from .table import Table
 from .template import Template, key, mentioned
 
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::([1-9]\d{0,17}))?)?", re.ASCII)
+_PAGE = 100
 
 
-def array(text: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
+def array(text: str, fields: Mapping[str, Any]) -> Iterator[AnyJob]:
     """Makes a job for each number and names it after that, so that a wider range can later extend the same batch."""
     spans = []
     for part in text.partition("%")[0].split(","):
@@ -29,11 +31,11 @@ def array(text: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
     if sum(len(span) for span, _ in spans) > limits.BATCH_JOBS:
         raise BadInput(f"--array: a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
     template = Template({"name": "{index}", **fields}, ["index"])
-    numbers = (str(number).zfill(width) for span, width in spans for number in span)
+    numbers = itertools.chain(*(map(f"{{:0{width}}}".format, span) for span, width in spans))
     return _new_jobs(template, ["index"], ((f"index {number}", [number]) for number in numbers))
 
 
-def each(path: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
+def each(path: str, fields: Mapping[str, Any]) -> Iterator[AnyJob]:
     table = Table(path, mentioned(fields))
     named = [column for column in table.columns if column]
     try:
@@ -43,7 +45,7 @@ def each(path: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
     return _new_jobs(template, table.columns, table.rows(template.used))
 
 
-def files(pattern: str, fields: Mapping[str, Any]) -> Iterator[NewJob]:
+def files(pattern: str, fields: Mapping[str, Any]) -> Iterator[AnyJob]:
     if not (paths := sorted(glob.iglob(os.path.expanduser(pattern), recursive=True))):
         raise BadInput(f"--files: nothing matches {pattern!r} in {os.getcwd()}")
     columns = ["path", "stem", "filename", "folder"]
@@ -56,24 +58,28 @@ def _of_file(path: str) -> tuple[str, list[str]]:
     return path, [f"./{path}" if path.startswith("-") else path, parsed.stem, parsed.name, str(parsed.parent)]
 
 
-def _new_jobs(
-    template: Template, columns: list[str], rows: Iterable[tuple[str, list[str]]], kept: int | None = None
-) -> Iterator[NewJob]:
+def _new_jobs(template: Template, columns: list[str], rows: Iterable[Row], kept: int | None = None) -> Iterator[AnyJob]:
     keys = [key(column) for column in columns]
 
     def filled(number: str, cells: list[str]) -> Spec:
         spec = template.fill({"index": number, **dict(zip(keys, cells, strict=True))})
         return spec | {"params": [pair for pair in zip(columns[:kept], cells, strict=False) if pair[0]]}
 
-    plain, is_tried = None, not template.varies_only_in_words
-    for number, (origin, cells) in enumerate(rows, 1):
-        if plain and (variant := plain.variant(number, cells)):
-            yield NewJob(plain.spec, origin, None, variant)
-            continue
-        try:
-            spec = filled(str(number), cells)
-        except BadInput as error:
-            raise BadInput(f"{origin}: {error}") from None
-        if not is_tried:
-            plain, is_tried = PlainRows.of(filled, len(cells)), True
-        yield NewJob(spec, origin)
+    def checked(first: int, page: list[Row]) -> Iterator[NewJob]:
+        for number, (origin, cells) in enumerate(page, first):
+            try:
+                yield NewJob(filled(str(number), cells), origin)
+            except BadInput as error:
+                raise BadInput(f"{origin}: {error}") from None
+
+    def pages() -> Iterator[Iterable[AnyJob]]:
+        # The first rows are always checked in full, so that a mistake in the fields is reported with real values.
+        yield checked(1, page := list(itertools.islice(unread, _PAGE)))
+        plain = PlainRows.of(filled, len(columns)) if template.varies_only_in_words and len(page) == _PAGE else None
+        for first in itertools.count(_PAGE + 1, _PAGE):
+            if not (page := list(itertools.islice(unread, _PAGE))):
+                return
+            yield (plain and plain.jobs(first, page)) or checked(first, page)
+
+    unread = iter(rows)
+    return itertools.chain.from_iterable(pages())

@@ -91,9 +91,8 @@ end
 local function owned_job(agent, id, ticket)
   local job = load_job(id)
   if not job then return nil end
-  if job.lost and not job.holder and job.agent == agent._id and number(job.run) == ticket and not is_limited(job) then
-    undo_requeue(agent, job)
-  end
+  local was_its_own = job.lost and not job.holder and job.agent == agent._id and number(job.run) == ticket
+  if was_its_own and not (FINAL[job.state] or is_limited(job)) then undo_requeue(agent, job) end
   return job.holder == agent._id and number(job.ticket) == ticket and job or nil
 end
 

@@ -2,7 +2,10 @@
 -- Format 1 is valid as it is, but for the links that ledger/dependencies/format1.py adds when they are needed.
 
 if format == '1' then
-  for _, name in ipairs(call('ZRANGE', prefix .. 'batches', 0, -1)) do gather('SADD', prefix .. 'unlinked', name) end
+  for _, name in ipairs(call('ZRANGE', prefix .. 'batches', 0, -1)) do
+    gather('SADD', prefix .. 'unlinked', name)
+    call('HSET', prefix .. 'batch:' .. name, 'edits', stamp(now))  -- Its jobs may have been retried.
+  end
 end
 call('SET', prefix .. 'format', Constant.FORMAT)
 return finish(true)

@@ -28,6 +28,7 @@ return cmsgpack.pack({
   groups = groups,
   sites = sites,
   deferred_steps = call('LLEN', DEFERRED_STEPS),
+  submissions = number(call('HGET', prefix .. 'serials', 'batch')),
   hooks = call('LLEN', prefix .. 'hooks'),
   last_ticket = number(call('HGET', prefix .. 'serials', 'ticket')),
   settings_digest = call('HGET', prefix .. 'settings', 'digest') or nil,

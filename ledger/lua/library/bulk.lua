@@ -1,22 +1,29 @@
 -- These functions create and cancel many jobs at once. For a plain job they skip the record, which costs more than
 -- the write itself. Every other job goes through `move`.
 
-local function count_plain(batch, shape, state, amount) return count({_batch = batch, shape = shape, state = state}, amount) end
+local function count_plain(batch, shape, state, amount)
+  return count({_batch = batch, shape = shape, state = state}, amount)
+end
 
--- Each entry has a job's name, spec and shape, its number of parents, and where to reply.
+-- The columns hold the jobs' names, specs and shapes, their numbers of parents, and where to reply.
+-- The last three are cut short if they say the same for all jobs.
 local function create_jobs(batch, chunk)
-  local names, ready, stem, context = {}, {}, batch._id .. '/', chunk.context
-  local key_stem = prefix .. 'job:'
-  for i, entry in ipairs(chunk.jobs) do
-    local id, shape, parents = stem .. entry[1], entry[3], entry[4]
-    names[i] = entry[1]
-    if parents == 0 and not entry[5] then
-      redis.call('HSET', key_stem .. id, 'state', JobState.READY, 'spec', entry[2], 'shape', shape, 'context', context)
+  local names, specs, shapes_of, parents_of, replies = unpack(chunk.columns)
+  local ready, stem, context, key_stem = {}, batch._id .. '/', chunk.context, prefix .. 'job:'
+  local forgotten = prefix .. 'forgotten:' .. batch._id
+  local has_forgotten = call('EXISTS', forgotten) == 1
+  for i = 1, #names do
+    local id, shape, parents = stem .. names[i], shapes_of[i] or shapes_of[1], parents_of[i] or 0
+    local life = has_forgotten and call('HGET', forgotten, id)
+    if parents == 0 and not replies[i] and not life then
+      redis.call('HSET', key_stem .. id, 'state', JobState.READY, 'spec', specs[i], 'shape', shape, 'context', context)
       local ids = ready[shape] or {}
       ready[shape], ids[#ids + 1] = ids, id
     else
-      move(blank('job', id), parents > 0 and JobState.WAITING or JobState.READY, {spec = entry[2], shape = shape,
-        context = context, pending = parents > 0 and parents, links = parents > 0 and batch.tag, reply = entry[5]})
+      if replies[i] then set(batch, 'replies', 1) end
+      move(blank('job', id), parents > 0 and JobState.WAITING or JobState.READY, {spec = specs[i], shape = shape,
+        context = context, pending = parents > 0 and parents, links = parents > 0 and batch.tag, reply = replies[i],
+        life = life})
     end
   end
   for shape, ids in pairs(ready) do
@@ -29,29 +36,40 @@ local function create_jobs(batch, chunk)
   return #names
 end
 
-local function cancel_members(batch, names)
-  local stem, children_keys = batch._id .. '/', {}
-  for i, name in ipairs(names) do children_keys[i] = children_key(stem .. name) end
-  send_all_gathered()
-  local has_children = #names > 0 and redis.call('EXISTS', unpack(children_keys)) > 0
-  local reason, ended_at, loaded, cancelled = new_reason(Why.CANCELLED), stamp(now), records.job, {}
-  local code, key_stem, lines = cjson.encode({code = reason.code}), prefix .. 'job:', ended[batch._id] or {}
-  for _, name in ipairs(names) do
-    local id = stem .. name
-    local key = key_stem .. id
-    local row = not (has_children or loaded[id]) and redis.call('HMGET', key, 'state', 'shape', 'reply', 'attempts', 'life')
-    if row and row[1] == JobState.READY and not (row[3] or row[4] or row[5]) then
-      redis.call('HSET', key, 'state', JobState.CANCELLED, 'reason', reason.text, 'reason_code', code, 'ended', ended_at)
-      cancelled[row[2]], lines[#lines + 1] = (cancelled[row[2]] or 0) + 1, '0 ! ' .. id
-      ended[batch._id] = lines
-    elseif name ~= '' and not (row and FINAL[row[1]]) then
-      ended[batch._id] = lines
-      cancel(load_job(id))
+-- Returns the shape of one of the batch's groups in whose list every entry is a plain, ready job.
+local function plain_group(batch)
+  if batch.edits or batch.replies then return nil end
+  for _, name in ipairs(call('SMEMBERS', prefix .. 'groups')) do
+    local group = name:match('^[^|]*') == batch._id and load('group', name)
+    if group and number(group.ready) > 0 and number(group.ready) == call('LLEN', prefix .. 'ready:' .. name) then
+      return name:match('|(.*)')
     end
   end
-  if #lines == 0 then ended[batch._id] = nil end
-  for shape, amount in pairs(cancelled) do
-    count_plain(batch, shape, JobState.READY, -amount)
-    count_plain(batch, shape, JobState.CANCELLED, amount)
+end
+
+-- Cancels up to `most` of the last jobs of such a group. It returns how many, and how many of those were not plain.
+local function cancel_ready(batch, shape, most)
+  local ids, keys = call('RPOP', prefix .. 'ready:' .. batch._id .. '|' .. shape, most), {}
+  for i, id in ipairs(batch.has_children and ids or {}) do keys[i] = children_key(id) end
+  send_all_gathered()
+  local has_children, loaded, plain = #keys > 0 and redis.call('EXISTS', unpack(keys)) > 0, records.job, {}
+  local reason, ended_at, key_stem = new_reason(Why.CANCELLED), stamp(now), prefix .. 'job:'
+  local text, code = reason.text, cjson.encode({code = reason.code})
+  for i = 1, #ids do
+    local id = ids[i]
+    if has_children or loaded[id] then
+      cancel(load_job(id))
+    else
+      redis.call('HSET', key_stem .. id, 'state', JobState.CANCELLED, 'reason', text, 'reason_code', code,
+        'ended', ended_at)
+      plain[#plain + 1] = id
+    end
   end
+  if #plain > 0 then
+    count_plain(batch, shape, JobState.READY, -#plain)
+    count_plain(batch, shape, JobState.CANCELLED, #plain)
+    ended[batch._id] = ended[batch._id] or {}
+    table.insert(ended[batch._id], '0 ! ' .. table.concat(plain, '\n0 ! '))
+  end
+  return #ids, #ids - #plain
 end

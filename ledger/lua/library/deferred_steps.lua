@@ -7,11 +7,10 @@ local RECEIPT_SECONDS = 600
 local budget = STEP
 local steps = {}
 
-local function next_entries(step, key, gain)
-  local most = math.ceil(budget * (gain or 1))
-  local entries = call('LRANGE', prefix .. key, step.from, math.min(step.from + most, step.to) - 1)
+local function next_entries(step, key)
+  local entries = call('LRANGE', prefix .. key, step.from, math.min(step.from + math.ceil(budget), step.to) - 1)
   step.from = #entries > 0 and step.from + #entries or step.to
-  budget = budget - math.max(#entries / (gain or 1), 1)
+  budget = budget - math.max(#entries, 1)
   return entries
 end
 
@@ -38,7 +37,14 @@ end
 function steps.admit(step)
   local batch, key = load('batch', step.batch), prefix .. 'staging:' .. step.token
   local chunk, changed = cmsgpack.unpack(call('LPOP', key)), 0
-  if chunk.jobs then budget = budget - create_jobs(batch, chunk) / BULK_GAIN end
+  -- Release 0.1.0 staged jobs as rows.
+  if chunk.jobs then
+    chunk.columns = {{}, {}, {}, {}, {}}
+    for row, entry in ipairs(chunk.jobs) do
+      for column = 1, 5 do chunk.columns[column][row] = entry[column] end
+    end
+  end
+  if chunk.columns then budget = budget - create_jobs(batch, chunk) / BULK_GAIN end
   for kind, edit in pairs(edits) do
     for _, entry in ipairs(chunk[kind] or {}) do
       if edit(batch, entry, chunk) then changed = changed + 1 end
@@ -77,10 +83,16 @@ function steps.cancel(step)
     budget = budget - 1
     return true
   end
-  step.to = call('LLEN', members_key(batch._id))
-  -- Jobs that wait, or that others wait for, can't be cancelled in bulk.
-  local gain = number(batch.waiting) > 0 and 1 or BULK_GAIN
-  cancel_members(batch, next_entries(step, 'members:' .. batch._id, gain))
+  local shape = not step.walking and plain_group(batch)
+  if shape then
+    local jobs, singly = cancel_ready(batch, shape, math.ceil(budget * (batch.has_children and 1 or BULK_GAIN)))
+    budget = budget - math.max(jobs / BULK_GAIN, singly, 1)
+    return true
+  end
+  step.to, step.walking = call('LLEN', members_key(batch._id)), true
+  for _, name in ipairs(unfinished(batch) > 0 and next_entries(step, 'members:' .. batch._id) or {}) do
+    if name ~= '' then cancel(load_job(batch._id .. '/' .. name)) end
+  end
   if step.from < step.to and unfinished(batch) > 0 then return true end
   set(batch, 'cancelling', nil)
 end
@@ -96,7 +108,7 @@ function steps.forget(step)
   end
   budget = budget - math.max(#entries, 1)
   if #entries > 0 then return true end
-  for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents'}) do
+  for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents', 'forgotten'}) do
     call('UNLINK', prefix .. kind .. ':' .. name)
   end
   call('SREM', prefix .. 'unlinked', name)

@@ -65,7 +65,11 @@ end
 
 -- The child's `pending` must already count this parent.
 local function link(child, parent, any_outcome)
-  if parent then gather('RPUSH', children_key(parent._id), link_tag(child) .. (any_outcome and '* ' or ' ') .. child._id) end
+  local entry = link_tag(child) .. (any_outcome and '* ' or ' ') .. child._id
+  if parent then
+    gather('RPUSH', children_key(parent._id), entry)
+    if not batch_of(parent).has_children then set(batch_of(parent), 'has_children', 1) end
+  end
   local has_ended = not parent or FINAL[parent.state]
   if has_ended and (any_outcome or (parent and parent.state == JobState.DONE)) then
     add(child, 'pending', -1)

@@ -53,10 +53,10 @@ function edits.forget(batch, entry)
   count(job, -1)
   add(batch, 'total', -1)
   add(batch, 'requeues', -number(job.requeues))
-  set(batch, 'forgotten', 1)
   call('SREM', prefix .. 'failed:' .. batch._id, job._id)
   call('LSET', members_key(batch._id), entry.position, '')
   call('UNLINK', children_key(job._id))
+  call('HSET', prefix .. 'forgotten:' .. batch._id, job._id, number(job.life) + 1)
   discard(job)
   return true
 end

@@ -128,6 +128,7 @@ local function move(job, state, changes, to_front)
   end
   if FINAL[was] then
     add(job, 'life', 1)
+    set(batch_of(job), 'edits', stamp(now))
     if was == JobState.FAILED then call('SREM', prefix .. 'failed:' .. batch_of(job)._id, job._id) end
     if was == JobState.DONE then update_children(job, 1, 0) else update_children(job, 0, -1) end
   end

@@ -13,8 +13,9 @@
 --   logs:BATCH           A hash from an agent to the place of its log.
 --   usage:BATCH          A hash from "BLOCK RESOURCE" to the resource-seconds that the batch used in that block.
 --   ended:BATCH          A stream of "GENERATION MARK ID" lines. The mark "." means done with no output.
+--   forgotten:BATCH      A hash from a forgotten job's id to the generation at which a new one of that id starts.
 --   failed:BATCH         A set of the ids of the failed jobs.
---   gate:@ID             A barrier, which is a hidden job that is done when all of a batch, or all that match a glob, are.
+--   gate:@ID             A barrier, which is a hidden job that waits for a batch, or for the jobs that match a glob.
 --   gates:BATCH          A list of the batch's barriers.
 --   barriers:BATCH       A set of the barriers that wait for this batch's jobs.
 --   children:ID          A list of "TAG ID" for each job that runs after this one, or "TAG* ID" whatever the outcome.
@@ -56,6 +57,8 @@
 --   job.peers, hosts     The other agents, and all the hosts, of a multi-node run.
 --   job.taken_cores      All the cores of its nodes, if its latest run had whole nodes.
 --   batch.excused        The failures that no longer count towards max_fails, because the user has resumed it.
+--   batch.replies        Some of its jobs have a publisher who wants the result.
+--   batch.has_children   Other jobs run after some of its jobs.
 --   batch.tag            The tag for the links of its latest submission.
 --   batch.announced      The state for which the command of `--on-end` was last run.
 --   batch.edits          When jobs last changed in ways that `ended:` doesn't show.

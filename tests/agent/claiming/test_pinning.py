@@ -1,5 +1,6 @@
 """The choice of cores, on machines that are only described."""
 
+import math
 from random import Random
 
 import pytest
@@ -91,3 +92,19 @@ def test_the_kernels_description_is_read(tmp_path):
         (tmp_path / name).write_text(f"{text}\n")
     assert topology.read_cpus([9, 4], tmp_path) == [Cpu(1, 1, 9), Cpu(0, 4, 4)]
     assert topology.read_gpu_nodes(tmp_path) == {"0": 0, "1": 1}
+
+
+def test_shares_of_a_gpu_never_overfill_a_device_and_all_of_it_comes_back():
+    rng, node, running = Random(1), NodeResources(Resources(100, 0, 3), ["0", "1", "2"]), []
+    for _ in range(500):
+        shape = Shape(Resources(1, 0, rng.choice((0.1, 0.25, 0.3333, 0.6, 1, 2))))
+        if node.fits(shape):
+            running.append((shape, node.take(shape)))
+            assert len(running[-1][1].gpus) == math.ceil(shape.resources.gpus)
+        else:
+            node.give(*running.pop(rng.randrange(len(running))))
+        for gpu in "012":
+            assert sum(min(one.resources.gpus, 1) for one, devices in running if gpu in devices.gpus) < 1.000001
+    for entry in running:
+        node.give(*entry)
+    assert node.free == node.offered and node.fits(Shape(Resources(1, 0, 3))) == 1

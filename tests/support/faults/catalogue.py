@@ -172,6 +172,19 @@ def _skew_clocks(rig, random):
     rig.skew_clocks(random.choice((-86400, -300, 300, 86400)))
 
 
+def _steer(rig, random):
+    """The newest wave is paused, changed and resumed. The first client that changes it is killed midway."""
+    batch, lab = [one.name for one in rig.reader.batches() if one.name.startswith("wave")][-1], rig.lab
+    lab.run(f"pause {batch}")
+    client = lab.start(f"change {batch} --priority 1", stderr=subprocess.DEVNULL)
+    wait_for(lambda: client.poll() is not None or rig.store.get("exists", f"submitting:{batch}"), "a lock", 60, 0.001)
+    time.sleep(random.uniform(0, 0.03))
+    client.kill()
+    client.wait()
+    lab.run(f"change {batch} --memory {random.randint(100, 300)}M --max-running {random.randint(4, 12)}", status=None)
+    lab.run(f"resume {batch}")
+
+
 FAULTS = {
     **{
         f"{verb} {part}": functools.partial(_end, part, number)
@@ -188,6 +201,7 @@ FAULTS = {
     "kill block": _kill_block,
     "signal block": _signal_block,
     "kill client": None,  # the trial does this as it submits
+    "steer": _steer,
     "cut connections": _cut,
     "half-open connections": _half_open,
     "stall scheduler": _stall_scheduler,

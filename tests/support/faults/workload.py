@@ -40,6 +40,8 @@ def wave(random, batch, size, earlier):
             parents.add(earlier[0].id.partition("/")[0])
         fails = number >= size // 3 and random.random() < 0.003
         more = {"cores": 2} if random.random() < 0.02 else {}
+        if random.random() < 0.2:  # These are enough shapes to share work queues.
+            more |= {"memory": f"{random.randint(50, 200)}M", "time": random.randint(1, 8)}
         parents = () if number < LONG_JOBS else tuple(sorted(parents))
         tasks.append(Task(f"{batch}/{number}", seconds, parents, 7 * fails, random.randrange(2), more))
     return tasks

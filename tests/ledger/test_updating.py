@@ -1,0 +1,149 @@
+"""`--update`, globs and barriers, on real Redis. The tests play the scheduler and the agent."""
+
+import contextlib
+import time
+
+import pytest
+
+from pilotq.config.errors import BadInput
+from pilotq.ledger.dependencies.format1 import restore_links
+from pilotq.ledger.leader import Assignment
+from pilotq.ledger.submission import Edit, JobEdit, Submission
+from pilotq.ledger.sync import Report
+from support.ledger.play import REASON, Play
+from support.recount import Dump, discrepancies
+
+
+class Campaign(Play):
+    def __init__(self, servers):
+        super().__init__(servers, 0)
+        self._agent = self.new_agent("east").ledger
+
+    def add(self, batch, *jobs, **options):
+        return self.store_jobs(batch, [{"name": job} if isinstance(job, str) else job for job in jobs], **options)
+
+    def work(self, failing=()):
+        """Returns the ids that ran, a list for each round."""
+        rounds = []
+        while True:
+            self.editor.finish_deferred_steps()
+            groups = [group for group in self.reader.snapshot(()).groups if group.ready]
+            queued = self.leader.dispatch([Assignment(one.batch, one.shape_key, "east", 5000) for one in groups])
+            if not (jobs := [job for some in queued for job in some]):
+                assert not discrepancies(Dump.of(self.store))
+                return rounds
+            self._agent.sync(Report(claims=[(job.id, job.ticket, True) for job in jobs]))
+            common = {"started": time.monotonic(), "ended": time.monotonic(), "log_from": 0, "reason": REASON.to_wire()}
+            outcomes = [
+                {"id": job.id, "ticket": job.ticket, "outcome": "failed" if job.id in failing else "done"}
+                for job in jobs
+            ]
+            self._agent.sync(Report(results=[common | outcome for outcome in outcomes]))
+            rounds.append(sorted(job.id for job in jobs))
+
+
+@pytest.fixture
+def ledger(servers):
+    with contextlib.closing((campaign := Campaign(servers)).store):
+        yield campaign
+
+
+def after(name, *parents, **fields):
+    return {"name": name, "after": list(parents), **fields}
+
+
+def test_a_changed_job_runs_again_with_all_after_it_in_any_batch_and_nothing_else(ledger):
+    ledger.add("a", "x", "y", after("x2", "x"), after("y2", "y"))
+    ledger.work()
+    ledger.add("b", after("merge", "a"), after("other", "a/y2"))
+    ledger.work()
+    changed = {"name": "x", "command": "new"}
+    with pytest.raises(BadInput, match="Add --update"):
+        ledger.add("a", changed)
+    before = Dump.of(ledger.store).each("job")
+    assert ledger.add("a", changed, update=True, dry_run=True)[2:] == ([("a/x", "command")], ["a/x2", "b/merge"], [], 3)
+    assert Dump.of(ledger.store).each("job") == before
+    ledger.add("a", changed, "y", update=True)
+    assert ledger.work() == [["a/x"], ["a/x2"], ["b/merge"]]
+    assert ledger.add("a", changed, "y", update=True)[:4] == (0, 2, [], []) and ledger.work() == []
+
+
+@pytest.mark.parametrize("updated", ["rows", "merge"])
+def test_a_merge_after_a_batch_that_grew_is_warned_of_and_runs_again_on_update(ledger, updated):
+    ledger.add("rows", "1")
+    ledger.add("merge", after("m", "rows"))
+    ledger.work()
+    assert ledger.add("rows", "1", "2").stale == ledger.add("merge", after("m", "rows")).stale == ["merge/m"]
+    jobs = ["1", "2"] if updated == "rows" else [after("m", "rows")]
+    assert ledger.add(updated, *jobs, update=True).rerun == ["merge/m"]
+    assert ledger.work() == [["rows/2"], ["merge/m"]]
+    assert not ledger.add("rows", "1", "2").stale
+
+
+def test_a_glob_matches_in_the_batch_or_others_but_never_what_waits_for_it(ledger):
+    ledger.add("b", "align-1", "align-2", "x[1]", after("all", "*"), after("plot", "all"), after("some", "*-1", "x[1]"))
+    ledger.add("c", after("1", "b/align-*"), after("2", "[b]"))
+    assert ledger.work() == [["b/align-1", "b/align-2", "b/x[1]"], ["b/some", "c/1"], ["b/all"], ["b/plot"], ["c/2"]]
+    ledger.add("b", "align-3", after("align-summary", "c/1"), update=True)
+    assert ledger.work() == [["b/align-3"], ["c/1"], ["b/align-summary"], ["b/all"], ["b/plot"], ["c/2"]]
+    with pytest.raises(BadInput, match="matches no job"):
+        ledger.add("d", after("1", "b/none-*"))
+
+
+def test_after_any_runs_whatever_the_outcome_and_again_after_a_retry(ledger):
+    ledger.add("b", "x", after("y", "x"), {"name": "report", "after_any": ["[xy]"]})
+    assert ledger.work(failing=["b/x"]) == [["b/x"], ["b/report"]]
+    ledger.edit(Edit.RETRY, ledger.reader.job("b/x"))
+    assert ledger.work() == [["b/x"], ["b/y"], ["b/report"]]
+
+
+def test_an_update_that_would_make_a_cycle_with_stored_jobs_is_refused(ledger):
+    ledger.add("b", "x", after("y", "x"))
+    with pytest.raises(BadInput, match="circular"):
+        ledger.add("b", after("x", "y"), update=True)
+    ledger.add("b", after("x", "y"), "y", update=True)
+    assert ledger.work() == [["b/y"], ["b/x"]]
+
+
+def test_a_job_that_outlived_its_forgotten_parent_runs_again_with_it(ledger):
+    ledger.add("b", "x", after("y", "x"))
+    ledger.work()
+    with Submission(ledger.store, "b") as submission:
+        submission.add_edits(Edit.FORGET, [JobEdit("b/x", 0, position=0)])
+        submission.seal()
+    assert ledger.reader.batch("b").total == 1 and ledger.work() == []
+    ledger.add("b", "x", after("y", "x"), update=True)
+    assert ledger.work() == [["b/x"], ["b/y"]]
+
+
+def test_a_large_update_whose_client_dies_is_whole_or_absent(ledger, monkeypatch):
+    jobs = ["first", *(after(str(number), "first") for number in range(1200))]
+    ledger.add("b", *jobs)
+    ledger.work()
+    jobs = [{"name": "first", "command": "new"}, *(job | {"command": "new"} for job in jobs[1:700]), *jobs[700:]]
+    for step, rounds in (
+        ("pilotq.ledger.submission.Submission.seal", []),
+        ("pilotq.ledger.editor.Editor.finish_deferred_steps", [1, 1200]),
+    ):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(step, lambda *_, **__: 1 / 0)
+            ledger.add("b", *jobs, update=True)
+        assert ledger.reader.batch("b").settled is not bool(rounds)
+        assert list(map(len, ledger.work())) == rounds
+
+
+def test_the_links_that_the_first_release_left_out_are_restored(ledger):
+    ledger.add("a", "x")
+    ledger.work()
+    ledger.add("b", after("by-id", "a/x"), after("by-batch", "a"))
+    ledger.work()
+    (barrier,) = ledger.store.get("lrange", "gates:b", 0, -1)
+    for key in ("children:a/x", f"children:{barrier}", "barriers:a"):
+        ledger.store.get("delete", key)
+    ledger.store.get("hdel", f"gate:{barrier}", "target")
+    ledger.store.get("set", "format", 1)
+    ledger.store.check_format()
+    restore_links(ledger.store)
+    ledger.add("a", {"name": "x", "command": "new"}, update=True)
+    assert ledger.work() == [["a/x"], ["b/by-batch", "b/by-id"]]
+    assert ledger.add("a", "y").stale == ["b/by-batch"]
