@@ -10,9 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import pika
-
-from pilotq.queues.amqp import decode_work, parameters, queue_name
+from tests.support.messages import lose_messages
 from tests.support.slow_disk import slow_disk as slow_down
 
 from .pool import pool, wait_for
@@ -76,11 +74,7 @@ def _after_loss(count):
         reader = running.reader
         running.time(f"submit --batch b --array 1-{count} -- sleep 0.3")
         wait_for(lambda: reader.batch("b").counts["done"])
-        with pika.BlockingConnection(parameters(reader.store.contact)) as connection:
-            bodies = [
-                connection.channel().basic_get(queue_name("pilotq", "local", "cores=1"), True)[2] for _ in range(3)
-            ]
-        lost, began = [job for body in bodies for job, _ in decode_work(body)], time.perf_counter()
+        lost, began = lose_messages(reader.store.contact, 3), time.perf_counter()
         wait_for(lambda: {job.state for job in reader.jobs(lost)} == {"done"})
         return time.perf_counter() - began
 

@@ -89,9 +89,9 @@ def _mark_known(submission: Submission, spool: Spool, update: bool) -> tuple[int
             fields = _differences(before, spec) if before != spec else []
             if fields and not update:
                 raise BadInput(
-                    f"{origin}: the batch {batch} already has a job {name!r}, with another {fields[0]}. Add --update to "
-                    "replace it and run it again, or use another name or batch. `pilotq change` sets other resources "
-                    "for jobs that have not started"
+                    f"{origin}: the batch {batch} already has a job {name!r}, with another {fields[0]}. "
+                    "Add --update to replace it and run it again, or use another name or batch. "
+                    "`pilotq change` sets other resources for jobs that have not started"
                 )
             if fields:
                 changed[f"{batch}/{name}"] = fields[0]

@@ -94,4 +94,5 @@ class PlainTransport:
 
 def _packed(words: Command) -> bytes:
     encoded: Any = tuple(word.encode(errors="surrogateescape") if isinstance(word, str) else word for word in words)
-    return hiredis.pack_command(encoded)
+    packed: bytes = hiredis.pack_command(encoded)
+    return packed

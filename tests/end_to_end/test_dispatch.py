@@ -4,11 +4,9 @@ import contextlib
 import subprocess
 from random import Random
 
-import pika
-
-from pilotq.queues.amqp import decode_work, parameters, queue_name
 from pilotq.scheduler.dispatch.work_queues import MOST_QUEUES
 from support.basics import wait_for
+from support.messages import lose_messages
 
 
 def test_a_few_jobs_behind_many_start_as_cores_come_free_and_each_batch_keeps_its_order(lab):
@@ -29,10 +27,7 @@ def test_jobs_whose_messages_are_lost_run_long_before_the_backlog_has(lab):
     lab.local(cores=8, lease="8s")
     lab.run("submit --batch b --array 1-20000 -- sh -c", f"{lab.until()}; sleep 0.3")
     lab.wait_until("b", running=8)
-    thief = pika.BlockingConnection(parameters(lab.contact))
-    name = queue_name(lab.namespace, "local", "cores=1")
-    lost = [job for _ in range(3) for job, _ in decode_work(thief.channel().basic_get(name, auto_ack=True)[2])]
-    thief.close()
+    lost = lose_messages(lab.contact, 3)
     lab.open()
     wait_for(lambda: {job.state for job in lab.reader.jobs(lost)} == {"done"}, "the lost jobs", 120)
     assert lab.reader.batch("b").counts["done"] < 1000
