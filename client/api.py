@@ -85,7 +85,7 @@ class Batch:
     """A named set of jobs. It lives in the ledger, so it outlasts this process.
 
     Several methods take the same selectors: `name` is a glob, `states` may include "pending", `exit_codes` lists codes,
-    `reason` is text in the job's reason or stderr, and `where` maps a parameter or a result's key to its value.
+    `reason` is text in the job's reason or stderr, and `where` maps a parameter or a result's key to a value or a list.
     """
 
     def __init__(self, session: Session, name: str) -> None:
@@ -296,7 +296,12 @@ def _selection(
     reason: str | None,
     where: Mapping[str, Any] | None,
 ) -> Selection:
-    pairs = [(column, as_text(value)) for column, value in (where or {}).items()]
+    if not (isinstance(name, str | None) and isinstance(reason, str | None) and isinstance(where, Mapping | None)):
+        raise BadInput('name and reason are text, and where is a dict such as {"sample": "s1"}')
+    choices = {key: list(one) if isinstance(one, list | tuple | set) else [one] for key, one in (where or {}).items()}
+    if where is not None and not (choices and all(choices.values())):
+        raise BadInput("where is empty, or has an empty list; leave it out to select every job")
+    pairs = [(str(column), as_text(value)) for column, values in choices.items() for value in values]
     return Selection(_each(states), _each(exit_codes), [] if name is None else [name], reason, pairs)
 
 

@@ -117,7 +117,7 @@ class Selected:
             raise unknown("column", column, (name for name in columns if not re.match(r"(job|result|param)[_.]", name)))
         if furthest == len(conditions):
             return f"the jobs of {self._name} have changed meanwhile; try again"
-        among = f"of the {counted(count, 'job')} of {self._name} that the other selectors leave, none"
+        among = f"of {counted(count, 'job')} in question, none"
         return f"{among} {conditions[furthest].words}" + (f"; found: {', '.join(seen)}" if seen else "")
 
     @property

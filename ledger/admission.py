@@ -1,15 +1,18 @@
 """Checks spooled jobs against the ledger, and stores those that are new or have changed."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..config import limits
 from ..config.errors import BadInput
+from ..model.states import STARTED, JobState
 from .connection import Store
 from .dependencies.format1 import restore_links
 from .dependencies.resolving import Dependencies
 from .fields import Fields
+from .reader import Reader
 from .spool import Known, Spool
 from .submission import CHUNK, Entry, Submission
 
@@ -19,8 +22,8 @@ class Admitted(NamedTuple):
     known: int
     changed: Sequence[tuple[str, str]] = ()  # Each has a replaced job's id, and the first field that differs.
     rerun: Sequence[str] = ()  # These jobs run again, because of what they run after.
-    stale: Sequence[str] = ()  # These run after jobs that have become more, and were left as they are.
-    absent: int = 0  # So many of the batch's jobs are not in the submission.
+    stale: Sequence[str] = ()  # These run after jobs that have become more or fewer, and were left as they are.
+    absent: Sequence[str] = ()  # These jobs of the batch are named like the submitted ones, but were not submitted.
 
 
 def admit(
@@ -49,14 +52,15 @@ def admit(
         if submission.known + spool.size - known > limits.BATCH_JOBS:
             raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; submit these under another name")
         dependencies = Dependencies(submission, spool, changed)
-        later = dependencies.out_of_date(started=update)
+        later = dependencies.out_of_date(
+            (*STARTED, JobState.SKIPPED) if update else set(JobState) - {JobState.CANCELLED}
+        )
+        absent = _absent(submission, spool) if update and submission.known > known else []
         if not dry_run:
             _store(submission, spool, dependencies, update)
             submission.seal(fields, resume=bool(changed))
     rerun, stale = (later, []) if update else ([], later)
-    return Admitted(
-        spool.size - known, known - len(changed), [*changed.items()], rerun, stale, submission.known - known
-    )
+    return Admitted(spool.size - known, known - len(changed), [*changed.items()], rerun, stale, absent)
 
 
 def _store(submission: Submission, spool: Spool, dependencies: Dependencies, update: bool) -> None:
@@ -83,10 +87,13 @@ def _mark_known(submission: Submission, spool: Spool, update: bool) -> tuple[int
     batch, count, changed = submission.batch, 0, {}
     for rows in spool.chunks("select rowid, name, spec, origin from job"):
         stored, marks = submission.stored_specs([f"{batch}/{row[1]}" for row in rows]), []
+        others = [row[1] for row, before in zip(rows, stored, strict=True) if before not in (None, row[2])]
+        keys = [f"job:{batch}/{name}" for name in others]
+        overrides = dict(zip(others, submission.store.get_each("hget", keys, "override"), strict=True))
         for (number, name, spec, origin), before in zip(rows, stored, strict=True):
             if not before:
                 continue
-            fields = _differences(before, spec) if before != spec else []
+            fields = _differences(before, spec, overrides.get(name)) if before != spec else []
             if fields and not update:
                 raise BadInput(
                     f"{origin}: the batch {batch} already has a job {name!r}, with another {fields[0]}. "
@@ -100,20 +107,28 @@ def _mark_known(submission: Submission, spool: Spool, update: bool) -> tuple[int
             )
         spool.mark(marks)
         count += len(marks)
-    # A job may have outlived a parent that was forgotten, and is now submitted again.
-    for number, name, origin, parent in spool.known_children_of_new_jobs():
-        if not update:
-            raise BadInput(
-                f"{origin}: the batch {batch} has the job {name!r}, but not {parent}, which it runs after. "
-                "Add --update to run both"
-            )
-        changed[f"{batch}/{name}"] = "after"
-        spool.mark([(int(Known.CHANGED), number)])
     return count, changed
 
 
-def _differences(before: str, spec: str) -> list[str]:
-    """Returns the fields that differ. It ignores `params`, so a sweep's unused columns, such as notes, may change."""
+def _differences(before: str, spec: str, override: str | None) -> list[str]:
+    """Returns the fields that have neither their submitted value, nor one that `retry` or `change` has given them.
+
+    It ignores `params`, so a sweep's unused columns, such as notes, may change.
+    """
     old, new = json.loads(before), json.loads(spec)
-    keys = (old | new).keys() - {"params"}
-    return sorted(key.removesuffix("_digest") for key in keys if old.get(key) != new.get(key))
+    keys, changed = (old | new).keys() - {"params"}, old | json.loads(override or "{}")
+    return sorted(key.removesuffix("_digest") for key in keys if new.get(key) not in (old.get(key), changed.get(key)))
+
+
+def _absent(submission: Submission, spool: Spool) -> list[str]:
+    """A campaign's stages may share a batch, so only names that start as all the submitted ones do are counted."""
+    first, last = next(spool.rows("select min(name), max(name) from job"))
+    if spool.size < 2:
+        return []
+    start = os.path.commonprefix([first, last]).rstrip("0123456789")  # noqa: RUF071 - these are names, not paths
+    absent: list[str] = []
+    for names in Reader(submission.store).name_pages(submission.batch):
+        alike = (name for name in names if name and name.startswith(start))
+        absent += (name for name in alike if not any(spool.rows("select 1 from job where name = ?", name)))
+        submission.keep_lock()
+    return [f"{submission.batch}/{name}" for name in absent]

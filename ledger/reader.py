@@ -73,6 +73,10 @@ class Reader:
         found = (job for page in self.member_pages(batch) for job in self.jobs(page) if job.state in wanted)
         yield from itertools.islice(found, left)
 
+    def has_forgotten(self, batch: str) -> bool:
+        """Says whether single jobs of the batch have been forgotten."""
+        return bool(self.store.get("exists", f"forgotten:{batch}"))
+
     def failed_jobs(self, batch: str, most: int) -> list[JobRecord]:
         """Returns the batch's failed jobs, or a random sample if there are more than `most`."""
         return [

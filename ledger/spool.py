@@ -126,15 +126,6 @@ class Spool:
         if self._is_marked:
             self.rows("update job set known = 0")
 
-    def known_children_of_new_jobs(self) -> list[tuple[int, str, str, str]]:
-        """Returns each one's row, name and origin, and the id of such a parent."""
-        query = (
-            "select job.rowid, job.name, job.origin, min(parent) from link join job on job.rowid = child "
-            "join job as other on other.name = substr(parent, ?) "
-            f"where job.known > {Known.CHANGED:d} and other.known = {Known.NEW:d} group by job.rowid"
-        )
-        return list(self.rows(query, len(self._batch) + 2)) if self.has_links else []
-
     def link_chunks(self) -> Iterator[list[Any]]:
         """Yields the links of new and changed jobs, as the child's name, the parent's id and `any_outcome`."""
         query = (

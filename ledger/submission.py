@@ -106,8 +106,8 @@ class Submission:
         """Takes pairs of name and spec. These jobs do not run again."""
         self._add("respec", jobs)
 
-    def add_barriers(self, barriers: Iterable[tuple[str, int, str]]) -> None:
-        """Takes each one's id, number of new parents and target. A barrier is a hidden job that only waits."""
+    def add_barriers(self, barriers: Iterable[tuple[str, int, str, bool]]) -> None:
+        """Takes what `Barrier.to_entry` returns. A barrier is a hidden job that only waits."""
         self._add("gates", barriers)
 
     def add_links(self, links: Iterable[tuple[str, str, bool]]) -> None:

@@ -98,9 +98,14 @@ class JobRecord:
             for block, agent, host, start, end, how, *more in rows
         ]
 
+    @property
+    def has_current_run(self) -> bool:
+        """Says whether it has started, and has not been made to wait again since it succeeded."""
+        return "agent" in self.fields and "outdated" not in self.fields
+
     def at_attempt(self, attempt: int) -> "JobRecord | None":
         """Returns a record from which that run's output can be read, or None if the run is not recorded."""
-        if attempt == int(self.fields.get("attempts", 0)):
+        if attempt == int(self.fields.get("attempts", 0)) and self.has_current_run:
             return self
         if not (run := next((run for run in reversed(self.earlier_runs) if run.attempt == attempt), None)):
             return None

@@ -15,6 +15,7 @@ class JobState(StrEnum):
 
 
 UNFINISHED = (JobState.WAITING, JobState.READY, JobState.QUEUED, JobState.RUNNING)
+STARTED = (JobState.RUNNING, JobState.DONE, JobState.FAILED)
 UNSUCCESSFUL = (JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED)
 PENDING = "pending"  # `why` reports ready and queued jobs together under this word, and `--state` selects them by it.
 

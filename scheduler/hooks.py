@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ..config.errors import BadInput
 from ..config.variables import without_private
 from ..ledger.leader import Leader
 from ..model.states import JobState
@@ -56,4 +57,6 @@ class HookRunner(Worker):
         self._running[process], deadline = path, time.monotonic() + _START_SECONDS
         while not path.exists() and process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.01)
+        if not path.exists() and process.poll() is not None:
+            raise BadInput(f"the command of --on-end for {batch} waits, because {path} can't be written")
         log.info("%s: the command of --on-end has started; its output is in %s", batch, path)

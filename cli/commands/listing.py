@@ -178,7 +178,8 @@ def _request_row(request: dict[str, Any]) -> list[object]:
         return " of ".join("-" if amount is None else words(amount) for amount in (used[name], asked[name]))
 
     amounts = (both("cores", str), both("memory", format_size), both("time", format_duration))
-    return [request["jobs"], *amounts, request["suggested"]["options"]]
+    caution = f" (or more: {request['cut_short']:,} did not run to the end)" if request["cut_short"] else ""
+    return [request["jobs"], *amounts, request["suggested"]["options"] + caution]
 
 
 def _when(seconds: float) -> str:

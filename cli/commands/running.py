@@ -191,9 +191,9 @@ def _report(batch: str, submitted: Admitted, options: dict[str, Any], *, lists: 
         (show if dry_run else say)(f"rerun: {line}")
     if lists and not dry_run and len(reruns) > _RERUNS_NAMED:
         say(f"rerun: and {len(reruns) - _RERUNS_NAMED:,} more")
-    if options["update"] and submitted.absent:
-        others = counted(submitted.absent, "other job")
-        say(f"the batch also keeps {others}; `pilotq forget {batch} --name GLOB` removes any that are out of date")
+    if absent := submitted.absent:
+        named = ", ".join(absent[:3]) + (f" and {len(absent) - 3:,} more" if len(absent) > 3 else "")
+        say(f"not in this input, and kept: {named}. `pilotq forget {absent[0]}` removes a job")
 
 
 def _follow(

@@ -10,13 +10,16 @@ from ...config.jobs.fields import Spec, completed
 from ...config.jobs.placement import ShapeClassifier
 from ...ledger.dependencies.format1 import restore_links
 from ...ledger.dependencies.graph import Graph
+from ...ledger.dependencies.resolving import Dependencies
 from ...ledger.history import History
+from ...ledger.spool import Spool
 from ...ledger.submission import Edit, JobEdit, Submission
 from ...model.records import BatchRecord, JobRecord
 from ...model.shape import parse_shape
-from ...model.states import UNFINISHED, UNSUCCESSFUL, JobState
+from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState
 from ..selection import Selected, Selection, Target
 from ..session import Session
+from ..submit.submitting import warn_of_stale
 
 RESOURCES = (
     "cores",
@@ -69,7 +72,10 @@ def retry(session: Session, target: Target, selection: Selection, resources: Spe
         submission.add_edits(Edit.RETRY, edits())
         graph = Graph()
         graph.read(session.store, retried, (), submission.keep_lock)
-        retried.update(graph.stored_jobs_below(retried, started=True))
+        retried.update(graph.stored_jobs_below(retried, STARTED))
+        with contextlib.closing(Spool(jobs.batch, (), classifier)) as nothing:
+            stale = Dependencies(submission, nothing, ()).out_of_date(tuple(JobState))
+        warn_of_stale(session, [job for job in stale if job in retried])
         submission.seal(resume=True)
     session.editor.finish_deferred_steps()
     return len(retried) + max(skipped - session.batch(jobs.batch).counts[JobState.SKIPPED], 0)
@@ -128,6 +134,8 @@ def forget_jobs(session: Session, target: Target, selection: Selection) -> int:
             raise BadInput(f"{job.id} is {job.state}; wait for it or cancel it, or select only jobs that have ended")
         return JobEdit(job.id, _generation(job), position=position)
 
+    if selection.reason == "":
+        raise BadInput("the reason to select by is empty, so it would select every job")
     restore_links(session.store)
     with _editing(session, target, selection, tuple(JobState)) as (submission, jobs):
         submission.add_edits(Edit.FORGET, (edit(*found) for found in jobs.with_positions()))
@@ -157,6 +165,8 @@ def _generation(job: JobRecord) -> int:
 
 
 def _with_resources(job: JobRecord, resources: Spec, classifier: ShapeClassifier) -> JobEdit:
+    if "uses" in resources:
+        resources = resources | {"uses": job.spec.get("uses", {}) | resources["uses"]}
     override = json.loads(job.fields.get("override", "{}")) | resources
     try:
         key = classifier.shape_key(completed(job.spec | resources, {}))

@@ -64,5 +64,6 @@ class Listing:
         for index in reversed(range(len(keys))):
             given = [entry for entry in entries if entry[index] not in (None, "")]
             given.sort(key=lambda entry: sort_key(entry[index]), reverse=sort[index].startswith("-"))
+            given.sort(key=lambda entry: sort_key(entry[index])[0])  # Text, such as NA, stays behind the numbers.
             entries = given + [entry for entry in entries if entry[index] in (None, "")]
         return [entry[-1] for entry in entries]

@@ -72,14 +72,16 @@ class Outputs:
 
     def logged(self, job: JobRecord) -> Iterator[tuple[int, bytes]]:
         """Yields what the job's latest run wrote to the log, in order, as pairs of stream and data."""
+        if not job.has_current_run:
+            return
         if "log_last" in job.fields:
             yield from self._backwards(self._log(job), int(job.fields["log_last"]))
-        elif "agent" in job.fields and job.state is not JobState.DONE and "exit_code" not in job.fields:
+        elif job.state is not JobState.DONE and "exit_code" not in job.fields:
             yield from (piece for _, piece in self._forwards(job, int(job.fields["log_from"])))
 
     def read(self, job: JobRecord, stream: Stream) -> Iterator[bytes]:
         """Returns the data of one stream, from the log or from the file that the job named for it."""
-        if stream.name.lower() in job.spec and "agent" in job.fields:
+        if stream.name.lower() in job.spec and job.has_current_run:
             return self._from_file(job, stream, 0)
         return (data for kind, data in self.logged(job) if kind == stream)
 
@@ -103,7 +105,7 @@ class Outputs:
         """Yields the streams' data as it is written, until the job ends. Each new run is followed from its start."""
         run, position, reader, in_files = None, 0, self._session.reader, dict.fromkeys(_to_files(job, streams), 0)
         while True:
-            if job.fields.get("run") != run:
+            if job.has_current_run and job.fields["run"] != run:
                 run, position, in_files = job.fields["run"], int(job.fields["log_from"]), dict.fromkeys(in_files, 0)
             for stream in in_files if run else ():
                 for data in self._from_file(job, stream, in_files[stream]):

@@ -12,7 +12,7 @@ from ...model.records import JobRecord
 from ...model.states import JobState
 from ...model.text import format_duration, format_size
 
-_FIELDS = ("spec", "override", "started", "ended", "max_rss", "cpu_time", "reason", "reason_code")
+_FIELDS = ("spec", "override", "started", "ended", "max_rss", "cpu_time", "reason", "reason_code", "exit_code")
 _MOST_KINDS = 10
 _MARGIN = 1.25
 
@@ -20,6 +20,7 @@ _MARGIN = 1.25
 @dataclass
 class _Use:
     jobs: int = 0
+    cut_short: int = 0
     memory: int = 0
     memory_needed: int = 0  # A job that was stopped for its memory needs more than it used.
     seconds: float = 0.0
@@ -27,12 +28,14 @@ class _Use:
     core_seconds: float = 0.0
     cpu_seconds: float = 0.0
 
-    def add(self, job: JobRecord, cores: int) -> None:
+    def add(self, job: JobRecord, cores: int, asked: int) -> None:
         memory, seconds = int(job.fields.get("max_rss", 0)), job.elapsed(None) or 0.0
         code = job.reason.code if job.reason else None
         self.jobs += 1
         self.memory, self.seconds = max(self.memory, memory), max(self.seconds, seconds)
-        self.memory_needed = max(self.memory_needed, math.ceil(memory * (2 if code is Why.OVER_MEMORY else _MARGIN)))
+        ran_out = code is Why.OVER_MEMORY or (job.fields.get("exit_code") == "137" and code is not Why.TIMED_OUT)
+        self.memory_needed = max(self.memory_needed, 2 * max(memory, asked) if ran_out else math.ceil(memory * _MARGIN))
+        self.cut_short += ran_out or code is Why.TIMED_OUT
         self.seconds_needed = max(self.seconds_needed, seconds * (2 if code is Why.TIMED_OUT else _MARGIN))
         if "cpu_time" in job.fields:
             self.core_seconds += seconds * cores
@@ -48,10 +51,10 @@ def requests(reader: Reader, batch: str) -> list[dict[str, Any]]:
             if job.state in (JobState.DONE, JobState.FAILED) and "started" in job.fields:
                 spec = job.spec
                 request = (spec.get("cores", 1), spec.get("memory", 0), spec.get("time", 0))
-                together.add(job, request[0])
+                together.add(job, *request[:2])
                 largest = (max(largest[0], request[0]), max(largest[1], request[1]), max(largest[2], request[2]))
                 if len(by_request) <= _MOST_KINDS:
-                    by_request[request].add(job, request[0])
+                    by_request[request].add(job, *request[:2])
     kinds = by_request if len(by_request) <= _MOST_KINDS else {largest: together}
     return [_row(use, *request) for request, use in kinds.items()]
 
@@ -67,6 +70,7 @@ def _row(use: _Use, cores: int, memory: int, time: float) -> dict[str, Any]:
     )
     return {
         "jobs": use.jobs,
+        "cut_short": use.cut_short,
         "asked": {"cores": cores, "memory": memory or None, "time": time or None},
         "used": {
             "cores": round(cores * use.cpu_seconds / use.core_seconds, 2) if use.core_seconds else None,

@@ -9,6 +9,7 @@ from ...model.states import (
     UNFINISHED,
     JobState,
 )
+from ...model.text import counted
 from ..session import Session
 from .blockers import Blockers
 
@@ -54,7 +55,7 @@ def watch(
         yield record, jobs
         left = _LOOK_SECONDS if deadline is None else deadline - time.monotonic()
         if left <= 0 and not settled:
-            raise TimeoutError(f"{record.unfinished:,} jobs of batch {name} are unfinished")
+            raise TimeoutError(f"the batch {name} has {counted(record.unfinished, 'unfinished job')}")
         wait = 0.0 if settled else min(left, _LOOK_SECONDS)
         # While jobs with no output end a few at a time and many still wait, a short sleep saves reads.
         if not jobs and 0 < unfinished - record.unfinished < _FEW < record.counts[JobState.WAITING]:

@@ -68,7 +68,7 @@ class _Explainer:
         causes += (Cause(PENDING, count, *said) for said, count in sorted(merged.items(), key=lambda item: -item[1]))
         return [
             *causes,
-            Cause(JobState.WAITING, counts[JobState.WAITING], "they run after jobs that have not ended"),
+            self._waiting(batch),
             self._skipped(batch),
             Cause(
                 JobState.CANCELLED,
@@ -104,6 +104,17 @@ class _Explainer:
             cause = Cause(job.state, 1, get("reason") or "it succeeded")
         return [replace(cause, examples=[job.id])]
 
+    def _waiting(self, batch: BatchRecord) -> Cause:
+        cause = Cause(JobState.WAITING, batch.counts[JobState.WAITING], "they run after jobs that have not ended")
+        paused = {group.batch for group in self._planner_input.snapshot.groups if group.paused} - {batch.name}
+        for job in self._reader.jobs(self._reader.outer_members(batch.name)) if cause.count and paused else ():
+            parents = (name.partition("/")[0] for key in ("after", "after_any") for name in job.spec.get(key, ()))
+            if job.state is JobState.WAITING and (other := next((name for name in parents if name in paused), None)):
+                return replace(
+                    cause, cause=f"{cause.cause}, and the batch {other} is paused", advice=f"pilotq resume {other}"
+                )
+        return cause
+
     def _skipped(self, batch: BatchRecord) -> Cause:
         count = batch.counts[JobState.SKIPPED]
         cause = Cause(JobState.SKIPPED, count, "a job that they run after did not succeed")
@@ -117,8 +128,12 @@ class _Explainer:
     def _advice_for_skipped(self, job: JobRecord) -> str | None:
         if not (parent := job.reason and job.reason.fields.get("batch")):
             return None
-        if not self._reader.batch(parent):
+        if not (record := self._reader.batch(parent)):
             return f"the batch {parent} has been forgotten, so submit them again in a new batch"
+        if not (record.counts[JobState.FAILED] or record.counts[JobState.CANCELLED]) and self._reader.has_forgotten(
+            parent
+        ):
+            return "that job has been forgotten; submit it again, or submit these again with --update to do without it"
         return f"they follow by themselves once it succeeds: pilotq retry {parent}"
 
     def _pending(self, shape: Shape, batch: BatchRecord) -> tuple[str, str | None]:

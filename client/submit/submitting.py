@@ -5,7 +5,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...config.attributes import own_attributes, own_environment
@@ -88,13 +88,19 @@ def submit(
         admitted = session.with_retry(
             lambda: admit(session.store, batch, spool, context, fields, update=update, dry_run=dry_run)
         )
-    if stale := admitted.stale:
-        others = f" and {len(stale) - 1:,} more" if len(stale) > 1 else ""
-        session.warn(
-            f"{stale[0]}{others} did not wait for jobs that were added later, so the result may be stale. "
-            "To run it again after them, repeat this submission with --update"
-        )
+    warn_of_stale(session, admitted.stale)
+    if batch == "last" and not admitted.known:
+        session.warn("this batch is named `last`, so that word no longer stands for the newest batch")
     return admitted
+
+
+def warn_of_stale(session: Session, jobs: Sequence[str]) -> None:
+    if jobs:
+        others = f" and {len(jobs) - 1:,} more" if len(jobs) > 1 else ""
+        session.warn(
+            f"the result of {jobs[0]}{others} may be stale, as the batch or glob that it runs after has gained or "
+            "lost jobs since it was submitted. To bring it up to date, submit it again with --update"
+        )
 
 
 def _batch_fields(options: BatchOptions, context: dict[str, Any]) -> dict[str, str | float | None]:

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...model.resources import amounts, tidy
+from ...model.resources import tidy
 from .. import limits
 from ..checks import check_range, check_resource_name, check_variables
 from ..errors import BadInput, unknown
@@ -149,7 +149,7 @@ def _factor(value: Any) -> float:
 def _uses(value: Any) -> dict[str, float]:
     if not isinstance(value, Mapping):
         raise BadInput('expected a map of names to amounts, like {"abaqus": 1}')
-    return dict(amounts({check_resource_name(_text(name)): _number(amount) for name, amount in value.items()}))
+    return {check_resource_name(_text(name)): tidy(_number(amount)) for name, amount in value.items()}
 
 
 def _amount(key: str, parse: Callable[[str], float], least: float, most: float) -> Callable[[Any], float]:

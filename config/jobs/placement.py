@@ -38,7 +38,7 @@ class ShapeClassifier:
         known = self._pools.union(*(site.resources for site in self._sites))
         for name in uses.keys() - known:
             error = unknown("resource", name, known)
-            raise BadInput(f"{error}. Declare a pool under [resources], or what each node has in a site's `resources`")
+            raise BadInput(f"{error} (declare a pool under [resources], or what each node has in a site's `resources`)")
         on_node = {name: amount for name, amount in uses.items() if name not in self._pools}
         return amounts(on_node), amounts({name: uses[name] for name in self._pools & uses.keys()})
 

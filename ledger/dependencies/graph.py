@@ -8,8 +8,6 @@ from ...model.states import JobState
 from ..connection import Store
 from ..reader import PAGE
 
-_STARTED = (JobState.RUNNING, JobState.DONE, JobState.FAILED)
-
 
 class Graph:
     def __init__(self) -> None:
@@ -45,12 +43,8 @@ class Graph:
                     line.append(child)
         return found
 
-    def stored_jobs_below(self, roots: Iterable[str], *, started: bool) -> list[str]:
-        """With `started`, it leaves out the jobs that have no result and are not running."""
-        states = {
-            job: state for job in self.below(roots) if not job.startswith("@") and (state := self._states.get(job))
-        }
-        return [job for job, state in states.items() if (state in _STARTED if started else state != JobState.CANCELLED)]
+    def stored_jobs_below(self, roots: Iterable[str], states: Collection[JobState]) -> list[str]:
+        return [job for job in self.below(roots) if not job.startswith("@") and self._states.get(job) in states]
 
     def cycle(self) -> list[str]:
         try:

@@ -4,6 +4,7 @@ import fnmatch
 from collections.abc import Collection
 
 from ...config.errors import BadInput
+from ...model.states import JobState
 from ..spool import NEW_LINKS, Known, Spool
 from ..submission import Submission
 from .barriers import Barrier, Barriers
@@ -28,11 +29,11 @@ class Dependencies:
         own = [barrier for barrier in self.new_barriers if barrier.batch == self._batch]
         if changed or own or self.outgrown:
             self._follow([*own, *self.outgrown])
-        self.outgrown = [barrier for barrier in self.outgrown if barrier.parents]
+        self.outgrown = [barrier for barrier in self.outgrown if barrier.has_changed]
 
-    def out_of_date(self, *, started: bool) -> list[str]:
-        """Returns the stored jobs that run after a changed job, or after jobs that have become more."""
-        return self._graph.stored_jobs_below([*self._changed, *(one.id for one in self.outgrown)], started=started)
+    def out_of_date(self, states: Collection[JobState]) -> list[str]:
+        """Returns the stored jobs that run after a changed job, or after jobs that have become more or fewer."""
+        return self._graph.stored_jobs_below([*self._changed, *(one.id for one in self.outgrown)], states)
 
     def _resolve(self) -> None:
         """An entry is a job of this batch, or else a job's full id, or else another batch, or else a glob."""
@@ -77,7 +78,8 @@ class Dependencies:
             for name, parent, _ in rows:
                 graph.link(parent, f"{self._batch}/{name}")
         roots = [*self._changed, *(barrier.id for barrier in self.outgrown)]
-        graph.read(submission.store, roots, self._changed, submission.keep_lock)
+        relinked = {*self._changed, *(barrier.id for barrier in self.outgrown if barrier.afresh)}
+        graph.read(submission.store, roots, relinked, submission.keep_lock)
         for barrier in self.new_barriers:
             for parent in barrier.parents if barrier.batch != self._batch else ():
                 graph.link(parent, barrier.id)

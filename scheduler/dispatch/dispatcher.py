@@ -33,6 +33,7 @@ class QueueStates(NamedTuple):
     stalled: Collection[QueueKey] = ()  # These have not moved for a while.
     blocked: Collection[QueueKey] = ()  # These have not moved although their site had free cores.
     staging: Collection[str] = ()  # These sites are being sent inputs.
+    unfit: Collection[QueueKey] = ()  # No agent could take a job from these. Only those of limited jobs are listed.
 
 
 class Dispatcher:
@@ -83,9 +84,10 @@ class Dispatcher:
             self._limits.take(group, count)
 
     def _route(self, group: Group, queues: Mapping[str, str]) -> Route:
-        """Jobs wait in a site's queue for its first agent only if they have no choice, and hold nothing of a pool."""
-        can_wait = len(queues) == 1 and not is_limited(group)
-        return tuple((name, queue) for name, queue in queues.items() if can_wait or self._capacity[name].agents)
+        """Jobs wait in a queue for an agent to come only if they have no choice, and hold no part of a limit."""
+        if is_limited(group):
+            return tuple(key for key in queues.items() if key not in self._states.unfit)
+        return tuple((name, queue) for name, queue in queues.items() if len(queues) == 1 or self._capacity[name].agents)
 
     def _misplaced(self, routes: Mapping[Route, list[Group]]) -> Iterator[Recall]:
         """Empties each queue that holds jobs which are paused, or which now belong in another queue."""

@@ -74,7 +74,8 @@ class QueueSync:
         ]
         self._turn += 1
         blocked = [key for key, progress in self._progress.items() if progress.blocked]
-        dispatcher = Dispatcher(sites, snapshot, routes, QueueStates(stalled, blocked, staging), self._turn)
+        states = QueueStates(stalled, blocked, staging, self._routes.unfit(snapshot, routes))
+        dispatcher = Dispatcher(sites, snapshot, routes, states, self._turn)
         self._in_use = dispatcher.in_use
         recalled = sum(self._leader.recall(*recall) for recall in dispatcher.recalls)
         assignments = self._with_queues(publisher, dispatcher.assignments, snapshot)

@@ -11,9 +11,10 @@ from ...ledger.reader import Reader
 from ...model.records import Group, Snapshot
 from ...model.resources import Resources
 from ...model.shape import parse_shape
+from ..planning.demand.limits import is_limited
 from .work_queues import MOST_SEPARATE, Offer, distinct_offers, shared_queues, smaller_shape, within_limit
 
-_OFFERS_KEPT_SECONDS = 5.0
+_OFFERS_KEPT_SECONDS, _NEW_AGENT_SECONDS = 2.0, 10.0
 _SHARING_SECONDS = 10.0  # Shapes go on sharing queues this long after they have become few, which saves new queues.
 
 
@@ -23,7 +24,7 @@ class Routes:
         self._sites: Mapping[str, Site] = {}
         self._eligible: dict[str, list[str]] = {}
         self._sharing_until: dict[str, float] = {}
-        self._agents: list[Mapping[str, str]] = []
+        self._agents: dict[str, list[Offer]] = {}
         self._agents_read: tuple[float, object] = (-math.inf, None)
         self._split: dict[tuple[str, str, str], tuple[int, Resources]] = {}
 
@@ -48,6 +49,18 @@ class Routes:
             for shape, queue in queues.items():
                 routes[shape][name] = queue
         return routes
+
+    def unfit(self, snapshot: Snapshot, routes: Mapping[str, Mapping[str, str]]) -> set[tuple[str, str]]:
+        """Returns each site and queue of jobs with a shared limit, from which no agent could take one."""
+        keys = {
+            key for group in snapshot.groups if is_limited(group) for key in routes.get(group.shape_key, {}).items()
+        }
+        offers = {name: self._offers(name, snapshot) for name in {name for name, _ in keys}}
+        return {
+            (name, queue)
+            for name, queue in keys
+            if not any(offer.fits(parse_shape(queue), self._sites[name]) for offer in offers[name])
+        }
 
     def undo_rounding(self, snapshot: Snapshot, routes: Mapping[str, Mapping[str, str]]) -> bool:
         """Gives jobs a smaller shape if they fit an agent and their rounded shape fits none. Returns whether it did."""
@@ -81,10 +94,18 @@ class Routes:
     def _offers(self, site: str, snapshot: Snapshot) -> list[Offer]:
         capacities = [(capacity.agents, capacity.offered) for capacity in snapshot.sites.values()]
         if snapshot.now - self._agents_read[0] > _OFFERS_KEPT_SECONDS or capacities != self._agents_read[1]:
-            self._agents = [agent for agent in self._reader.agents().values() if "offering" in agent]
+            by_site = defaultdict(list)
+            for agent in self._reader.agents().values():
+                if "offering" in agent:
+                    by_site[agent["site"]].append(Offer(Resources.read(agent), self._time_left(agent, snapshot.now)))
+            self._agents = {name: distinct_offers(offers) for name, offers in by_site.items()}
             self._agents_read = snapshot.now, capacities
-        return distinct_offers(
-            Offer(Resources.read(agent), float(agent.get("ends", "inf")) - snapshot.now)
-            for agent in self._agents
-            if agent["site"] == site
-        )
+        return self._agents.get(site, [])
+
+    def _time_left(self, agent: Mapping[str, str], now: float) -> float:
+        """A new agent offers what its block was planned for, however long its set-up took."""
+        left, site = float(agent.get("ends", "inf")) - now, self._sites.get(agent["site"])
+        is_new = site and site.traits.submits_blocks and now - float(agent["started"]) < _NEW_AGENT_SECONDS
+        if site and is_new and (block := self._reader.block(agent["block"])):
+            return max(left, site.offered_time(block.seconds("walltime")))
+        return left

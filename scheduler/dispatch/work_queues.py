@@ -15,6 +15,7 @@ from ...model.resources import Resources
 from ...model.shape import Shape, parse_shape
 
 MOST_SEPARATE, MOST_QUEUES = 8, 32
+_MARGIN_SECONDS = 5.0
 # An agent may leave as much memory unused as its queue's shape has, so large jobs don't share a queue with small ones.
 _PARTS_OF_A_NODE = (2, 4, 16)
 
@@ -82,7 +83,7 @@ def smaller_shape(site: Site, shape: Shape, offers: list[Offer]) -> Shape | None
     for offer in sorted(offers, reverse=True):
         memory = min(shape.resources.memory, offer.resources.memory)
         # The margin leaves the agent time to take the jobs. Where pilotq submits the blocks, it asks for a longer one.
-        time = shape.time if site.traits.submits_blocks else min(shape.time, offer.time - 2)
+        time = shape.time if site.traits.submits_blocks else min(shape.time, offer.time - _MARGIN_SECONDS)
         smaller = shape._replace(resources=shape.resources._replace(memory=memory), time=time)
         is_rounding = 2 * memory > shape.resources.memory or memory == shape.resources.memory
         if smaller != shape and is_rounding and 2 * time >= shape.time and smaller.resources.fits_in(offer.resources):

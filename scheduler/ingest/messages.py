@@ -46,7 +46,10 @@ def write_result(job: JobRecord) -> tuple[str, bytes, str, str | None]:
     """Returns the reply's queue, body, content type and correlation id. The body is encoded as the job was."""
     queue, kind, correlation_id = json.loads(job.fields["reply"])
     result = job.to_json()
-    body = json.dumps(result).encode() if kind == _JSON else msgpack.packb(result, unicode_errors="replace")
+    # A job's result may hold a whole number that is too large for msgpack, which then becomes text.
+    body = (
+        json.dumps(result).encode() if kind == _JSON else msgpack.packb(result, unicode_errors="replace", default=str)
+    )
     return queue, body, kind, correlation_id
 
 

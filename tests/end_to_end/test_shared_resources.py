@@ -78,3 +78,10 @@ def test_memory_grows_up_to_the_node_and_usage_suggests_what_works(lab):
     assert 100 << 20 < request["used"]["memory"] < request["suggested"]["memory"] <= 200 << 20
     assert request["suggested"]["options"] in lab.run("usage b").stdout
     lab.run(f"run --array 100 {request['suggested']['options']} --", *hog)
+
+
+def test_a_job_that_no_agent_fits_holds_no_part_of_a_limit(lab):
+    lab.configure(mine={"lrm": "manual", "cores_per_node": 4})
+    lab.run("submit --batch b --max-running 1", lab.jsonl({"command": "true", "cores": cores} for cores in (4, 1, 1)))
+    lab.start("agent --site mine --cores 2")
+    lab.wait_until("b", done=2)

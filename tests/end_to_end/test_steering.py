@@ -41,6 +41,10 @@ def test_change_reaches_only_the_selected_jobs_that_have_not_started(lab):
     assert lab.lines("ran") == ["s0 1", "s2 2", "s4 2", "s1 1", "s3 1"]
     assert "forgot 1 job" in lab.run("forget b --state cancelled").stderr
     lab.run("wait b b/s0")
+    assert (
+        "1 that it already has"
+        in lab.run("submit --batch b --name s2 --cores 2 -- sh -c", script.replace("{sample}", "s2")).stderr
+    )
     assert not discrepancies(Dump.of(lab.reader.store))
     for line, status, said in [
         ("change b --time 1m", 1, "no job of b is waiting or ready or queued or skipped; it has 5 done"),
@@ -90,6 +94,8 @@ def test_a_running_job_is_replaced_and_the_job_after_it_sees_only_the_new_one(la
     assert "retrying 2 jobs" in lab.run("retry b/a --state done").stderr
     lab.run("wait b")
     assert [job["attempts"] for job in lab.jobs("b").values()] == [3, 2]
+    lab.run("run --batch b --update", jobs("false"), status=1)
+    assert lab.run("logs b/b").stdout == "" and lab.run("logs b/b --attempt 2").stdout == "new\n"
 
 
 def test_all_of_it_works_from_python(inside, caplog):
@@ -105,6 +111,8 @@ def test_all_of_it_works_from_python(inside, caplog):
         assert batch.change(max_running=0) == 0 and batch.cancel(name="x") == 0 and "has a name like x" in caplog.text
         with pytest.raises(BadInput, match="n1 is"):
             batch.forget(name="n1")
+        with pytest.raises(BadInput, match="where is empty"):
+            batch.forget(where={})
         batch.resume()
         inside.wait_until("b", running=2)
         with pytest.raises(TimeoutError):

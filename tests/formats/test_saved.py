@@ -1,13 +1,17 @@
-"""State that was saved with format 1 opens whole. Never save `format-1` again to make this pass."""
+"""State that was saved with any format opens whole. Never save a released format again to make this pass."""
 
+import pytest
+
+from pilotq.model.version import FORMAT
 from pilotq.queues.amqp import decode_work, queue_name
 from support.recount import Dump, discrepancies
 from support.saved_state import SAVED, restore
 
 
-def test_format_1_is_read_and_its_work_goes_on(private_lab):
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_it_is_read_and_its_work_goes_on(private_lab, number):
     lab = private_lab
-    queues, reports = restore(SAVED / "format-1", lab)
+    queues, reports = restore(SAVED / f"format-{number}", lab)
     reader = lab.reader
     assert not discrepancies(Dump.of(reader.store))
     states = {name: job["state"] for name, job in lab.jobs("unfinished").items()}

@@ -61,7 +61,12 @@ def test_a_changed_job_runs_again_with_all_after_it_in_any_batch_and_nothing_els
     with pytest.raises(BadInput, match="Add --update"):
         ledger.add("a", changed)
     before = Dump.of(ledger.store).each("job")
-    assert ledger.add("a", changed, update=True, dry_run=True)[2:] == ([("a/x", "command")], ["a/x2", "b/merge"], [], 3)
+    assert ledger.add("a", changed, update=True, dry_run=True)[2:] == (
+        [("a/x", "command")],
+        ["a/x2", "b/merge"],
+        [],
+        [],
+    )
     assert Dump.of(ledger.store).each("job") == before
     ledger.add("a", changed, "y", update=True)
     assert ledger.work() == [["a/x"], ["a/x2"], ["b/merge"]]
@@ -105,15 +110,34 @@ def test_an_update_that_would_make_a_cycle_with_stored_jobs_is_refused(ledger):
     assert ledger.work() == [["b/y"], ["b/x"]]
 
 
+def forget(ledger, job_id, position):
+    with Submission(ledger.store, job_id.partition("/")[0]) as submission:
+        submission.add_edits(Edit.FORGET, [JobEdit(job_id, 0, position=position)])
+        submission.seal()
+
+
 def test_a_job_that_outlived_its_forgotten_parent_runs_again_with_it(ledger):
     ledger.add("b", "x", after("y", "x"))
     ledger.work()
-    with Submission(ledger.store, "b") as submission:
-        submission.add_edits(Edit.FORGET, [JobEdit("b/x", 0, position=0)])
-        submission.seal()
+    forget(ledger, "b/x", 0)
     assert ledger.reader.batch("b").total == 1 and ledger.work() == []
-    ledger.add("b", "x", after("y", "x"), update=True)
+    ledger.add("b", "x")
     assert ledger.work() == [["b/x"], ["b/y"]]
+    ledger.editor.forget("b")
+    assert not [key for key in Dump.of(ledger.store) if key.startswith(("children:", "forgotten:"))]
+
+
+@pytest.mark.parametrize("failing", [[], ["b/s2"]])
+def test_a_merge_does_without_a_forgotten_job_once_it_is_updated(ledger, failing):
+    ledger.add("b", "s1", "s2", "s3", "other", merge := after("merge", "s*"))
+    ledger.work(failing)
+    assert ledger.add("b", "s1", "s3", update=True).absent == ["b/s2"]
+    forget(ledger, "b/other", 3)
+    assert not ledger.add("b", merge).stale
+    forget(ledger, "b/s2", 1)
+    assert ledger.add("b", merge).stale == ["b/merge"] and ledger.work() == []
+    assert ledger.add("b", merge, update=True).rerun == ["b/merge"] and ledger.work() == [["b/merge"]]
+    assert not ledger.add("b", merge).stale
 
 
 def test_a_large_update_whose_client_dies_is_whole_or_absent(ledger, monkeypatch):

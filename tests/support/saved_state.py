@@ -31,14 +31,14 @@ _HOME_FILES = ("contact.json", "nodes.json", "servers/identity.json", "servers/s
 _WAIT = "until [ -e open ]; do sleep 0.2; done"
 _BATCHES = {
     "finished": [
-        {"name": "done", "command": "echo out; echo err >&2; printf '\\377\\000'"},
+        {"name": "done", "command": "echo 7 > $PILOTQ_RESULT; echo out; echo err >&2; printf '\\377\\000'"},
         {"name": "failed", "command": "[ -e open ] || { echo why >&2; exit 3; }", "retries": 1, "memory": "100M"},
         {"name": "skipped", "command": "true", "after": ["failed"]},
     ],
     "unfinished": [
         {"name": "running", "command": f"echo run $PILOTQ_ATTEMPT; {_WAIT}"},
         {"name": "queued", "command": ["sh", "-c", "echo $WORD"], "env": {"WORD": "é"}},
-        {"name": "waiting", "command": "true", "after": ["running"], "time": "1m", "priority": 2},
+        {"name": "waiting", "command": "true", "after_any": ["run*"], "time": "1m", "priority": 2},
         {"name": "gated", "command": "true", "after": ["finished"]},
         {"name": "cancelled", "command": "true", "after": ["running"]},
     ],
@@ -49,7 +49,7 @@ def save(folder):
     with tempfile.TemporaryDirectory() as root, contextlib.closing(Lab(Path(root))) as lab:
         lab.local(cores=1, memory_per_node="1G")
         lab.run("run --export none --quiet --batch finished", lab.jsonl(_BATCHES["finished"]), status=1)
-        lab.run("submit --export none --batch unfinished", lab.jsonl(_BATCHES["unfinished"]))
+        lab.run("submit --export none --max-running 2 --batch unfinished", lab.jsonl(_BATCHES["unfinished"]))
         lab.run("cancel unfinished/cancelled")
         lab.wait_until("unfinished", running=1, queued=1)
         reports = {line: lab.rows(line) for line in REPORTS}
@@ -59,7 +59,11 @@ def save(folder):
         keys = {key: pair for key, pair in keys.items() if store.get("ttl", key) < 0}
         for key, pair in keys.items():
             if pair[0] in ("set", "zset"):
-                pair[1] = sorted(pair[1]) if pair[0] == "set" else dict(store.get("zrange", key, 0, -1, False, True))
+                pair[1] = (
+                    sorted(pair[1])
+                    if pair[0] == "set"
+                    else dict(store.redis.zrange(store.key(key), 0, -1, withscores=True))
+                )
         texts = {f"home/pilotq/{name}": (lab.home / name).read_text() for name in _HOME_FILES}
         texts["work/pilotq.toml"] = (lab.dir / "pilotq.toml").read_text()
         for name, value in {"redis": keys, "queues": _queues(lab), "reports": reports}.items():

@@ -3,6 +3,6 @@
 local agent = load('agent', request.agent)
 if agent and call('ZSCORE', prefix .. 'leases', agent._id) then
   call('ZADD', prefix .. 'leases', stamp(now + agent.lease), agent._id)
-  set(agent, 'heartbeat', stamp(now))
+  set(agent, 'heartbeat', now_stamp)
 end
 return finish(true)

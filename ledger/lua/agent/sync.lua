@@ -9,7 +9,7 @@ local function ledger_time(agent_time) return now - (request.sent - agent_time) 
 local function open_manual_block(agent, hello)
   local block = load('block', agent.block) or blank('block', agent.block)
   set_all(block, {site = agent.site, manual = 1, lrm_id = hello.lrm_id or false, walltime = hello.walltime or false,
-    submitted = block.submitted or stamp(now), cores_per_node = agent.cores, gpus_per_node = agent.gpus})
+    submitted = block.submitted or now_stamp, cores_per_node = agent.cores, gpus_per_node = agent.gpus})
   set_reason(block, 'reason', new_reason(Why.STARTED_BY_HAND))
   move_block(block, BlockState.RUNNING)
   return block
@@ -29,7 +29,7 @@ local function join_block(agent, hello)
   end
   if block.joined == 1 then
     set(block, 'started', stamp(ledger_time(hello.block_started)))
-    set(block, 'idle_since', stamp(now))
+    set(block, 'idle_since', now_stamp)
   end
   call('SADD', block_agents_key(agent.block), agent._id)
   signal('blocks')
@@ -41,7 +41,7 @@ local function join(agent, hello)
   end
   set(agent, 'state', AgentState.WORKING)
   set_reason(agent, 'reason', nil)
-  set(agent, 'started', agent.started or stamp(now))
+  set(agent, 'started', agent.started or now_stamp)
   set(agent, 'ends', hello.deadline and stamp(ledger_time(hello.deadline)))
   set(site_record(agent.site), 'node_memory', hello.memory)
   call('PERSIST', agent._key)
@@ -70,8 +70,8 @@ local function start(agent, job, at, log_from)
     log_is_listed[batch] = call('HSETNX', prefix .. 'logs:' .. batch._id, agent._id, agent.site .. ' ' .. agent.log)
   end
   move(job, JobState.RUNNING, {agent = agent._id, block = agent.block, host = agent.host, run = job.ticket,
-    started = stamp(at), attempts = number(job.attempts) + 1, log_from = log_from, log_last = job.log_last and false,
-    lost = job.lost and false, exit_code = job.exit_code and false, result = job.result and false,
+    started = stamp(at), attempts = number(job.attempts) + 1, log_from = log_from, log_last = false,
+    lost = false, exit_code = false, result = false, outdated = false,
     taken_cores = shape_of(job.shape).whole_nodes and cores_of_nodes(agent, job) or (job.taken_cores and false)})
 end
 
@@ -198,8 +198,11 @@ local function record_report(agent)
   for _, result in ipairs(request.results) do
     local job = owned_job(agent, result.id, result.ticket)
     if job then
-      if job.state == JobState.QUEUED then start(agent, job, ledger_time(result.started), result.log_from) end
-      set(job, 'started', stamp(ledger_time(result.started)))
+      if job.state == JobState.QUEUED then
+        start(agent, job, ledger_time(result.started), result.log_from)
+      else
+        set(job, 'started', stamp(ledger_time(result.started)))
+      end
       record_result(agent, job, result, ledger_time(result.ended))
     end
   end
@@ -237,7 +240,7 @@ end
 local returning = agent.state == AgentState.LOST
 if not agent.state or returning then join(agent, request.hello) end
 set(agent, 'serial', request.serial)
-set(agent, 'heartbeat', stamp(now))
+set(agent, 'heartbeat', now_stamp)
 call('ZADD', prefix .. 'leases', stamp(now + agent.lease), agent._id)
 record_report(agent)
 

@@ -4,7 +4,7 @@
 if format == '1' then
   for _, name in ipairs(call('ZRANGE', prefix .. 'batches', 0, -1)) do
     gather('SADD', prefix .. 'unlinked', name)
-    call('HSET', prefix .. 'batch:' .. name, 'edits', stamp(now))  -- Its jobs may have been retried.
+    call('HSET', prefix .. 'batch:' .. name, 'edits', now_stamp)  -- Its jobs may have been retried.
   end
 end
 call('SET', prefix .. 'format', Constant.FORMAT)

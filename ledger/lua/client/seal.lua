@@ -26,8 +26,8 @@ call('SET', receipt, 0, 'EX', RECEIPT_SECONDS)
 if not batch then
   batch = blank('batch', request.batch)
   set(batch, 'serial', tostring(next_serial('batch')))
-  set(batch, 'created', stamp(now))
-  call('ZADD', prefix .. 'batches', stamp(now), batch._id)
+  set(batch, 'created', now_stamp)
+  call('ZADD', prefix .. 'batches', now_stamp, batch._id)
 end
 set_all(batch, request.fields)
 add(batch, 'total', request.jobs)

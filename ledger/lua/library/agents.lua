@@ -13,7 +13,7 @@ local function move_block(block, state)
     set(block, 'ended', nil)
   elseif state == BlockState.ENDED then
     call('SREM', prefix .. 'blocks:' .. block.site, block._id)
-    set(block, 'ended', stamp(now))
+    set(block, 'ended', now_stamp)
   end
   set(block, 'state', state)
 end

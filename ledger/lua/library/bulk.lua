@@ -14,16 +14,21 @@ local function create_jobs(batch, chunk)
   local has_forgotten = call('EXISTS', forgotten) == 1
   for i = 1, #names do
     local id, shape, parents = stem .. names[i], shapes_of[i] or shapes_of[1], parents_of[i] or 0
-    local life = has_forgotten and call('HGET', forgotten, id)
+    local life, last_state = (has_forgotten and call('HGET', forgotten, id) or ''):match('(%d+) (.*)')
     if parents == 0 and not replies[i] and not life then
       redis.call('HSET', key_stem .. id, 'state', JobState.READY, 'spec', specs[i], 'shape', shape, 'context', context)
       local ids = ready[shape] or {}
       ready[shape], ids[#ids + 1] = ids, id
     else
       if replies[i] then set(batch, 'replies', 1) end
-      move(blank('job', id), parents > 0 and JobState.WAITING or JobState.READY, {spec = specs[i], shape = shape,
+      local job = blank('job', id)
+      move(job, (parents > 0 or life) and JobState.WAITING or JobState.READY, {spec = specs[i], shape = shape,
         context = context, pending = parents > 0 and parents, links = parents > 0 and batch.tag, reply = replies[i],
         life = life})
+      if life then
+        undo_end(job, last_state)
+        follow_parents(job)
+      end
     end
   end
   for shape, ids in pairs(ready) do
@@ -53,7 +58,7 @@ local function cancel_ready(batch, shape, most)
   for i, id in ipairs(batch.has_children and ids or {}) do keys[i] = children_key(id) end
   send_all_gathered()
   local has_children, loaded, plain = #keys > 0 and redis.call('EXISTS', unpack(keys)) > 0, records.job, {}
-  local reason, ended_at, key_stem = new_reason(Why.CANCELLED), stamp(now), prefix .. 'job:'
+  local reason, ended_at, key_stem = new_reason(Why.CANCELLED), now_stamp, prefix .. 'job:'
   local text, code = reason.text, cjson.encode({code = reason.code})
   for i = 1, #ids do
     local id = ids[i]

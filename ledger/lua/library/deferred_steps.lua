@@ -54,7 +54,7 @@ function steps.admit(step)
   if changed > 0 or chunk.respec then
     call('INCRBY', prefix .. 'sealed:' .. step.token, changed)
     call('EXPIRE', prefix .. 'sealed:' .. step.token, RECEIPT_SECONDS)
-    set(batch, 'edits', stamp(now))
+    set(batch, 'edits', now_stamp)
     set(batch, 'excused', math.min(number(batch.excused), number(batch.failed)))
   end
   if call('EXISTS', key) == 1 then return true end
@@ -106,9 +106,16 @@ function steps.forget(step)
     call('UNLINK', prefix .. (members and 'job' or BARRIER) .. ':' .. id, children_key(id))
     if not members then call('SREM', prefix .. 'barriers:' .. id:match('([^/]*)$'), id) end
   end
+  if #entries == 0 then
+    entries = call('HRANDFIELD', prefix .. 'forgotten:' .. name, STEP)
+    for _, id in ipairs(entries) do
+      call('UNLINK', children_key(id))
+      call('HDEL', prefix .. 'forgotten:' .. name, id)
+    end
+  end
   budget = budget - math.max(#entries, 1)
   if #entries > 0 then return true end
-  for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents', 'forgotten'}) do
+  for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents'}) do
     call('UNLINK', prefix .. kind .. ':' .. name)
   end
   call('SREM', prefix .. 'unlinked', name)

@@ -19,7 +19,7 @@ local function follow_parents(job, parent)
   if batch_of(job).cancelling and not barrier then
     cancel(job)
   elseif blocked then
-    move(job, JobState.SKIPPED, {reason = skip_reason(parent), ended = stamp(now)})
+    move(job, JobState.SKIPPED, {reason = skip_reason(parent), ended = now_stamp})
   elseif number(job.pending) == 0 then
     move(job, barrier and JobState.DONE or JobState.READY)
     if not barrier then unblocked[#unblocked + 1] = job end
@@ -32,7 +32,7 @@ local function reset(job, changes)
   if state == JobState.RUNNING then
     charge(job, now)
     add_to_history(job, RunOutcome.REVOKED, now)
-  elseif job.exit_code and (state == JobState.FAILED or state == JobState.DONE) then
+  elseif job.started and (state == JobState.DONE or (state == JobState.FAILED and job.exit_code)) then
     add_to_history(job, state, number(job.ended))
   end
   changes = changes or {}
@@ -40,8 +40,11 @@ local function reset(job, changes)
     'result', 'files'}) do
     changes[field] = false
   end
+  if job.started and (state == JobState.RUNNING or state == JobState.DONE) then
+    changes.outdated, changes.max_rss, changes.cpu_time = 1, false, false
+  end
   move(job, JobState.WAITING, changes)
-  set(batch_of(job), 'edits', stamp(now))
+  set(batch_of(job), 'edits', now_stamp)
 end
 
 -- What the job did, or is about to do, is out of date, because one more of its parents has yet to end.

@@ -55,21 +55,25 @@ function edits.forget(batch, entry)
   add(batch, 'requeues', -number(job.requeues))
   call('SREM', prefix .. 'failed:' .. batch._id, job._id)
   call('LSET', members_key(batch._id), entry.position, '')
-  call('UNLINK', children_key(job._id))
-  call('HSET', prefix .. 'forgotten:' .. batch._id, job._id, number(job.life) + 1)
+  -- Its children stay linked, so that a new job of its name makes them run again.
+  call('HSET', prefix .. 'forgotten:' .. batch._id, job._id, (number(job.life) + 1) .. ' ' .. job.state)
   discard(job)
   return true
 end
 
--- Creates a barrier, or makes it wait for more jobs. Each entry has its id, its number of new parents, and its target.
+-- Creates a barrier, or makes it wait for more jobs. Each entry has its id, its number of new parents, its target, and
+-- whether those parents replace the ones that it has.
 function edits.gates(batch, entry)
-  local id, parents, target = unpack(entry)
+  local id, parents, target, afresh = unpack(entry)
   local barrier = load_job(id)
   if not barrier then
     barrier = blank(BARRIER, id)
     -- No link will ever update a barrier that has no parents, so that one is done from the start.
     move(barrier, parents > 0 and JobState.WAITING or JobState.DONE, {pending = parents, links = batch.tag})
     call('RPUSH', barriers_key(batch._id), id)
+  elseif afresh then
+    reset(barrier, {pending = parents, blocked = false, links = batch.tag})
+    follow_parents(barrier)
   elseif parents > 0 then
     add_parents(barrier, parents)
   end

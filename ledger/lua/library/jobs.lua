@@ -2,6 +2,7 @@
 -- Only `move`, and bulk.lua for many plain jobs at once, change a state. So the counters always agree with the jobs.
 
 local FINAL = {[JobState.DONE] = true, [JobState.FAILED] = true, [JobState.CANCELLED] = true, [JobState.SKIPPED] = true}
+local NO_CHANGES = {}
 local ALONE_AFTER_LOSSES, FAIL_AFTER_LOSSES, HISTORY_BYTES = 3, 6, 6000
 
 -- These gather what a script changes, so that `finish` can write it once.
@@ -43,25 +44,29 @@ local function takes(job)
   return tonumber(job.taken_cores) or shape.cores * shape.nodes, (shape.gpus or 0) * shape.nodes
 end
 
-local function count_in_group(job, amount)
-  local name = batch_of(job)._id .. '|' .. job.shape
-  local group = changed_groups[name] or load('group', name) or blank('group', name)
-  changed_groups[name] = group
-  local placed = job.state == JobState.QUEUED or job.state == JobState.RUNNING
-  add(group, placed and job.state .. ':' .. job.site or job.state, amount)
-  add(group, 'unfinished', amount)
-  return name
+local function group_of(batch, shape)
+  local name = batch._id .. '|' .. shape
+  local group = load('group', name) or blank('group', name)
+  batch._groups = batch._groups or {}
+  batch._groups[shape], changed_groups[name] = group, group
+  return group
 end
 
+-- Returns the name of the job's group, unless the job has ended.
 local function count(job, amount)
-  counts[job.state] = (counts[job.state] or 0) + amount
-  add(batch_of(job), job.state, amount)
-  local block = job.state == JobState.RUNNING and load('block', job.block)
+  local state, batch = job.state, job._batch or batch_of(job)
+  counts[state] = (counts[state] or 0) + amount
+  add(batch, state, amount)
+  if FINAL[state] then return nil end
+  local block = state == JobState.RUNNING and load('block', job.block)
   if block then
     add(block, 'busy_cores', amount * takes(job))
-    set(block, 'idle_since', block.busy_cores == 0 and stamp(now) or nil)
+    set(block, 'idle_since', block.busy_cores == 0 and now_stamp or nil)
   end
-  if not FINAL[job.state] then return count_in_group(job, amount) end
+  local group = batch._groups and batch._groups[job.shape] or group_of(batch, job.shape)
+  add(group, (state == JobState.QUEUED or state == JobState.RUNNING) and state .. ':' .. job.site or state, amount)
+  add(group, 'unfinished', amount)
+  return group._id
 end
 
 local function release_peers(job)
@@ -99,6 +104,10 @@ local function update_children(job, pending, blocked)
   end
 end
 
+local function undo_end(job, state)
+  if state == JobState.DONE then update_children(job, 1, 0) else update_children(job, 0, -1) end
+end
+
 local function announce_end(job)
   local batch = batch_of(job)._id
   ended[batch] = ended[batch] or {}
@@ -123,14 +132,18 @@ local function move(job, state, changes, to_front)
     end
   end
   set(job, 'state', state)
-  for field, value in pairs(changes or {}) do
-    if field == 'reason' then set_reason(job, field, value) else set(job, field, value or nil) end
+  for field, value in pairs(changes or NO_CHANGES) do
+    if field == 'reason' then
+      set_reason(job, field, value)
+    elseif value or job[field] then
+      set(job, field, value or nil)
+    end
   end
   if FINAL[was] then
     add(job, 'life', 1)
-    set(batch_of(job), 'edits', stamp(now))
+    set(batch_of(job), 'edits', now_stamp)
     if was == JobState.FAILED then call('SREM', prefix .. 'failed:' .. batch_of(job)._id, job._id) end
-    if was == JobState.DONE then update_children(job, 1, 0) else update_children(job, 0, -1) end
+    undo_end(job, was)
   end
   if state == JobState.DONE then
     update_children(job, -1, 0)
@@ -171,7 +184,7 @@ end
 local function cancel(job)
   if FINAL[job.state] then return false end
   if job.state == JobState.RUNNING then charge(job, now) end
-  move(job, JobState.CANCELLED, {reason = new_reason(Why.CANCELLED), ended = stamp(now)})
+  move(job, JobState.CANCELLED, {reason = new_reason(Why.CANCELLED), ended = now_stamp})
   return true
 end
 
@@ -257,6 +270,6 @@ local function write_counters()
   end
   for name, lines in pairs(ended) do
     call('XADD', prefix .. 'ended:' .. name, '*', 'jobs', table.concat(lines, '\n'))
-    set(load('batch', name), 'last_end', stamp(now))
+    set(load('batch', name), 'last_end', now_stamp)
   end
 end

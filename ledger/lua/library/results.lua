@@ -15,7 +15,7 @@ local function becomes_suspect(agent, job)
   end
   if not has_other_node then return false end
   set(agent, 'state', AgentState.SUSPECT)
-  set(agent, 'suspected', stamp(now))
+  set(agent, 'suspected', now_stamp)
   set_reason(agent, 'reason', new_reason(Why.NODE_SUSPECT, {count = SUSPECT_AFTER_FAILURES}))
   event('node suspected', agent.host, agent.reason)
   return true

@@ -13,7 +13,7 @@
 --   logs:BATCH           A hash from an agent to the place of its log.
 --   usage:BATCH          A hash from "BLOCK RESOURCE" to the resource-seconds that the batch used in that block.
 --   ended:BATCH          A stream of "GENERATION MARK ID" lines. The mark "." means done with no output.
---   forgotten:BATCH      A hash from a forgotten job's id to the generation at which a new one of that id starts.
+--   forgotten:BATCH      A hash from a forgotten job's id to the next generation of that id, and its last state.
 --   failed:BATCH         A set of the ids of the failed jobs.
 --   gate:@ID             A barrier, which is a hidden job that waits for a batch, or for the jobs that match a glob.
 --   gates:BATCH          A list of the batch's barriers.
@@ -48,6 +48,7 @@
 --   job.holder           The agent that has claimed it, or "collector:SITE" while its outputs are copied back.
 --   job.pending, blocked How many of its parents are not yet done, and how many ended without success.
 --   job.links            The tag of its entries in `children:`. In format 1, that is the serial of its batch.
+--   job.outdated         Its latest run no longer counts, so that run's output is shown only on request.
 --   job.holds            It waits until its children have been told that it runs again.
 --   job.queue            The work queue that it was last put in, if that is not named after its own shape.
 --   job.lost, losses     Whether its lost agent may still come back for it, and how many agents died running it.
@@ -114,6 +115,7 @@ local function children_key(id) return prefix .. 'children:' .. id end
 local function stage_out_holder(site) return 'collector:' .. site end
 
 local function stamp(seconds) return string.format('%.3f', seconds) end
+local now_stamp = stamp(now)
 local function number(text) return tonumber(text) or 0 end
 
 local function read_hash(key)
@@ -160,7 +162,7 @@ end
 
 local function add(record, field, amount)
   local value, was = record[field], record._was
-  if type(value) == 'number' and was and was[field] ~= nil then
+  if value and was and was[field] ~= nil then
     record[field] = value + amount
   else
     set(record, field, number(value) + amount)
@@ -183,7 +185,7 @@ local function write_records()
     for field, was in pairs(record._was) do
       local value = record[field]
       if value and value ~= was then
-        changed[n + 1], changed[n + 2], n = field, tostring(value), n + 2
+        changed[n + 1], changed[n + 2], n = field, type(value) == 'string' and value or tostring(value), n + 2
       elseif was and not value then
         removed = removed or {}
         removed[#removed + 1] = field

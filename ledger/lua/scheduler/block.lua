@@ -29,7 +29,7 @@ end
 local block = load('block', request.id)
 if not block and request.state == BlockState.SUBMITTING then
   block = blank('block', request.id)
-  set(block, 'submitted', stamp(now))
+  set(block, 'submitted', now_stamp)
 elseif not (block and may_change(block)) then
   return cmsgpack.pack(false)
 end
@@ -39,7 +39,7 @@ if not request.state or request.state == block.state then return finish(true) en
 move_block(block, request.state)
 event('block ' .. block.state, block._id, block.reason)
 signal('block:' .. block._id)
-if block.state == BlockState.RUNNING and not block.started then set(block, 'started', stamp(now)) end
+if block.state == BlockState.RUNNING and not block.started then set(block, 'started', now_stamp) end
 if block.state == BlockState.ENDED then
   if block.started then add_seconds(site_record(block.site), 'node_seconds', (now - block.started) * block.nodes) end
   deferred_steps[1] = {kind = 'remove_agents', block = block._id, unexplained = request.unexplained}

@@ -13,7 +13,7 @@ if not mine and number(leader['until']) > now and leader.id ~= request.dead then
 local epoch = number(leader.epoch) + (request.own_epoch == 0 and 1 or 0)
 if not mine then event('scheduler started', request.id) end
 -- A long gap means that Redis may have been down, and then agents could not renew their leases either.
-if now - number(leader.renewed) > request.outage_after then call('HSET', key, 'watching_since', stamp(now)) end
-call('HSET', key, 'id', request.id, 'epoch', epoch, 'renewed', stamp(now), 'until', stamp(now + request.seconds),
+if now - number(leader.renewed) > request.outage_after then call('HSET', key, 'watching_since', now_stamp) end
+call('HSET', key, 'id', request.id, 'epoch', epoch, 'renewed', now_stamp, 'until', stamp(now + request.seconds),
   'silence', request.outage_after, 'trouble', request.trouble or '', 'process', request.process or '')
 return cmsgpack.pack(epoch)

@@ -3,7 +3,7 @@
 local leader, reaped = read_hash(prefix .. 'scheduler'), 0
 -- If the scheduler's own renewal is late, Redis may have been down, and then no agent could renew its lease either.
 if now - number(leader.renewed) > number(leader.silence) then return cmsgpack.pack(0) end
-for _, id in ipairs(call('ZRANGEBYSCORE', prefix .. 'leases', '-inf', stamp(now), 'LIMIT', 0, 20)) do
+for _, id in ipairs(call('ZRANGEBYSCORE', prefix .. 'leases', '-inf', now_stamp, 'LIMIT', 0, 20)) do
   local agent = load('agent', id)
   if budget > 0 and now > leader.watching_since + agent.lease then
     local block = load('block', agent.block)

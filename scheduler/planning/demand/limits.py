@@ -55,7 +55,9 @@ def is_limited(group: Group) -> bool:
 def allowed_demand(groups: Sequence[Group], pools: Mapping[str, float]) -> list[Demand]:
     """Returns the pending and waiting jobs. Those that a limit holds back ask for no nodes."""
     left, whole, demand = SharedLimits(groups, pools), SharedLimits((), pools), []
-    for group in sorted((group for group in groups if not group.paused), key=lambda group: -group.shape.priority):
+    # Queued jobs come first, because they hold their part of a limit until they have run.
+    unpaused = (group for group in groups if not group.paused)
+    for group in sorted(unpaused, key=lambda group: (not group.queued, -group.shape.priority)):
         pending, waiting = group.pending, group.waiting
         if is_limited(group):
             pending = left.grant(group, pending)

@@ -58,7 +58,7 @@ def test_a_queue_is_kept_when_its_largest_jobs_have_gone():
 
 
 def test_only_a_shape_that_rounding_may_have_made_too_large_is_made_smaller():
-    manual, offers = Site("s", traits=Traits(submits_blocks=False)), [Offer(Resources(8, 3 * GIB), 3002)]
+    manual, offers = Site("s", traits=Traits(submits_blocks=False)), [Offer(Resources(8, 3 * GIB), 3005)]
     assert smaller_shape(manual, Shape.of(memory=4 * GIB, time=4096), offers) == Shape.of(memory=3 * GIB, time=3000)
     for shape in (
         Shape.of(memory=2 * GIB),
