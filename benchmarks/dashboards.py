@@ -1,12 +1,15 @@
-"""What `top`, a scrape and `report` cost with a million jobs, beside a thousand. It prints JSON Lines.
+"""What `top`, the web pages, a scrape and `report` cost with a million jobs, beside a thousand. It prints JSON Lines.
 
 The jobs are stored and ended by the ledger's real scripts, but their agents are played and run no process.
 """
 
 import argparse
 import asyncio
+import contextlib
+import http.client
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -14,6 +17,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 from pilotq.cli.top.app import Top
 from pilotq.client.session import Purpose, Session
@@ -27,6 +32,15 @@ from .played_agents import play
 from .pool import Pool
 
 _ROUNDS = 5
+_LISTS = {
+    "first page": "",
+    "last page": "page=99999999",
+    "search": "search=sample-777",
+    "failed": "state=failed",
+    "cancelled": "state=cancelled",
+    "longest first": "sort=-ran",
+    "last page by name": "sort=name&page=99999999",
+}
 
 
 def main():
@@ -51,16 +65,19 @@ def _measure(running, count):
         session = Session(settings, Purpose.SUBMIT, lambda text: print(text, file=sys.stderr), schedule=False)
         session.keep_alive = lambda: None
         session.editor.request_state("up")
-        new_jobs = (NewJob({"command": ["./analyse", str(n)]}, "made up") for n in range(count))
+        new_jobs = (NewJob({"name": f"sample-{n}", "command": ["./analyse", str(n)]}, "made up") for n in range(count))
         submit(lambda: session, session.reader.sites(), "many", new_jobs)
         figures = asyncio.run(_top(session, "pending"))
         play(session.store, "many", "cluster", blocks=8, nodes=8, cores=32)
+        # Nothing in the ledger lists the cancelled jobs, so a search must read the whole batch to find these.
+        running.time("submit --batch many", running.jsonl({"name": f"late-{n}", "command": "true"} for n in range(10)))
+        running.time("cancel many")
         redis = session.store.redis
         redis.config_set("slowlog-log-slower-than", 1000, "slowlog-max-len", 100_000)
         redis.slowlog_reset()
         figures |= asyncio.run(_top(session, "ended"))
         figures["scrape s"] = statistics.median(_timed(lambda: exposition(session.reader)) for _ in range(_ROUNDS))
-        figures |= _report(running)
+        figures |= _report(running) | _pages(running)
         calls = [call["duration"] / 1000 for call in redis.slowlog_get(100_000)]
         return figures | {"longest call to Redis ms": max(calls, default=1)}
     finally:
@@ -98,6 +115,48 @@ def _report(running):
         "report memory MB": used.ru_maxrss / 1000,
         "report file MB": (running.dir / "many.html").stat().st_size / 1e6,
     }
+
+
+def _pages(running):
+    """Each list's first request goes to a new server, which has read nothing."""
+    figures = {}
+    for name, words in _LISTS.items():
+        with _web(running) as (_, get):
+            figures |= _page(get, name, f"/jobs?batch=many&{words}")
+    with _web(running) as (process, get):
+        figures |= _page(get, "batch's page", "/batch?name=many")
+        for words in _LISTS.values():
+            _page(get, "", f"/jobs?batch=many&{words}")
+        return figures | {"web memory MB": psutil.Process(process.pid).memory_info().rss / 1e6}
+
+
+def _page(get, name, path):
+    """A page with a progress bar is asked for again after 0.1 s, as the browser does."""
+    began = time.perf_counter()
+    page, first = get(path), time.perf_counter() - began
+    while "<progress" in page:
+        time.sleep(0.1)
+        page = get(path)
+    complete, again = time.perf_counter() - began, statistics.median(_timed(lambda: get(path)) for _ in range(_ROUNDS))
+    if 'class="name"><a href="/job?' not in page:
+        raise RuntimeError(f"{path} lists no job")
+    return {f"{name}, first answer s": first, f"{name}, complete s": complete, f"{name}, again s": again}
+
+
+@contextlib.contextmanager
+def _web(running):
+    with running.start("web --port 0", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        try:
+            connection = http.client.HTTPConnection(re.search("//(.*)/", process.stdout.readline())[1])
+            token = (running.home / "web-token").read_text().strip()
+
+            def get(path):
+                connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
+                return connection.getresponse().read().decode()
+
+            yield process, get
+        finally:
+            process.terminate()
 
 
 def _timed(action):

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..model.records import BatchRecord
+import redis
+
+from ..model.records import BatchRecord, Group
 from .connection import Store
 from .reader import PAGE
 
 _ENTRIES = 200
 _SAMPLES = 2000
+_NAMES = 20_000
 
 
 class JobRuns(NamedTuple):
@@ -30,6 +33,7 @@ class JobRuns(NamedTuple):
 class History:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._may_sort = True
 
     def current_batches(self, newest: int) -> list[BatchRecord]:
         """Returns all unfinished batches and the `newest` most recent ones, newest first."""
@@ -50,10 +54,46 @@ class History:
         entries = self._store.get("xrange", f"ended:{batch}", f"({after}", "+", _ENTRIES)
         return entries[-1][0] if entries else after, _ids(entries)
 
-    def last_ended_ids(self, batch: str, most: int) -> list[str]:
-        """Returns the ids of the jobs that ended most recently, latest first."""
-        entries = self._store.get("xrevrange", f"ended:{batch}", "+", "-", most)
-        return list(dict.fromkeys(reversed(_ids(entries[::-1]))))[:most]
+    def member_count(self, batch: str) -> int:
+        """Returns the length of the batch's list of jobs, in which a forgotten job still has a place."""
+        return int(self._store.get("llen", f"members:{batch}"))
+
+    def member_names(self, batch: str, start: int, most: int = _NAMES) -> list[str]:
+        """Returns part of the batch's list of jobs, in the order submitted. A forgotten job's name is empty."""
+        return list(self._store.get("lrange", f"members:{batch}", start, start + most - 1))
+
+    def member_fields(self, batch: str, start: int, names: Sequence[str], fields: Sequence[str]) -> list[Sequence[Any]]:
+        """Works like `job_fields` for neighbours in the batch's list, from `start` on, and is about thrice as quick."""
+        if self._may_sort:
+            patterns = [self._store.key("job", f"{batch}/*->{field}") for field in fields]
+            try:
+                flat = self._store.get("sort_ro", f"members:{batch}", start, len(names), "nosort", patterns)
+                if len(flat) == len(names) * len(fields):
+                    return [flat[number :: len(fields)] for number in range(len(fields))]
+            except redis.ResponseError:
+                self._may_sort = False  # Redis refuses these patterns to a user who may read only some keys.
+        return self.job_fields(batch, names, fields)
+
+    def job_fields(self, batch: str, names: Sequence[str], fields: Sequence[str]) -> list[Sequence[Any]]:
+        """Returns, for each field, its value in each job. A missing value is false."""
+        rows = []
+        for start in range(0, len(names), PAGE):
+            ids = [f"{batch}/{name}" for name in names[start : start + PAGE]]
+            rows += self._store.script("client/job_fields", {"ids": ids, "fields": fields})
+        return list(zip(*rows, strict=True))
+
+    def failed_ids(self, batch: str) -> set[str]:
+        position, ids = 0, set[str]()
+        while True:
+            position, page = self._store.get("sscan", f"failed:{batch}", position, None, _SAMPLES)
+            ids.update(page)
+            if not position:
+                return ids
+
+    def queued_ids(self, groups: Sequence[Group]) -> list[str]:
+        """Returns the ids in the work queues that these groups use, which may hold other batches' jobs too."""
+        keys = [f"lane:{site}|{group.shape_key}" for group in groups for site in group.queued]
+        return [job_id for ids in self._store.get_each("zrange", keys, 0, -1) for job_id in ids]
 
     def held_ids(self, batch: str) -> list[str]:
         """Returns the ids of the batch's jobs that agents have claimed or are running."""

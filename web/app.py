@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException
 
 from ..client.inspect.read_only import ReadOnlySession
-from ..config.errors import Unreachable
+from ..config.errors import BadInput, Unreachable
 from . import access, metrics, pages
 from .views import Views, page
 
@@ -18,8 +18,9 @@ _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Co
 def create_app(read_only: ReadOnlySession, token: str) -> Flask:
     """Returns the Flask app. It is read-only, so no request changes a job."""
     app, views = Flask(__name__, static_folder=None), Views(read_only.session)
+    app.config["TOKEN"] = token
     app.add_url_rule("/", "overview", functools.partial(read_only.read, views.overview))
-    for view in (views.batch, views.job, views.block):
+    for view in (views.batch, views.jobs, views.job, views.block):
         app.add_url_rule(f"/{view.__name__}", view.__name__, functools.partial(read_only.read, view))
 
     @app.get("/metrics")
@@ -46,6 +47,10 @@ def create_app(read_only: ReadOnlySession, token: str) -> Flask:
     @app.errorhandler(Unreachable)
     def unreachable(error: Unreachable) -> tuple[bytes, int]:
         return page("error.html", title="Out of reach", message=str(error)), 503
+
+    @app.errorhandler(BadInput)
+    def bad_input(error: BadInput) -> tuple[bytes, int]:
+        return page("error.html", title="Can't show this", message=str(error)), 400
 
     @app.errorhandler(HTTPException)
     def refused(error: HTTPException) -> Response | tuple[bytes, int]:

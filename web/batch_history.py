@@ -9,10 +9,12 @@ import numpy as np
 from markupsafe import Markup
 from numpy.typing import NDArray
 
+from ..client.inspect.timeline import within_capacity
 from ..client.inspect.usage import usage
 from ..ledger.history import History
 from ..ledger.reader import Reader
 from ..model.records import BatchRecord, BlockRecord
+from ..model.states import BlockState
 from .pictures import charts
 from .pictures.picture import Picture, Scene, draw_blocks
 from .pictures.runs import Outcome, Place, RunLog, Runs
@@ -29,6 +31,7 @@ class BatchHistory:
     run_times: Markup | None
     quantiles: dict[str, str]
     usage: dict[str, Any]
+    is_final: bool  # The batch and its blocks have ended, so the pictures will not change.
 
 
 class BatchHistoryReader:
@@ -36,7 +39,7 @@ class BatchHistoryReader:
 
     def __init__(self, reader: Reader) -> None:
         self._reader, self._history = reader, History(reader.store)
-        self._logs: dict[tuple[str, float], RunLog] = {}
+        self._logs: dict[tuple[str, float], tuple[float, RunLog]] = {}
 
     def catch_up(self, batch: BatchRecord, deadline: float = math.inf) -> float:
         """Reads ended jobs until the deadline, on the monotonic clock. Returns the fraction that has been read."""
@@ -64,10 +67,11 @@ class BatchHistoryReader:
         return BatchHistory(
             blocks,
             picture,
-            charts.draw_queue(self._history.timeline(start, end), start, end),
+            charts.draw_queue(within_capacity(self._history.timeline(start, end), blocks), start, end),
             charts.draw_run_times(times) if any(map(len, times.values())) else None,
             {name: charts.run_time(float(np.quantile(done, share))) for name, share in names.items() if len(done)},
             usage(reader, batch),
+            not batch.unfinished and end < now and all(block.state is BlockState.ENDED for block in blocks),
         )
 
     def _overlapping_batches(self, batch: BatchRecord) -> list[BatchRecord]:
@@ -79,8 +83,12 @@ class BatchHistoryReader:
 
     def _log(self, batch: BatchRecord) -> RunLog:
         key = batch.name, batch.number("created")  # A batch can be forgotten, and its name used again.
-        self._logs[key] = self._logs.pop(key) if key in self._logs else RunLog(self._history, batch.name)
-        return self._logs[key]
+        edits, log = self._logs.pop(key, (0, None))
+        # An edit can forget a job or run a done one again, so what was read before it may be wrong.
+        if not log or edits < batch.number("edits"):
+            edits, log = batch.number("edits"), RunLog(self._history, batch.name)
+        self._logs[key] = edits, log
+        return log
 
 
 def _end(batch: BatchRecord, now: float) -> float:

@@ -1,9 +1,8 @@
-"""Fills the templates, which escape all that they are given."""
+"""Fills the templates, which escape all that they are given and strip terminal codes from it."""
 
 import base64
 import functools
 import hashlib
-import re
 import time
 from importlib import resources
 from typing import Any
@@ -13,12 +12,13 @@ from markupsafe import Markup
 
 from ..client.inspect.dashboard import block_spans, ran_for
 from ..client.inspect.excerpts import command_of
+from ..client.inspect.job_query import STATES
+from ..client.inspect.terminal_codes import strip_codes
 from ..model.text import counted, format_duration, format_size
 from ..model.version import VERSION
 from .pictures.drawing import COLOURS
 
-_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*[mK]")
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
 
 
 def render(template: str, **context: Any) -> bytes:
@@ -26,10 +26,21 @@ def render(template: str, **context: Any) -> bytes:
     return _environment().get_template(template).render(context).encode(errors="backslashreplace")
 
 
+def fragment(template: str, **context: Any) -> Markup:
+    return Markup(_environment().get_template(template).render(context))
+
+
 def policy(*, live: bool) -> str:
     """Returns the content security policy, which backs up escaping. A page may load nothing, and run only live.js."""
     digest = base64.b64encode(hashlib.sha256(_asset("live.js").encode()).digest()).decode()
-    return f"{_POLICY}; script-src 'sha256-{digest}'; connect-src 'self'; frame-ancestors 'none'" if live else _POLICY
+    if not live:
+        return f"{_POLICY}; form-action 'none'"
+    return f"{_POLICY}; form-action 'self'; script-src 'sha256-{digest}'; connect-src 'self'; frame-ancestors 'none'"
+
+
+def _shown(value: object) -> object:
+    """Prepares every value that a template prints. Markup has been through here already."""
+    return "" if value is None else strip_codes(value) if type(value) is str else value
 
 
 @functools.cache
@@ -43,12 +54,13 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: "" if value is None else value,
+        finalize=_shown,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.globals |= {"asset": _asset, "policy": policy, "version": VERSION, "colours": COLOURS}
     environment.globals |= {"block_spans": block_spans, "ran_for": ran_for, "command_of": command_of}
+    environment.globals |= {"state_filters": list(STATES)}
     environment.filters |= {
         "count": "{:,}".format,
         "counted": counted,
@@ -58,6 +70,5 @@ def _environment() -> jinja2.Environment:
         ),
         "size": format_size,
         "when": lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds)),
-        "uncoloured": lambda text: _COLOUR_CODES.sub("", text),
     }
     return environment

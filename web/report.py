@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..client.inspect.dashboard import Progress
+from ..client.inspect.waits import Waits
 from ..client.inspect.why import why
 from ..client.session import Session
 from ..config.errors import BadInput
@@ -39,8 +40,11 @@ def _page(session: Session, history_reader: BatchHistoryReader, name: str) -> by
         now=reader.store.now(),
         progress=Progress(batch),
         batch_history=history_reader.batch_history(batch, anchors.get),
+        age=0,
+        wait=Waits(session).of_batches([batch]).get(name),
         causes=causes,
         jobs=jobs,
         job_link=anchors.get,
+        jobs_link=lambda *_, **__: None,
         block_link=lambda _: None,
     )

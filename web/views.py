@@ -1,52 +1,58 @@
 """The live pages."""
 
 import threading
-import time
+from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
-from flask import abort, request, url_for
+from flask import abort, current_app, redirect, request, url_for
+from werkzeug import Response
 
 from ..client.inspect import excerpts
-from ..client.inspect.dashboard import DashboardReader, sample_jobs
+from ..client.inspect.dashboard import DashboardReader, batches_with
+from ..client.inspect.job_query import JobQuery, parse_number, parse_query
+from ..client.inspect.job_search import JobSearch
 from ..client.inspect.read_only import ThrottledCache
+from ..client.inspect.waits import Waits
 from ..client.inspect.why import why
 from ..client.session import Session
 from ..model.output import Stream
 from ..model.records import BatchRecord
 from . import pages
-from .batch_history import BatchHistory, BatchHistoryReader
-
-_READING_SECONDS = 1.5
-_JOBS_EACH = 15
+from .job_list import JobList, jobs_link
+from .live_history import LiveHistory
 
 
 class Views:
     def __init__(self, session: Session) -> None:
         self._session, self._reader = session, session.reader
-        self._dashboards, self._history_reader = DashboardReader(session.reader), BatchHistoryReader(session.reader)
-        self._histories, self._whys, self._logs = (
-            ThrottledCache[BatchHistory](),
-            ThrottledCache[Any](),
-            ThrottledCache[Any](),
-        )
-        self._lock = threading.Lock()
+        self._dashboards, self._dashboards_lock = DashboardReader(session.reader), threading.Lock()
+        self._history, self._search, self._waits = LiveHistory(self._reader), JobSearch(self._reader), Waits(session)
+        self._logs = ThrottledCache[Any]()
 
     def overview(self) -> bytes:
-        with self._lock:
+        with self._dashboards_lock:
             dashboard = self._dashboards.look()
-            records = [progress.batch for progress in dashboard.batches]
-            featured = next((batch for batch in records if batch.unfinished), next(iter(records), None))
-            told = self._batch_history(featured) if featured else {}
-        return page("overview.html", dashboard=dashboard, now=dashboard.now, featured=featured, **told)
+        records = [progress.batch for progress in dashboard.batches]
+        featured = next((batch for batch in records if batch.unfinished), next(iter(records), None))
+        waits = self._waits.of_batches(records)
+        pictures = self._pictures(featured) if featured else {}
+        return page("overview.html", dashboard=dashboard, now=dashboard.now, featured=featured, waits=waits, **pictures)
 
     def batch(self) -> bytes:
-        batch = self._reader.batch(request.args.get("name", "")) or abort(404, "There is no such batch.")
-        with self._lock:
-            told, now = self._batch_history(batch), self._reader.store.now()
-            progress = self._dashboards.progress(self._reader.batch(batch.name) or batch, now)
-        report = self._whys.get(_version(batch), lambda: why(self._session, batch, ask_sites=False))
-        jobs = sample_jobs(self._reader, batch.name, _JOBS_EACH)
-        return page("batch.html", progress=progress, now=now, causes=report["causes"], jobs=jobs, **told)
+        batch = self._batch("name")
+        parts = {"causes": self._waits.causes(batch), "job_list": self._job_list(batch, JobQuery(), 1)}
+        return page("batch.html", **parts, **self._summary(batch), **self._pictures(batch))
+
+    def jobs(self) -> bytes | Response:
+        query, number = parse_query(request.args), parse_number("page", request.args.get("page") or "1")
+        if "batch" not in request.args:
+            found = batches_with(self._reader, query.states)
+            if len(found) == 1:
+                return redirect(jobs_link(next(iter(found)), query))
+            return page("batches.html", query=query, found=found)
+        batch = self._batch("batch")
+        return page("jobs.html", job_list=self._job_list(batch, query, number), **self._summary(batch))
 
     def job(self) -> bytes:
         job = self._reader.job(request.args.get("id", "")) or abort(404, "There is no such job.")
@@ -62,16 +68,22 @@ class Views:
         log = self._logs.get(block.id, lambda: excerpts.of_block(self._session, block))
         return page("block.html", record=block, log=log, now=self._reader.store.now())
 
-    def _batch_history(self, batch: BatchRecord) -> dict[str, Any]:
-        """A very large batch is read over several requests, so that each is answered quickly."""
-        read = self._history_reader.catch_up(batch, time.monotonic() + _READING_SECONDS)
-        if read < 1:
-            return {"batch_history": None, "read": read}
-        return {
-            "batch_history": self._histories.get(
-                _version(batch), lambda: self._history_reader.batch_history(batch, _job_link)
-            )
-        }
+    def _batch(self, parameter: str) -> BatchRecord:
+        return self._reader.batch(request.args.get(parameter, "")) or abort(404, "There is no such batch.")
+
+    def _summary(self, batch: BatchRecord) -> dict[str, Any]:
+        now = self._reader.store.now()
+        with self._dashboards_lock:
+            progress = self._dashboards.progress(batch, now)
+        return {"progress": progress, "now": now, "wait": self._waits.of_batches([batch]).get(batch.name)}
+
+    def _job_list(self, batch: BatchRecord, query: JobQuery, number: int) -> JobList:
+        found = self._search.page(batch, query, number)
+        return JobList(batch.name, query, found, self._waits.of_jobs(found.jobs))
+
+    def _pictures(self, batch: BatchRecord) -> dict[str, Any]:
+        latest = self._history.latest(batch, _job_link())
+        return {"batch_history": latest.history, "read": latest.read, "age": latest.age}
 
 
 def page(template: str, **context: Any) -> bytes:
@@ -79,15 +91,13 @@ def page(template: str, **context: Any) -> bytes:
         "home": url_for("overview"),
         "batch_link": lambda name: url_for("batch", name=name),
         "block_link": lambda block_id: url_for("block", id=block_id),
-        "job_link": _job_link,
+        "job_link": _job_link(),
+        "jobs_link": jobs_link,
     }
-    return pages.render(template, live=True, **links, **context)
+    return pages.render(template, live=True, token=current_app.config["TOKEN"], **links, **context)
 
 
-def _job_link(job_id: str) -> str:
-    return url_for("job", id=job_id)
-
-
-def _version(batch: BatchRecord) -> tuple[object, ...]:
-    """Returns a batch's cache key. It changes when the batch finishes, so that cached results are then renewed."""
-    return batch.name, batch.number("created"), batch.unfinished == 0
+def _job_link() -> Callable[[str], str]:
+    """Returns a function that gives a job's address. Unlike `url_for`, it also works outside a request."""
+    address = url_for("job")
+    return lambda job_id: f"{address}&id={quote(job_id, errors='surrogateescape')}"

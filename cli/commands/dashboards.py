@@ -21,6 +21,7 @@ def top() -> None:
     """Watch batches, sites, blocks and failures in the terminal.
 
     Enter opens a batch's jobs, or the log of a job or a block. Tab moves between the tables, and q quits.
+    In a list of jobs, / searches, s chooses a state, o sorts, and n and p turn the pages.
 
     \b
     Example:

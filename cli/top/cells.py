@@ -1,28 +1,34 @@
 """Formats records as table cells. It does no I/O."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from rich.text import Text
 
 from ...client.inspect.dashboard import Progress, block_spans, ran_for
+from ...client.inspect.job_query import SORTS, JobQuery
+from ...client.inspect.job_search import JobPage
+from ...client.inspect.site_status import NO_AGENT, SiteStatus
+from ...client.inspect.waits import Wait
 from ...model.records import BlockRecord, JobRecord
 from ...model.states import NOT_STARTED, PENDING, BlockState, JobState, SiteHealth
 from ...model.text import format_duration
+from ..common import plain
 from .table import Cell
 
-BATCH = ("Batch", "Progress", "Jobs", "Done", "Failed", "Running", "Time")
+BATCH = ("Batch", "Progress", "Jobs", "Done", "Failed", "Running", "Status")
 CAUSE = ("Jobs", "State", "Cause", "Last words")
-SITE = ("Site", "System", "Health", "Blocks", "Nodes", "Queued", "Busy cores", "Trouble")
+SITE = ("Site", "System", "Health", "Blocks", "Nodes", "Queued", "Busy cores", "Busy GPUs", "Trouble")
 BLOCK = ("Block", "Site", "State", "Nodes", "Busy cores", "Waited", "Ran", "Reason")
-JOB = ("Job", "State", "Exit", "Starts", "Host", "Ran", "Reason")
+JOB = dict(zip(SORTS, ("Job", "State", "Exit", "Starts", "Host", "Ran", "Ended", "Reason"), strict=True))
 
 # These mid tones are readable on both light and dark backgrounds.
 _GOOD, _BUSY, _WAITING, _BAD, _OVER = "#2fa392", "#5b93f5", "#d9961f", "#ec5d62", "#8a939e"
 _COLOURS: dict[str, str] = {
     **dict.fromkeys((JobState.DONE, SiteHealth.OK), _GOOD),
     **dict.fromkeys((JobState.RUNNING, BlockState.DRAINING), _BUSY),
-    **dict.fromkeys((JobState.WAITING, JobState.READY, PENDING, *NOT_STARTED), _WAITING),
+    **dict.fromkeys((JobState.WAITING, JobState.READY, PENDING, NO_AGENT, *NOT_STARTED), _WAITING),
     **dict.fromkeys((JobState.CANCELLED, JobState.SKIPPED, BlockState.ENDING, BlockState.ENDED), _OVER),
 }
 _BAR = 16
@@ -32,7 +38,7 @@ def state(name: str, text: str | None = None) -> Text:
     return Text.assemble((text or name, _COLOURS.get(name, _BAD)))
 
 
-def batch(progress: Progress) -> list[Cell]:
+def batch(progress: Progress, wait: Wait | None) -> list[Cell]:
     record, counts = progress.batch, progress.batch.counts
     failed = Text.assemble((f"{counts[JobState.FAILED]:,}", _BAD if counts[JobState.FAILED] else ""), justify="right")
     return [
@@ -42,7 +48,7 @@ def batch(progress: Progress) -> list[Cell]:
         counts[JobState.DONE],
         failed,
         counts[JobState.RUNNING],
-        progress.summary,
+        f"{progress.summary}: {wait.cause}" if wait else progress.summary,
     ]
 
 
@@ -50,11 +56,12 @@ def cause(found: Mapping[str, Any]) -> list[Cell]:
     return [found["count"], state(found["state"]), found["cause"], (found["details"] or [found["advice"]])[-1]]
 
 
-def site(name: str, report: Mapping[str, Any]) -> list[Cell]:
+def site(name: str, report: Mapping[str, Any], status: SiteStatus) -> list[Cell]:
     aside = ", ".join(report["nodes_aside"])
     sizes = [report[key] for key in ("blocks", "nodes", "nodes_queued")]
-    cores, trouble = f"{report['busy_cores']:,} of {report['cores']:,}", aside and f"set aside: {aside}"
-    return [name, report["lrm"], state(report["health"]), *sizes, cores, report["error"] or trouble]
+    busy = [str(status.cores), str(status.gpus or "")]
+    trouble = report["error"] or (aside and f"set aside: {aside}") or status.note
+    return [name, report["lrm"], state(status.health), *sizes, *busy, trouble]
 
 
 def block(record: BlockRecord, now: float) -> list[Cell]:
@@ -63,10 +70,27 @@ def block(record: BlockRecord, now: float) -> list[Cell]:
     return [record.id, record.site, state(record.state), record.nodes, busy, *spans, record.to_json()["reason"]]
 
 
-def job(record: JobRecord, now: float) -> list[Cell]:
+def job(record: JobRecord, reason: str, now: float) -> list[Cell]:
     row = record.to_json()
-    facts = [row["exit_code"], row["attempts"], row["host"], _duration(ran_for(record, now)), row["reason"]]
+    ended = row["ended"] and time.strftime("%m-%d %H:%M:%S", time.localtime(row["ended"]))
+    facts = [row["exit_code"], row["attempts"], row["host"], _duration(ran_for(record, now)), ended, reason]
     return [row["name"], state(record.state), *facts]
+
+
+def query_title(query: JobQuery) -> Text:
+    words = [
+        query.state.replace(",", " or "),
+        query.cause and "one cause",
+        query.search and f"named {plain(query.search)}",
+        query.sort and f"by {query.sort_column}, {'descending' if query.descending else 'ascending'} (r reverses)",
+    ]
+    return Text(" · ".join(["Jobs", *filter(None, words)]))
+
+
+def page_note(page: JobPage) -> str:
+    pages = f"page {page.number:,} of {page.pages:,} (g first, G last)" if page.pages > 1 else None
+    age = f"chosen {format_duration(round(page.age))} ago" if page.age > 3 else None
+    return " · ".join(filter(None, [page.summary, pages, age]))
 
 
 def _duration(seconds: float | None) -> str | None:

@@ -10,14 +10,14 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Static
 
-from ...client.inspect.read_only import ReadOnlySession
+from ...client.inspect.read_only import ReadOnlySession, rest_after
+from ...client.inspect.terminal_codes import strip_codes
 from ...config.errors import PilotqError
 from ..common import plain
 
 T = TypeVar("T")
 
 _SECONDS = 1.0
-_REST_PER_WORK = 5
 
 
 class Reading(Message, bubble=False):
@@ -48,7 +48,7 @@ class LiveScreen(Screen[None], Generic[T]):
     def show_trouble(self, text: str | None) -> None:
         line = self.query_one("#trouble", Static)
         line.display = bool(text)
-        line.update(Text(plain(text or "")))
+        line.update(Text(plain(strip_codes(text or ""))))
 
     def on_mount(self) -> None:
         # A Textual worker won't do, because quitting would wait for one that hangs on a server.
@@ -85,5 +85,5 @@ class LiveScreen(Screen[None], Generic[T]):
                     outcome = error
                 with contextlib.suppress(RuntimeError):  # The application may have just ended.
                     self.post_message(Reading(outcome))
-            self._asked.wait(max(_SECONDS, _REST_PER_WORK * (time.monotonic() - began)))
+            self._asked.wait(max(_SECONDS, rest_after(time.monotonic() - began)))
             self._asked.clear()

@@ -9,6 +9,7 @@ from textual.widgets import Footer, Log, Static
 
 from ...client.inspect import excerpts
 from ...client.inspect.read_only import ReadOnlySession
+from ...client.inspect.terminal_codes import strip_codes
 from ...client.inspect.why import why
 from ...config.errors import BadInput
 from ...model.output import Stream
@@ -48,12 +49,12 @@ class LogScreen(LiveScreen[Page]):
     def show(self, page: Page) -> None:
         headline = Text.assemble((plain(self.subject), "bold"), "   ", cells.state(page.state))
         self.query_one("#headline", Static).update(headline)
-        self.query_one("#facts", Static).update(Text(plain("\n".join(filter(None, page.facts)))))
+        self.query_one("#facts", Static).update(Text(plain(strip_codes("\n".join(filter(None, page.facts))))))
         log, before, self.page = self.query_one(Log), self.page, page
         log.border_title, log.border_subtitle = page.title, Text(plain(page.log.note or ""))
         # The log is not refreshed while the user has scrolled up to read it.
         if not before or before.title != page.title or (before.log != page.log and log.is_vertical_scroll_end):
-            log.clear().write(plain(page.log.text.replace("\r\n", "\n").replace("\r", "\n")))
+            log.clear().write(plain(page.log.text))
             self.call_after_refresh(log.scroll_end, animate=False, x_axis=False)
         elif before.log != page.log:
             self.page = page._replace(log=before.log)

@@ -1,10 +1,11 @@
 """A table that keeps its cursor and scroll position when it is refilled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from rich.text import Text
 from textual.widgets import DataTable
 
+from ...client.inspect.terminal_codes import strip_codes
 from ..common import plain
 
 Cell = Text | str | int | None
@@ -15,10 +16,12 @@ _WIDEST, _FRAME_LINES = 200, 3
 class Table(DataTable[Text]):
     """A table whose cells are shown as plain text, and never parsed as markup."""
 
-    def __init__(self, title: str, *columns: str) -> None:
+    def __init__(self, title: str, *columns: str, optional: Collection[str] = ()) -> None:
+        """An `optional` column is left out while all its cells are empty."""
         super().__init__(id=title.lower(), cursor_type="row", cursor_foreground_priority="renderable")
         self.border_title = title
-        self._titles = columns
+        self._columns, self._optional = columns, optional
+        self._titles = list(columns)
         self._shown: dict[str, list[Text]] | None = None
 
     @property
@@ -27,8 +30,14 @@ class Table(DataTable[Text]):
         return list(self._shown)[min(self.cursor_row, len(self._shown) - 1)] if self._shown else None
 
     def fill(self, rows: Mapping[str, Sequence[Cell]]) -> None:
-        texts = {key: [_text(cell) for cell in row] for key, row in rows.items()}
-        if self._shown is not None and list(texts) == list(self._shown):
+        used = [
+            number
+            for number, title in enumerate(self._columns)
+            if title not in self._optional or any(row[number] not in (None, "") for row in rows.values())
+        ]
+        texts = {key: [_text(row[number]) for number in used] for key, row in rows.items()}
+        titles_before, self._titles = self._titles, [self._columns[number] for number in used]
+        if self._shown is not None and list(texts) == list(self._shown) and self._titles == titles_before:
             for key, row in texts.items():
                 for column, cell, before in zip(self._titles, row, self._shown[key], strict=True):
                     if cell != before:
@@ -56,4 +65,4 @@ def _text(cell: Cell) -> Text:
         return cell
     if isinstance(cell, int):
         return Text(f"{cell:,}", justify="right")
-    return Text(plain(" ".join((cell or "").split())[:_WIDEST]))
+    return Text(plain(" ".join(strip_codes(cell or "").split())[:_WIDEST]))

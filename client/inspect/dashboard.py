@@ -1,5 +1,6 @@
 """Reads the summary for the live views from the ledger's counters, so the number of jobs doesn't affect its cost."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,12 @@ from ...model.states import BlockState, JobState
 from ...model.text import format_duration
 from . import overview
 from .forecast import Forecast
+from .site_status import InUse, SiteStatus, site_status
 
 FINISHED_BATCHES = 50
 _ENDED_BLOCKS = 20
+_ENDED_RUN = frozenset({JobState.DONE, JobState.FAILED})
+_HAS_RUN = _ENDED_RUN | {JobState.RUNNING}
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,17 @@ class Dashboard:
     sites: dict[str, dict[str, Any]]
     blocks: list[BlockRecord]  # The live blocks come first, and then those that ended most recently.
     trouble: str | None
+    statuses: dict[str, SiteStatus]
+
+    @property
+    def cores(self) -> InUse:
+        return _sum([status.cores for status in self.statuses.values()])
+
+    @property
+    def gpus(self) -> InUse | None:
+        """Returns None if no site has GPUs."""
+        each = [status.gpus for status in self.statuses.values() if status.gpus]
+        return _sum(each) if each else None
 
 
 class DashboardReader:
@@ -59,11 +74,18 @@ class DashboardReader:
     def look(self) -> Dashboard:
         reader, now = self._reader, self._reader.store.now()
         batches = [self.progress(batch, now) for batch in self._history.current_batches(FINISHED_BATCHES)]
-        sites = overview.site_reports(reader)
-        live = [block for name in sites for block in reader.live_blocks(name)]
+        sites, reports = reader.sites(), overview.site_reports(reader)
+        reports = {name: report for name, report in reports.items() if name in sites}
+        snapshot, blocks = reader.snapshot(sites), {name: reader.live_blocks(name) for name in reports}
+        statuses = {
+            name: site_status(sites[name], reports[name], blocks[name], snapshot, sites.values()) for name in reports
+        }
+        live = [block for each in blocks.values() for block in each]
         ended = [block for block in reversed(reader.blocks(_ENDED_BLOCKS)) if block.state is BlockState.ENDED]
         older = max(self._history.batch_count() - len(batches), 0)
-        return Dashboard(now, reader.counts(), batches, older, sites, live + ended, overview.trouble(reader))
+        return Dashboard(
+            now, reader.counts(), batches, older, reports, live + ended, overview.trouble(reader), statuses
+        )
 
     def progress(self, batch: BatchRecord, now: float) -> Progress:
         if not batch.unfinished:
@@ -72,20 +94,25 @@ class DashboardReader:
         return Progress(batch, self._forecasts.setdefault(batch.name, Forecast()).time_left(batch, now))
 
 
-def sample_jobs(reader: Reader, batch: str, most: int) -> list[JobRecord]:
-    """Returns all jobs of a small batch, or else up to `most` each of the running, last ended and first submitted."""
-    history, ids = History(reader.store), next(reader.member_pages(batch), [])
-    if len(ids) > 3 * most:
-        ids = [*history.held_ids(batch)[:most], *history.last_ended_ids(batch, most), *ids[:most]]
-    return reader.jobs(list(dict.fromkeys(ids)))
+def batches_with(reader: Reader, states: Collection[str]) -> dict[str, int]:
+    """Returns how many jobs in these states each batch has, newest first. Batches with none are left out."""
+    counts = ((batch.name, sum(batch.counts[state] for state in states)) for batch in reversed(reader.batches()))
+    return {name: count for name, count in counts if count}
+
+
+def _sum(each: list[InUse]) -> InUse:
+    return InUse(sum(one.busy for one in each), sum(one.total for one in each))
 
 
 def ran_for(job: JobRecord, now: float) -> float | None:
-    """Returns the length of the job's latest run, or None unless the job is running, done or failed."""
-    row = job.to_json()
-    if job.state not in (JobState.RUNNING, JobState.DONE, JobState.FAILED) or not row["started"]:
+    return run_length(job.state, job.fields.get("started"), job.fields.get("ended"), now)
+
+
+def run_length(state: str, started: str | None, ended: str | None, now: float) -> float | None:
+    """Returns the length of a job's latest run, or None unless the job is running, done or failed."""
+    if state not in _HAS_RUN or not started:
         return None
-    return float(max((row["ended"] or now) - row["started"], 0))
+    return max((float(ended) if ended and state in _ENDED_RUN else now) - float(started), 0.0)
 
 
 def block_spans(block: BlockRecord, now: float) -> tuple[float, float | None]:

@@ -1,5 +1,6 @@
 """Reads the end of a log, as text that is short enough for a screen."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,9 +11,11 @@ from ...model.records import BlockRecord, JobRecord
 from ...model.text import format_size
 from ..session import Session
 from .output import Outputs
+from .terminal_codes import strip_codes
 
 _BYTES = 32 << 10
 _COMMAND_LETTERS = 1000
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Excerpt(NamedTuple):
@@ -34,6 +37,8 @@ def of_block(session: Session, block: BlockRecord) -> Excerpt:
 def command_of(job: JobRecord) -> str:
     command = job.spec.get("command", "a Python call")
     line: str = command if isinstance(command, str) else shlex.join(command)
+    # A command must be shown as it is, so its control characters are written out rather than removed.
+    line = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], line)
     return line if len(line) <= _COMMAND_LETTERS else f"{line[:_COMMAND_LETTERS]} ..."
 
 
@@ -45,6 +50,6 @@ def _tail(pieces: Callable[[], Iterable[bytes]], whole: str, fallback: str) -> E
     except Unreachable:
         raise
     except (PilotqError, OSError) as error:
-        return Excerpt(fallback, str(error))
+        return Excerpt(strip_codes(fallback), str(error))
     note = f"the last {format_size(_BYTES)} of {format_size(size)}; for all: {whole}" if size > _BYTES else None
-    return Excerpt(kept.decode(errors="replace"), note)
+    return Excerpt(strip_codes(kept.decode(errors="replace")), note)

@@ -9,9 +9,10 @@ from ...config.errors import Unreachable
 from ...servers import service
 from ..session import Session
 
+K = TypeVar("K")
 T = TypeVar("T")
 
-_REST_PER_WORK = 5
+_REST_PER_WORK, _LONGEST_REST = 5, 10.0
 _ANSWERS_KEPT = 32
 
 
@@ -43,8 +44,21 @@ class ReadOnlySession:
             self._noted = time.monotonic()
 
 
+def rest_after(work: float) -> float:
+    """Returns how many seconds to wait before repeating work that took so long, to limit the load on a login node."""
+    return min(_REST_PER_WORK * work, max(_LONGEST_REST, work))
+
+
+def recently_used(kept: dict[K, T], key: K, make: Callable[[], T], most: int) -> T:
+    """Returns the key's value, which is made if need be. Only the `most` that were last asked for are kept."""
+    kept[key] = kept.pop(key) if key in kept else make()
+    for old in list(kept)[:-most]:
+        del kept[old]
+    return kept[key]
+
+
 class ThrottledCache(Generic[T]):
-    """Keeps each result for five times as long as it took to compute, to limit the load on a login node."""
+    """Keeps each result for the time that `rest_after` gives."""
 
     def __init__(self) -> None:
         self._answers: dict[Hashable, tuple[float, T]] = {}
@@ -55,5 +69,5 @@ class ThrottledCache(Generic[T]):
             return kept[1]
         answer, now = compute(), time.monotonic()
         recent = list(self._answers.items())[-_ANSWERS_KEPT:]
-        self._answers = dict(recent) | {key: (now + _REST_PER_WORK * (now - began), answer)}
+        self._answers = dict(recent) | {key: (now + rest_after(now - began), answer)}
         return answer

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
+from ...client.inspect.timeline import Sample
 from ...model.text import format_duration
 from . import drawing
 from .drawing import COLOURS, THEME
@@ -18,13 +19,13 @@ _BARS = 40
 _TICKS = (0.001, 0.01, 0.1, 0.3, 1, 3, 10, 30, 60, 180, 600, 1800, 3600, 10800, 36000, 86400, 259200, 864000)
 
 
-def draw_queue(samples: Sequence[tuple[float, Mapping[str, int]]], start: float, end: float) -> Markup:
+def draw_queue(samples: Sequence[Sample], start: float, end: float) -> Markup:
     """Draws pending jobs and cores over time. They may differ a thousandfold, so each has its own axis."""
     times = np.linspace(start, end, _PLOT)
-    reserving = np.searchsorted([at for at, _ in samples], times, side="right")
+    samples_so_far = np.searchsorted([at for at, _ in samples], times, side="right")
 
     def series(name: str) -> NDArray[np.int64]:
-        return np.array([0, *(sample.get(name, 0) for _, sample in samples)])[reserving]
+        return np.array([0, *(sample.get(name, 0) for _, sample in samples)])[samples_so_far]
 
     with drawing.figure(_WIDTH, _HEIGHT) as figure:
         jobs, cores = drawing.axes(figure, _LEFT, 8, _PLOT, 92), drawing.axes(figure, _LEFT, 126, _PLOT, 96)
@@ -32,8 +33,8 @@ def draw_queue(samples: Sequence[tuple[float, Mapping[str, int]]], start: float,
         jobs.plot(times - start, series("pending"), color=COLOURS[Outcome.CANCELLED], linewidth=1.5)
         cores.fill_between(times - start, series("cores"), color=THEME["idle"], linewidth=0)
         cores.fill_between(times - start, series("busy_cores"), color=COLOURS[Outcome.RUNNING], linewidth=0)
-        for plot, most in ((jobs, series("pending").max()), (cores, max(*series("cores"), *series("busy_cores")))):
-            drawing.time_axis(plot, end - start, 6)
+        for plot, most in ((jobs, series("pending").max()), (cores, series("cores").max())):
+            drawing.time_axis(plot, end - start, 5)
             _count_axis(plot, most, 3)
         jobs.tick_params(labelbottom=False)
         return drawing.to_svg(figure, "Pending jobs, and busy and idle cores, over time")
@@ -53,7 +54,7 @@ def draw_run_times(run_times: Mapping[Outcome, NDArray[np.float64]]) -> Markup:
         plot.set(xscale="log", xlim=(least, most))
         ticks = [tick for tick in _TICKS if least <= tick <= most]
         ticks = ticks if len(ticks) > 1 else [float(f"{tick:.2g}") for tick in edges[5::10]]
-        plot.xaxis.set_major_locator(FixedLocator(ticks, 8))
+        plot.xaxis.set_major_locator(FixedLocator(ticks, 5))
         plot.xaxis.set_minor_locator(NullLocator())
         plot.xaxis.set_major_formatter(FuncFormatter(lambda value, _: run_time(value)))
         _count_axis(plot, below.max(), 5)

@@ -5,8 +5,8 @@ import io
 import re
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 from xml.etree import ElementTree
 
 import matplotlib
@@ -35,13 +35,6 @@ _POINTS_PER_INCH = 72
 _LOCK = threading.Lock()  # Matplotlib's settings are global.
 
 
-class Note(NamedTuple):
-    """A shape's tooltip and link. In Matplotlib, the shape's url holds the index of its note."""
-
-    text: str
-    link: str | None = None
-
-
 @contextlib.contextmanager
 def figure(width: float, height: float) -> Iterator[Figure]:
     """Yields a new figure. Its size is in the page's pixels."""
@@ -55,13 +48,20 @@ def axes(drawing: Figure, left: float, top: float, width: float, height: float) 
 
 
 def time_axis(plot: Axes, seconds: float, most_ticks: int) -> None:
-    step = next((step for step in _STEPS if seconds / step <= most_ticks), 86400 * (seconds // 86400 // most_ticks + 1))
     plot.set_xlim(0, seconds)
-    plot.xaxis.set_major_locator(MultipleLocator(step))
-    plot.xaxis.set_major_formatter(FuncFormatter(lambda value, _: format_duration(value) if value > 0 else "0"))
+    plot.xaxis.set_major_locator(MultipleLocator(time_step(seconds, most_ticks)))
+    plot.xaxis.set_major_formatter(FuncFormatter(lambda value, _: time_label(value)))
 
 
-def to_svg(drawing: Figure, label: str, notes: Sequence[Note] = ()) -> Markup:
+def time_step(seconds: float, most_ticks: int) -> float:
+    return next((step for step in _STEPS if seconds / step <= most_ticks), 86400 * (seconds // 86400 // most_ticks + 1))
+
+
+def time_label(seconds: float) -> str:
+    return format_duration(seconds) if seconds > 0 else "0"
+
+
+def to_svg(drawing: Figure, label: str) -> Markup:
     """Returns the figure as SVG, with all text escaped by an XML writer. Call it inside `with figure(...)`."""
     file = io.StringIO()
     # Warnings of missing glyphs don't matter, because the browser draws the text.
@@ -76,10 +76,6 @@ def to_svg(drawing: Figure, label: str, notes: Sequence[Note] = ()) -> Markup:
             element.text = None
         elif element.tag == "g":
             element.attrib.pop("id", None)
-        elif element.tag == "a":
-            note = notes[int(element.attrib["href"])]
-            element.tag, element.attrib = ("a", {"href": note.link, "tabindex": "-1"}) if note.link else ("g", {})
-            ElementTree.SubElement(element, "title").text = note.text
         if "style" in element.attrib:
             element.set("style", _themed(element.attrib["style"]))
     root.attrib = {"viewBox": root.attrib["viewBox"], "role": "group", "aria-label": label}
