@@ -1,13 +1,14 @@
 """Reads the ledger's history for the dashboards. Every call to Redis is small, however many jobs there are."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import redis
-
-from ..model.records import BatchRecord, Group
+from ..config.errors import Unreachable
+from ..model.records import BatchRecord
 from .connection import Store
 from .reader import PAGE
+from .transport.base import Refused
 
 _ENTRIES = 200
 _SAMPLES = 2000
@@ -63,16 +64,19 @@ class History:
         return list(self._store.get("lrange", f"members:{batch}", start, start + most - 1))
 
     def member_fields(self, batch: str, start: int, names: Sequence[str], fields: Sequence[str]) -> list[Sequence[Any]]:
-        """Works like `job_fields` for neighbours in the batch's list, from `start` on, and is about thrice as quick."""
+        """Works like `job_fields` for neighbours in the batch's list, from `start` on, and is much quicker."""
         if self._may_sort:
-            patterns = [self._store.key("job", f"{batch}/*->{field}") for field in fields]
-            try:
-                flat = self._store.get("sort_ro", f"members:{batch}", start, len(names), "nosort", patterns)
-                if len(flat) == len(names) * len(fields):
-                    return [flat[number :: len(fields)] for number in range(len(fields))]
-            except redis.ResponseError:
-                self._may_sort = False  # Redis refuses these patterns to a user who may read only some keys.
-        return self.job_fields(batch, names, fields)
+            gets = [word for field in fields for word in ("GET", self._store.key("job", f"{batch}/*->{field}"))]
+            # Redis refuses this command to an account that may read only some keys, but the script still works.
+            with contextlib.suppress(Refused, Unreachable):
+                flat = self._store.command(
+                    "SORT_RO", f"members:{batch}", "BY", "nosort", "LIMIT", start, len(names), *gets
+                )
+                flat += [None] * (len(names) * len(fields) - len(flat))  # The batch may be being forgotten.
+                return [flat[number :: len(fields)] for number in range(len(fields))]
+        columns = self.job_fields(batch, names, fields)
+        self._may_sort = False
+        return columns
 
     def job_fields(self, batch: str, names: Sequence[str], fields: Sequence[str]) -> list[Sequence[Any]]:
         """Returns, for each field, its value in each job. A missing value is false."""
@@ -90,9 +94,9 @@ class History:
             if not position:
                 return ids
 
-    def queued_ids(self, groups: Sequence[Group]) -> list[str]:
-        """Returns the ids in the work queues that these groups use, which may hold other batches' jobs too."""
-        keys = [f"lane:{site}|{group.shape_key}" for group in groups for site in group.queued]
+    def queued_ids(self, sites: Iterable[str]) -> list[str]:
+        """Returns the ids in the sites' work queues, whatever their batch."""
+        keys = [f"lane:{site}|{queue}" for site in sites for queue in self._store.get("smembers", f"lanes:{site}")]
         return [job_id for ids in self._store.get_each("zrange", keys, 0, -1) for job_id in ids]
 
     def held_ids(self, batch: str) -> list[str]:

@@ -17,7 +17,8 @@ from ..client.inspect.waits import Waits
 from ..client.inspect.why import why
 from ..client.session import Session
 from ..model.output import Stream
-from ..model.records import BatchRecord
+from ..model.records import BatchRecord, JobRecord
+from ..model.text import counted
 from . import pages
 from .job_list import JobList, jobs_link
 from .live_history import LiveHistory
@@ -57,16 +58,23 @@ class Views:
     def job(self) -> bytes:
         job = self._reader.job(request.args.get("id", "")) or abort(404, "There is no such job.")
         (cause,) = why(self._session, job, ask_sites=False)["causes"]
-        streams = Stream.STDERR, Stream.STDOUT
+        latest, asked = int(job.fields.get("attempts", 0)), request.args.get("attempt")
+        attempt = parse_number("attempt", asked) if asked else latest
+        if attempt > latest:
+            abort(404, f"There is no such run. This job has had {counted(latest, 'run')}.")
         logs = self._logs.get(
-            (job.id, job.state), lambda: {one.name.lower(): excerpts.of_job(self._session, job, one) for one in streams}
+            (job.id, job.state, attempt), lambda: self._output(job, attempt if attempt < latest else None)
         )
-        return page("job.html", job=job, cause=cause, logs=logs, now=self._reader.store.now())
+        return page("job.html", job=job, cause=cause, attempt=attempt, logs=logs, now=self._reader.store.now())
 
     def block(self) -> bytes:
         block = self._reader.block(request.args.get("id", "")) or abort(404, "There is no such block.")
         log = self._logs.get(block.id, lambda: excerpts.of_block(self._session, block))
         return page("block.html", record=block, log=log, now=self._reader.store.now())
+
+    def _output(self, job: JobRecord, attempt: int | None) -> dict[str, excerpts.Excerpt]:
+        streams = Stream.STDERR, Stream.STDOUT
+        return {stream.name.lower(): excerpts.of_job(self._session, job, stream, attempt) for stream in streams}
 
     def _batch(self, parameter: str) -> BatchRecord:
         return self._reader.batch(request.args.get(parameter, "")) or abort(404, "There is no such batch.")
@@ -92,6 +100,7 @@ def page(template: str, **context: Any) -> bytes:
         "batch_link": lambda name: url_for("batch", name=name),
         "block_link": lambda block_id: url_for("block", id=block_id),
         "job_link": _job_link(),
+        "run_link": lambda job_id, attempt: url_for("job", id=job_id, attempt=attempt),
         "jobs_link": jobs_link,
     }
     return pages.render(template, live=True, token=current_app.config["TOKEN"], **links, **context)

@@ -15,7 +15,7 @@ from ...client.inspect.read_only import ReadOnlySession
 from ...client.inspect.waits import Waits
 from ...model.records import BatchRecord
 from ...model.states import JobState
-from ..common import tally
+from ...model.text import tally
 from . import cells
 from .live import LiveScreen
 from .logs import JobLog

@@ -61,15 +61,21 @@ class LogScreen(LiveScreen[Page]):
 
 
 class JobLog(LogScreen):
-    BINDINGS: ClassVar[list[BindingType]] = [("s", "switch", "stdout/stderr")]
+    BINDINGS: ClassVar[list[BindingType]] = [("s", "switch", "stdout/stderr"), ("a", "earlier", "Earlier run")]
 
     def __init__(self, read_only: ReadOnlySession, job_id: str) -> None:
         super().__init__(read_only, job_id)
         self._stream: Stream | None = None
-        self._final: tuple[JobRecord, Stream, Page] | None = None
+        self._runs_back = 0
+        self._final: tuple[JobRecord, Stream, int, Page] | None = None
 
     def action_switch(self) -> None:
         self._stream = Stream.STDOUT if self._stream is Stream.STDERR else Stream.STDERR
+        self.read_again()
+
+    def action_earlier(self) -> None:
+        """Goes to the run before the one that is shown, and from the first back to the latest."""
+        self._runs_back += 1
         self.read_again()
 
     def read(self) -> Page:
@@ -77,12 +83,17 @@ class JobLog(LogScreen):
         if not (job := session.reader.job(self.subject)):
             raise BadInput("this job has been forgotten")
         stream = self._stream = self._stream or (Stream.STDERR if job.state is JobState.FAILED else Stream.STDOUT)
-        if self._final and self._final[:2] == (job, stream):
-            return self._final[2]
+        latest = int(job.fields.get("attempts", 0))
+        attempts = sorted({latest, *(run.attempt for run in job.earlier_runs if run.attempt)}, reverse=True)
+        attempt = attempts[self._runs_back % len(attempts)]
+        if self._final and self._final[:3] == (job, stream, attempt):
+            return self._final[3]
         (cause,) = why(session, job, ask_sites=False)["causes"]
         facts = [f"$ {excerpts.command_of(job)}", cause["cause"], cause["advice"] and f"-> {cause['advice']}"]
-        page = Page(job.state, facts, stream.name.lower(), excerpts.of_job(session, job, stream))
-        self._final = None if job.state in UNFINISHED else (job, stream, page)
+        title = stream.name.lower() + (f" of run {attempt} of {latest}" if latest > 1 else "")
+        log = excerpts.of_job(session, job, stream, attempt if attempt < latest else None)
+        page = Page(job.state, facts, title, log)
+        self._final = None if job.state in UNFINISHED else (job, stream, attempt, page)
         return page
 
 

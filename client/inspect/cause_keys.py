@@ -8,27 +8,20 @@ from ...model.reasons import Why
 from ...model.records import JobRecord, stored_reason
 from ...model.states import JobState
 
-FIELDS = ("state", "shape", "exit_code", "reason", "reason_code", "stderr")
+FAILURE_FIELDS = ("state", "exit_code", "reason", "reason_code", "stderr")
 
 # Numbers, paths and quoted words differ from job to job while the cause stays the same.
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S*[\d/]\S*""")
 
 
-def of_job(job: JobRecord) -> str:
-    return of_fields(*map(job.fields.get, FIELDS))
+def of_failed_job(job: JobRecord) -> str:
+    return of_failure(*map(job.fields.get, FAILURE_FIELDS))
 
 
-def of_fields(
-    state: str | None,
-    shape: str | None,
-    exit_code: str | None,
-    reason: str | None,
-    reason_code: str | None,
-    stderr: str | None,
+def of_failure(
+    state: str | None, exit_code: str | None, reason: str | None, reason_code: str | None, stderr: str | None
 ) -> str:
-    """Returns the key of a job with these FIELDS. Failed jobs are grouped as `failure_causes` groups them."""
-    if state in (JobState.READY, JobState.QUEUED):
-        return of_shape(shape or "")
+    """Groups failed jobs as `failure_causes` does. Any other job has an empty key."""
     if state != JobState.FAILED:
         return ""
     if reason and _was_stopped(reason, reason_code):

@@ -1,5 +1,6 @@
 """Reads the end of a log, as text that is short enough for a screen."""
 
+import json
 import re
 import shlex
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ from ...model.output import Stream
 from ...model.records import BlockRecord, JobRecord
 from ...model.text import format_size
 from ..session import Session
-from .output import Outputs
+from .output import Outputs, attempt_of
 from .terminal_codes import strip_codes
 
 _BYTES = 32 << 10
@@ -23,11 +24,16 @@ class Excerpt(NamedTuple):
     note: str | None = None  # This says why the text is incomplete.
 
 
-def of_job(session: Session, job: JobRecord, stream: Stream) -> Excerpt:
-    """Returns the end of a job's output. If the log is unreadable, a failed job's stderr comes from the ledger."""
+def of_job(session: Session, job: JobRecord, stream: Stream, attempt: int | None = None) -> Excerpt:
+    """Returns the end of the output of a job's latest run, or of an earlier `attempt`.
+
+    If the log is unreadable, a failed job's stderr comes from the ledger.
+    """
     is_stderr = stream is Stream.STDERR
     whole = shlex.join(["pilotq", "logs", job.id, *(["--stderr"] if is_stderr else [])])
-    return _tail(lambda: Outputs(session).read(job, stream), whole, job.fields.get("stderr", "") if is_stderr else "")
+    whole += f" --attempt {attempt}" if attempt else ""
+    stored = job.fields.get("stderr", "") if is_stderr and not attempt else ""
+    return _tail(lambda: Outputs(session).read(attempt_of(job, attempt), stream), whole, stored)
 
 
 def of_block(session: Session, block: BlockRecord) -> Excerpt:
@@ -40,6 +46,11 @@ def command_of(job: JobRecord) -> str:
     # A command must be shown as it is, so its control characters are written out rather than removed.
     line = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], line)
     return line if len(line) <= _COMMAND_LETTERS else f"{line[:_COMMAND_LETTERS]} ..."
+
+
+def result_of(job: JobRecord) -> str | None:
+    """Returns the job's result as indented JSON, or None if it wrote none."""
+    return json.dumps(job.to_json()["result"], indent=2, ensure_ascii=False) if "result" in job.fields else None
 
 
 def _tail(pieces: Callable[[], Iterable[bytes]], whole: str, fallback: str) -> Excerpt:

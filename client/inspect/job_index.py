@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...ledger.history import History
 from ...ledger.reader import Reader
-from ...model.records import BatchRecord
+from ...model.records import BatchRecord, Group
 from ...model.states import UNFINISHED, JobState
 from . import cause_keys
 from .dashboard import run_length
@@ -39,7 +39,8 @@ _COLUMNS = {
     "starts": _Column(("attempts",), lambda _, count: int(count or 0)),
     "ran": _Column(("state", "started", "ended"), _ran),
     "ended": _Column(("state", "ended"), lambda _, state, at: float(at) if at and state not in UNFINISHED else BLANK),
-    "cause": _Column(cause_keys.FIELDS, lambda _, *fields: cause_keys.of_fields(*fields)),
+    "failure": _Column(cause_keys.FAILURE_FIELDS, lambda _, *fields: cause_keys.of_failure(*fields)),
+    "shape": _Column(("shape",), lambda _, shape: cause_keys.of_shape(shape or "")),
 }
 
 
@@ -56,6 +57,7 @@ class JobIndex:
         self._ends = self._events = "0"
         self._active: set[str] = set()
         self._checked: BatchRecord | None = None
+        self._groups: list[Group] = []
         self._now = 0.0
 
     def refresh(self) -> Iterator[None]:
@@ -67,8 +69,12 @@ class JobIndex:
             yield
         snapshot = self._reader.snapshot(())
         groups = [group for group in snapshot.groups if group.batch == self._batch]
+        if groups != self._groups:  # The scheduler may have given ready jobs another shape.
+            self._groups = groups
+            self._columns.pop("shape", None)
+        sites = {site for group in groups for site in group.queued}
         # No stream tells when a job is queued or starts, but there are never many such jobs.
-        active = {*self._history.queued_ids(groups), *self._history.held_ids(self._batch)}
+        active = {*self._history.queued_ids(sites), *self._history.held_ids(self._batch)}
         changed = self._ended_or_requeued() | active | self._active
         if self._columns:
             self._drop(self.positions(changed), self._columns)
@@ -123,7 +129,6 @@ class JobIndex:
                 if known[state] > count and state != JobState.READY:
                     positions = [position for position, one in enumerate(states) if one == state]
                     self._drop(positions, ["state"] if state == JobState.WAITING else self._columns)
-                    self._drop(positions, self._columns.keys() & {"cause"})
         self._checked = batch
 
     def _drop(self, positions: Sequence[int], names: Collection[str]) -> None:

@@ -11,7 +11,7 @@ from ...model.states import PENDING, JobState
 PAGE_SIZE = 50
 SORTS = ("name", "state", "exit", "starts", "host", "ran", "ended", "reason")
 STATES: dict[str, tuple[JobState, ...]] = {
-    PENDING: (JobState.WAITING, JobState.READY, JobState.QUEUED),
+    PENDING: (JobState.READY, JobState.QUEUED),
     **{state.value: (state,) for state in JobState},
 }
 _LONGEST_SEARCH = 1000

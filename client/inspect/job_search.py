@@ -12,9 +12,9 @@ from typing import Any
 from ...ledger.history import History
 from ...ledger.reader import Reader
 from ...model.records import BatchRecord, JobRecord
-from ...model.states import JobState
+from ...model.states import PENDING, JobState
 from .job_index import BLANK, JobIndex
-from .job_query import PAGE_SIZE, JobQuery
+from .job_query import PAGE_SIZE, STATES, JobQuery
 from .read_only import recently_used, rest_after
 
 _SECONDS = 1.0
@@ -68,6 +68,7 @@ class _Search:
     def _run(self, index: JobIndex, history: History, query: JobQuery) -> Iterator[None]:
         yield from index.refresh()
         states, causes, name_matches = query.states, query.causes, query.name_test()
+        cause_column = "shape" if states <= set(STATES[PENDING]) else "failure"
         candidates = self._candidates(index, history, states)
         # The counters often show that every job is in one of the states, so that none need be read.
         all_in_states = not self.batch.unfinished and self._count(states) == self.batch.total
@@ -79,7 +80,7 @@ class _Search:
             if query.state and not all_in_states:
                 chunk = list(itertools.compress(chunk, map(states.__contains__, index.values("state", chunk))))
             if causes:
-                chunk = list(itertools.compress(chunk, map(causes.__contains__, index.values("cause", chunk))))
+                chunk = list(itertools.compress(chunk, map(causes.__contains__, index.values(cause_column, chunk))))
             if query.sort:
                 keys += _sort_keys(index, query.sort_column, chunk)
             names += map(index.names.__getitem__, chunk)

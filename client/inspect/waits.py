@@ -8,14 +8,13 @@ from ...model.records import BatchRecord, Group, JobRecord
 from ...model.states import PENDING, JobState
 from ..session import Session
 from . import cause_keys
-from .job_query import JobQuery
+from .job_query import STATES, JobQuery
 from .read_only import ThrottledCache
 from .why import why
 
 _MOST_SHAPES = 20  # Each explanation costs a run of the planner.
 _AFTER_OTHERS = "they run after jobs that have not ended"
 _DURATION = re.compile(r"\b\d[\d.hm]*[hms]\b")
-_WITHOUT_PARENTS = JobState.READY, JobState.QUEUED
 
 
 class Wait(NamedTuple):
@@ -34,24 +33,26 @@ class Waits:
         groups = self._groups() if idle else []
         waits = {}
         for batch in idle[:_MOST_SHAPES]:
+            largest = next((group for group in groups if group.batch == batch.name), None)
+            wait = largest and self._of_shape(batch.name, largest.shape_key)
             if batch.paused:
-                waits[batch.name] = Wait(batch.paused)
-            elif largest := next((group for group in groups if group.batch == batch.name), None):
-                waits[batch.name] = self._of_shape(batch.name, largest.shape_key)
+                waits[batch.name] = Wait(f"because {batch.paused}", wait.advice if wait else None)
+            elif wait:
+                waits[batch.name] = wait
             elif batch.counts[JobState.WAITING]:
                 waits[batch.name] = Wait("its jobs are being stored" if "admitting" in batch.fields else _AFTER_OTHERS)
         return waits
 
     def of_jobs(self, jobs: Sequence[JobRecord]) -> dict[str, str]:
         """Returns the reason to show beside each job: why it waits, or else the one that the ledger has."""
-        shapes = dict.fromkeys((job.batch, job.fields["shape"]) for job in jobs if job.state in _WITHOUT_PARENTS)
+        shapes = dict.fromkeys((job.batch, job.fields["shape"]) for job in jobs if job.state in STATES[PENDING])
         waits = {key: self._of_shape(*key).cause for key in list(shapes)[:_MOST_SHAPES]}
 
         def reason(job: JobRecord) -> str:
             stored = job.fields.get("reason", "")
             if job.state is JobState.WAITING:
                 return "it runs after jobs that have not ended"
-            wait = waits.get((job.batch, job.fields["shape"])) if job.state in _WITHOUT_PARENTS else None
+            wait = waits.get((job.batch, job.fields["shape"])) if job.state in STATES[PENDING] else None
             return f"{wait} (earlier: {stored})" if wait and stored else wait or stored
 
         return {job.id: reason(job) for job in jobs}
@@ -65,12 +66,12 @@ class Waits:
     def _read_causes(self, batch: BatchRecord) -> list[dict[str, Any]]:
         causes = why(self._session, batch, ask_sites=False)["causes"]
         firsts = [cause["examples"][0] for cause in causes if cause["state"] == JobState.FAILED and cause["examples"]]
-        failures = {job.id: cause_keys.of_job(job) for job in self._session.reader.jobs(firsts)}
+        failures = {job.id: cause_keys.of_failed_job(job) for job in self._session.reader.jobs(firsts)}
         shapes = self._shapes_by_cause(batch) if sum(cause["state"] == PENDING for cause in causes) > 1 else {}
 
         def query(cause: Mapping[str, Any]) -> JobQuery:
             if cause["state"] == PENDING:
-                return JobQuery(state=",".join(_WITHOUT_PARENTS), cause=",".join(shapes.get(_gist(cause["cause"]), ())))
+                return JobQuery(state=PENDING, cause=",".join(shapes.get(_gist(cause["cause"]), ())))
             return JobQuery(state=cause["state"], cause=failures.get(next(iter(cause["examples"]), ""), ""))
 
         return [cause | {"query": query(cause)} for cause in causes]
@@ -85,7 +86,8 @@ class Waits:
 
     def _groups(self) -> list[Group]:
         """Returns the groups that have ready or queued jobs, those with the most first."""
-        return sorted(filter(_pending, self._session.reader.snapshot(()).groups), key=_pending, reverse=True)
+        groups = self._session.reader.snapshot(()).groups
+        return sorted((group for group in groups if group.pending), key=lambda group: -group.pending)
 
     def _of_shape(self, batch: str, shape_key: str) -> Wait:
         def explain() -> Wait:
@@ -95,10 +97,6 @@ class Waits:
             return Wait(cause["cause"], cause["advice"])
 
         return self._waits.get((batch, shape_key), explain)
-
-
-def _pending(group: Group) -> int:
-    return group.ready + sum(group.queued.values())
 
 
 def _gist(cause: str) -> str:

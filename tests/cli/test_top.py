@@ -89,6 +89,32 @@ async def test_a_batch_lists_its_jobs_and_then_only_the_failed(session):
 
 
 @driving
+async def test_jobs_are_found_by_cause_name_and_state_and_are_sorted_and_paged(campaign, session):
+    red = r"printf '\033[31mbad\033[0m try %s\n' $PILOTQ_ATTEMPT >&2; exit 4"
+    jobs = [{"name": f"row-{n}", "command": red if n in (7, 57) else "true", "retries": 1} for n in range(1, 61)]
+    campaign.run("run --quiet --batch table", campaign.jsonl(jobs), status=1)
+    async with Top(session).run_test(size=(150, 30)) as pilot:
+        await sees(pilot, "it exited with code 4", "bad try 2")
+        await pilot.press("tab", "enter")
+        await sees(pilot, "row-57", "failed", without="done  ")
+        await pilot.press("enter")
+        await sees(pilot, "│ bad try 2")
+        await pilot.press("a")
+        await sees(pilot, "│ bad try 1")
+        await pilot.press("escape", "f")
+        await sees(pilot, "1 to 50 of 60")
+        await pilot.press("G")
+        await sees(pilot, "51 to 60 of 60")
+        await pilot.press("s", "r")
+        await sees(pilot, "Jobs · done · by name, descending")
+        await pilot.press("slash", "5", "enter")
+        await sees(pilot, "1 to 14 of 14")
+        assert pilot.app.screen.query_one("#jobs").chosen == "table/row-59"
+        await pilot.press("slash", "escape")
+        await sees(pilot, "1 to 50 of 58")
+
+
+@driving
 async def test_progress_moves_and_the_cursor_stays_on_its_batch(campaign, session):
     async with Top(session).run_test(size=(100, 30)) as pilot:
         await sees(pilot, "night")
@@ -120,6 +146,16 @@ async def test_keys_work_while_the_ledger_is_silent_and_an_outage_is_shown(sessi
             released.set()
             await sees(pilot, "out of reach")
         await sees(pilot, "night", without="out of reach")
+
+
+@driving
+async def test_waiting_has_its_reason_and_a_site_without_an_agent_is_not_ok(campaign, session):
+    campaign.configure(local={"lrm": "local", "cores_per_node": 4}, gpu={"lrm": "manual", "gpus_per_node": 2})
+    campaign.run("submit --batch held --gpus 1 -- true")
+    async with Top(session).run_test(size=(150, 30)) as pilot:
+        await sees(pilot, "held", "waiting: at gpu, no agent is running")
+        await sees(pilot, "gpu", "no agent", "1 job could run here")
+        await sees(pilot, "Busy GPUs")
 
 
 def test_the_command_draws_on_a_terminal_and_q_ends_it(campaign):

@@ -17,3 +17,7 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=program, args=[*_QUIET, "--no-first-run", "--disable-gpu"])
         with contextlib.closing(browser):
             yield browser
+
+
+def tile(page, name):
+    return page.locator(f"[data-tile='{name}'] dd")

@@ -1,26 +1,26 @@
 """The block picture says what happened."""
 
-import importlib
 import itertools
 import random
+import threading
 
 import numpy as np
 import pytest
 
+from pilotq.client.control import changing
 from pilotq.client.inspect.forecast import Forecast
-from pilotq.client.session import Purpose, Session
-from pilotq.client.submit.submitting import submit
-from pilotq.config.settings import load_settings
-from pilotq.ledger.editor import RetryRequest
+from pilotq.client.inspect.timeline import within_capacity
+from pilotq.client.selection import Selection
+from pilotq.config.errors import Unreachable
 from pilotq.ledger.history import History
-from pilotq.ledger.spool import NewJob
 from pilotq.model.records import BatchRecord, BlockRecord
 from pilotq.web.batch_history import BatchHistoryReader
+from pilotq.web.live_history import LiveHistory
 from pilotq.web.pictures import filling
 from pilotq.web.pictures.layout import lay_out
 from pilotq.web.pictures.picture import Scene, draw_blocks
 from pilotq.web.pictures.runs import Outcome, RunLog, Runs
-from support.basics import ROOT
+from support.basics import wait_for
 
 
 def block(name, submitted=0, started=1, ended=100, nodes=1, cores=4):
@@ -82,24 +82,6 @@ def test_the_picture_of_the_most_blocks_that_the_ledger_keeps_stays_small():
     assert len(picture.svg) < 4e6
 
 
-@pytest.fixture
-def played(inside, monkeypatch):
-    """A session with no scheduler, and a function that has a batch's jobs ended by played agents."""
-    monkeypatch.syspath_prepend(ROOT)
-    play = importlib.import_module("benchmarks.played_agents").play
-    inside.configure(site={"lrm": "manual", "cores_per_node": 8})
-    session = Session(load_settings(None), Purpose.SUBMIT, print, schedule=False)
-
-    def end(batch, **options):
-        play(session.store, batch, "site", blocks=2, nodes=2, cores=8, **options)
-
-    def add(batch, count):
-        submit(lambda: session, session.reader.sites(), batch, (NewJob({"command": "true"}, "") for _ in range(count)))
-
-    yield session, add, end
-    session.close()
-
-
 def test_every_run_is_counted_once_however_it_is_read(played):
     session, add, end = played
     add("b", 3000)
@@ -109,7 +91,7 @@ def test_every_run_is_counted_once_however_it_is_read(played):
     assert not early.catch_up(deadline=0) and 0 < early.jobs_read < 3000
     early.catch_up()
     failed = reader.failed_jobs("b", 3000)
-    session.editor.retry("b", [RetryRequest(job.id, 0, job.fields["shape"], None) for job in failed], last=True)
+    changing.retry(session, session.batch("b"), Selection(), {})
     end("b", failing=0)
     for log in (early, RunLog(history, "b")):
         log.catch_up()
@@ -129,6 +111,60 @@ def test_cores_that_another_batch_used_do_not_look_idle(played):
     history_reader.catch_up(mine)
     svg = history_reader.batch_history(mine, lambda _: None).picture.svg
     assert (svg.count("\ndone, "), svg.count("\nanother batch, ")) == (20, 20)
+
+
+def test_a_done_job_that_runs_again_is_drawn_twice_and_a_forgotten_one_not_at_all(played):
+    session, add, end = played
+    add("again", 5)
+    end("again", failing=0, requeued=0)
+    history_reader = BatchHistoryReader(session.reader)
+
+    def boxes():
+        history_reader.catch_up(session.batch("again"))
+        svg = history_reader.batch_history(session.batch("again"), lambda _: None).picture.svg
+        return [svg.count(f"again/{name}\ndone, ") for name in "12345"]
+
+    assert boxes() == [1, 1, 1, 1, 1]
+    changing.retry(session, session.batch("again"), Selection(states=["done"], names=["2"]), {})
+    end("again", failing=0, requeued=0)
+    changing.forget_jobs(session, session.batch("again"), Selection(names=["4"]))
+    assert boxes() == [1, 2, 1, 0, 1]
+
+
+def test_a_slow_drawing_holds_up_no_page_and_the_last_one_shows_its_age(played, monkeypatch):
+    session, add, _ = played
+    add("slow", 5)
+    live, released = LiveHistory(session.reader), threading.Event()
+
+    def latest():
+        return live.latest(session.batch("slow"), str)
+
+    def stuck(*_):
+        released.wait(60)
+        raise Unreachable("Redis has gone")
+
+    first = wait_for(lambda: latest().history)
+    monkeypatch.setattr(BatchHistoryReader, "batch_history", stuck)
+    changing.cancel(session, session.batch("slow"))
+    shown = latest()
+    assert shown.history is first and shown.age >= 0.5
+    released.set()
+    with pytest.raises(Unreachable):
+        wait_for(lambda: not latest())
+    monkeypatch.undo()
+    wait_for(lambda: latest().history is not first and latest().age == 0, "the final drawing")
+
+
+def test_the_chart_has_no_more_busy_cores_than_there_were():
+    blocks = [block("two nodes", started=1, ended=50, nodes=2), block("one node", started=20, ended=100)]
+    samples = {
+        10: (8, 13),  # The results of five jobs are held back, and the next jobs have started.
+        30: (4, 9),  # The larger block is draining, so it offers nothing.
+        60: (4, 7),
+        70: (4, 1),
+    }
+    corrected = within_capacity([(at, {"cores": n, "busy_cores": busy}) for at, (n, busy) in samples.items()], blocks)
+    assert [(sample["cores"], sample["busy_cores"]) for _, sample in corrected] == [(8, 8), (9, 9), (4, 4), (4, 1)]
 
 
 def batch(done, running, run_time, total=1000):

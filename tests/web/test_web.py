@@ -1,6 +1,5 @@
 """`pilotq web` and `pilotq report`, in a real browser."""
 
-import contextlib
 import os
 import pty
 import re
@@ -9,6 +8,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import psutil
@@ -16,11 +16,10 @@ import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
+from pilotq.ledger.editor import Editor
 from support.basics import wait_for
-from support.browser import chromium
+from support.browser import tile
 from support.campaign import MARKUP, NAME
-
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -29,25 +28,6 @@ def web(campaign):
     address, said = process.stdout.readline().strip(), process.stderr.readline()
     token = (campaign.home / "web-token").read_text().strip()
     return SimpleNamespace(process=process, address=address, said=said, token=token, link=f"{address}?token={token}")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test if a page opens a dialog, or the browser complains of one."""
-    with contextlib.closing(browser.new_page()) as page:
-        complaints = []
-        page.set_default_timeout(60_000)
-        page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-        page.on("pageerror", complaints.append)
-        page.on("console", lambda message: "ERR_CONNECTION" in message.text or complaints.append(message.text))
-        yield page
-        assert complaints == []
 
 
 def fetch(url, **options):
@@ -59,12 +39,8 @@ def fetch(url, **options):
         return refusal.code, refusal.read().decode()
 
 
-def tile(page, name):
-    return page.locator(f"[data-tile={name}] dd")
-
-
 def box_of(page, job):
-    return page.locator("#picture a").filter(has=page.locator("title", has_text=job)).locator("path, use").first
+    return page.locator("#picture a").filter(has=page.locator("title", has_text=job)).locator("path").first
 
 
 def test_progress_moves_without_a_reload(campaign, web, page):
@@ -75,10 +51,82 @@ def test_progress_moves_without_a_reload(campaign, web, page):
     expect(page.locator("#unrun")).to_contain_text("4 of 4 cores are busy")
     expect(page.locator("#picture title", has_text="running, ")).to_have_count(4)
     page.evaluate("window.neverReloaded = true")
+    page.get_by_role("searchbox").fill("half a wor")
     campaign.open()
     expect(tile(page, "done")).to_have_text("6")
     expect(page.locator("#picture title", has_text="done, ")).to_have_count(6)
     assert page.evaluate("window.neverReloaded")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    expect(page.get_by_role("searchbox")).to_have_value("half a wor")
+
+
+def listed(page):
+    return page.locator("#jobs td.name")
+
+
+def test_every_job_is_reached_by_tiles_causes_search_sorting_and_paging(campaign, web, page):
+    failing = {7: "exit 4", 40: "exit 4", 59: "exit 5"}
+    jobs = [{"name": f"row-{n}", "command": failing.get(n, "true")} for n in range(1, 61)]
+    campaign.run("run --quiet --batch table", campaign.jsonl(jobs), status=1)
+    page.goto(web.link)
+    page.locator("[data-tile=failed]").click()
+    page.get_by_role("link", name="table").click()
+    expect(listed(page)).to_have_text(["row-7", "row-40", "row-59"])
+    page.get_by_role("link", name="table").click()
+    page.get_by_role("link", name="Last").first.click()
+    expect(listed(page)).to_have_text([f"row-{n}" for n in range(51, 61)])
+    page.go_back()
+    page.get_by_role("link", name="2 failed").click()
+    expect(listed(page)).to_have_text(["row-7", "row-40"])
+    page.locator("[data-tile=done]").click()
+    expect(page.locator("#jobs h2")).to_contain_text("1 to 50 of 57")
+    for order in ("ascending", "descending"):
+        page.get_by_role("link", name=re.compile("^Job")).click()
+        expect(page.locator(f"th[aria-sort={order}]")).to_be_visible()
+    page.get_by_role("searchbox").fill("ROW-5")
+    page.get_by_role("searchbox").press("Enter")
+    expect(listed(page)).to_have_text([f"row-{n}" for n in (*range(58, 49, -1), 5)])
+    page.get_by_role("searchbox").fill(NAME)
+    page.get_by_role("searchbox").press("Enter")
+    expect(page.locator("#jobs h2")).to_contain_text("no job matches")
+    expect(page.get_by_role("searchbox")).to_have_value(NAME)
+
+
+def test_a_jobs_page_has_its_parameters_its_result_and_each_runs_output_without_terminal_codes(campaign, web, page):
+    campaign.write("samples.csv", "sample,dose\ns1,<b>5</b>\n")
+    campaign.write("score.json", '{"score": 0.5, "note": "<i>x</i>"}')
+    campaign.write(
+        "twice.sh",
+        r"""printf '\033]0;title\007\033[1;32m10%%\r\033[Ktry %s\033(B\033[m\n' $PILOTQ_ATTEMPT
+        cp score.json $PILOTQ_RESULT; [ $PILOTQ_ATTEMPT = 2 ]""",
+    )
+    campaign.run("run --quiet --batch twice --retries 1 --each samples.csv --name {sample} -- sh twice.sh {dose}")
+    page.goto(f"{web.address}job?id=twice/s1&token={web.token}")
+    expect(page.locator("#params dd")).to_have_text(["s1", "<b>5</b>"])
+    expect(page.locator("#result pre")).to_have_text('{ "score": 0.5, "note": "<i>x</i>" }')
+    assert page.locator("#stdout pre").text_content() == "try 2\n"
+    page.get_by_role("link", name="run 1").click()
+    expect(page.locator("#attempt")).to_contain_text("run 1 of 2")
+    assert page.locator("#stdout pre").text_content() == "try 1\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("jobs?batch=night&state=faild", "Choose from pending, waiting,"),
+        ("jobs?state=,", "There is no state"),
+        ("jobs?batch=night&sort=-", "Choose from name, state,"),
+        ("jobs?batch=night&cause=%ff", "read the cause"),
+        ("jobs?batch=night&page=0", "Give a whole number"),
+        (f"jobs?batch=night&page={'9' * 5000}", "Give a whole number"),
+        (f"jobs?batch=night&search={'a' * 5000}", "too long"),
+        ("job?id=night/fine-1&attempt=first", "Give a whole number"),
+    ],
+    ids=lambda text: text[:35],
+)
+def test_a_bad_parameter_is_refused_with_its_cause(web, words, message):
+    status, text = fetch(f"{web.address}{words}&token={web.token}")
+    assert status == 400 and message in text
 
 
 def test_a_failed_box_leads_to_the_whole_stderr_and_markup_stays_text(web, page):
@@ -117,7 +165,9 @@ def test_the_report_needs_nothing_else_and_follows_the_theme(campaign, page):
     assert len(inks) == 2
 
 
-@pytest.mark.parametrize("path", ["", "batch?name=night", "job?id=night/fine-1", "metrics", "nothing", "/batch"])
+@pytest.mark.parametrize(
+    "path", ["", "batch?name=night", "jobs?page=x", "job?id=night/fine-1", "metrics", "nothing", "/batch"]
+)
 def test_a_request_without_the_token_gets_nothing(web, path):
     url = web.address + path
     with_token = url + ("&" if "?" in url else "?") + "token="
@@ -133,7 +183,10 @@ def test_a_request_without_the_token_gets_nothing(web, path):
     }
 
 
-@pytest.mark.parametrize("path", ["batch?name=none", "job?id=night/%ff", "block?id=", "job?"])
+@pytest.mark.parametrize(
+    "path",
+    ["batch?name=none", "job?id=night/%ff", "block?id=", "job?", "jobs?batch=none", "job?id=night/fine-1&attempt=2"],
+)
 def test_what_does_not_exist_is_said_not_to(web, path):
     status, text = fetch(f"{web.address}{path}&token={web.token}")
     assert status == 404 and "There is no such" in text
@@ -152,7 +205,7 @@ def test_it_works_under_the_other_host_and_port_of_a_tunnel(web):
     assert status == 200 and links and all(link.startswith("/") for link in links)
 
 
-def test_a_terminal_gets_a_link_and_the_page_tells_when_the_server_has_gone(campaign, page):
+def test_a_terminal_gets_a_link_and_a_phone_can_read_the_page_and_that_the_server_has_gone(campaign, page):
     campaign.write("token", "my-own-token-0123456789\n")
     screen, terminal = pty.openpty()
     process = campaign.start("web --port 0 --token-file token", stdout=terminal)
@@ -160,10 +213,21 @@ def test_a_terminal_gets_a_link_and_the_page_tells_when_the_server_has_gone(camp
     with open(screen) as lines:
         link = lines.readline().strip()
         assert link.endswith("/?token=my-own-token-0123456789")
+        page.set_viewport_size({"width": 360, "height": 740})
+        page.clock.install()
         page.goto(link)
-        expect(page.locator("#batches")).to_contain_text("night")
+        page.get_by_role("link", name="night", exact=True).click()
+        expect(page.locator("#run-times svg")).to_be_visible()
+        sizes = page.locator("svg text:visible").evaluate_all(
+            "texts => texts.map(text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a)"
+        )
+        assert len(sizes) > 10 and min(sizes) >= 10.5
         process.terminate()
+        process.wait()
+        page.clock.run_for(2000)
         expect(page.locator("#pulse")).to_have_text("not live: pilotq web does not answer")
+        expect(page.locator("#pulse")).to_be_in_viewport(ratio=1)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_metrics_agree_with_the_ledger(campaign, web):
@@ -178,6 +242,29 @@ def test_metrics_agree_with_the_ledger(campaign, web):
     assert value["pilotq_site_up", "local"] == value["pilotq_scheduler_up",] == 1
 
 
+def test_waiting_has_its_reason_beside_it_and_a_site_without_an_agent_says_so(campaign, web, page):
+    by_hand = {"lrm": "manual", "cores_per_node": 8}
+    campaign.configure(local={"lrm": "local", "cores_per_node": 4}, gpu=by_hand | {"gpus_per_node": 2}, big=by_hand)
+    jobs = [{"name": f"train-{n}", "command": "true", "gpus": 0.25} for n in range(3)]
+    campaign.run("submit --batch held", campaign.jsonl([*jobs, {"name": "wide", "command": "true", "cores": 8}]))
+    page.goto(web.link)
+    expect(page.locator("#batches tr", has_text="held")).to_contain_text("waiting: at gpu, no agent is running")
+    health = [
+        "ok",
+        "no agent: 3 jobs could run here; start one: pilotq agent --site gpu",
+        re.compile("no agent: 1 job"),
+    ]
+    expect(page.locator("#sites td:nth-child(2)")).to_have_text(health)
+    expect(page.locator("#sites td:last-child")).to_have_text(["", "0 of 0", ""])
+    page.get_by_role("link", name="held", exact=True).click()
+    expect(page.locator("#progress")).to_have_text("waiting: at gpu, no agent is running")
+    expect(page.locator("#progress")).to_be_in_viewport()
+    page.get_by_role("link", name="1 pending").click()
+    expect(listed(page)).to_have_text(["wide"])
+    expect(page.locator("#jobs tbody")).to_contain_text("at big, no agent is running")
+    Editor(campaign.reader.store).cancel_batch("held")
+
+
 def test_bad_input_is_refused_with_its_cause(campaign):
     campaign.write("short", "secret\n")
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -188,8 +275,10 @@ def test_bad_input_is_refused_with_its_cause(campaign):
             "report night -o absent/night.html": "its folder does not exist",
             "top": "needs a terminal",
         }
-        for line, cause in refusals.items():
-            assert cause in campaign.run(line, status=2).stderr
+        with ThreadPoolExecutor() as pool:
+            answers = pool.map(lambda line: campaign.run(line, status=2).stderr, refusals)
+        for cause, said in zip(refusals.values(), answers, strict=True):
+            assert cause in said
 
 
 @pytest.mark.parametrize(("command", "package", "extra"), [("top", "textual", "top"), ("web", "flask", "web")])

@@ -37,6 +37,13 @@ class Outcome(IntEnum):
     OTHER = 5  # The run belongs to another batch.
 
 
+_EARLIER_OUTCOMES = {
+    RunOutcome.DONE: Outcome.DONE,
+    RunOutcome.FAILED: Outcome.FAILED,
+    RunOutcome.REVOKED: Outcome.CANCELLED,
+}
+
+
 class Run(NamedTuple):
     job: str
     block: str
@@ -124,7 +131,7 @@ def _runs(job: JobRuns, now: float) -> Iterator[Run]:
     shape, last_start = parse_shape(job.shape), None
     cores = int(job.taken_cores) // shape.nodes if job.taken_cores else shape.cores
     for run in JobRecord(job.id, {"history": job.history}).earlier_runs if job.history else ():
-        outcome = Outcome.FAILED if run.outcome is RunOutcome.FAILED else Outcome.REQUEUED
+        outcome = _EARLIER_OUTCOMES.get(run.outcome, Outcome.REQUEUED)
         yield Run(job.id, run.block, [run.host], run.started, run.ended, cores, outcome)
         last_start = run.started
     # A job keeps its last start time while it waits to run again, even if it is then cancelled.
