@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -56,7 +55,7 @@ class JobIndex:
         self._columns: dict[str, list[Any]] = {}
         self._ends = self._events = "0"
         self._active: set[str] = set()
-        self._checked: BatchRecord | None = None
+        self._counted: BatchRecord | None = None
         self._groups: list[Group] = []
         self._now = 0.0
 
@@ -79,7 +78,7 @@ class JobIndex:
         if self._columns:
             self._drop(self.positions(changed), self._columns)
         self._active, self._now = active, snapshot.now
-        self._check_counts()
+        self._drop_by_counters()
 
     def positions(self, ids: Iterable[str]) -> list[int]:
         prefix = f"{self._batch}/"
@@ -120,16 +119,19 @@ class JobIndex:
         self._ends, self._events = ends if self._columns else self._reader.end_position(self._batch), events
         return ids
 
-    def _check_counts(self) -> None:
-        """Drops the jobs of a state that has fewer than before. Nothing else tells that a job has stopped waiting."""
-        batch = self._reader.batch(self._batch)
-        if batch and batch != self._checked and (states := self._columns.get("state")):
-            known = Counter(states)
-            for state, count in batch.counts.items():
-                if known[state] > count and state != JobState.READY:
-                    positions = [position for position, one in enumerate(states) if one == state]
-                    self._drop(positions, ["state"] if state == JobState.WAITING else self._columns)
-        self._checked = batch
+    def _drop_by_counters(self) -> None:
+        """Drops what may have changed with no entry in any stream. Only the batch's counters hint at that."""
+        before, batch = self._counted, self._reader.batch(self._batch)
+        self._counted = batch
+        if not (before and batch) or batch == before:
+            return
+        if batch.counts[JobState.SKIPPED] < before.counts[JobState.SKIPPED]:
+            self._columns = {}
+        doubtful = {JobState.QUEUED, JobState.RUNNING}
+        if any(batch.number(name) != before.number(name) for name in ("total", JobState.WAITING, JobState.SKIPPED)):
+            doubtful |= {JobState.WAITING, JobState.SKIPPED}
+        if states := self._columns.get("state"):
+            self._drop(list(itertools.compress(itertools.count(), map(doubtful.__contains__, states))), ["state"])
 
     def _drop(self, positions: Sequence[int], names: Collection[str]) -> None:
         for name in names:

@@ -168,7 +168,8 @@ def test_the_command_draws_on_a_terminal_and_q_ends_it(campaign):
             drawn.extend(os.read(screen, 65536))
         return drawn
 
-    wait_for(lambda: b"night" in read(), "the batch to be drawn", 90)
+    newest = campaign.reader.batches()[-1].name
+    wait_for(lambda: newest.encode() in read(), "the batch to be drawn", 90)
     os.write(screen, b"q")
     wait_for(lambda: read() and process.poll() is not None, "top to end")
     os.close(screen)

@@ -68,7 +68,7 @@ def block(played):
 
 def test_every_query_follows_every_kind_of_change(played, block):
     (session, add, _), (leader, block_id) = played, block
-    search, seen = JobSearch(session.reader), set()
+    search, narrow, seen = JobSearch(session.reader), JobSearch(session.reader), set()
     queries = [JobQuery(), JobQuery("1"), JobQuery("1", "failed,pending", sort="-name")]
     queries += [JobQuery(state=state) for state in STATES]
     queries += [JobQuery(sort=sign + column) for sign, column in zip(itertools.cycle(["-", ""]), SORTS)]
@@ -78,6 +78,9 @@ def test_every_query_follows_every_kind_of_change(played, block):
         seen.update(state for state, count in session.batch("b").counts.items() if count)
         for query in queries:
             assert found(search, session, "b", query) == expected(session, "b", query), query
+        # This one never reads the whole batch, so it can't tell from its own counts that a job has stopped waiting.
+        for query in JobQuery("c0", "waiting"), JobQuery("c1", "skipped"):
+            assert found(narrow, session, "b", query) == expected(session, "b", query), query
 
     def result(number, job):
         # Each run is longer than those that are still under way, whose order the clock could otherwise change.
