@@ -46,7 +46,7 @@ class _Ledger(Collector):
         counts = (([batch.name, state], count) for batch in batches for state, count in batch.counts.items())
         yield _gauge("batch_jobs", "Jobs of a batch.", ["batch", "state"], counts)
         paused = (([batch.name], bool(batch.paused)) for batch in batches)
-        yield _gauge("batch_paused", "1 while its failures have paused it.", ["batch"], paused)
+        yield _gauge("batch_paused", "1 while it is paused.", ["batch"], paused)
         for name, text in _OF_BATCH.items():
             yield _gauge(f"batch_{name}", text, ["batch"], (([batch.name], batch.number(name)) for batch in batches))
         health = (([site], report["health"] == SiteHealth.OK) for site, report in sites)
