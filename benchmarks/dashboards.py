@@ -29,7 +29,7 @@ from pilotq.servers import service
 from pilotq.web.metrics import exposition
 
 from .played_agents import play
-from .pool import Pool
+from .pool import Pool, cpu_seconds
 
 _ROUNDS = 5
 _LISTS = {
@@ -121,8 +121,11 @@ def _pages(running):
     """Each list's first request goes to a new server, which has read nothing."""
     figures = {}
     for name, words in _LISTS.items():
-        with _web(running) as (_, get):
+        with _web(running) as (process, get):
+            servers = psutil.Process(process.pid), running.process("redis")
+            before = sum(map(cpu_seconds, servers))
             figures |= _page(get, name, f"/jobs?batch=many&{words}")
+            figures[f"{name}, CPU s"] = sum(map(cpu_seconds, servers)) - before
     with _web(running) as (process, get):
         figures |= _page(get, "batch's page", "/batch?name=many")
         for words in _LISTS.values():

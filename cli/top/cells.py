@@ -72,7 +72,7 @@ def block(record: BlockRecord, now: float) -> list[Cell]:
 
 def job(record: JobRecord, reason: str, now: float) -> list[Cell]:
     row = record.to_json()
-    ended = row["ended"] and time.strftime("%m-%d %H:%M:%S", time.localtime(row["ended"]))
+    ended = row["ended"] and _time_of_day(row["ended"], now)
     facts = [row["exit_code"], row["attempts"], row["host"], _duration(ran_for(record, now)), ended, reason]
     return [row["name"], state(record.state), *facts]
 
@@ -91,6 +91,11 @@ def page_note(page: JobPage) -> str:
     pages = f"page {page.number:,} of {page.pages:,} (g first, G last)" if page.pages > 1 else None
     age = f"chosen {format_duration(round(page.age))} ago" if page.age > 3 else None
     return " · ".join(filter(None, [page.summary, pages, age]))
+
+
+def _time_of_day(at: float, now: float) -> str:
+    is_today = time.localtime(at)[:3] == time.localtime(now)[:3]
+    return time.strftime("%H:%M:%S" if is_today else "%m-%d %H:%M", time.localtime(at))
 
 
 def _duration(seconds: float | None) -> str | None:
