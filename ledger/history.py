@@ -1,14 +1,18 @@
 """Reads the ledger's history for the dashboards. Every call to Redis is small, however many jobs there are."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ..config.errors import Unreachable
 from ..model.records import BatchRecord
 from .connection import Store
 from .reader import PAGE
+from .transport.base import Refused
 
 _ENTRIES = 200
 _SAMPLES = 2000
+_NAMES = 20_000
 
 
 class JobRuns(NamedTuple):
@@ -30,6 +34,7 @@ class JobRuns(NamedTuple):
 class History:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._may_sort = True
 
     def current_batches(self, newest: int) -> list[BatchRecord]:
         """Returns all unfinished batches and the `newest` most recent ones, newest first."""
@@ -50,10 +55,49 @@ class History:
         entries = self._store.get("xrange", f"ended:{batch}", f"({after}", "+", _ENTRIES)
         return entries[-1][0] if entries else after, _ids(entries)
 
-    def last_ended_ids(self, batch: str, most: int) -> list[str]:
-        """Returns the ids of the jobs that ended most recently, latest first."""
-        entries = self._store.get("xrevrange", f"ended:{batch}", "+", "-", most)
-        return list(dict.fromkeys(reversed(_ids(entries[::-1]))))[:most]
+    def member_count(self, batch: str) -> int:
+        """Returns the length of the batch's list of jobs, in which a forgotten job still has a place."""
+        return int(self._store.get("llen", f"members:{batch}"))
+
+    def member_names(self, batch: str, start: int, most: int = _NAMES) -> list[str]:
+        """Returns part of the batch's list of jobs, in the order submitted. A forgotten job's name is empty."""
+        return list(self._store.get("lrange", f"members:{batch}", start, start + most - 1))
+
+    def member_fields(self, batch: str, start: int, names: Sequence[str], fields: Sequence[str]) -> list[Sequence[Any]]:
+        """Works like `job_fields` for neighbours in the batch's list, from `start` on, and is much quicker."""
+        if self._may_sort:
+            gets = [word for field in fields for word in ("GET", self._store.key("job", f"{batch}/*->{field}"))]
+            # Redis refuses this command to an account that may read only some keys, but the script still works.
+            with contextlib.suppress(Refused, Unreachable):
+                flat = self._store.command(
+                    "SORT_RO", f"members:{batch}", "BY", "nosort", "LIMIT", start, len(names), *gets
+                )
+                flat += [None] * (len(names) * len(fields) - len(flat))  # The batch may be being forgotten.
+                return [flat[number :: len(fields)] for number in range(len(fields))]
+        columns = self.job_fields(batch, names, fields)
+        self._may_sort = False
+        return columns
+
+    def job_fields(self, batch: str, names: Sequence[str], fields: Sequence[str]) -> list[Sequence[Any]]:
+        """Returns, for each field, its value in each job. A missing value is false."""
+        rows = []
+        for start in range(0, len(names), PAGE):
+            ids = [f"{batch}/{name}" for name in names[start : start + PAGE]]
+            rows += self._store.script("client/job_fields", {"ids": ids, "fields": fields})
+        return list(zip(*rows, strict=True))
+
+    def failed_ids(self, batch: str) -> set[str]:
+        position, ids = 0, set[str]()
+        while True:
+            position, page = self._store.get("sscan", f"failed:{batch}", position, None, _SAMPLES)
+            ids.update(page)
+            if not position:
+                return ids
+
+    def queued_ids(self, sites: Iterable[str]) -> list[str]:
+        """Returns the ids in the sites' work queues, whatever their batch."""
+        keys = [f"lane:{site}|{queue}" for site in sites for queue in self._store.get("smembers", f"lanes:{site}")]
+        return [job_id for ids in self._store.get_each("zrange", keys, 0, -1) for job_id in ids]
 
     def held_ids(self, batch: str) -> list[str]:
         """Returns the ids of the batch's jobs that agents have claimed or are running."""
