@@ -29,15 +29,20 @@ nav:
       - guides/campaigns.md
       - guides/steering.md
       - guides/results.md
+      - guides/sweeps.md
       - guides/resources.md
+      - guides/software.md
       - guides/blocks.md
       - guides/several-sites.md
       - guides/watching.md
       - guides/python.md
       - guides/amqp.md
+      - guides/workflow-tools.md
       - guides/snakemake.md
       - guides/servers.md
       - guides/lab-service.md
+      - guides/from-job-arrays.md
+      - guides/from-gnu-parallel.md
       - guides/from-coasters.md
       - troubleshooting.md
   - Reference:

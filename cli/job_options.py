@@ -1,11 +1,14 @@
 """The arguments that describe jobs, which `run`, `submit` and `plan` share."""
 
+import os
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from ..config.errors import BadInput
+from .common import say
 
 if TYPE_CHECKING:
     from ..client.submit.sources.choice import Source
@@ -31,13 +34,20 @@ _FIELDS = {
     "retries": ("N", "Further tries after the job's own failure."),
     "sites": ("SITE,...", "Run only at these sites."),
     "stdin": ("FILE", "Read this file."),
-    "stdout": ("FILE", "Write stdout here; {name}, {batch} and {attempt} are filled in."),
+    "stdout": ("FILE", "Write stdout here; {name}, {batch}, {attempt} and {host} are filled in."),
     "stderr": ("FILE", "Write stderr here."),
     "inputs": ("PATH", "Carry this file, folder or glob to the job. May be repeated."),
     "outputs": ("PATH", "Carry this back. May be repeated."),
     "checkpoint": ("SIGNAL", "Send this signal ahead of the block's end, and then requeue the job."),
+    "setup": ("LINE", "Run this in a login shell first, such as 'module load gcc'. May be repeated."),
+    "container": ("IMAGE", "Run the job in this image, with Apptainer."),
 }
-_REPEATED = ("after", "after_any", "env", "sites", "inputs", "outputs", "uses")
+_REPEATED = ("after", "after_any", "env", "sites", "inputs", "outputs", "uses", "setup")
+_ONLY_ONCE = {
+    "array": "join the ranges with a comma, or multiply them with --param a=1-2 --param b=1-3",
+    **dict.fromkeys(("each", "lines"), "join the files into one, or add values with --param"),
+    "files": "submit each pattern by itself, or list the files with `ls ... | pilotq run --lines - ...`",
+}
 
 max_running_option = click.option(
     "--max-running", metavar="N", help="Run at most this many of the batch's jobs at a time; 0 removes the limit."
@@ -50,7 +60,17 @@ class TakesCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
         ctx.meta["command"] = args[cut + 1 :]
+        if not ctx.resilient_parsing:
+            self._check_repeats(ctx, args[:cut])
         return super().parse_args(ctx, args[:cut])
+
+    def _check_repeats(self, ctx: click.Context, args: list[str]) -> None:
+        """click keeps only the last value of a repeated option."""
+        for option, count in Counter(self.make_parser(ctx).parse_args(args)[2]).items():
+            if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                if option.name in _ONLY_ONCE:
+                    raise BadInput(f"{option.opts[0]} may be given only once; {_ONLY_ONCE[option.name]}")
+                say(f"{option.opts[-1]} is given {count} times, and only the last counts")
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["[OPTIONS]", "FILE | - | -- COMMAND [ARG]..."]
@@ -70,11 +90,17 @@ def field_options(names: Collection[str] = tuple(_FIELDS)) -> Callable[[F], F]:
 
 def job_arguments(function: F) -> F:
     function = field_options()(max_running_option(function))
-    function = click.option("--files", metavar="GLOB", help="One job for each file: {path}, {stem}.")(function)
-    function = click.option("--each", type=click.Path(), metavar="TABLE", help="One job for each row: {column}.")(
-        function
+    sweeps = (
+        click.option("--array", metavar="1-N[:STEP][%MAX]", help="One job for each number: {index}."),
+        click.option("--each", type=click.Path(), metavar="TABLE", help="One job for each row: {column}."),
+        click.option("--files", metavar="GLOB", help="One job for each file: {path}, {stem}, {base}."),
+        click.option("--lines", type=click.Path(), metavar="FILE|-", help="One job for each line: {line}."),
+        click.option(
+            "--param", multiple=True, metavar="NAME=A,B|1-N", help="One job for each value: {NAME}. May be repeated."
+        ),
     )
-    function = click.option("--array", metavar="1-N[:STEP][%MAX]", help="One job for each number: {index}.")(function)
+    for option in reversed(sweeps):
+        function = option(function)
     return click.argument("paths", nargs=-1, type=click.Path())(function)
 
 
@@ -86,6 +112,9 @@ def given_fields(options: dict[str, Any]) -> dict[str, Any]:
         for pair in fields["env"]:
             if "=" not in pair:
                 raise BadInput(f"--env {pair[:40]}: write NAME=VALUE")
+        for name, count in Counter(pair.partition("=")[0] for pair in set(fields["env"])).items():
+            if count > 1:
+                say(f"--env sets {name[:40]} {count} times, and only the last counts")
         fields["env"] = dict(pair.split("=", 1) for pair in fields["env"])
     if "uses" in fields:
         pairs = [
@@ -100,16 +129,23 @@ def given_fields(options: dict[str, Any]) -> dict[str, Any]:
 def given_max_running(options: dict[str, Any]) -> str | None:
     stated: str | None = options["max_running"]
     in_array = given_source(options).max_running
+    if stated is not None and "%" not in (options["array"] or ""):
+        return stated  # It overrides a batch script's own limit.
     if None not in (stated, in_array) and stated != in_array:
         raise BadInput(f"--array allows {in_array} jobs at a time, and --max-running {stated}; give only one of them")
     return stated if in_array is None else in_array
 
 
 def given_source(options: dict[str, Any]) -> "Source":
+    """It is made only once, because it may have begun to read stdin."""
     from ..client.submit.sources.choice import Source
 
-    paths = options["paths"]
-    if len(paths) > 1 and not options["files"]:
-        raise BadInput(f"give one file of jobs; to run one command, put -- before it: -- {' '.join(paths)[:60]}")
-    command = click.get_current_context().meta["command"]
-    return Source(paths[0] if paths else None, command, options["array"], options["each"], options["files"])
+    meta, (file, *others) = click.get_current_context().meta, options["paths"] or [None]
+    if "source" not in meta:
+        sweeps = {name: options[name] for name in ("array", "each", "files", "lines")}
+        meta["source"] = Source(file, [*others, *meta["command"]], **sweeps, params=options["param"], notify=say)
+    source: Source = meta["source"]
+    if others and not options["files"] and not (os.path.isfile(file or "") and source.script):
+        paths = " ".join(options["paths"])[:60]
+        raise BadInput(f"give one file of jobs; to run one command, put -- before it: -- {paths}")
+    return source

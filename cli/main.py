@@ -17,6 +17,7 @@ from .common import config_option, say
 _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Run jobs": {
         "running": ("run", "submit", "wait"),
+        "parallel": ("parallel",),
         "changing": ("pause", "resume", "change", "cancel", "retry", "forget"),
     },
     "Look": {
@@ -24,10 +25,11 @@ _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "explaining": ("why", "logs", "plan"),
         "dashboards": ("top", "web", "report"),
     },
-    "Set up": {"setting_up": ("init", "import", "check", "login", "deploy")},
+    "Set up": {"setting_up": ("init", "import", "check", "login", "deploy"), "shims": ("shims",)},
     "Servers": {"serving": ("up", "down", "scheduler", "agent", "env", "redis-cli")},
 }
 _MODULES = {name: module for modules in _SECTIONS.values() for module, names in modules.items() for name in names}
+_ALL_MODULES = _MODULES | {"shim": "shims"}  # Only the shims call this one.
 
 
 class _Commands(click.Group):
@@ -35,15 +37,15 @@ class _Commands(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _ALL_MODULES:
             return None
-        members = vars(importlib.import_module(f".commands.{_MODULES[cmd_name]}", __package__)).values()
+        members = vars(importlib.import_module(f".commands.{_ALL_MODULES[cmd_name]}", __package__)).values()
         return next((one for one in members if isinstance(one, click.Command) and one.name == cmd_name), None)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _MODULES and not args[0].startswith("-") and not ctx.resilient_parsing:
+        if args[0] not in _ALL_MODULES and not args[0].startswith("-") and not ctx.resilient_parsing:
             raise unknown("command", args[0], _MODULES)
         return super().resolve_command(ctx, args)
 

@@ -41,6 +41,8 @@ class Job:
     after_any: Sequence[str] = ()
     uses: Mapping[str, float] | None = None
     grow_memory: float | None = None
+    setup: Sequence[str] | str = ()
+    container: Path | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)

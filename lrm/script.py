@@ -11,6 +11,7 @@ from ..remote.shell import join, quote, quote_path
 from .adapter import Adapter
 from .launchers import LAUNCHERS
 from .model import BlockRequest
+from .real_commands import REAL_COMMANDS
 
 SETUP_OUTPUT_KEPT = 256 * 1024
 SETUP_OUTPUT_LIMIT = 16 * 1024 * 1024
@@ -87,6 +88,7 @@ def render(adapter: Adapter, request: BlockRequest) -> str:
         f"pq_workdir={quote_path(site.workdir)}",
         f"pq_block=$pq_workdir/blocks/{quote(request.id)}",
         _OPEN_LOG,
+        f"export {REAL_COMMANDS}=1",
         *([_NOTE_CLUSTER_VARIABLES] if adapter.passes_environment else []),
         *([_LOGIN] if site.setup else []),
         *(f"export {name}={quote(value)}" for name, value in site.env.items()),

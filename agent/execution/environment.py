@@ -6,7 +6,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from ...config.variables import without_private
 from ...lrm.allocation.base import Allocation, JobShare
 from ...lrm.allocation.environment import job_variables, scratch_variables, without_batch_variables
 from ..run import Run
+from .container import container_variables
 from .inheritance import Attributes, Inheritance
 
 _THREAD_COUNTS = (
@@ -45,29 +46,60 @@ class Environments:
         self._site_variables = site.env | self._own_named(" ".join([agent.get("PILOTQ_SET_BY_SETUP", ""), *site.env]))
         # Slurm sets both unless it knows the maker. AMD's runtime heeds both, one after the other.
         only_amd = "ROCR_VISIBLE_DEVICES" in agent and "CUDA_VISIBLE_DEVICES" not in agent
-        self._gpu_variable = has_gpus and ("ROCR_VISIBLE_DEVICES" if only_amd else "CUDA_VISIBLE_DEVICES")
+        self.gpu_variable = ("ROCR_VISIBLE_DEVICES" if only_amd else "CUDA_VISIBLE_DEVICES") if has_gpus else None
         passed = allocation.passed_limits() if allocation and not site.ssh else ()
         self._inheritance = Inheritance(own_attributes(), site.traits.one_machine and not site.ssh, passed)
         self._of_contexts: dict[str, tuple[dict[str, bytes], Attributes]] = {}
         self._kept: dict[tuple[Any, ...], Environment] = {}
-        self._files: set[Path] = set()
+        self._files: dict[str, str] = {}
 
     def of(self, run: Run, folder: str) -> Environment:
         """Runs that have the same environment usually get the same object."""
-        grant = run.grant
-        tasks = stated_tasks(grant.spec) if run.shape.cores > 1 else None
+        grant, spec = run.grant, run.grant.spec
+        tasks = stated_tasks(spec) if run.shape.cores > 1 else None
+        indexed = self._index_variables(run) if "params" in spec else {}
+        if "env" in spec or "script" in spec or run.folder:
+            return self._build(run, folder, tasks, indexed)
         # Only a batch system's variables show the job's memory.
         size = run.shape.resources if self._allocation else run.shape.cores
-        key = (grant.context_id, folder, size, run.devices, tasks, _is_python(grant.spec), *grant.hosts)
-        if "env" in grant.spec or run.folder:
-            return self._build(run, folder, tasks)
+        key = (grant.context_id, folder, size, run.devices, tasks, _is_python(spec), len(indexed), *grant.hosts)
         if key not in self._kept:
             if len(self._kept) >= _ENVIRONMENTS_KEPT:
                 self._kept.clear()
-            self._kept[key] = self._build(run, folder, tasks)
-        return self._kept[key]
+            self._kept[key] = self._build(run, folder, tasks, {}, without=indexed)
+        kept = self._kept[key]
+        return kept._replace(variables=[*kept.variables, *_entries(indexed).values()]) if indexed else kept
 
-    def _build(self, run: Run, folder: str, tasks: int | None) -> Environment:
+    def shared_folders(self, run: Run) -> list[str]:
+        """Returns the folders that a job's variables lead to, which its container must see too."""
+        scratch = os.fsdecode(self._of_contexts[run.grant.context_id][0].get("TMPDIR", b"")[7:])
+        return [str(self._folder), *[scratch] * (os.path.isabs(scratch) and os.path.isdir(scratch))]
+
+    def write(self, name: str, text: str) -> str:
+        """Stores a file once, in the agent's folder, and returns its path."""
+        if name not in self._files:
+            path = self._folder / name
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(text.encode(errors="surrogateescape"))
+            path.chmod(0o700)
+            self._files[name] = str(path)
+        return self._files[name]
+
+    def _index_variables(self, run: Run) -> dict[str, str]:
+        """An array's job has its index as its first parameter. A script of its own kind needs only one name for it."""
+        name, index = next(iter(run.grant.spec["params"]), ("", ""))
+        if name != "index" or not (index.isascii() and index.isdecimal()) or len(index) > 18:
+            return {}
+        if "script" in run.grant.spec:
+            return {"PILOTQ_INDEX": index}
+        # A launcher that reaches other nodes may need the block's own index.
+        needed = self._allocation.passed_to_jobs if self._allocation and run.grant.hosts else ()
+        return {"PILOTQ_INDEX": index} | {name: str(int(index)) for name in _index_names() if name not in needed}
+
+    def _build(
+        self, run: Run, folder: str, tasks: int | None, indexed: dict[str, str], without: Collection[str] = ()
+    ) -> Environment:
         grant, context = run.grant, run.grant.context
         if grant.context_id not in self._of_contexts:
             if len(self._of_contexts) >= _CONTEXTS_KEPT:
@@ -80,8 +112,11 @@ class Environments:
         own["PWD"] = context.get("pwd", folder) if folder == context.get("cwd") else folder
         if _is_python(grant.spec) and "PYTHONUNBUFFERED" not in inherited:
             own["PYTHONUNBUFFERED"] = "1"
-        entries = inherited | _entries(own | grant.spec.get("env", {}))
-        variables = [entry for name, entry in entries.items() if name not in _IDENTITY]
+        stated = grant.spec.get("env", {})
+        entries = inherited | _entries(own | indexed | stated)
+        if "container" in grant.spec:
+            entries |= _entries(container_variables(stated))
+        variables = [entry for name, entry in entries.items() if name not in _IDENTITY and name not in without]
         attributes = attributes._replace(cpus=run.devices.cpus) if run.devices.cpus else attributes
         return Environment(variables, attributes, os.fsdecode(entries.get("PATH", b"")[5:]))
 
@@ -102,37 +137,49 @@ class Environments:
     def _of_share(self, run: Run, tasks: int | None) -> dict[str, str]:
         shape, hosts, allocation = run.shape, run.grant.hosts, self._allocation
         resources = shape.resources._replace(gpus=math.ceil(shape.resources.gpus))
-        gpus = {self._gpu_variable: ",".join(run.devices.gpus)} if self._gpu_variable else {}
+        gpus = {self.gpu_variable: ",".join(run.devices.gpus)} if self.gpu_variable else {}
         share = JobShare(hosts or [self._host], resources, None, tasks, run.devices.cpus, gpus)
         # Without a hostfile, a launcher in a one-node job would use the whole block's hosts.
         if hosts or allocation:
             lines = (allocation or Allocation({})).hostfile_lines(share.hosts, share.tasks_per_host)
-            text = "".join(f"{host}\n" for host in lines)
-            hostfile = self._write(f"hosts-{zlib.crc32(text.encode()):08x}", text)
-            share = share._replace(hostfile=str(hostfile), scripts=self._scripts)
+            hostfile = self._write_hosts("".join(f"{host}\n" for host in lines))
+            share = share._replace(hostfile=hostfile, scripts=self._scripts)
         env = job_variables(allocation, share) | gpus | dict.fromkeys(_THREAD_COUNTS, str(share.threads))
         if allocation and share.scripts and allocation.wraps_launcher(share):
             env["PATH"] = share.scripts
         env |= {"PILOTQ_SITE": self._site.name, "PILOTQ_CORES": str(shape.cores)}
         if hosts and share.hostfile:
             env |= {"PILOTQ_NODES": str(len(hosts)), "PILOTQ_HOSTFILE": share.hostfile}
-        return env
+        return self._with_script(run, share, env) if "script" in run.grant.spec else env
+
+    def _with_script(self, run: Run, share: JobShare, env: dict[str, str]) -> dict[str, str]:
+        from ...lrm.directives.dialect import Place
+        from ...lrm.directives.environment import script_variables
+
+        context = {} if self._site.ssh else run.grant.context
+        origin = (context.get("cwd") or os.path.expanduser(self._site.workdir), context.get("host", self._host))
+        added = script_variables(
+            run.grant.spec["script"], Place(share, *origin, self._write_hosts), self._allocation, self.write
+        )
+        path = os.pathsep.join(one["PATH"] for one in (added, env) if "PATH" in one)
+        return env | added | ({"PATH": path} if path else {})
+
+    def _write_hosts(self, text: str) -> str:
+        return self.write(f"hosts-{zlib.crc32(text.encode()):08x}", text)
 
     @functools.cached_property
     def _scripts(self) -> str | None:
         scripts = self._allocation.scripts if self._allocation else {}
-        paths = [self._write(f"bin/{name}", text) for name, text in scripts.items()]
-        is_usable = paths and os.access(paths[0], os.X_OK) and os.pathsep not in str(paths[0])
-        return str(paths[0].parent) if is_usable else None
+        paths = [self.write(f"bin/{name}", text) for name, text in scripts.items()]
+        is_usable = paths and os.access(paths[0], os.X_OK) and os.pathsep not in paths[0]
+        return os.path.dirname(paths[0]) if is_usable else None
 
-    def _write(self, name: str, text: str) -> Path:
-        if (path := self._folder / name) not in self._files:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(text)
-            path.chmod(0o700)
-            self._files.add(path)
-        return path
+
+@functools.cache
+def _index_names() -> list[str]:
+    from ...lrm.directives.environment import index_variables
+
+    return index_variables()
 
 
 def _is_python(spec: Mapping[str, Any]) -> bool:

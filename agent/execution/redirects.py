@@ -2,23 +2,26 @@
 
 import os
 
-from ...config.jobs.streams import STREAMS, stream_path
+from ...config.jobs.streams import STREAMS, appends, stream_path
 from ..run import Run
 
 _TAIL_BYTES = 800
 
 
-def redirects_of(run: Run) -> list[tuple[int, bytes | None, int]]:
+def redirects_of(run: Run, host: str) -> list[tuple[int, bytes | None, int]]:
     """Returns the number, path and flags of each stream that has a file. A path of None stands for stdout's file."""
     if run.grant.spec.keys().isdisjoint(STREAMS):
         return []
-    spec, resumes = run.grant.spec, run.shape.checkpoint and run.grant.attempt > 1
+    spec = run.grant.spec
+    adds = appends(spec) or (run.shape.checkpoint and run.grant.attempt > 1)
     # sbatch appends too, so that two writers of one file don't overwrite each other.
-    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if resumes else os.O_TRUNC)
+    writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if adds else os.O_TRUNC)
     return [
         (
             number,
-            None if stream == "stderr" and spec[stream] == spec.get("stdout") else os.fsencode(_path(run, stream)),
+            None
+            if stream == "stderr" and spec[stream] == spec.get("stdout")
+            else os.fsencode(_path(run, stream, host)),
             writing if number else os.O_RDONLY,
         )
         for number, stream in enumerate(STREAMS)
@@ -26,8 +29,8 @@ def redirects_of(run: Run) -> list[tuple[int, bytes | None, int]]:
     ]
 
 
-def stderr_tail(run: Run, folder: str) -> bytes:
-    path = os.path.join(folder, _path(run, "stderr"))
+def stderr_tail(run: Run, folder: str, host: str) -> bytes:
+    path = os.path.join(folder, _path(run, "stderr", host))
     try:
         if not os.path.isfile(path):
             return b""
@@ -38,5 +41,5 @@ def stderr_tail(run: Run, folder: str) -> bytes:
         return b""
 
 
-def _path(run: Run, stream: str) -> str:
-    return stream_path(run.grant.spec[stream], run.grant.id, run.grant.attempt)
+def _path(run: Run, stream: str, host: str) -> str:
+    return stream_path(run.grant.spec[stream], run.grant.id, run.grant.attempt, host)

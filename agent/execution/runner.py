@@ -21,6 +21,8 @@ from .process import Launch, Process
 from .processes import GRACE, Processes
 from .watchdog import Watchdog
 
+_PREPARED = frozenset(("script", "setup", "container"))
+
 
 class JobRunner:
     def __init__(
@@ -33,6 +35,7 @@ class JobRunner:
     ) -> None:
         site, allocation = context.site, context.allocation
         self._loop, self._site, self._workdir, self._log, self._on_end = loop, site, context.workdir, log, on_end
+        self._host = context.host
         self._folders = Folders(site, context.workdir, context.id)
         root, has_gpus = self._folders.root, bool(context.node.offered.gpus)
         self._watchdog = Watchdog(loop, str(root), new_session=not (allocation and allocation.tracks_sessions))
@@ -104,8 +107,13 @@ class JobRunner:
 
     def _spawn(self, run: Run) -> Process:
         environment = self._environments.of(run, folder := self._folder(run))
-        programs = command.programs(run.grant.spec["command"], environment.path)
-        return self.processes.start(run, Launch(programs, environment, folder, redirects.redirects_of(run)))
+        words = run.grant.spec["command"]
+        if not _PREPARED.isdisjoint(run.grant.spec):
+            from .software import prepared_command
+
+            words = prepared_command(run, folder, self._environments)
+        programs = command.programs(words, environment.path)
+        return self.processes.start(run, Launch(programs, environment, folder, redirects.redirects_of(run, self._host)))
 
     def _folder(self, run: Run) -> str:
         if run.folder:
@@ -124,7 +132,7 @@ class JobRunner:
     def _finish(self, run: Run) -> None:
         self.runs[run] = None
         if run.status and "stderr" in run.grant.spec:
-            run.stderr_tail = redirects.stderr_tail(run, self._folder(run))
+            run.stderr_tail = redirects.stderr_tail(run, self._folder(run), self._host)
         if run.folder:
             self._in_thread(self._folders.finish, run, self._end)
         else:

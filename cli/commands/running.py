@@ -1,26 +1,28 @@
 """The commands `run`, `submit` and `wait`."""
 
 import contextlib
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import click
 
 from ...client.inspect.watching import wait_for_job, watch
 from ...client.session import Session
+from ...client.submit.sources.choice import Destination
 from ...client.submit.submitting import BatchOptions, batch_name, submit
 from ...client.submit.target import SubmitTarget
-from ...config.errors import BadInput, PilotqError
+from ...config.errors import BadInput
 from ...config.site import HERE
 from ...config.units import parse_duration
 from ...ledger.admission import Admitted
+from ...ledger.spool import AnyJob
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import PENDING, JobState
 from ...model.text import counted
 from ..common import config_option, connect, json_option, say, settings, show, show_json, tally
 from ..completion import complete_batch
+from ..echo import Echo
 from ..job_options import TakesCommand, given_fields, given_max_running, given_source, job_arguments
 from ..progress import Progress
 
@@ -38,7 +40,9 @@ def _batch_options(function: F) -> F:
             "--on-end", metavar="COMMAND", help="Run this shell line when the batch has ended or paused itself."
         ),
         click.option("--update", is_flag=True, help="Replace changed jobs, and run them and all after them again."),
-        click.option("--dry-run", is_flag=True, help="Say what would be done, and store nothing."),
+        click.option(
+            "--dry-run", is_flag=True, help="Print the jobs, or with --update what would run again. Store nothing."
+        ),
         click.option("--here/--not-here", default=None, help="Use the nodes of the allocation that this runs in."),
         click.option(
             "--export",
@@ -55,8 +59,10 @@ def _batch_options(function: F) -> F:
 
 @click.command(cls=TakesCommand)
 @click.option("-q", "--quiet", is_flag=True, help="Don't print the jobs' output.")
+@click.option("-k", "--keep-order", is_flag=True, help="Print the whole batch's output, in the order submitted.")
+@click.option("--tag", is_flag=True, help="Start each line of output with its job's name.")
 @_batch_options
-def run(quiet: bool, **options: Any) -> int:
+def run(quiet: bool, keep_order: bool, tag: bool, **options: Any) -> int:
     """Submit jobs, print their output as they end, and wait.
 
     Ctrl-C cancels the batch, and a hang-up leaves it running. Running again with the same --batch resumes it.
@@ -64,6 +70,7 @@ def run(quiet: bool, **options: Any) -> int:
     \b
     Examples:
       pilotq run jobs.txt --batch night
+      pilotq run array.sbatch
       pilotq run --array 1-1000 --time 5m -- ./simulate --seed {index}
       pilotq run --each samples.csv --name {sample} -- align {reads}
       pilotq run --files 'data/*.fa' --stdout 'out/{stem}.txt' -- blastp -query {path}
@@ -72,6 +79,8 @@ def run(quiet: bool, **options: Any) -> int:
         SubmitTarget(settings(), say, options["here"]),
         batch_name(options["batch"], given_source(options).title, update=options["update"]),
     )
+    if options["dry_run"]:
+        return _dry_run(submit_target, name, options)
     position = ["0"]
 
     def connect_first() -> Session:
@@ -82,16 +91,16 @@ def run(quiet: bool, **options: Any) -> int:
         submitted = _submit(submit_target, connect_first, name, options)
         session = submit_target.session
         _report(name, submitted, options)
-        if options["dry_run"]:
-            return 0
         if submitted.known and (record := session.batch(name)).counts[JobState.CANCELLED]:
             from ...client.control.changing import retry
             from ...client.selection import Selection
 
             say(f"resuming {counted(retry(session, record, Selection([JobState.CANCELLED]), {}), 'cancelled job')}")
-        record = _follow(session, name, position[0], echo=not quiet, check=submit_target.check, through_pause=True)
+        echo = None if quiet else Echo(session, name, keep_order=keep_order, tag=tag)
+        start = "0" if keep_order else position[0]
+        record = _follow(session, name, start, echo=echo, check=submit_target.check, through_pause=True)
     except KeyboardInterrupt:
-        if len(position) > 1 and not options["dry_run"]:
+        if len(position) > 1:
             cancelled = submit_target.session.editor.cancel_batch(name)
             say(f"cancelled {counted(cancelled, 'job')}; to resume, add --batch {name}")
             submit_target.close()
@@ -115,20 +124,15 @@ def submit_command(as_json: bool, **options: Any) -> None:
         SubmitTarget(settings(), say, options["here"]),
         batch_name(options["batch"], given_source(options).title, update=options["update"]),
     )
+    if options["dry_run"]:
+        _dry_run(submit_target, name, options, as_json=as_json)
+        return
     submitted = _submit(submit_target, lambda: submit_target.session, name, options)
     if as_json:
-        lists = {
-            "changed": [job_id for job_id, _ in submitted.changed],
-            "rerun": submitted.rerun,
-            "stale": submitted.stale,
-        }
-        show_json(
-            {"batch": name, "new": submitted.new, "known": submitted.known}
-            | {key: ids for key, ids in lists.items() if ids}
-        )
-    if submitted.known or submitted.changed or submitted.rerun or options["dry_run"]:
+        show_json(_to_json(name, submitted))
+    if submitted.known or submitted.changed or submitted.rerun:
         _report(name, submitted, options, lists=not as_json)
-    if not (as_json or options["dry_run"]):
+    if not as_json:
         show(name)
 
 
@@ -158,25 +162,61 @@ def wait(targets: tuple[str, ...], timeout: str | None) -> int:
 def _wait_for(session: Session, found: BatchRecord | JobRecord, timeout: float | None) -> int:
     if isinstance(found, BatchRecord):
         position = session.reader.end_position(found.name)
-        return _conclude(_follow(session, found.name, position, echo=False, timeout=timeout))
+        return _conclude(_follow(session, found.name, position, echo=None, timeout=timeout))
     job = wait_for_job(session, found.id, timeout)
     say(_outcome(job) if job else f"{found.id} has not run, because its batch is paused")
     return int(not job or job.state is not JobState.DONE)
 
 
-def _submit(
-    submit_target: SubmitTarget, connect: Callable[[], Session], name: str, options: dict[str, Any]
-) -> Admitted:
-    fields = given_fields(options)
+def _new_jobs(submit_target: SubmitTarget, name: str, options: dict[str, Any]) -> Iterator[AnyJob]:
+    fields, source = given_fields(options), given_source(options)
     if submit_target.here and "sites" in fields:
         raise BadInput("--sites has no meaning with --here; pass --not-here, or a settings file")
-    new_jobs = given_source(options).new_jobs(fields | ({"sites": [HERE]} if submit_target.here else {}))
+    if "stdin" not in fields and (note := source.unread_input()):
+        say(note)
+    destination = Destination(name, submit_target.sites(), lambda: submit_target.session)
+    return source.new_jobs(fields | ({"sites": [HERE]} if submit_target.here else {}), destination)
+
+
+def _submit(
+    submit_target: SubmitTarget,
+    connect: Callable[[], Session],
+    name: str,
+    options: dict[str, Any],
+    new_jobs: Iterable[AnyJob] | None = None,
+) -> Admitted:
     of_batch = BatchOptions(options["max_fails"], given_max_running(options), options["on_end"])
-    how = {"export": options["export"] == "all", "update": options["update"], "dry_run": options["dry_run"]}
+    export = options["export"] == "all" and given_source(options).exports
+    how = {"export": export, "update": options["update"], "dry_run": options["dry_run"]}
+    new_jobs = new_jobs or _new_jobs(submit_target, name, options)
     submitted = submit(connect, submit_target.sites(), name, new_jobs, options=of_batch, **how)
     if not options["dry_run"]:
         submit_target.open()
     return submitted
+
+
+def _dry_run(submit_target: SubmitTarget, name: str, options: dict[str, Any], *, as_json: bool = False) -> int:
+    from ...client.submit.preview import Preview
+
+    with contextlib.closing(Preview(_new_jobs(submit_target, name, options))) as preview:
+        if options["batch"] or preview.waits:
+            submitted = _submit(submit_target, lambda: submit_target.session, name, options, preview.new_jobs())
+        else:
+            submitted = preview.check(name, submit_target.sites(), options["max_fails"], given_max_running(options))
+        if as_json:
+            show_json(_to_json(name, submitted) | ({} if options["update"] else {"jobs": list(preview.jobs())}))
+        for line in () if as_json or options["update"] else preview.lines():
+            show(line)
+    _report(name, submitted, options, lists=not as_json)
+    return 0
+
+
+def _to_json(batch: str, submitted: Admitted) -> dict[str, Any]:
+    changed = [job_id for job_id, _ in submitted.changed]
+    lists = {"changed": changed, "rerun": submitted.rerun, "stale": submitted.stale}
+    return {"batch": batch, "new": submitted.new, "known": submitted.known} | {
+        key: ids for key, ids in lists.items() if ids
+    }
 
 
 def _report(batch: str, submitted: Admitted, options: dict[str, Any], *, lists: bool = True) -> None:
@@ -197,37 +237,38 @@ def _report(batch: str, submitted: Admitted, options: dict[str, Any], *, lists: 
 
 
 def _follow(
-    session: Session, name: str, position: str, *, echo: bool, check: Callable[[], None] = lambda: None, **how: Any
+    session: Session,
+    name: str,
+    position: str,
+    *,
+    echo: Echo | None,
+    check: Callable[[], None] = lambda: None,
+    **how: Any,
 ) -> BatchRecord:
-    progress, outputs, failures = Progress(lambda: _wait_reason(session, name)), None, 0
-    with contextlib.closing(progress):
-        for record, jobs in watch(session, name, position, notable=True, **how):
-            for job in jobs:
-                if echo and "log_last" in job.fields:
-                    from ...client.inspect.output import Outputs
+    progress, failures = Progress(lambda: wait_reason(session, name)), 0
+    order = echo and echo.order
 
-                    with progress.aside():
-                        _echo(outputs := outputs or Outputs(session), job)
-                if job.state is JobState.FAILED and (failures := failures + 1) <= _FAILURES_NAMED:
-                    with progress.aside():
-                        say(_outcome(job))
+    def report(jobs: list[JobRecord]) -> None:
+        nonlocal failures
+        for job in jobs:
+            if echo and "log_last" in job.fields:
+                with progress.aside():
+                    echo.show(job)
+            if job.state is JobState.FAILED and (failures := failures + 1) <= _FAILURES_NAMED:
+                with progress.aside():
+                    say(_outcome(job))
+
+    with contextlib.closing(progress):
+        for record, jobs in watch(session, name, position, notable=not order, **how):
+            report(order.add(jobs) if order else jobs)
             if record.unfinished and (not record.settled or record.is_paused_by_user):
                 progress.update(record)
                 check()
+        report(order.rest() if order else [])
     return record
 
 
-def _echo(outputs: Any, job: JobRecord) -> None:
-    try:
-        for stream, data in outputs.logged(job):
-            target = (sys.stdout if stream == 1 else sys.stderr).buffer
-            target.write(data)
-            target.flush()
-    except PilotqError as error:
-        say(f"the output of {job.id} can't be shown: {error}")
-
-
-def _wait_reason(session: Session, name: str) -> str:
+def wait_reason(session: Session, name: str) -> str:
     from ...client.inspect.why import why
 
     report = session.with_retry(lambda: why(session, session.batch(name), ask_sites=False))

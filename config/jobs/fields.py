@@ -21,6 +21,7 @@ Spec = dict[str, Any]
 _UNFIT_FOR_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 _DEFAULTS = {"cores": 1, "gpus": 0, "nodes": 1, "priority": 0, "retries": 0, "memory": 0, "time": 0}
+_NAME_MAX, _PATH_MAX = 255, 4095
 _LONGEST = 10 * 366 * 86400
 
 
@@ -92,7 +93,27 @@ def _command(value: Any) -> str | list[str]:
     command = [_text(word) for word in value] if isinstance(value, list | tuple) else _text(value)
     if not (command and command[0] if isinstance(command, list) else command.strip()):
         raise BadInput("it is empty")
+    if isinstance(command, list):
+        if len(command[0]) > _NAME_MAX // 4:  # A character may take four bytes.
+            _check_file_name(command[0])
+        # Each argument also takes its NUL and a pointer.
+        if len(command) > 1000 and sum(len(os.fsencode(word)) + 9 for word in command) > limits.ARGUMENTS_BYTES:
+            raise BadInput(
+                f"its {len(command):,} arguments take more than the 2M that Linux allows; list them in a file"
+            )
     return command
+
+
+def _check_file_name(path: str) -> None:
+    encoded = os.fsencode(path)
+    if len(encoded) > _PATH_MAX or max(map(len, encoded.split(b"/"))) > _NAME_MAX:
+        raise BadInput(f"{path[:40]!r}... is longer than Linux allows a path to be, or a file's name in it")
+
+
+def _folder(value: Any) -> str:
+    if len(path := _path(value)) > _NAME_MAX // 4:
+        _check_file_name(path)
+    return path
 
 
 def _name(value: Any, most: int = limits.NAME_BYTES) -> str:
@@ -107,6 +128,9 @@ def _environment(value: Any) -> dict[str, str]:
         raise BadInput(f"expected a map of names to text, got {type(value).__name__}")
     env = {_text(name): _text(str(item) if type(item) is int else item) for name, item in value.items()}
     check_variables(env)
+    for name, text in env.items():
+        if len(name) + 4 * len(text) >= limits.COMMAND_BYTES:
+            _text(f"{name}={text}")  # Linux's limit is for the two together.
     return env
 
 
@@ -189,7 +213,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "name": _name,
     "after": _each(lambda value: _name(value, limits.NAME_BYTES + 101)),
     "after_any": _each(lambda value: _name(value, limits.NAME_BYTES + 101)),
-    "cwd": _path,
+    "cwd": _folder,
     "env": _environment,
     "cores": _whole("cores", 1, 100_000),
     "memory": _amount("memory", parse_size, 0, 1 << 49),
@@ -207,5 +231,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "inputs": _each(_path),
     "outputs": _each(_inside),
     "checkpoint": _signal,
+    "setup": _each(_path),
+    "container": _path,
 }
 FIELDS = tuple(_CHECKS)

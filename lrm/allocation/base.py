@@ -14,6 +14,7 @@ from ...model.resources import Resources
 from ...remote.errors import SiteError
 from ...remote.process import execute
 from ..launchers import launch_argv
+from ..real_commands import without_shims
 
 CLOCK = r"(\d{1,9}(?::\d{1,9}){0,2})"
 
@@ -155,7 +156,7 @@ class Allocation:
         """Returns what a command of the batch system prints, or nothing if it fails."""
         env = {name: value for name, value in self.environ.items() if not name.startswith("SQUEUE_")}
         try:
-            status, stdout, _ = execute(argv, None, _ASK_SECONDS, env=env | variables)
+            status, stdout, _ = execute(argv, None, _ASK_SECONDS, env=without_shims(env) | variables)
         except SiteError:
             return ""
         return "" if status else stdout.decode(errors="replace")

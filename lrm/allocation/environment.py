@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from ..real_commands import without_shims
 from .base import MPI_HOSTFILE, Allocation, JobShare
 from .current import allocation_kinds
 
@@ -63,6 +64,5 @@ def block_environment(env: Mapping[str, str]) -> dict[str, str]:
 
 def command_environment(env: Mapping[str, str]) -> dict[str, str]:
     """Returns the environment for the batch system's commands, which blocks inherit."""
-    return {
-        name: value for name, value in without_batch_variables(env).items() if not name.startswith(COMMAND_PREFIXES)
-    }
+    outside = without_shims(without_batch_variables(env))
+    return {name: value for name, value in outside.items() if not name.startswith(COMMAND_PREFIXES)}

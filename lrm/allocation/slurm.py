@@ -79,19 +79,10 @@ class SlurmAllocation(Allocation):
         return read_epoch(end) or stated
 
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
-        hosts, resources = share.hosts, share.resources
+        hosts = share.hosts
         others = [host for host in self.hosts if host not in hosts]
-        times = f"(x{len(hosts)})" if len(hosts) > 1 else ""
         return {
-            **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(hosts)),
-            **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), len(hosts)),
-            **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), share.tasks),
-            "SLURM_TASKS_PER_NODE": f"{share.tasks_per_host}{times}",
-            "SLURM_JOB_CPUS_PER_NODE": f"{resources.cores}{times}",
-            "SLURM_CPUS_ON_NODE": resources.cores,
-            "SLURM_CPUS_PER_TASK": share.threads,
-            "SLURM_MEM_PER_NODE": max(resources.memory >> 20, 1) if resources.memory else None,
-            "SLURM_GPUS_ON_NODE": resources.gpus or None,
+            **size_variables(share),
             # srun takes the hosts from the allocation, whatever the variables above say.
             "SLURM_HOSTFILE": share.hostfile if others else None,
             "SLURM_PILOTQ_OTHERS": ",".join(others) or None,
@@ -116,6 +107,22 @@ class SlurmAllocation(Allocation):
         if "SLURMD_NODENAME" not in self.environ or "SLURM_STEP_ID" in self.environ:
             return launch_argv(self.launcher, len(self.hosts), list(argv))
         return super().on_each_node(argv)
+
+
+def size_variables(share: JobShare) -> dict[str, object]:
+    hosts, resources = share.hosts, share.resources
+    times = f"(x{len(hosts)})" if len(hosts) > 1 else ""
+    return {
+        **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(hosts)),
+        **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), len(hosts)),
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), share.tasks),
+        "SLURM_TASKS_PER_NODE": f"{share.tasks_per_host}{times}",
+        "SLURM_JOB_CPUS_PER_NODE": f"{resources.cores}{times}",
+        "SLURM_CPUS_ON_NODE": resources.cores,
+        "SLURM_CPUS_PER_TASK": share.threads,
+        "SLURM_MEM_PER_NODE": max(resources.memory >> 20, 1) if resources.memory else None,
+        "SLURM_GPUS_ON_NODE": resources.gpus or None,
+    }
 
 
 def passed_limits(config: str) -> list[str]:

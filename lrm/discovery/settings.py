@@ -1,6 +1,7 @@
 """Suggests a first settings file from what the batch system reports."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +15,7 @@ from ...config.site import Site
 from ...model.text import format_duration
 from ...remote.errors import SiteError
 from ...remote.runner import LocalRunner, Runner
+from ..real_commands import without_shims
 from ..registry import effective
 from .info import Choice, Node, QueueInfo
 from .limits import ask, choice_of, least_length, refusals
@@ -32,7 +34,7 @@ def discover(queue: str | None = None) -> tuple[str, list[str]]:
     notices: list[str] = []
     runner = LocalRunner(Site("discover", command_timeout=_PATIENCE))
     for command, describe in DESCRIBERS.items():
-        if not shutil.which(command):
+        if not shutil.which(command, path=without_shims(os.environ).get("PATH")):
             continue
         choice = choice_of(effective(Site("slurm", "slurm", queue)), runner) if command == "sinfo" else Choice(queue)
         try:

@@ -2,29 +2,34 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ....config.errors import BadInput
 from ....config.jobs.fields import Spec, check_fields, completed
 from ....ledger.spool import NewJob
-from .text import label, read_lines
+from .hints.lines import LINES_CHECKED, LineCheck
+from .text import Input, label
 
 _OBJECT = re.compile(r'\{\s*"[^"]*"\s*:')
 
 
-def read_jobs(path: str, defaults: Spec) -> Iterator[NewJob]:
+def read_jobs(file: Input, defaults: Spec, notify: Callable[[str], None]) -> Iterator[NewJob]:
+    path, name = file.path, label(file.path)
     if path.lower().endswith((".csv", ".tsv")):
         raise BadInput(f"{path} is a table; run a command for each row with --each {path} -- COMMAND {{column}}")
     is_json: bool | None = path.lower().endswith((".jsonl", ".ndjson", ".json")) or None
-    name = label(path)
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(file.lines(), 1):
         line = line.strip(" \t\n\ufeff")
+        if number == 1:
+            check = LineCheck(name, line, notify)
         if not line or line[0] == "#":
             continue
         if is_json is None:  # No shell command starts like a JSON object, so the first job shows the format.
             is_json = bool(_OBJECT.match(line))
         origin = f"{name}, line {number}"
+        if number <= LINES_CHECKED and not is_json:
+            check.see(line, origin)
         try:
             spec = completed(check_fields(_object(line) if is_json else _command(line)), defaults)
         except BadInput as error:

@@ -62,9 +62,12 @@ class Template:
                 fields[field] = {name: self._text(text, row) for name, text in value.items()}
             else:
                 fields[field] = [word for text in value if (word := self._text(text, row)) or field == "command"]
+        variables: dict[str, str] = {}
         if self._script and "command" in fields:
-            variables: dict[str, str] = {}
             fields["command"][self._script] = self._shell(self._varying["command"][self._script], row, variables)
+        if "setup" in fields:
+            fields["setup"] = [self._shell(line, row, variables) for line in _texts(self._varying["setup"])]
+        if variables:
             fields["env"] = fields.get("env", {}) | variables
         return completed(check_fields(fields), self._fixed)
 

@@ -17,7 +17,7 @@ CASES = {
     "too wide": ('{"command": "true", "cores": 5}', "it needs 5 cores, and cores_per_node is 4"),
     "long name": (json.dumps({"command": "true", "name": "n" * 256}), "1 to 255 bytes"),
     "long command": (json.dumps({"command": "x" * (128 << 10)}), "128K"),
-    "large job": (json.dumps({"command": ["x" * 1000] * 1100}), "at most 1M"),
+    "large job": (json.dumps({"command": ["echo"] + ["x" * 1000] * 1100}), "at most 1M"),
     "deep nesting": ('{"command": ' + "[" * 1_000_000, "nested too deeply"),
     "long number": ('{"command": "true", "cores": ' + "9" * 1_000_000 + "}", "too long a number"),
 }

@@ -6,6 +6,7 @@ from pilotq.client.submit.sources.choice import Source
 from pilotq.config.errors import BadInput
 from pilotq.config.jobs.fields import check_fields
 from pilotq.config.settings import load_settings
+from support.scripts import jobs_of
 
 TABLE = "sample,file\n007,größe 1.fa\n1e3,b.fa\n"
 COMMANDS = [["align", "007", "größe 1.fa"], ["align", "1e3", "b.fa"]]
@@ -36,7 +37,7 @@ def read(tmp_path):
     def read(name, content):
         (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         table = Source(each=str(path), command=["align", "{sample}", "{file}"])
-        return [draft.spec["command"] for draft in (table if name.endswith("csv") else Source(str(path))).new_jobs({})]
+        return [job["command"] for job in jobs_of(table if name.endswith("csv") else Source(str(path)))]
 
     return read
 

@@ -1,0 +1,178 @@
+"""The command `parallel`."""
+
+import contextlib
+import itertools
+import os
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from ...client.submit.parallel import joblog
+from ...client.submit.parallel.command import Style
+from ...client.submit.parallel.following import follow
+from ...client.submit.parallel.halting import read_halt
+from ...client.submit.parallel.inputs import InputOptions
+from ...client.submit.parallel.line import Line, read_jobs_limit, read_timeout, unescaped
+from ...client.submit.submitting import BatchOptions, batch_name, submit
+from ...client.submit.target import SubmitTarget
+from ...config.errors import BadInput, PilotqError
+from ...config.jobs.fields import check_fields
+from ...config.site import HERE
+from ...model.reasons import Why
+from ...model.records import BatchRecord, JobRecord
+from ...model.states import JobState
+from ...model.text import counted
+from ..common import config_option, say, settings
+from ..echo import Echo
+from ..job_options import field_options, given_fields
+from ..progress import Progress
+from .running import wait_reason
+
+_ERROR = 255  # Any lower status is a count of failed jobs.
+_FIELDS = (
+    *("cores", "memory", "gpus", "nodes", "tasks", "time", "priority", "sites", "uses", "grow_memory"),
+    *("after", "after_any", "cwd", "setup", "container", "inputs", "checkpoint"),
+)
+_WITHOUT_EFFECT = ("--will-cite", "--no-notice", "--gnu", "--group", "--bar", "--eta", "--progress")
+
+
+class _Parallel(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, [*shlex.split(os.environ.get("PARALLEL", "")), *args])
+        except click.NoSuchOption as error:
+            say(f"the option {error.option_name} is not supported; `pilotq parallel --help` lists those that are")
+        except click.UsageError as error:
+            say(error.format_message())
+        except ValueError:
+            say("$PARALLEL holds options for parallel, and has a quote that is not closed")
+        raise click.exceptions.Exit(_ERROR)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PilotqError as error:
+            say(str(error))
+            return _ERROR
+
+
+@click.command(cls=_Parallel, context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, metavar="[COMMAND] [::: VALUE... | :::: FILE...]...")
+@click.option("-a", "--arg-file", multiple=True, metavar="FILE", help="Read values from this file.")
+@click.option("-0", "--null", is_flag=True, help="Values end with NUL.")
+@click.option("-d", "--delimiter", metavar="TEXT", help="Values end with this.")
+@click.option("-C", "--colsep", "--col-sep", metavar="REGEX", help="Split each value into {1}, {2} and so on.")
+@click.option("--header", metavar=":", help="The first value of each source names its columns.")
+@click.option("--link", "--xapply", is_flag=True, help="Take one value from each source, and not all combinations.")
+@click.option("-r", "--no-run-if-empty", is_flag=True, help="Skip blank values.")
+@click.option("-n", "--max-args", type=click.IntRange(0), metavar="N", help="Give each job so many values.")
+@click.option("-N", "--max-replace-args", type=click.IntRange(0), metavar="N", help="Also repeat the word around {}.")
+@click.option("-I", "replace", default="{}", metavar="TEXT", help="Write this in place of {}.")
+@click.option("-q", "--quote", is_flag=True, help="Keep each word of the command from the shell.")
+@click.option("-j", "-P", "--jobs", "--max-procs", metavar="N", help="Run at most so many at once.")
+@click.option("-k", "--keep-order", is_flag=True, help="Print the output in the order of the input.")
+@click.option("--tag", is_flag=True, help="Start each line of output with the job's values.")
+@click.option("--tagstring", "--tag-string", metavar="TEXT", help="Start each line of output with this.")
+@click.option(
+    "--halt", "--halt-on-error", metavar="now|soon,fail=N", help="Stop early. It also counts success or done."
+)
+@click.option("--retries", "tries", type=click.IntRange(0), metavar="N", help="Try a job so many times in all.")
+@click.option("--timeout", "kill_after", metavar="SECONDS", help="Kill and fail a job after so long.")
+@click.option("--joblog", "log", metavar="FILE", help="Log each job that has ended.")
+@click.option("--resume", is_flag=True, help="Skip the jobs that the log has.")
+@click.option("--resume-failed", is_flag=True, help="Skip the jobs that the log has as successful.")
+@click.option("--dry-run", "--dryrun", is_flag=True, help="Print the commands, and run nothing.")
+@click.option("--env", "variables", multiple=True, metavar="NAME[=VALUE]", help="Add to the environment.")
+@click.option(*_WITHOUT_EFFECT, is_flag=True, hidden=True, expose_value=False)
+@field_options(_FIELDS)
+@click.option("--batch", metavar="NAME", help="Name the batch. Jobs that it already has are not run again.")
+@click.option("--here/--not-here", default=None, help="Use the nodes of the allocation that this runs in.")
+@config_option
+def parallel(words: tuple[str, ...], **options: Any) -> int:
+    """Run a command line of GNU parallel's.
+
+    The command may hold {}, {.}, {/}, {//}, {/.}, {#} and {1}. The exit status is the number of failed jobs, up to 101,
+    or 255 for any other error.
+
+    \b
+    Examples:
+      pilotq parallel gzip ::: *.log
+      pilotq parallel --cores 4 --joblog done.log --resume align {} '>' {/.}.sam :::: reads.txt
+    """
+    resumes = options["resume"] or options["resume_failed"]
+    if resumes and not options["log"]:
+        raise BadInput("--resume needs a --joblog FILE, which tells it what has run")
+    skipped = joblog.logged_jobs(options["log"], with_failed=not options["resume_failed"]) if resumes else set()
+    halt, limit, fields = read_halt(options["halt"]), read_jobs_limit(options["jobs"]), _fields(options)
+    line = _line(words, options)
+    if options["dry_run"]:
+        sys.stdout.buffer.writelines(line.shown(skipped))
+        return 0
+    target, name = SubmitTarget(settings(), say, options["here"]), batch_name(options["batch"], line.title)
+    new_jobs = line.jobs(({"sites": [HERE]} if target.here else {}) | fields, skipped)
+    with joblog.open_log(options["log"]) if options["log"] else contextlib.nullcontext() as log:
+        if first := next(new_jobs, None):
+            limits = BatchOptions(max_fails=halt and halt.max_fails, max_running=limit)
+            submit(lambda: target.session, target.sites(), name, itertools.chain([first], new_jobs), options=limits)
+        if log:
+            joblog.begin(log, keep=resumes or options["log"].startswith("+"))
+        if not first:
+            say("every job is already in the log" if skipped else "the input is empty, so there is no job")
+            return 0
+        return _run(target, name, line, halt=halt, keep_order=options["keep_order"], log=log)
+
+
+def _fields(options: dict[str, Any]) -> dict[str, Any]:
+    # A bare name needs nothing, because jobs get the whole environment.
+    fields = given_fields(options | {"env": tuple(pair for pair in options["variables"] if "=" in pair)})
+    fields |= {"retries": max((options["tries"] or 1) - 1, 0), "timeout": read_timeout(options["kill_after"])}
+    check_fields(fields)
+    return fields
+
+
+def _line(words: tuple[str, ...], options: dict[str, Any]) -> Line:
+    if options["header"] not in (None, ":"):
+        raise BadInput("--header with a pattern is not supported; write `--header :`")
+    if "" in (options["replace"], options["delimiter"]):
+        raise BadInput("-I and -d need a text that is not empty")
+    in_context = options["max_replace_args"] is not None
+    inputs = InputOptions(
+        files=options["arg_file"],
+        delimiter="\0" if options["null"] else unescaped(options["delimiter"] or "\n"),
+        colsep=options["colsep"],
+        header=options["header"] is not None,
+        link=options["link"],
+        skip_empty=options["no_run_if_empty"],
+        per_job=options["max_replace_args" if in_context else "max_args"],
+    )
+    tag = unescaped(options["tagstring"]) if options["tagstring"] else "" if options["tag"] else None
+    return Line(words, inputs, Style(options["replace"], options["quote"], in_context), tag, say)
+
+
+def _run(target: SubmitTarget, name: str, line: Line, **how: Any) -> int:
+    session = target.session
+    echo, progress = Echo(session, name), Progress(lambda: wait_reason(session, name))
+
+    def show(job: JobRecord) -> int:
+        with progress.aside():
+            size = echo.show(job, line.tag(job))
+            if (reason := job.reason) and reason.code is not Why.EXITED and job.state is not JobState.DONE:
+                say(f"{job.id} {job.state}: {reason}")
+        return size
+
+    def tick(record: BatchRecord) -> None:
+        if not record.settled:
+            progress.update(record)
+            target.check()
+
+    try:
+        target.open()
+        with contextlib.closing(progress):
+            return follow(session, name, show=show, tick=tick, **how)
+    except (KeyboardInterrupt, BrokenPipeError):
+        say(f"cancelled {counted(session.editor.cancel_batch(name), 'job')}")
+        raise
+    finally:
+        target.close()

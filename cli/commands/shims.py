@@ -1,0 +1,47 @@
+"""The command `shims`, and the hidden command `shim` that those call."""
+
+import io
+import shlex
+import sys
+
+import click
+
+from ...client.submit.scripts.installing import install_shims
+from ...client.submit.scripts.pool import ShimPool
+from ...lrm.shims.folder import NAMES
+from ...lrm.shims.main import run_shim
+from ..common import config_option, say, settings, show
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path())
+@config_option
+def shims(folder: str) -> None:
+    """Write an sbatch, squeue and so on that run pilotq jobs.
+
+    With DIR first on PATH, a tool that submits to Slurm submits to pilotq. The shims keep to the settings file that
+    applies now. This prints the line that sets PATH.
+
+    \b
+    Example:
+      eval "$(pilotq shims ~/pilotq-shims)"
+      snakemake --executor slurm --jobs 500
+    """
+    loaded = settings()
+    path = install_shims(folder, loaded)
+    say(f"the shims in {path} use {loaded.path or 'no settings file, so their jobs run on this machine'}")
+    show(f'export PATH={shlex.quote(str(path))}:"$PATH"')
+
+
+class _Verbatim(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = args[1:]
+        return super().parse_args(ctx, args[:1])
+
+
+@click.command(cls=_Verbatim, hidden=True)
+@click.argument("name", type=click.Choice(NAMES))
+def shim(name: str) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # Tools read paths from the output, byte for byte.
+    return run_shim(name, click.get_current_context().meta["arguments"], ShimPool(settings, say))

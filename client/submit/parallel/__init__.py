@@ -1,0 +1,1 @@
+"""Runs a command line of GNU parallel's as a batch."""

@@ -1,0 +1,1 @@
+"""Turns batch scripts into jobs, for `pilotq run` and for the shims."""

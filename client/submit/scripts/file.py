@@ -1,0 +1,62 @@
+"""Reads a batch script that was given to `run`, `submit` or `plan`."""
+
+import dataclasses
+import functools
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ....config.errors import BadInput
+from ....config.jobs.fields import check_fields
+from ....ledger.spool import NewJob
+from ....lrm.directives.batch_script import BatchScript, has_directives, read_script, script_text, unmet_expectation
+from ....lrm.directives.request import read_array
+from .jobs import Resolve, resources_of, script_jobs
+
+if TYPE_CHECKING:
+    from ..sources.choice import Destination
+
+_IDS = 1_000_000_000  # The ids lie between this and its double, which is above those that the shims give.
+
+
+def script_in(data: bytes, label: str, array: str | None) -> BatchScript | None:
+    """Returns None if the data has no directive. `array` overrides the script's own."""
+    if not has_directives(data.decode("utf-8-sig", "replace").replace("\r", "\n")):
+        return None
+    script = read_script(script_text(data, label), label, os.environ)
+    if array is not None:
+        try:
+            script.request.array = read_array(array)
+        except BadInput as error:
+            raise BadInput(f"--array: {error}") from None
+    return script
+
+
+def file_jobs(
+    script: BatchScript,
+    command: Sequence[str],
+    fields: Mapping[str, Any],
+    destination: "Destination",
+    notify: Callable[[str], None],
+) -> Iterator[NewJob]:
+    """The command's options in `fields` override the directives, as those of sbatch would."""
+    request, batch = script.request, destination.batch
+    counts = check_fields({key: fields.get(key) for key in ("nodes", "tasks")})
+    sites = [site for name, site in destination.sites.items() if name in fields.get("sites", destination.sites)]
+    resources = resources_of(dataclasses.replace(request, **counts), sites)
+    if "timeout" in fields:
+        resources.pop("time", None)
+    resolve: Resolve | None = None
+    if request.dependencies and destination.session and not fields.keys() & {"after", "after_any"}:
+        from . import dependencies
+
+        resolve = functools.partial(dependencies.resolve, destination.session(), batch)
+    # The same batch gives the same ids, so that submitting it again changes no job.
+    jobs = script_jobs(script, command, _IDS + zlib.crc32(batch.encode()) % _IDS, resources | dict(fields), resolve)
+    first = next(jobs)
+    unmet = None if request.array else unmet_expectation(script.text, command[0], is_array=False, is_read=True)
+    for note in filter(None, [*request.notes, unmet]):
+        notify(note)
+    yield first
+    yield from jobs

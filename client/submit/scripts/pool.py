@@ -1,0 +1,104 @@
+"""Carries out the shims' calls."""
+
+import functools
+import json
+import os
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from ....config.errors import BadInput
+from ....config.jobs.placement import ShapeClassifier
+from ....config.settings import Settings
+from ....config.site import HERE, Site
+from ....ledger.reader import PAGE
+from ....ledger.script_ids import ScriptIds
+from ....ledger.spool import Spool
+from ....lrm.directives.batch_script import BatchScript
+from ....lrm.directives.request import FIRST_ID, ranges
+from ....lrm.shims.pool import ScriptEntry, ScriptJob
+from ....model.states import UNFINISHED
+from ...inspect.watching import OUTAGE_SECONDS, watch
+from ...session import Purpose, Session
+from ..submitting import BatchOptions, submit
+from ..target import SubmitTarget
+from . import entries
+from .dependencies import resolve
+from .jobs import resources_of, script_jobs
+
+
+def _quietly(_message: str) -> None:
+    """Tools read all that a command prints, so notices such as the start of the servers are left out."""
+
+
+class ShimPool:
+    """`load` is called only when a shim needs the settings, so that a mistake in them is reported in its manner."""
+
+    def __init__(self, load: Callable[[], Settings], warn: Callable[[str], None]) -> None:
+        self._load, self._warn = functools.cache(load), warn
+
+    def sites(self) -> Mapping[str, Site]:
+        return {name: site for name, site in self._target.sites().items() if name != HERE or self._target.here}
+
+    def submit(self, script: BatchScript, command: Sequence[str], site_names: Sequence[str], *, test: bool) -> int:
+        target, request, array = self._target, script.request, script.request.array
+        sites, session = self.sites(), target.session
+        resources = resources_of(request, (site for name, site in sites.items() if name in (site_names or sites)))
+        ids = ScriptIds(session.store)
+        script_id = FIRST_ID + session.with_retry(lambda: ids.reserve(len(array.indexes) if array else 1))
+        batch = entries.batch_of(script_id, bool(array))
+        fields = resources | {
+            "sites": [HERE] if target.here else list(site_names),
+            "name": None if array else script_id,
+        }
+        new_jobs = script_jobs(script, command, script_id, fields, functools.partial(resolve, session, batch))
+        if test:
+            Spool(batch, new_jobs, ShapeClassifier(sites.values())).close()
+            return script_id
+        entry = ScriptEntry(
+            *(script_id, request.name, time.time(), array and ranges(array.indexes), array and array.limit),
+            *(resources, request.labels, request.streams, os.path.abspath(request.cwd or ".")),
+            command=os.path.abspath(command[0]) if os.path.isfile(command[0]) else "",
+        )
+        # The entry comes first, so that no job ever runs that squeue doesn't list.
+        session.with_retry(lambda: ids.add(script_id, json.dumps(entry)))
+        options = BatchOptions(max_running=entry.limit)
+        try:
+            submit(lambda: session, target.sites(), batch, new_jobs, export=request.export, options=options)
+        except BadInput:
+            ids.remove([script_id])
+            raise
+        target.open()
+        return script_id
+
+    def jobs(self, ids: Collection[int] | None, wanted: Callable[[ScriptEntry], bool]) -> list[ScriptJob]:
+        return self._session.with_retry(lambda: entries.script_jobs(self._session.store, ids, wanted))
+
+    def cancel(self, jobs: Sequence[ScriptJob]) -> None:
+        # The latest go first, so that none of them starts because an earlier one has ended.
+        ids = [job.record.id for job in reversed(jobs)]
+        for start in range(0, len(ids), PAGE):
+            self._session.with_retry(functools.partial(self._session.editor.cancel_jobs, ids[start : start + PAGE]))
+
+    def wait(self, script_id: int) -> list[ScriptJob]:
+        session = self._target.session
+
+        def look() -> list[ScriptJob]:
+            return session.with_retry(lambda: entries.script_jobs(session.store, [script_id]), OUTAGE_SECONDS)
+
+        while unfinished := [job.record for job in look() if job.record.state in UNFINISHED]:
+            batch, last = unfinished[-1].batch, unfinished[-1].id
+            for _ in watch(session, batch, session.reader.end_position(batch), notable=True):
+                job = session.with_retry(functools.partial(session.reader.job, last), OUTAGE_SECONDS)
+                if not job or job.state not in UNFINISHED:
+                    break
+            else:
+                time.sleep(1)  # The batch is paused, and may be resumed.
+        return look()
+
+    @functools.cached_property
+    def _target(self) -> SubmitTarget:
+        return SubmitTarget(self._load(), _quietly, warn=self._warn)
+
+    @functools.cached_property
+    def _session(self) -> Session:
+        return Session(self._load(), Purpose.LOOK, _quietly, warn=self._warn)

@@ -1,0 +1,88 @@
+"""Reads the first sheet of an .xlsx workbook."""
+
+import warnings
+import zipfile
+from collections.abc import Callable
+from typing import Any
+
+from .....config.errors import BadInput
+from .....model.text import counted
+from .display import displayed
+
+_UNPACKED_BYTES = 256 << 20
+_MOST_CELLS = 20_000_000
+
+
+class Unreadable(str):
+    """Stands for a cell that can't be shown. That is an error only if a job uses the cell."""
+
+    problem: str
+
+    @classmethod
+    def because(cls, text: str, problem: str) -> "Unreadable":
+        cell = cls(text)
+        cell.problem = problem
+        return cell
+
+
+def read_workbook(path: str, notify: Callable[[str], None]) -> list[list[str]]:
+    """Returns each row's cells as they are displayed, from row 1."""
+    sheets = [sheet for sheet in _load(path, values=False).worksheets if sheet.sheet_state == "visible"]
+    sheets = [sheet for sheet in sheets if _size(sheet, path) > 1 or sheet["A1"].value is not None]
+    if not sheets:
+        return []
+    sheet = sheets[0]
+    if len(sheets) > 1:
+        notify(
+            f"{path}: only its first sheet, {sheet.title!r}, is read; to use {sheets[1].title!r}, move it to the front"
+        )
+    if hidden := sum(row.hidden for row in sheet.row_dimensions.values()):
+        notify(f"{path}: its {counted(hidden, 'hidden row')} will be jobs too; delete any that should not run")
+    has_formulas = any(cell.data_type == "f" for row in sheet.iter_rows() for cell in row)
+    values = _load(path, values=True)[sheet.title] if has_formulas else sheet
+    rows = [
+        [_text(cell, values[cell.coordinate] if cell.data_type == "f" else cell) for cell in row]
+        for row in sheet.iter_rows(min_row=1, min_col=1)
+    ]
+    # A cell that is merged over several rows is displayed beside each of them.
+    for merged in sheet.merged_cells.ranges:
+        for row in rows[merged.min_row : merged.max_row]:
+            row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+    return rows
+
+
+def _size(sheet: Any, path: str) -> int:
+    size: int = sheet.max_row * sheet.max_column
+    if size > _MOST_CELLS:
+        raise BadInput(f"{path}: the sheet {sheet.title!r} spans more than {_MOST_CELLS:,} cells; save it as CSV UTF-8")
+    return size
+
+
+def _load(path: str, *, values: bool) -> Any:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size <= _UNPACKED_BYTES:
+            with warnings.catch_warnings(action="ignore"):  # They are about styles and charts.
+                return openpyxl.load_workbook(path, data_only=values, keep_links=False)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror or error}") from None
+    except Exception:  # The library raises all kinds of errors for a damaged file.
+        raise BadInput(f"{path} is no .xlsx workbook, or has a password; save the sheet as CSV UTF-8") from None
+    raise BadInput(f"{path}: a workbook may unpack to at most 256M; save the sheet as CSV UTF-8")
+
+
+def _text(cell: Any, stored: Any) -> str:
+    """`stored` is the same cell, with the value that its formula last gave."""
+    if cell.data_type == "f" and stored.value is None and stored.data_type not in ("s", "str"):
+        problem = "holds a formula that was never calculated; open the workbook in a spreadsheet and save it"
+        return Unreadable.because("=", f"the cell {cell.coordinate} {problem}")
+    if stored.data_type == "e":
+        return Unreadable.because(str(stored.value), f"the cell {cell.coordinate} holds the error {stored.value}")
+    try:
+        return displayed(stored.value, stored.number_format)
+    except (ValueError, ArithmeticError):
+        problem = f"has the format {stored.number_format[:40]!r}, which pilotq can't show; save the sheet as CSV UTF-8"
+        return Unreadable.because(str(stored.value), f"the cell {cell.coordinate} {problem}")

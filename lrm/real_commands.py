@@ -1,0 +1,15 @@
+"""Keeps pilotq's own calls of a batch system away from the shims that stand in for it."""
+
+import os
+from collections.abc import Mapping
+
+MARKER = ".pilotq-shims"  # A folder of shims holds a file of this name.
+# While this is set, a shim runs the real command. It serves where a login shell may put the shims back on PATH.
+REAL_COMMANDS = "PILOTQ_REAL_COMMANDS"
+
+
+def without_shims(env: Mapping[str, str]) -> dict[str, str]:
+    if "PATH" not in env:
+        return dict(env)
+    folders = (one for one in env["PATH"].split(os.pathsep) if not os.path.exists(os.path.join(one, MARKER)))
+    return {**env, "PATH": os.pathsep.join(folders)}

@@ -1,0 +1,1 @@
+"""The `srun` that a batch script's job finds first on its PATH."""
