@@ -37,6 +37,12 @@ class Option(NamedTuple):
         return f"{self.origin}{': ' if self.origin else ''}{self.name} does not apply: {why}"
 
 
+class BadOption(BadInput):
+    def __init__(self, option: Option, cause: str) -> None:
+        super().__init__(": ".join(filter(None, (option.origin, option.name, cause))))
+        self.option = option
+
+
 class Place(NamedTuple):
     """Where a job runs, and where it came from."""
 
@@ -83,7 +89,7 @@ def reading(option: Option) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise BadInput(": ".join(filter(None, (option.origin, option.name, str(error))))) from None
+        raise BadOption(option, str(error)) from None
 
 
 def single_dash_options(directives: Iterable[Directive], *, joined: str = "") -> Iterator[Option]:

@@ -57,7 +57,7 @@ _FROM_VARIABLES = {
     "ERROR": "error",
     "INPUT": "input",
 }
-_COUNTS = {
+COUNTS = {
     "--ntasks": "tasks",
     "--ntasks-per-node": "tasks_per_node",
     "--tasks-per-node": "tasks_per_node",
@@ -182,8 +182,8 @@ def _apply(request: Request, option: Option, environ: Mapping[str, str]) -> None
     if name in _LABELS and value:
         request.labels[name[2:]] = value
     match name:
-        case _ if name in _COUNTS:
-            setattr(request, _COUNTS[name], read_number(value))
+        case _ if name in COUNTS:
+            setattr(request, COUNTS[name], read_number(value))
         case _ if name in _MEMORY:
             request.memory = Amount(size, _MEMORY[name]) if (size := read_size(value, "M")) else None
             if not size:

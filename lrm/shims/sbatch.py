@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from ...config import limits
 from ...config.errors import BadInput
 from ..directives.batch_script import BatchScript, find_directives, has_directives, read_script, script_text
-from ..directives.dialect import Option
+from ..directives.dialect import BadOption, Option
 from ..directives.getopt import UsageError
 from ..directives.registry import DIALECTS
-from ..directives.slurm import SBATCH, request_from, script_options
+from ..directives.slurm import COUNTS, SBATCH, request_from, script_options
 from .errors import Refusal, unsupported
 from .job import PARTITION, Job, State, date
 from .pool import Pool
@@ -35,7 +35,8 @@ def sbatch(arguments: Sequence[str], pool: Pool) -> Iterator[str]:
     except UsageError as error:
         raise Refusal(f'sbatch: {error}\nTry "sbatch --help" for more information', _BAD_OPTION, bare=True) from None
     except BadInput as error:
-        raise Refusal(str(error), _BAD_OPTION) from None
+        is_count = isinstance(error, BadOption) and error.option.name in COUNTS  # Slurm has another status for these.
+        raise Refusal(str(error), 1 if is_count else _BAD_OPTION) from None
     if not directives and "--ignore-pbs" not in given and has_directives(text):
         marker = read_script(text, command[0], os.environ).dialect.marker
         if marker != "#$":  # Slurm itself reads the others, so leaving them out would change the job.

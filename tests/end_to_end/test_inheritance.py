@@ -62,7 +62,7 @@ def test_cpu_time_and_peak_memory_are_recorded_for_short_jobs_too(lab):
     burn, nothing, idle = lab.jobs("b").values()
     assert 20 << 20 < burn["max_rss"] < 40 << 20 and 0 < nothing["max_rss"] < 12 << 20
     assert 0.14 < burn["cpu_time"] < 0.3 and idle["cpu_time"] < 0.05
-    assert lab.run("jobs b --csv").stdout.splitlines()[0].endswith(",max_rss,reason,cpu_time")
+    assert ",max_rss,reason,cpu_time," in lab.run("jobs b --csv").stdout.splitlines()[0]
 
 
 def test_each_python_call_is_measured_by_itself(inside):

@@ -2,7 +2,11 @@
 
 import re
 
+import pytest
+
 from support.scripts import sh, with_shims
+
+pytestmark = pytest.mark.cluster
 
 JOB = """#!/bin/bash
 #SBATCH -J arr -a 1-3:2%1 -t 5 --mem 50 -p main -A physics -o %x-%2a.out
@@ -69,7 +73,7 @@ def test_the_shims_answer_as_slurm_does_and_blocks_reach_the_real_commands(centr
     real = transcript(lab, "real")
     before = len(centre.ask("sacct", "-nX").splitlines())
     # A login shell may well put the shims back on a block's PATH.
-    centre.init("main", setup=[f"PATH={lab.dir.parent}/shims:$PATH"], poll_interval="1s")
+    centre.init("main", setup=[f"PATH={lab.dir.parent}/shims:{lab.env['PATH']}"], poll_interval="1s")
     with_shims(lab).run("down")
     assert transcript(lab, "shims") == real
     assert len(centre.ask("sacct", "-nX").splitlines()) - before == len(lab.reader.blocks()) > 0

@@ -75,8 +75,8 @@ def test_apptainer(lab, tmp_path):
     )
     done = lab.run(
         f"run --batch b jobs.txt --container {image} --cwd 'a, b' --gpus 1 --env 'CHOSEN=$(job)'",
-        env=lab.env | {"OUTER": "outer"},
+        env=lab.env | {"OUTER": "outer", "APPTAINER_MESSAGELEVEL": "4"},
     )
-    assert done.stdout == "$(job) outer 0\n" and "nv" in done.stderr.lower()  # It warns that it finds no NVIDIA files.
+    assert done.stdout == "$(job) outer 0\n" and "nvidia" in done.stderr  # It says which NVIDIA files it looked for.
     assert lab.lines("a, b/out") == ["inside", "mine"] and lab.rows("jobs b")[0]["result"] == 7
     assert lab.run(f"run --container {image} -- echo '$HOME' 'a  b'").stdout == "$HOME a  b\n"
