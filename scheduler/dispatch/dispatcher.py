@@ -51,7 +51,7 @@ class Dispatcher:
         turn: int = 0,
     ) -> None:
         self._sites, self._capacity, self._states, self._turn = sites, snapshot.sites, states or QueueStates(), turn
-        self._budget = _MOST_PER_CALL
+        self._budget, self._queues = _MOST_PER_CALL, queues
         self._placed = Counter[str]()
         self._used = dict.fromkeys(self._capacity, Resources())
         self._cores: dict[str, Counter[str]] = defaultdict(Counter)  # These are each batch's busy cores, by site.
@@ -153,7 +153,8 @@ class Dispatcher:
             by_batch[group.batch].append(group)
         total, quickest = sum(ready.values()), min(group.run_time or math.inf for group in groups)
         pending = total + sum(self._backlog[key] for key in route)
-        if len(route) > 1 or groups[0].shape.pools:
+        # A site that has no agent yet is not on the route, but must find jobs left when it has one.
+        if len(self._queues[groups[0].shape_key]) > 1 or groups[0].shape.pools:
             wanted = self._across_sites(route, total, quickest)
         else:
             wanted = {key: self._window(key, total, quickest, groups[0].batch) for key in route}
