@@ -27,6 +27,7 @@ def main() -> int:
     parser.add_argument("--walltime", type=float, help="the block's length in seconds")
     parser.add_argument("--nodes", type=int, default=1, help="how many nodes a local block stands for")
     parser.add_argument("--cores", type=int, help="offer so many cores, whatever was granted")
+    parser.add_argument("--part", help="the block has only CORES:BYTES:GPUS of a node")
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s pilotq agent on {socket.gethostname()}: %(message)s")
     logging.getLogger("pika").setLevel(logging.CRITICAL)

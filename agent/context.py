@@ -20,8 +20,9 @@ from ..config.site import Site
 from ..ledger.connection import Store
 from ..ledger.reader import Reader
 from ..lrm.allocation.current import current_allocation
+from ..model.resources import Resources
 from ..model.version import VERSION
-from .claiming.offer import offered_resources
+from .claiming.offer import offered_resources, within_part
 from .lifetime import Lifetime
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,8 @@ class AgentContext:
         self.host = allocation.node if allocation else socket.gethostname()
         self.id = f"{self.host}-{os.getpid()}-{secrets.token_hex(3)}"
         self.block: str = options.block or self._own_block()
-        self.node = offered_resources(site, allocation, options.nodes, options.cores)
+        self._part = Resources(*map(int, options.part.split(":"))) if options.part else None  # type: ignore[arg-type]
+        self.node = offered_resources(within_part(site, self._part), allocation, options.nodes, options.cores)
         self.lifetime = self._lifetime(options)
         self.workdir = Path(options.workdir or self._contact_path.parent).absolute()
         self.workdir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,6 +81,9 @@ class AgentContext:
             "deadline": None if lifetime.deadline == math.inf else lifetime.deadline,
             "walltime": lifetime.walltime and round(lifetime.walltime),
             "lrm_id": self.allocation.id if self.allocation else None,
+            "nodes": len(self.allocation.hosts) if self.allocation else None,
+            "first_node": not self.allocation or self.allocation.hosts[0] == self.host,
+            "part": self._part is not None,
         }
 
     def _read_sites(self) -> dict[str, Site]:

@@ -117,8 +117,8 @@ class Agent:
                     self._runner.start(run)
                 case events.Settle(delivery, taken):
                     self._consumer.settle(delivery, taken=taken)
-                case events.Subscribe(credits):
-                    self._consumer.want(credits)
+                case events.Subscribe(credits, priority):
+                    self._consumer.want(credits, priority)
 
     def _ended(self, run: Run) -> None:
         """This runs for every job. While jobs are prefetched, the next starts at once and all else waits for a tick."""

@@ -228,6 +228,7 @@ class Client:
     def __init__(self, config: str | os.PathLike[str] | None = None, *, here: bool | None = None) -> None:
         self._submit_target = SubmitTarget(effective_settings(config), log.info, here, warn=log.warning)
         self._session = self._submit_target.session
+        self._session.attach()
 
     def __enter__(self) -> Self:
         return self

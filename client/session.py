@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +14,8 @@ from ..config.settings import Settings
 from ..config.site import HERE
 from ..ledger.connection import Store
 from ..ledger.editor import Editor
-from ..ledger.reader import Reader
+from ..ledger.reader import ATTACHED, Reader
+from ..ledger.signals import listen
 from ..model.records import BatchRecord, JobRecord
 from ..model.states import RequestedState
 from ..servers import service
@@ -45,6 +47,7 @@ class Session:
         self.store = Store(service.ensure_up(settings, None, notify))
         self.reader, self.editor = Reader(self.store), Editor(self.store)
         self._checked = 0.0
+        self._detach: threading.Event | None = None
         try:
             self.store.check_format()
         except BadInput:
@@ -81,6 +84,16 @@ class Session:
             home, idle_stop = str(self.settings.home), str(self.settings.broker.idle_stop)
             argv = [sys.executable, "-P", "-m", "pilotq.scheduler", home, "--idle-stop", idle_stop]
             self.store.use(service.ensure_up(self._in_force(), argv, self.notify))
+
+    def attach(self) -> None:
+        """Says that this client may submit more when its jobs have ended, so idle blocks wait a little for it."""
+        if self._detach is None:
+            self._detach = threading.Event()
+            listen(self.store, {ATTACHED: lambda: None}, self._detach)
+
+    def detach(self) -> None:
+        if self._detach:
+            self._detach.set()
 
     def has_scheduler(self) -> bool:
         leader = self.reader.scheduler()
@@ -126,6 +139,7 @@ class Session:
         raise BadInput(f"the batch {record.name} has no job {name[:100]!r}; `pilotq jobs {record.name}` lists them")
 
     def close(self) -> None:
+        self.detach()
         self.store.close()
 
     def _in_force(self) -> Settings:

@@ -11,7 +11,7 @@ from .site import SITE_KEYS, Site
 _PLANNING_KEYS = (
     *("max_nodes", "max_block_nodes", "node_granularity", "max_blocks", "spread", "overallocation", "min_work"),
     *("max_jobs", "max_node_hours", "idle_timeout", "replicate_after", "poll_interval", "command_timeout"),
-    *("min_block_time", "min_poll_interval"),
+    *("min_block_time", "min_poll_interval", "goal", "shared_nodes", "fill_gaps"),
 )
 
 

@@ -26,6 +26,7 @@ class QueueLimits(NamedTuple):
     narrowest: int | None = None
     nodes: int | None = None  # This counts the nodes of all blocks together.
     blocks: int | None = None
+    plain: int | None = None  # If this is 1, a block has whole nodes, and neither a range of them nor of lengths.
 
     def broken_by(self, nodes: int, walltime: float | None) -> "QueueLimits":
         """Returns those of the limits that one such block breaks."""
@@ -60,6 +61,7 @@ class QueueLimits(NamedTuple):
             node_granularity=math.ceil((self.narrowest or 1) / granule) * granule,
             max_blocks=min(site.max_blocks, max(self.blocks, 1) if self.blocks is not None else site.max_blocks),
         )
+        limited = replace(limited, shared_nodes=False, fill_gaps=False) if self.plain else limited
         return limited if limited.widest_block else site
 
     def objection(self, shape: Shape, site: Site) -> str | None:
@@ -80,6 +82,7 @@ class QueueLimits(NamedTuple):
             self.narrowest and f"blocks of at least {counted(self.narrowest, 'node')}",
             self.nodes and f"{counted(self.nodes, 'node')} in all",
             self.blocks and f"{counted(self.blocks, 'block')} at a time",
+            self.plain and "only blocks of whole nodes, with one size and one length",
             self.blocks == 0 and "no block beside your other batch jobs",
         ]
         return ", ".join(phrase for phrase in words if isinstance(phrase, str))

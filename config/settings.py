@@ -10,7 +10,7 @@ from typing import Any
 from . import limits
 from .checks import check_label, check_range, check_resource_name, check_variables, convert
 from .errors import BadInput, unknown
-from .site import ANY_CORES, ANY_GPUS, HERE, SITE_KEYS, Overallocation, Site, Traits
+from .site import ANY_CORES, ANY_GPUS, HERE, SITE_KEYS, Goal, Overallocation, Site, Traits
 from .units import parse_duration, parse_size
 
 _DURATIONS = (
@@ -71,6 +71,9 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
         data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"not valid TOML: {error}") from None
+    for_all = {"goal": _value("goal", data.pop("goal"))} if "goal" in data else {}
+    for key in data.keys() & {*SITE_KEYS} - {*_TABLES}:
+        raise BadInput(f"{key} belongs to a site; move it below a line [sites.NAME]")
     for key in data.keys() - set(_TABLES):
         raise unknown("table", key, _TABLES)
     folder = path.parent if path else Path.cwd()
@@ -83,7 +86,7 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
     except BadInput as error:
         raise BadInput(f"[resources] {error}") from None
     for name in tables:
-        table = _table(tables, name, "[sites.NAME]")
+        table = for_all | _table(tables, name, "[sites.NAME]")
         try:
             sites[name] = replace(_site(name, table, home, folder), pools=pools)
             for shared in sorted(pools.keys() & sites[name].resources.keys()):
@@ -171,6 +174,12 @@ def _value(key: str, value: Any) -> Any:
             return _UNITS[key](str(value))
         if key in ("setup", "directives") and isinstance(value, str):
             return value.splitlines()
+        if key == "queue" and (isinstance(value, list) or "," in str(value)):
+            return _queues(value if isinstance(value, list) else str(value).split(","))
+        if key == "shared_nodes" and not isinstance(value, bool):
+            raise BadInput("it must be true or false, without quotes")
+        if key == "goal" and value not in [*Goal]:
+            raise BadInput(f"it must be one of {', '.join(Goal)}")
         if key == "env" and isinstance(value, dict):
             return {name: str(item) if type(item) is int else item for name, item in value.items()}
         if key == "resources" and isinstance(value, dict):
@@ -180,6 +189,12 @@ def _value(key: str, value: Any) -> Any:
     except BadInput as error:
         raise BadInput(f"{key}: {error}") from None
     return value
+
+
+def _queues(names: list[Any]) -> str:
+    if not names or not all(isinstance(name, str) and name.strip() for name in names):
+        raise BadInput('give one name, or a list of names such as ["short", "main"]')
+    return ",".join(name.strip() for name in names)
 
 
 def _amounts(table: dict[str, Any]) -> dict[str, float]:

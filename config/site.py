@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import asdict, dataclass, field, fields, replace
+from enum import StrEnum
 from typing import Any
 
 from ..model import format1
@@ -12,6 +13,13 @@ from ..model.resources import Resources, amounts
 HERE = "here"
 # These high values stand for "any number" at a manual site, whose agents offer what they were granted.
 ANY_CORES, ANY_GPUS = 4096, 1000
+MOST_SMALL_BLOCKS = 100
+
+
+class Goal(StrEnum):
+    BALANCED = "balanced"
+    FAST = "fast"
+    CHEAP = "cheap"
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,9 @@ class Traits:
     one_machine: bool = False  # Its blocks start at once on one machine, and one agent runs each of them.
     submits_blocks: bool = True  # If this is false, the user starts the agents.
     time_step: int = 1  # The batch system rounds a block's length up to a multiple of this many seconds.
+    takes_ranges: bool = False  # A block may ask for a range of nodes and of lengths.
+    takes_nodes_back: bool = False  # A running block can give some of its nodes back.
+    grants_parts: bool = False  # A block can ask for part of a node.
 
     @property
     def has_queue(self) -> bool:
@@ -81,6 +92,9 @@ class Site:
     grace: float = 25.0  # Slurm's default between TERM and KILL is 30 s.
     pin: bool | None = None  # If this is None, jobs are pinned wherever the agent has its CPUs to itself.
     resources: dict[str, float] = field(default_factory=dict)  # Each node has these named resources.
+    goal: Goal = Goal.BALANCED
+    shared_nodes: bool | None = None  # If this is None, the batch system is asked.
+    fill_gaps: bool = True
     # The fields below are not settings.
     pools: dict[str, float] = field(default_factory=dict)  # All sites share these. They are the table [resources].
     stated: tuple[str, ...] = ()  # These are the keys that the settings file gives.
@@ -98,6 +112,26 @@ class Site:
         # A site that was built in Python has no `stated` keys, so any value other than the default counts as stated.
         stated = self.stated or [key for key in defaults if getattr(self, key) != getattr(Site, key, None)]
         return replace(self, **{key: value for key, value in defaults.items() if key not in stated})
+
+    def gives(self, key: str) -> bool:
+        """Says whether the settings or the adapter give this setting a value, which pilotq would otherwise choose."""
+        return key in self.stated or getattr(self, key) != getattr(Site, key)
+
+    def sharing(self, shared: bool | None) -> "Site":
+        """Returns the site with `shared_nodes` set. Blocks that are parts of nodes are smaller, so more are allowed."""
+        site = replace(self, shared_nodes=shared)
+        return site.with_defaults(max_blocks=MOST_SMALL_BLOCKS) if shared and self.traits.grants_parts else site
+
+    def with_node(self, part: Resources) -> "Site":
+        """Returns the site as if its nodes were only this part of one."""
+        sizes = {"cores_per_node": part.cores, "memory_per_node": part.memory or None, "gpus_per_node": part.gpus}
+        return replace(self, resources={}, **sizes)  # type: ignore[arg-type]
+
+    def share_of(self, part: Resources | None) -> float:
+        """Returns how much of a node this part is, by the resource of which it has the most. None is a whole node."""
+        if part is None:
+            return 1.0
+        return max(mine / whole for mine, whole in zip(part[:3], self.node[:3], strict=True) if whole)
 
     @property
     def widest_block(self) -> int:
@@ -133,6 +167,7 @@ class Site:
         known["overallocation"] = Overallocation(**data["overallocation"])
         traits = data.get("traits", format1.SITE_TRAITS.get(data["lrm"], {}))
         known["traits"] = Traits(**{key: value for key, value in traits.items() if key in Traits.__dataclass_fields__})
+        known["goal"] = Goal(data.get("goal", Goal.BALANCED))
         known["stated"] = tuple(data.get("stated", ()))
         return cls(**known)
 

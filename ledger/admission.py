@@ -43,11 +43,11 @@ def admit(
     spool.forget_marks()
     if spool.size <= CHUNK and not (spool.has_links or dry_run):
         jobs = [job for page in _entries(spool, Known.NEW) for job in page]
-        if jobs and Submission(store, batch, context).store_at_once(jobs, fields or {}):
+        if jobs and Submission(store, batch, context, spool.stages).store_at_once(jobs, fields or {}):
             return Admitted(spool.size, 0)
     if store.get("exists", f"batch:{batch}"):
         restore_links(store)
-    with Submission(store, batch, context) as submission:
+    with Submission(store, batch, context, spool.stages) as submission:
         known, changed = _mark_known(submission, spool, update) if submission.known else (0, {})
         if submission.known + spool.size - known > limits.BATCH_JOBS:
             raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; submit these under another name")
@@ -79,7 +79,9 @@ def _store(submission: Submission, spool: Spool, dependencies: Dependencies, upd
 def _entries(spool: Spool, known: Known) -> Iterator[list[Entry]]:
     """The rows have the fields of `Entry`, but are left as plain tuples, which is quicker."""
     parents = "(select count(*) from resolved where child = job.rowid)" if spool.has_links else "0"
-    return spool.chunks(f"select name, spec, shape, {parents}, reply from job where known = {known:d} order by rowid")
+    return spool.chunks(
+        f"select name, spec, shape, {parents}, reply, stage from job where known = {known:d} order by rowid"
+    )
 
 
 def _mark_known(submission: Submission, spool: Spool, update: bool) -> tuple[int, dict[str, str]]:

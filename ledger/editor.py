@@ -15,6 +15,9 @@ from ..model.records import Activity
 from ..model.states import BlockState, RequestedState
 from .connection import Store
 from .fields import as_text
+from .reader import ATTACHED
+
+_POLLING_SECONDS = 60
 
 
 class SettingsOrigin(NamedTuple):
@@ -107,6 +110,10 @@ class Editor:
     def note_client(self, seconds: float) -> None:
         """Keeps a scheduler that was started on demand from stopping."""
         self.store.command("SET", "client", 1, "EX", max(math.ceil(seconds), 1))
+
+    def note_polling(self) -> None:
+        """Makes a tool that polls for its jobs count as attached, until well after its next poll should come."""
+        self.store.command("SET", ATTACHED, 1, "EX", _POLLING_SECONDS)
 
     def request_state(self, requested_state: RequestedState | None) -> None:
         """Records whether the user asked the scheduler to stay "up", to go "down", or neither."""

@@ -29,6 +29,7 @@ class Assignment(NamedTuple):
     jobs: int
     per_message: int = 1
     queue: str | None = None  # By default, the jobs go to the work queue that is named after their shape.
+    height: int = 0
 
 
 class Transfer(NamedTuple):
@@ -84,11 +85,18 @@ class Leader:
         """Adds a work queue to the site's list, or removes it if it is empty. Returns whether it is now listed."""
         return bool(self._script("list_queue", site=site, shape=queue, listed=listed))
 
-    def split(self, batch: str, shape: str, smaller: str) -> None:
+    def split(self, batch: str, key: str, smaller: str) -> None:
         """Gives the shape `smaller` to those of a group's ready jobs whose own memory and time are within it."""
-        left = self.store.get("llen", f"ready:{batch}|{shape}")
-        while left > 0 and (seen := self._script("split", batch=batch, shape=shape, smaller=smaller, count=left)):
+        left = self.store.get("llen", f"ready:{batch}|{key}")
+        while left > 0 and (seen := self._script("split", batch=batch, key=key, smaller=smaller, count=left)):
             left -= seen
+
+    def begin_give_back(self, block: str, agents: Sequence[str], seconds: float) -> dict[str, str]:
+        """Keeps jobs from these agents for so long, if they are still idle. Returns the hosts of those that are."""
+        return dict(self._script("give_back", block=block, agents=list(agents), seconds=seconds))
+
+    def end_give_back(self, block: str, agents: Sequence[str], *, taken: bool) -> None:
+        self._script("give_back", block=block, agents=list(agents), taken=taken)
 
     def queued(self, site: str, queue: str, up_to_ticket: int) -> list[QueuedJob]:
         flat = self.store.command(

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..config.site import Site
-from ..model.records import Backlog, BatchRecord, BlockRecord, Capacity, Group, JobRecord, SiteRecord, Snapshot
+from ..model.records import Backlog, BatchRecord, BlockRecord, Capacity, JobRecord, SiteRecord, Snapshot
 from ..model.resources import Resources
 from ..model.states import JobState, RequestedState
 from .connection import Store, pairs
+from .groups import groups_from
 
+ATTACHED = "attached"
 PAGE = 500
 _QUIET = "."
 
@@ -170,6 +172,18 @@ class Reader:
         blocks = self.blocks_by_id([*self.store.get("smembers", f"blocks:{site}")])
         return sorted(blocks, key=lambda block: (block.seconds("submitted"), block.id))
 
+    def idle_nodes(self, block: str) -> dict[str, float]:
+        """Returns since when each agent has been idle whose node the block could do without."""
+        agents = self._hashes("agent", sorted(self.store.get("smembers", f"crew:{block}")))
+        return {
+            name: float(one["idle_since"]) for name, one in agents if "idle_since" in one and "first_node" not in one
+        }
+
+    def has_attached_client(self) -> bool:
+        """Says whether a program that may submit more jobs is connected, or has lately asked about its jobs."""
+        _, listeners = self.store.send([("PUBSUB", "NUMSUB", self.store.key(ATTACHED))])[0]
+        return bool(listeners or self.store.get("exists", ATTACHED))
+
     def has_live_blocks(self, site: str) -> bool:
         return bool(self.store.get("scard", f"blocks:{site}"))
 
@@ -212,7 +226,7 @@ class Reader:
     def snapshot(self, sites: Iterable[str]) -> Snapshot:
         names = list(sites)
         reply = self.store.script("client/snapshot", {"sites": names})
-        groups = [_group(**group) for group in sorted(reply.pop("groups"), key=lambda group: group["name"])]
+        groups = groups_from(reply.pop("groups"), reply["now"])
         capacities = dict(zip(names, map(_capacity, reply.pop("sites")), strict=True))
         return Snapshot(groups=groups, sites=capacities, **reply)
 
@@ -224,15 +238,3 @@ class Reader:
 def _capacity(site: dict[str, Any]) -> Capacity:
     queues = {queue.pop("shape"): Backlog(**queue) for queue in site["queues"]}
     return Capacity(site["agents"], Resources.read(site), site["node_memory"], queues)
-
-
-def _group(name: str, counters: list[str], **of_batch: Any) -> Group:
-    counts = {key: count for key, text in zip(counters[::2], counters[1::2], strict=True) if (count := int(text))}
-
-    def by_site(state: JobState) -> dict[str, int]:
-        return {key.partition(":")[2]: count for key, count in counts.items() if key.startswith(f"{state}:")}
-
-    batch, _, shape_key = name.partition("|")
-    waiting, ready = counts.get(JobState.WAITING, 0), counts.get(JobState.READY, 0)
-    queued, running = by_site(JobState.QUEUED), by_site(JobState.RUNNING)
-    return Group(batch, shape_key, waiting, ready, queued, running, **of_batch)

@@ -14,7 +14,18 @@ from ..model.transitions import BLOCK_TRANSITIONS, legal_pairs
 from ..model.version import FORMAT
 
 # Redis can't import Lua files, so these come before every script, in this order.
-LIBRARY = ("store", "reasons", "jobs", "dependencies", "agents", "bulk", "edits", "deferred_steps", "results")
+LIBRARY = (
+    "store",
+    "reasons",
+    "run_times",
+    "jobs",
+    "dependencies",
+    "agents",
+    "bulk",
+    "edits",
+    "deferred_steps",
+    "results",
+)
 
 # The Lua files use these Python names. They are replaced by literals, which cost nothing when a script runs.
 _NAMES: dict[str, dict[str, Any]] = {

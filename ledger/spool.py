@@ -14,7 +14,10 @@ from ..config import limits
 from ..config.errors import BadInput
 from ..config.jobs.fields import Spec
 from ..config.jobs.placement import ShapeClassifier
+from ..config.jobs.program import program_of
 from ..config.jobs.streams import written_paths
+from ..model.stage import Stage
+from .dependencies.stages import MOST_STAGES, mark_stages
 from .submission import CHUNK
 
 _AFTER_SHOWN = 20
@@ -23,7 +26,7 @@ _AFTER = ("after", "after_any")
 # `link` has a parent only for a job of the same submission. `found` has those of the other entries.
 _TABLES = """
 pragma journal_mode = off;
-create table job (name text, spec text, shape text, reply text, origin text, known integer default 0);
+create table job (name text, spec text, shape text, reply text, origin text, stage text, known integer default 0);
 """
 _FIRST_DUPLICATE = """
 select name, origin, earlier from (
@@ -92,8 +95,9 @@ class Spool:
         self._links: list[tuple[int, str, int]] = []
         self.has_links = self._is_marked = False
         self.size = 0
+        self.stages: dict[str, Stage] = {}
         try:
-            self._database.executemany("insert into job values (?, ?, ?, ?, ?, 0)", self._rows(new_jobs))
+            self._database.executemany("insert into job values (?, ?, ?, ?, ?, ?, 0)", self._rows(new_jobs))
             self._store_links()
             self.rows("create unique index by_name on job (name)")  # This is quicker than keeping it up row by row.
         except sqlite3.IntegrityError:
@@ -103,6 +107,7 @@ class Spool:
             raise BadInput(f"the jobs could not be held in a temporary file: {error}; set $TMPDIR") from None
         if self.has_links:
             self._refuse_cycles()
+            self.stages = mark_stages(self._database, batch, self.size)
 
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
         return self._database.execute(query, values)
@@ -133,14 +138,14 @@ class Spool:
         )
         return self.chunks(query) if self.has_links else iter(())
 
-    def _rows(self, new_jobs: Iterable[AnyJob]) -> Iterator[tuple[str, str, str, str | None, str]]:
-        classified, shape_key = None, ""
+    def _rows(self, new_jobs: Iterable[AnyJob]) -> Iterator[tuple[str, str, str, str | None, str, str]]:
+        classified, shape_key, program = None, "", ""
         for number, job in enumerate(new_jobs, 1):
             self.size = number
             if isinstance(job, PlainJob):
                 name, text, spec, origin = job
                 if spec is classified and number <= limits.BATCH_JOBS:
-                    yield name or str(number), text, shape_key, None, origin
+                    yield name or str(number), text, shape_key, None, origin, program
                     continue
                 reply = None
             else:
@@ -154,7 +159,15 @@ class Spool:
                 classified, shape_key = spec, self._classifier.shape_key(spec)
             except BadInput as error:
                 raise BadInput(f"{origin}: {error}") from None
-            yield name or str(number), text, shape_key, reply, origin.encode(errors="replace").decode()
+            program = self._program(spec)
+            yield name or str(number), text, shape_key, reply, origin.encode(errors="replace").decode(), program
+
+    def _program(self, spec: Spec) -> str:
+        """Without dependencies, each program is a stage."""
+        if (program := program_of(spec)) not in self.stages:
+            program = program if len(self.stages) < MOST_STAGES - 1 else ""
+            self.stages[program] = Stage(program, program)
+        return program
 
     def _encoded(self, number: int, spec: Spec, origin: str) -> tuple[str, str]:
         name = spec.pop("name", None) or str(number)

@@ -6,12 +6,13 @@ import itertools
 import json
 import secrets
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ..config import limits
 from ..config.errors import Unreachable
+from ..model.stage import Stage
 from .connection import Store, pack
 from .editor import Editor
 from .fields import Fields, as_text
@@ -27,6 +28,7 @@ class Entry(NamedTuple):
     shape: str
     parents: int
     reply: str | None = None
+    stage: str = ""
 
 
 class Edit(StrEnum):
@@ -49,7 +51,12 @@ class JobEdit(NamedTuple):
 class Submission:
     """A context in which the batch is locked. Add jobs and replacements, then barriers, then links."""
 
-    def __init__(self, store: Store, batch: str, context: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, store: Store, batch: str, context: dict[str, Any] | None = None, stages: Mapping[str, Stage] | None = None
+    ) -> None:
+        self._stages = {
+            name: (name, stage.height, json.dumps(stage._asdict())) for name, stage in (stages or {}).items()
+        }
         self.store, self.batch, self.token = store, batch, secrets.token_hex(8)
         self._context = None if context is None else json.dumps(context, sort_keys=True)
         self.digest = hashlib.sha256((self._context or "").encode()).hexdigest()[:10]
@@ -143,9 +150,11 @@ class Submission:
 
     def _packed_jobs(self, jobs: Sequence[Entry]) -> bytes:
         """Redis unpacks a few columns much faster than many rows."""
-        names, specs, shapes, parents, replies = zip(*jobs, strict=True)
+        names, specs, shapes, parents, replies, stages = zip(*jobs, strict=True)
         rest = (shapes[:1] if len(set(shapes)) == 1 else shapes, parents * any(parents), replies * any(replies))
-        return pack({"context": self.digest, "columns": (names, specs, *rest)})
+        described = [self._stages[name] for name in dict.fromkeys(stages) if name in self._stages]
+        columns = (names, specs, *rest, stages[:1] if len(set(stages)) == 1 else stages)
+        return pack({"context": self.digest, "columns": columns, "stages": described})
 
     def _add_chunk(self, chunk: bytes) -> None:
         self._unsent.append(chunk)

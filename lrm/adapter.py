@@ -73,6 +73,7 @@ class Adapter(ABC):
     one_machine: ClassVar[bool] = False  # If this is true, one agent offers all of a block's nodes.
     submits_blocks: ClassVar[bool] = True  # If this is false, the user starts the agents.
     passes_environment: ClassVar[bool] = False  # A block inherits the submit command's environment.
+    several_queues: ClassVar[bool] = True  # `options` passes on a `queue` that lists several, with commas.
     allocation: ClassVar[type[Allocation] | None] = None  # A plug-in describes its allocations with this.
 
     @abstractmethod
@@ -102,6 +103,26 @@ class Adapter(ABC):
     def trial_argv(self, request: BlockRequest) -> list[str] | None:
         """Returns a command that reads a script from stdin, and fails if the batch system would refuse it."""
         return None
+
+    def takes_ranges(self) -> bool:
+        """Says whether `options` passes on a request's `fewest_nodes` and `shortest`."""
+        return False
+
+    def read_grant(self, request: BlockRequest) -> list[str]:
+        """Returns the script's lines that set `pq_nodes` and `pq_walltime`, if the request has a range of them."""
+        return []
+
+    def grants_parts(self) -> bool:
+        """Says whether `options` asks for no more than the site's `cores_per_node`, which is less for a small block."""
+        return False
+
+    def takes_nodes_back(self) -> bool:
+        """Says whether `give_back_argv` works, and leaves the agents of the other nodes running."""
+        return False
+
+    def give_back_argv(self, lrm_id: str, hosts: Sequence[str]) -> list[str]:
+        """Returns a command that takes these hosts out of a running job. The job's first host is never among them."""
+        raise NotImplementedError
 
     def submit_variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         """Picks out the user's variables that the submit command would obey. They are kept in `site.submit_env`."""
@@ -151,6 +172,10 @@ class Adapter(ABC):
         for key in self.unsupported:
             if getattr(site, key):
                 raise BadInput(f'{key} has no meaning with lrm = "{site.lrm}"; remove it')
+        if "," in (site.queue or "") and not self.several_queues:
+            raise BadInput(f"a job of {site.lrm} goes to one queue; declare a site for each")
+        if site.shared_nodes and "shared_nodes" in site.stated and site.exclusive:
+            raise BadInput("shared_nodes and exclusive contradict each other; remove one")
         if site.min_block_time > (self.effective().max_block_time or math.inf):
             raise BadInput("min_block_time is longer than max_block_time; lower the first, or raise the second")
         if site.launcher and site.launcher not in self.launchers:
@@ -161,6 +186,10 @@ class Adapter(ABC):
         for pattern, why in self.reserved.items():
             if found := self.directive(pattern):
                 raise BadInput(f"directives: {found[0].strip()!r} is not allowed, because {why}")
+
+    def for_request(self, request: BlockRequest) -> "Adapter":
+        """Returns the adapter that words this request. For a block under a node, its site has nodes of that size."""
+        return replace(self, site=self.site.with_node(request.part)) if request.part else self
 
     def launcher(self, nodes: int) -> str:
         return self.site.launcher or ("single" if nodes == 1 else self.launchers[0])

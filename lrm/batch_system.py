@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from ..config.site import Site
+from ..model.resources import Resources
 from ..remote.errors import SetupError, SiteError
 from ..remote.outcome import NOT_FOUND
 from ..remote.runner import Runner
@@ -35,6 +36,21 @@ class BatchSystem:
         """Returns the walltime that is really requested, which is rounded up to the batch system's granularity."""
         return self.adapter.rounded(seconds)
 
+    def request(
+        self,
+        name: str,
+        nodes: int,
+        walltime: float | None,
+        part: Resources | None,
+        fewest: int | None,
+        shortest: float | None,
+    ) -> BlockRequest:
+        """Returns the request with its lengths as the batch system will get them."""
+        longest, least = self.walltime(walltime), self.walltime(shortest)
+        return BlockRequest(
+            name, nodes, longest, part, fewest, least if least and longest and least < longest else None
+        )
+
     def script(self, request: BlockRequest) -> str:
         """Returns the batch script, without contacting the site or its batch system."""
         adapter = self.adapter
@@ -50,12 +66,12 @@ class BatchSystem:
         request = replace(request, walltime=self.walltime(request.walltime))
         try:
             adapter = self._resolved()
-            argv = adapter.submit_argv(request)
+            argv = adapter.for_request(request).submit_argv(request)
             script = render(adapter, request)
             self.runner.write(self._file(request.id, "sh"), script.encode(errors="surrogateescape"), 0o700)
         except SiteError as error:
             raise SubmitRefused(str(error), permanent=error.permanent) from error
-        text = adapter.submit_input(request, script)
+        text = adapter.for_request(request).submit_input(request, script)
         stdin = None if text is None else text.encode(errors="surrogateescape")
         env = (command_environment if adapter.one_machine else block_environment)(os.environ)
         outcome = self.runner.run(argv, stdin, cwd=f"{self.site.workdir}/blocks", env=env)
@@ -93,6 +109,11 @@ class BatchSystem:
             outcome = run_command(self.runner, self.adapter.cancel_argv(ids))
             if not self.adapter.cancelled(outcome):
                 raise SiteError(outcome.words())
+
+    def give_back(self, lrm_id: str, hosts: Sequence[str]) -> None:
+        outcome = run_command(self.runner, self.adapter.give_back_argv(lrm_id, hosts))
+        if outcome.status:
+            raise SiteError(outcome.words())
 
     def explain(self, lrm_id: str) -> str:
         """Returns the batch system's details of why a block waits, if any. This is too slow to call at every poll."""

@@ -37,6 +37,17 @@ def limit_named(words: str, *, refused: bool) -> Limit | None:
     return next((limit for limit, pattern in patterns.items() if re.search(pattern, words, re.I)), None)
 
 
+def objects_to_form(words: str) -> bool:
+    """Says whether a refusal may be of a block under a node, or of a range. Each centre has its own words."""
+    return bool(
+        re.search(
+            r"(whole|full|entire|exclusive)[ -]node|node range|range of nodes|time[-_]min|QOSMin|multiple of",
+            words,
+            re.I,
+        )
+    )
+
+
 def never_starts(reason: str) -> bool:
     """Says whether a block that waits for this reason will wait for ever."""
     return bool(_NEVER_STARTS.search(reason))

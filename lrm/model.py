@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ..model.resources import Resources
 from ..remote.outcome import Outcome
 
 __all__ = ["BlockRequest", "BlockStatus", "Outcome", "State"]
@@ -15,6 +16,13 @@ class BlockRequest:
     id: str  # This is also the block's name in the batch system.
     nodes: int
     walltime: float | None
+    part: Resources | None = None  # A block that is smaller than a node asks for only this much of one.
+    fewest_nodes: int | None = None  # The batch system may grant as few nodes as this, and as little time as the next.
+    shortest: float | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.part or self.fewest_nodes or self.shortest)
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,13 @@ def effective(site: Site) -> Site:
     check_site(site)
     adapter = _adapter_of(site)
     traits = Traits(adapter.one_machine and adapter.submits_blocks, adapter.submits_blocks, adapter.wall_granularity)
-    return replace(adapter.effective(), traits=traits)
+    traits = replace(
+        traits,
+        takes_ranges=adapter.takes_ranges(),
+        takes_nodes_back=adapter.takes_nodes_back(),
+        grants_parts=adapter.grants_parts() and not site.exclusive,
+    )
+    return replace(adapter.effective(), traits=traits).sharing(site.shared_nodes)
 
 
 def plugin_adapters() -> Iterator[type[Adapter]]:

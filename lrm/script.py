@@ -31,7 +31,7 @@ if [[ $PILOTQ_INHERITED ]]; then
 fi"""
 
 _LOGIN = """\
-shopt -q login_shell || exec /bin/bash -l "$pq_block.sh" "$pq_stage" "$pq_started\""""
+shopt -q login_shell || exec /bin/bash -l "$pq_block.sh" "$pq_stage" "$pq_started" "$pq_nodes" "$pq_walltime\""""
 
 # dd is used because head would buffer the last output of a set-up that hangs.
 # Lines are gathered until they parse, so that an `if` or a here-document may span several.
@@ -79,17 +79,18 @@ def render(adapter: Adapter, request: BlockRequest) -> str:
     """Returns the script for a request whose walltime is already rounded."""
     site = adapter.site
     launcher = LAUNCHERS[adapter.launcher(request.nodes)]
-    arguments = adapter.arguments(request)
+    arguments, grant = adapter.for_request(request).arguments(request), adapter.read_grant(request)
     lines = [
         "#!/bin/bash",
-        *adapter.header(request),
+        *adapter.for_request(request).header(request),
         *([f"# Also given to the submit command: {join(arguments)}"] if arguments else []),
-        "pq_stage=${1:-first} pq_started=${2:-$(date +%s)}",
+        "pq_stage=${1:-first} pq_started=${2:-$(date +%s)} pq_nodes=$3 pq_walltime=$4",
         f"pq_workdir={quote_path(site.workdir)}",
         f"pq_block=$pq_workdir/blocks/{quote(request.id)}",
         _OPEN_LOG,
         f"export {REAL_COMMANDS}=1",
         *([_NOTE_CLUSTER_VARIABLES] if adapter.passes_environment else []),
+        *(["if [[ ! $pq_nodes$pq_walltime ]]; then", *grant, "fi"] if grant else []),
         *([_LOGIN] if site.setup else []),
         *(f"export {name}={quote(value)}" for name, value in site.env.items()),
         *_setup(site),
@@ -98,9 +99,12 @@ def render(adapter: Adapter, request: BlockRequest) -> str:
         f'set -- "$pq_python" -m pilotq.agent {_agent_options(adapter, request)}',
     ]
     if not launcher.passes_environment:
-        lines += ['[[ $pq_stage == node ]] && exec "$@"', 'set -- /bin/bash "$pq_block.sh" node "$pq_started"']
+        lines += [
+            '[[ $pq_stage == node ]] && exec "$@"',
+            'set -- /bin/bash "$pq_block.sh" node "$pq_started" "$pq_nodes" "$pq_walltime"',
+        ]
     if "$nodes" in launcher.body:
-        lines.append(f"nodes={request.nodes}")
+        lines.append(f"nodes={'$pq_nodes' if request.fewest_nodes else request.nodes}")
     if "$grace" in launcher.body:
         lines.append(f"grace={site.grace:.0f}")
     return "\n".join([*lines, launcher.body.strip(), ""])
@@ -125,5 +129,7 @@ def _agent_options(adapter: Adapter, request: BlockRequest) -> str:
     names = join(["--site", adapter.site.name, "--block", request.id])
     options = f'--contact "$pq_workdir/contact.json" {names} --started "$pq_started"'
     if request.walltime is not None:
-        options += f" --walltime {request.walltime:.0f}"
+        options += ' --walltime "$pq_walltime"' if request.shortest else f" --walltime {request.walltime:.0f}"
+    if request.part:
+        options += f" --part {':'.join(map(str, request.part[:3]))}"
     return f"{options} --nodes {request.nodes}" if adapter.one_machine else options

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from . import format1
 from .reasons import Reason, Why
-from .resources import Resources
+from .resources import BUILT_IN, Resources
 from .shape import Shape, parse_shape
+from .stage import Runs, Stage
 from .states import UNFINISHED, BlockState, JobState, RunOutcome, SiteHealth
 
 # A job's `holder` is this prefix plus the site's name while its outputs are copied back.
@@ -238,6 +239,16 @@ class BlockRecord:
     def nodes(self) -> int:
         return self.count("nodes")
 
+    @property
+    def share(self) -> float:
+        """Returns how much of each node it has."""
+        return float(self.fields.get("share", 1))
+
+    @property
+    def part(self) -> Resources | None:
+        """Returns what it has of a node, if that is less than all."""
+        return Resources(*(self.count(f"{name}_per_node") for name in BUILT_IN)) if "share" in self.fields else None  # type: ignore[arg-type]
+
     def count(self, name: str) -> int:
         return _int(self.fields.get(name)) or 0
 
@@ -257,6 +268,7 @@ class BlockRecord:
             "agents": self.count("agents"),
             "busy_cores": self.count("busy_cores"),
             **{name: self.seconds(name) for name in ("submitted", "started", "ended")},
+            "cores": self.nodes * self.count("cores_per_node"),
         }
 
 
@@ -295,7 +307,7 @@ class SiteRecord:
 
 @dataclass(frozen=True)
 class Group:
-    """The unfinished jobs of one batch and shape."""
+    """The unfinished jobs of one batch, shape and height."""
 
     batch: str
     shape_key: str  # This is the shape in the form that the ledger stores.
@@ -307,6 +319,16 @@ class Group:
     paused: bool = False
     max_running: int | None = None  # This limits the whole batch.
     paused_by_user: bool = False
+    height: int = 0  # So many jobs, one after another, wait for each of these.
+    # These divide the same jobs by their stage. Each of them has a `stage` and its `runs`.
+    by_stage: tuple["Group", ...] = ()
+    stage: Stage = field(default_factory=Stage)
+    runs: Runs = field(default_factory=Runs)
+
+    @property
+    def key(self) -> str:
+        """Returns what tells the group from the batch's others. `group_key` in jobs.lua must agree with this."""
+        return f"{self.shape_key}|{self.height}" if self.height else self.shape_key
 
     @property
     def pending(self) -> int:

@@ -32,6 +32,7 @@ class Delivery(NamedTuple):
 class _Subscription:
     tag: str
     prefetch: int
+    priority: int
 
 
 class Consumer:
@@ -53,18 +54,21 @@ class Consumer:
         self.trouble: str | None = "not yet connected to RabbitMQ"
         self._connect()
 
-    def want(self, credits: Mapping[str, int]) -> None:
+    def want(self, credits: Mapping[str, int], priority: int = 0) -> None:
         """Subscribes to each queue with a prefetch of about its credit, and unsubscribes from the others."""
         if self._channel is None or not self._channel.is_open:
             return
         for queue, subscription in list(self._subscriptions.items()):
-            # A live consumer's prefetch can't be changed, so a consumer whose prefetch is far off is replaced.
-            if not subscription.prefetch / 8 <= min(credits.get(queue, 0), _MOST_PREFETCH) <= 2 * subscription.prefetch:
+            # A live consumer can't be changed, so one whose prefetch is far off is replaced.
+            is_near = (
+                subscription.prefetch / 8 <= min(credits.get(queue, 0), _MOST_PREFETCH) <= 2 * subscription.prefetch
+            )
+            if not is_near or subscription.priority != priority:
                 # With a callback pika waits for the broker to confirm, and rejects what arrives until then.
                 self._channel.basic_cancel(self._subscriptions.pop(queue).tag, lambda _frame: None)
         for queue, credit in credits.items():
             if credit and queue not in self._subscriptions:
-                self._subscribe(queue, min(credit, _MOST_PREFETCH))
+                self._subscribe(queue, min(credit, _MOST_PREFETCH), priority)
 
     def settle(self, delivery: Delivery, *, taken: bool) -> None:
         """Acknowledges or rejects a message. If its channel has closed, the broker has already put it back."""
@@ -76,13 +80,15 @@ class Consumer:
         if self._connection is not None and self._connection.is_open:
             self._connection.close()
 
-    def _subscribe(self, queue: str, prefetch: int) -> None:
+    def _subscribe(self, queue: str, prefetch: int, priority: int) -> None:
         if prefetch != self._prefetch:
             self._channel.basic_qos(prefetch_count=prefetch)
             self._prefetch = prefetch
         name = queue_name(self._namespace, self._site, queue)
-        tag = self._channel.basic_consume(name, functools.partial(self._deliver, queue))
-        self._subscriptions[queue] = _Subscription(tag, prefetch)
+        tag = self._channel.basic_consume(
+            name, functools.partial(self._deliver, queue), arguments={"x-priority": priority}
+        )
+        self._subscriptions[queue] = _Subscription(tag, prefetch, priority)
 
     def _deliver(self, queue: str, channel: Any, method: Any, _properties: Any, body: bytes) -> None:
         self._on_delivery(Delivery(queue, decode_work(body), channel, method.delivery_tag))

@@ -16,7 +16,7 @@ from ...queues.consumer import Delivery
 from ..run import NO_DEVICES, Devices, Run
 from .events import Action, Answered, Delivered, Event, RunEnded, Settle, Start, StopClaiming, Subscribe, Tick
 from .node_resources import NodeResources
-from .plan import ClaimPlan, WorkQueue, plan_claims
+from .plan import ClaimPlan, WorkQueue, child_stays, plan_claims, preference
 from .runtime import RuntimeEstimator
 
 PREFETCH_SECONDS = 1.0
@@ -64,7 +64,8 @@ class Claims:
                 self._node.give(run.shape, run.devices)
                 if run.status == 0:
                     self._runtimes[run.queue].record(run.started, run.ended)
-                    self._freed.append(run)
+                    if self._site.traits.one_machine or child_stays(run.ended - run.started):
+                        self._freed.append(run)
                 return list(self._start_prefetched(now)) if may_start else []
             case Delivered(delivery):
                 self._deliveries.append((now, delivery))
@@ -176,7 +177,7 @@ class Claims:
             plan = self._plan({*starts}, tick.time_left, now)
         credits = {queue: self._credit(queue, plan, ahead.get(queue, 0), now) for queue in plan.slots}
         credits |= {delivery.queue: 0 for arrived, delivery in self._deliveries if now - arrived > PREFETCH_SECONDS}
-        yield from self._subscribe(credits)
+        yield from self._subscribe(credits, self._priority(now))
         self._asked_since = {queue: self._asked_since.get(queue, now) for queue, slots in plan.slots.items() if slots}
         self._reserving = plan.reserving
         is_due = any(view.backlog and view.queue in self._asked_since for view in self._views)
@@ -223,8 +224,15 @@ class Claims:
             jobs = plan.slots[queue] + max(ahead - self._prefetched_count[queue], 0)
         return math.ceil(jobs / self._jobs_per_message.get(queue, 1))
 
-    def _subscribe(self, credits: dict[str, int]) -> Iterator[Action]:
-        yield Subscribe(credits)
+    def _priority(self, now: float) -> int:
+        """The cores that short jobs leave free change too often to be worth telling."""
+        if self._site.traits.one_machine:
+            return 0
+        is_short = any(runtime.is_short(now) for runtime in self._runtimes.values())
+        return preference((self._node.offered if is_short else self._node.free).cores)
+
+    def _subscribe(self, credits: dict[str, int], priority: int = 0) -> Iterator[Action]:
+        yield Subscribe(credits, priority)
         yield from (Settle(delivery, False) for _, delivery in self._deliveries if not credits.get(delivery.queue))
         self._deliveries = deque(entry for entry in self._deliveries if credits.get(entry[1].queue))
 

@@ -56,6 +56,7 @@ class Subscribe(NamedTuple):
     """Take about so many unsettled messages from each queue, and none from the others."""
 
     credits: Mapping[str, int]
+    priority: int = 0  # RabbitMQ gives a message to an agent of a lower priority only if no other has credit.
 
 
 Action = Start | Settle | Subscribe

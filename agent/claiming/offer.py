@@ -10,9 +10,20 @@ from .node_resources import NodeResources
 from .pinning import cores_to_pin
 
 
+def within_part(site: Site, part: Resources | None) -> Site:
+    """Returns the site as a block under a node sees it. If it asked for no memory, it counts on its cores' share."""
+    if part is None:
+        return site
+    return site.with_node(part._replace(memory=part.memory or _physical_memory() * part.cores // site.cores_per_node))
+
+
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def offered_resources(site: Site, allocation: Allocation | None, nodes: int, cores: int | None) -> NodeResources:
     """`nodes` is how many nodes a local block's one agent stands for. `cores` is what the user told this agent."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    physical = _physical_memory()
     if site.traits.one_machine:
         gpus = _devices(site.gpus_per_node * nodes)
         offered = site.node._replace(memory=site.memory_per_node or physical).times(nodes)._replace(gpus=len(gpus))

@@ -49,3 +49,16 @@ def _covers(running: Shape, wanted: Shape) -> bool:
     if running.whole_nodes or wanted.whole_nodes:
         return running.whole_nodes
     return wanted.resources.fits_in(running.resources)
+
+
+def preference(free_cores: int) -> int:
+    """Returns how much a node is preferred for a job that several could take. The fullest wins, so that others empty.
+
+    It moves in steps, because each change costs a new subscription.
+    """
+    return -free_cores.bit_length()
+
+
+def child_stays(seconds: float) -> bool:
+    """Says whether a job that ran so long passes its cores straight to its child, and not to the fullest node."""
+    return seconds < 1.0

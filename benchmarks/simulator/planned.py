@@ -1,79 +1,83 @@
 """pilotq: the real planner decides, and this carries its plans out."""
 
-from pilotq.model.shape import Shape
-from pilotq.scheduler.planning.model import BlockView, Demand
+from pilotq.model.states import BlockState
+from pilotq.scheduler.planning.demand.limits import allowed_demand, by_stage, demand_of
+from pilotq.scheduler.planning.model import BlockView, Conditions
 from pilotq.scheduler.planning.planner import plan_blocks
 
-from .pilots import Pilots
+from .agents import Agents
 
-PLAN_INTERVAL = 5.0
+_TICK = 1.0
+_LONGEST_PAUSE = 30.0
+_WAITS_KEPT = 9
 
 
 class Planned:
     def __init__(self, workload, cluster, site, *, times_stated=True):
-        self.site, self.clock = site, cluster.clock
-        self.pilots = Pilots(
-            workload, cluster, times_stated=times_stated, longest_task=site.longest_job, job_time=site.job_time or 0.0
-        )
-        self.progress, self.losses = self.pilots.progress, self.pilots.losses
-        self._surplus_since, self._resplit, self._quiet = {}, set(), None
+        self.site, self.clock, self.agents = site, cluster.clock, Agents(workload, cluster, site, times_stated)
+        self.progress, self.losses = self.agents.progress, self.agents.losses
+        self._surplus_since, self._has_client = {}, workload.thinking is not None
+        self._seen, self._changed_at, self._planned_at = None, 0.0, 0.0
 
     def begin(self):
         self.progress.begin()
-        self._plan()
+        self._tick()
 
     def is_over(self):
         """Blocks that linger after the last task are still charged."""
-        return not self.progress.left and not self.pilots.blocks
+        return not self.progress.left and not self.agents.blocks
+
+    def _tick(self):
+        """The real scheduler plans every second. To save time, this plans less often while nothing happens."""
+        self.clock.after(_TICK, self._tick)
+        now = self.clock.now
+        if self._seen != self.agents.events:
+            self._seen, self._changed_at = self.agents.events, now
+        if now - self._planned_at >= min((now - self._changed_at) / 3, _LONGEST_PAUSE):
+            self._planned_at = now
+            self._carry_out(self._plan(), now)
 
     def _plan(self):
-        self.clock.after(PLAN_INTERVAL, self._plan)
-        now, pilots = self.clock.now, self.pilots
-        demand, views = self._demand(), [self._view(block) for block in pilots.blocks.values()]
-        if (demand, views) == self._quiet:
-            return
-        spent = pilots.cluster.charged / self.site.cores_per_node / 3600
-        plan = plan_blocks(self.site, demand, views, now, spent_node_hours=spent)
-        # While every block is queued and none is surplus, time alone changes no plan.
-        self._quiet = None if plan.surplus or any(view.state != "queued" for view in views) else (demand, views)
-        self._surplus_since = {name: self._surplus_since.get(name, now) for name in plan.surplus}
-        for name in [*plan.cancel, *plan.release]:
-            pilots.end(pilots.blocks[name])
-        for name in plan.drain:
-            pilots.drain(pilots.blocks[name])
-        for name in plan.resume:
-            pilots.resume(pilots.blocks[name])
-        for new in plan.submit:
-            walltime = -(-new.walltime // 60) * 60  # Slurm counts in minutes
-            block = pilots.submit(new.nodes, walltime, self.site.usable_time(walltime))
-            if new.resplit:
-                self._resplit.add(block.name)
-
-    def _demand(self):
-        """The ledger measures one mean run time for each batch."""
-        work_queues = self.pilots.work_queues.values()
-        overall = _mean_run(work_queues)
-        return [
-            Demand(Shape(time=work_queue.time), len(work_queue.ready), work_queue.running, overall, work_queue.waiting)
-            for work_queue in work_queues
+        site, agents = self.site, self.agents
+        groups = by_stage(agents.ledger.groups())
+        demand = allowed_demand(groups, {}) + [
+            demand_of(group, group.running[site.name]) for group in groups if group.running
         ]
-
-    def _view(self, block):
-        job = block.job
-        return BlockView(
-            block.name,
-            block.nodes,
-            job.walltime,
-            "queued" if job.started is None else "draining" if block.draining else "running",
-            job.submitted,
-            job.started,
-            busy_cores=len(block.tasks),
-            idle_since=job.started if not block.tasks and block.idle_since is None else block.idle_since,
-            resplit=block.name in self._resplit,
-            surplus_since=self._surplus_since.get(block.name),
+        spent = agents.cluster.charged / site.cores_per_node / 3600
+        conditions = Conditions(tuple(agents.waits[-_WAITS_KEPT:]), self._has_client and self.progress.left > 0, spent)
+        return plan_blocks(
+            site, demand, [self._view(block) for block in agents.blocks.values()], self.clock.now, conditions
         )
 
+    def _carry_out(self, plan, now):
+        agents = self.agents
+        self._surplus_since = {name: self._surplus_since.get(name, now) for name in plan.surplus}
+        for name in [*plan.cancel, *plan.release]:
+            agents.end(agents.blocks[name])
+        for name, nodes in plan.give_back.items():
+            agents.give_back(agents.blocks[name], nodes)
+        for name in plan.drain:
+            agents.drain(agents.blocks[name])
+        for name in plan.resume:
+            agents.resume(agents.blocks[name])
+        for new in plan.submit:
+            agents.submit(new)
 
-def _mean_run(work_queues):
-    ended = sum(work_queue.ended for work_queue in work_queues)
-    return sum(work_queue.seconds for work_queue in work_queues) / ended if ended else None
+    def _view(self, block):
+        """A block counts as queued until its agents are up."""
+        job, is_up = block.job, block.began is not None
+        return BlockView(
+            block.name,
+            job.nodes if is_up else block.asked.nodes,
+            job.walltime,
+            BlockState.DRAINING if block.draining else BlockState.RUNNING if is_up else BlockState.QUEUED,
+            job.submitted,
+            block.began,
+            busy_cores=block.busy_cores,
+            idle_since=block.idle_since,
+            resplit=block.asked.resplit,
+            surplus_since=self._surplus_since.get(block.name),
+            part=block.asked.part,
+            has_range=block.asked.fewest_nodes is not None,
+            idle_nodes=tuple((node.name, node.idle_since) for node in block.nodes[1:] if not node.tasks),
+        )

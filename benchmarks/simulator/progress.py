@@ -22,5 +22,9 @@ class Progress:
             self.finished = self.clock.now
         for child in self._children.get(task, ()):
             self._parents_left[child] -= 1
-            if not self._parents_left[child]:
+            if self._parents_left[child]:
+                continue
+            if self.workload.thinking is None:
                 self._on_ready(child)
+            else:
+                self.clock.after(self.workload.thinking, self._on_ready, child)

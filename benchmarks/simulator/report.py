@@ -1,5 +1,6 @@
 """Results as a Markdown table."""
 
+import math
 import statistics
 from dataclasses import asdict
 
@@ -38,4 +39,44 @@ def table(results):
                     "" if strategy in BASELINES else ", ".join(beaten_by(row, rows)) or "none",
                 ]
             )
+    return _markdown(lines)
+
+
+def goal_table(results):
+    """Gives pilotq's charge over the cheapest baseline's, and its time over the quickest one's. Misses are in bold."""
+    lines = [
+        ["Workload", "Cheapest", "Quickest", "Charge", "Time", "Charge, no `time`", "Time, no `time`"],
+        ["---"] * 7,
+    ]
+    for workload, strategies in results.items():
+        means = {name: summarise(strategies[name]) for name in BASELINES}
+        cheapest, quickest = (
+            min(BASELINES, key=lambda name, key=key: means[name][key]) for key in ("charged", "seconds")
+        )
+        charged, is_tiny = means[cheapest]["charged"], means[cheapest]["used"] < 5 / 60
+        cells = [
+            workload,
+            f"{charged:.2f}, {cheapest}",
+            f"{format_duration(round(means[quickest]['seconds']))}, {quickest}",
+        ]
+        for way in ("pilotq", "pilotq, no time stated"):
+            cells.append(
+                _ratio(strategies[way], strategies[cheapest], "charged", max(1.1, is_tiny * (1 + 2 / 60 / charged)))
+            )
+            cells.append(_ratio(strategies[way], strategies[quickest], "seconds", 1.1))
+        lines.append(cells)
+    return _markdown(lines)
+
+
+def _ratio(ours, theirs, key, most):
+    """Both ran on the same seeded clusters, so the standard error is that of the pairs."""
+    pairs = [(getattr(one, key), getattr(other, key)) for one, other in zip(ours, theirs, strict=True)]
+    mean = statistics.fmean(other for _, other in pairs)
+    ratio = statistics.fmean(one for one, _ in pairs) / mean
+    spread = statistics.stdev(one - ratio * other for one, other in pairs) if pairs[1:] else math.nan
+    text = f"{ratio:.2f} ± {spread / math.sqrt(len(pairs)) / mean:.2f}"
+    return f"**{text}**" if ratio > most else text
+
+
+def _markdown(lines):
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -3,31 +3,42 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pilotq.config.site import Site
+from pilotq.config.queue_limits import QueueLimits
+from pilotq.config.site import Goal, Site
 from pilotq.lrm.registry import effective
 
 from .baselines import JobPerTask, OneBlock, ScaledByCount
 from .clock import Clock
-from .cluster import WARM_UP, Cluster, Machine
+from .cluster import CLUSTERS, WARM_UP, Cluster
 from .planned import Planned
 
-MACHINE = Machine()
-# pilotq's defaults, apart from what describes the cluster and its queue's limit.
-SITE = effective(
-    Site("simulated", "slurm", cores_per_node=MACHINE.cores_per_node, max_nodes=32, max_block_time=4 * 3600.0)
-)
+
+def site_for(machine, workload=None):
+    """Returns pilotq's defaults, with what `pilotq init` would say of the cluster and its queue's limits."""
+    needs_gpus = workload and any(gpus for _, gpus in workload.sizes.values())
+    longest_task = max(workload.stated.values()) if workload else 0
+    site = Site(
+        "simulated",
+        "slurm",
+        cores_per_node=machine.cores_per_node,
+        gpus_per_node=machine.gpus_per_node if needs_gpus else 0,
+        max_nodes=32,
+        max_block_time=max(4 * 3600.0, 2 * longest_task),
+        shared_nodes=not machine.whole_nodes,
+    )
+    return QueueLimits(blocks=machine.most_running).applied_to(effective(site))
 
 
-def _thrifty(workload, cluster, site):
-    """The two settings that trade time for node-hours."""
-    return Planned(workload, cluster, replace(site, idle_timeout=10.0, min_work=600.0))
+def _with_goal(goal, workload, cluster, site):
+    return Planned(workload, cluster, replace(site, goal=goal))
 
 
 BASELINES = {"job per task": JobPerTask, "one block": OneBlock, "scaled by count": ScaledByCount}
 STRATEGIES = {
     "pilotq": Planned,
     "pilotq, no time stated": partial(Planned, times_stated=False),
-    "pilotq, thrifty": _thrifty,
+    "pilotq, fast": partial(_with_goal, Goal.FAST),
+    "pilotq, cheap": partial(_with_goal, Goal.CHEAP),
     **BASELINES,
 }
 
@@ -45,12 +56,16 @@ class Result:
     cut: float  # on tasks that a block's end cut short
 
 
-def simulate(workload, strategy="pilotq", *, seed=0, site=SITE, machine=MACHINE):
+def simulate(workload, strategy="pilotq", *, seed=0, site=None, machine=CLUSTERS["shared"]):
     clock = Clock(-WARM_UP if machine.load else 0.0)
     cluster = Cluster(machine, clock, seed)
-    runner = STRATEGIES[strategy](workload, cluster, site)
+    runner = STRATEGIES[strategy](workload, cluster, site or site_for(machine, workload))
     clock.at(0.0, runner.begin)
     clock.run_until(runner.is_over)
-    spent = (cluster.charged, workload.work, *(runner.losses[cause] for cause in ("start", "linger", "cut")))
+    spent = (
+        cluster.charged,
+        workload.work(replace(machine, whole_nodes=False).charged),
+        *(runner.losses[cause] for cause in ("start", "linger", "cut")),
+    )
     hours = (core_seconds / machine.cores_per_node / 3600 for core_seconds in spent)
     return Result(runner.progress.finished, cluster.submissions, *hours)

@@ -1,4 +1,4 @@
-"""The tasks to run. Each takes one core."""
+"""The tasks to run."""
 
 import csv
 import math
@@ -16,11 +16,23 @@ class Workload:
     seconds: list[float]
     programs: list[str]
     parents: dict[int, list[int]] = field(default_factory=dict)
-    arrivals: list[float] | None = None  # without them, all are submitted at once
+    arrivals: list[float] | None = None  # Without them, all are submitted at once.
+    sizes: dict[str, tuple[int, int]] = field(
+        default_factory=dict
+    )  # These programs take more than a core: cores, GPUs.
+    # If this is given, a client stays attached, and submits each task so long after its parents have all ended.
+    thinking: float | None = None
 
-    @cached_property
-    def work(self):
-        return sum(self.seconds)
+    def size(self, task):
+        return self.sizes.get(self.programs[task], (1, 0))
+
+    def work(self, charged):
+        """`charged` gives the cores that a task of some cores and GPUs counts as."""
+        return (
+            sum(self.seconds)
+            if not self.sizes
+            else sum(charged(*self.size(task)) * seconds for task, seconds in enumerate(self.seconds))
+        )
 
     @cached_property
     def children(self):
@@ -43,19 +55,22 @@ class Workload:
         ends = []
         for task, seconds in enumerate(self.seconds):
             start = self.arrivals[task] if self.arrivals else 0.0
-            ends.append(max([start, *(ends[parent] for parent in self.parents.get(task, ()))]) + seconds)
+            ends.append(
+                max([start, *(ends[parent] + (self.thinking or 0) for parent in self.parents.get(task, ()))]) + seconds
+            )
         return max(ends)
 
-    @cached_property
-    def width(self):
-        """The most tasks on one level, or the most that would overlap if each ran as it arrived."""
+    def width(self, charged):
+        """Returns the most cores on one level, or the most that would overlap if each task ran as it arrived."""
         if self.arrivals:
             spans = [(start, start + seconds) for start, seconds in zip(self.arrivals, self.seconds, strict=True)]
             return max(sum(start <= time < end for start, end in spans) for time in self.arrivals)
-        levels = [0] * len(self.seconds)
+        levels, cores = [0] * len(self.seconds), Counter()
         for task, parents in self.parents.items():
             levels[task] = 1 + max(levels[parent] for parent in parents)
-        return max(Counter(levels).values())
+        for (level, program), tasks in Counter(zip(levels, self.programs, strict=True)).items():
+            cores[level] += tasks * charged(*self.sizes.get(program, (1, 0)))
+        return max(cores.values())
 
 
 def from_trace(path):
@@ -81,3 +96,24 @@ def trickle():
     while len(arrivals) < 200:
         arrivals.append(arrivals[-1] + rng.expovariate(1 / 45))
     return Workload("trickle", [rng.uniform(30, 90) for _ in arrivals], ["task"] * len(arrivals), arrivals=arrivals)
+
+
+def mixed():
+    rng = random.Random("mixed")
+    sizes = {"small": (1, 0), "pair": (2, 0), "quad": (4, 0), "half": (8, 0), "full": (16, 0)}
+    programs = rng.choices(list(sizes), (8, 4, 4, 2, 1), k=600)
+    return Workload("mixed", [rng.uniform(120, 600) for _ in programs], programs, sizes=sizes)
+
+
+def gpus():
+    rng = random.Random("gpus")
+    return Workload("gpus", [rng.uniform(600, 1200) for _ in range(200)], ["train"] * 200, sizes={"train": (2, 1)})
+
+
+def rounds():
+    rng, size, tasks = random.Random("rounds"), 48, 48 * 12
+    parents = {task: list(range((task // size - 1) * size, task // size * size)) for task in range(size, tasks)}
+    return Workload("rounds", [rng.uniform(60, 90) for _ in range(tasks)], ["trial"] * tasks, parents, thinking=5.0)
+
+
+MADE_UP = {maker.__name__: maker for maker in (million, trickle, mixed, gpus, rounds)}

@@ -103,7 +103,7 @@ def logs(target: str, selection: "Selection", stderr: bool, both: bool, follow: 
 @job_arguments
 @config_option
 def plan(script: bool, as_json: bool, **options: Any) -> None:
-    """Show the blocks that jobs would ask for, and why.
+    """Show the blocks that jobs would ask for and why, and forecast their time and node-hours for each goal.
 
     It needs no server and no batch system, and submits nothing.
 
@@ -124,13 +124,32 @@ def plan(script: bool, as_json: bool, **options: Any) -> None:
         return
     for name, site in report["sites"].items():
         blocks = site["blocks"]
-        show(f"{name}: {counted(sum(block['nodes'] for block in blocks), 'node')} in {counted(len(blocks), 'block')}")
+        nodes, cores = (
+            sum(one["nodes"] for one in blocks if "cores" not in one),
+            sum(one.get("cores", 0) for one in blocks),
+        )
+        size = " and ".join(counted(*pair) for pair in ((nodes, "node"), (cores, "core")) if pair[0]) or "0 nodes"
+        show(f"{name}: {size} in {counted(len(blocks), 'block')}")
         for reason in site["reasons"]:
             show(f"  {reason}")
         widest = max((block["nodes"] for block in blocks), default=1)
         for block in blocks:
-            bar = "#" * -(-block["nodes"] * min(_PICTURE_COLUMNS, widest) // widest)
+            bar = ("." if "cores" in block else "#") * -(-block["nodes"] * min(_PICTURE_COLUMNS, widest) // widest)
             length = format_duration(block["walltime"]) if block["walltime"] else "no limit"
-            show(f"  {counted(block['nodes'], 'node'):>12} x {length:<9} {bar}")
+            size = counted(block["cores"], "core") if "cores" in block else counted(block["nodes"], "node")
+            spanned = f"  on {block['nodes']} nodes" if "cores" in block and block["nodes"] > 1 else ""
+            show(f"  {size:>12} x {length:<9} {bar}{spanned}")
+    _show_forecast(report["forecast"])
+    for site in report["sites"].values():
         if "script" in site:
             show(f"\n{site['script']}")
+
+
+def _show_forecast(by_goal: dict[str, dict[str, Any]]) -> None:
+    if any(one["seconds"] is None for one in by_goal.values()):
+        show("no forecast: it needs each job's --time, a job that can start now, and a site that gets its own nodes")
+        return
+    show("if jobs take their stated time, and no block waits in the queue:")
+    for goal, one in by_goal.items():
+        hours = f"{one['node_hours']:>12,.3f} node-hours" + (", which is over max_node_hours" * one["over_budget"])
+        show(f"  goal {goal:<9} {format_duration(one['seconds']):>9} {hours}")

@@ -42,6 +42,10 @@ def status(target: str | None, as_json: bool) -> None:
 
         job = session.reader.job(report["job"]["id"])
         show_job(report["job"] | {"last_line": job and Outputs(session).last_line(job)})
+    if finish := report.get("expected_finish"):
+        left = max(finish - session.store.now(), 1)
+        about = format_duration(round(left / 60) * 60 if left > 600 else round(left))
+        show(f"expected to finish in about {about}, at {time.strftime('%a %H:%M', time.localtime(finish))}")
     if most := report.get("batch", {}).get("max_running"):
         show(f"at most {most:,} run at a time")
     for note in (report["trouble"], (paused := report.get("batch", {}).get("paused")) and f"paused, because {paused}"):

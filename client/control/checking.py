@@ -93,6 +93,7 @@ def _probe(session: Session, sites: list[Site], timeout: float) -> Iterator[Find
     for site in sites:
         session.editor.reset_site(site.name)
         spec = {"name": site.name, "command": ["true"], "sites": [site.name], "priority": 5}
+        spec |= {"cores": site.cores_per_node} if site.traits.has_queue else {}  # A part of a node would prove less.
         new_jobs.append(NewJob(spec | {"time": min(_PROBE_SECONDS, site.longest_job / 2)}, f"site {site.name}"))
     submit(lambda: session, reader.sites(), batch, new_jobs)
     open_sites = {site.name for site in sites}

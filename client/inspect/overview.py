@@ -1,11 +1,13 @@
 """The state of jobs and sites, as `status` reports it."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 from ...config.site import HERE
 from ...ledger.reader import Reader
-from ...model.records import BatchRecord, JobRecord
-from ...model.states import NOT_STARTED, JobState, RequestedState
+from ...model.records import BatchRecord, BlockRecord, JobRecord
+from ...model.states import NOT_STARTED, UNFINISHED, JobState, RequestedState
 
 
 def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dict[str, Any]:
@@ -19,6 +21,12 @@ def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dic
         report = {"jobs": target.counts, "batch": target.to_json()}
     else:
         report = {"jobs": reader.counts()}
+    if not isinstance(target, JobRecord):
+        report["expected_finish"] = None
+        if any(report["jobs"][state] for state in UNFINISHED) and not trouble(reader):
+            from .finish import expected_finish  # Only unfinished jobs are worth the time that this takes to load.
+
+            report["expected_finish"] = expected_finish(reader, target.name if target else None)
     return report | {"sites": site_reports(reader), "trouble": trouble(reader)}
 
 
@@ -42,8 +50,8 @@ def site_reports(reader: Reader) -> dict[str, dict[str, Any]]:
             "health": record.health.value,
             "error": record.error,
             "blocks": len(blocks),
-            "nodes": sum(block.nodes for block in started),
-            "nodes_queued": sum(block.nodes for block in blocks if block.state in NOT_STARTED),
+            "nodes": _nodes(started),
+            "nodes_queued": _nodes(block for block in blocks if block.state in NOT_STARTED),
             "agents": capacity.agents,
             "cores": capacity.offered.cores,
             "busy_cores": sum(block.count("busy_cores") for block in blocks),
@@ -52,3 +60,8 @@ def site_reports(reader: Reader) -> dict[str, dict[str, Any]]:
             "nodes_aside": reader.nodes_aside(name),
         }
     return reports
+
+
+def _nodes(blocks: Iterable[BlockRecord]) -> int:
+    """Parts of nodes are added up, as they are for `max_nodes`."""
+    return math.ceil(sum(block.nodes * block.share for block in blocks) - 1e-6)

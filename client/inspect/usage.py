@@ -89,14 +89,14 @@ def _of_running(jobs: list[JobRecord], blocks: Mapping[str, BlockRecord], now: f
 
 def _use(block: BlockRecord, running: Seconds, now: float) -> _Use:
     start, end = block.seconds("started") or now, block.seconds("ended") or now
-    node_seconds = max(end - start, 0) * block.nodes
+    node_seconds = max(end - start, 0) * block.nodes + (block.seconds("given_back_seconds") or 0)
     held = _seconds(block, node_seconds * block.count("cores_per_node"), node_seconds * block.count("gpus_per_node"))
     ended = _seconds(block, block.seconds("busy_core_seconds") or 0, block.seconds("busy_gpu_seconds") or 0)
     return _Use(block.site, start, end, held, ended + running)
 
 
 def _seconds(block: BlockRecord, core: float, gpu: float) -> Seconds:
-    amounts: Any = {"node": core / max(block.count("cores_per_node"), 1), "core": core, "gpu": gpu}
+    amounts: Any = {"node": core * block.share / max(block.count("cores_per_node"), 1), "core": core, "gpu": gpu}
     return Counter(amounts)
 
 

@@ -180,7 +180,7 @@ class _Explainer:
         if None in obstacles:
             snapshot = planner_input.snapshot
             cause = wait_for_room(name, snapshot.sites[name], snapshot.groups, batch, shape)
-            capped = site.traits.has_queue and sum(block.nodes for block in blocks) >= site.max_nodes
+            capped = site.traits.has_queue and sum(one.nodes * one.share for one in blocks) > site.max_nodes - 1e-3
             return cause, "raise max_nodes" if capped else None
         if planner_input.breaker(name).is_open:
             wait = format_duration(max(planner_input.breaker(name).retry_at - planner_input.snapshot.now, 0))
@@ -219,7 +219,7 @@ class _Explainer:
                 reasons = dict.fromkeys([status.reason]) | reasons if status and status.reason else reasons
                 self.sites[site.name]["said"] = system.explain(lrm_id) or None
         cause = "the running blocks are full, and " if useful_agents else ""
-        cause += f"{counted(len(queued), 'block')} ({counted(sum(block.nodes for block in queued), 'node')}) "
+        cause += f"{counted(len(queued), 'block')} ({_size(queued)}) "
         cause += f"queued for {waited}" + (f": {'; '.join(reasons)}" if reasons else "")
         said = [*reasons, self.sites[site.name].get("said") or ""]
         return cause, next(filter(None, (advise(site, reason) for reason in said if reason)), None)
@@ -245,6 +245,12 @@ class _Explainer:
         if self._agents is None:
             self._agents = [agent for agent in self._reader.agents().values() if "offering" in agent]
         return iter(self._agents)
+
+
+def _size(blocks: list[BlockRecord]) -> str:
+    if any(block.part for block in blocks):
+        return counted(sum(block.nodes * block.count("cores_per_node") for block in blocks), "core")
+    return counted(sum(block.nodes for block in blocks), "node")
 
 
 def _obstacle(shape: Shape, site: Site, agent: Mapping[str, str], now: float) -> str | None:

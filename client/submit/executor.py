@@ -90,6 +90,7 @@ class Executor(concurrent.futures.Executor):
         classifier = ShapeClassifier(self._submit_target.sites().values())
         self._shape_key, self._staged_shape = classifier.shape_key(spec), classifier.shape_key(spec | {"inputs": True})
         self._session, self._batch = self._submit_target.session, batch_name(None, "executor")
+        self._session.attach()
         python = [sys.executable, "{}.{}".format(*sys.version_info), [os.path.abspath(path) for path in sys.path]]
         self._context = submitter_context(export=True) | {"python": python}
         self._packer, self._outputs = Packer(settings.home / "calls" / self._batch), Outputs(self._session)

@@ -1,18 +1,22 @@
-"""Previews the first blocks that a set of jobs would ask for. This needs no server and no batch system."""
+"""Previews the first blocks of a set of jobs, their time and their charge. This needs no server and no batch system."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ...config.jobs.placement import ShapeClassifier
-from ...config.site import HERE, Site
+from ...config.site import HERE, Goal, Site
+from ...ledger.groups import as_stored, groups_from
 from ...ledger.spool import AnyJob, Spool
-from ...lrm.batch_system import BatchSystem, BlockRequest
+from ...lrm.batch_system import BatchSystem
 from ...model.records import Group
+from ...model.states import JobState
 from ...remote.connect import runner_for
-from ...scheduler.planning.demand.limits import allowed_demand
+from ...scheduler.planning.demand.limits import allowed_demand, whole_demand
 from ...scheduler.planning.demand.shares import share_demand
+from ...scheduler.planning.forecast import forecast
 from ...scheduler.planning.model import Demand
 from ...scheduler.planning.planner import plan_blocks
 
@@ -28,20 +32,48 @@ def plan(
     max_running: int | None = None,
 ) -> dict[str, Any]:
     with contextlib.closing(Spool("plan", new_jobs, ShapeClassifier(sites.values()))) as spool:
-        rows = list(
-            spool.rows(f"select shape, count(*), sum({_WAITS if spool.has_links else 0}) from job group by shape")
-        )
-    groups = [Group("plan", key, waiting, jobs - waiting, max_running=max_running) for key, jobs, waiting in rows]
+        groups = _groups(spool, max_running)
     demand = allowed_demand(groups, next(site.pools for site in sites.values()))
     shares = share_demand(list(sites.values()), {}, demand, 0.0)
-    return {"sites": {name: _of_site(site, home, shares[name], script) for name, site in sites.items() if name != HERE}}
+    return {
+        "sites": {name: _of_site(site, home, shares[name], script) for name, site in sites.items() if name != HERE},
+        "forecast": {goal.value: _forecast(sites, groups, goal) for goal in Goal},
+    }
+
+
+def _groups(spool: Spool, max_running: int | None) -> list[Group]:
+    """Returns the groups as the ledger would count them."""
+    stages = {name: stage._replace(number=number) for number, (name, stage) in enumerate(spool.stages.items())}
+    query = f"select shape, stage, count(*), sum({_WAITS if spool.has_links else 0}) from job group by shape, stage"
+    stored = (
+        as_stored("plan", shape, stages[stage], {JobState.WAITING: waiting, JobState.READY: jobs - waiting})
+        | {"max_running": max_running}
+        for shape, stage, jobs, waiting in spool.rows(query)
+    )
+    return groups_from(stored, 0.0)
+
+
+def _forecast(sites: Mapping[str, Site], groups: list[Group], goal: Goal) -> dict[str, Any]:
+    """There is none if a job's time is unknown, or if all the jobs wait for others that are not among them."""
+    demand = whole_demand(groups, next(site.pools for site in sites.values()))
+    ends, node_hours = forecast(list(sites.values()), demand, {}, {}, goal)
+    if (seconds := max(ends.values(), default=0.0)) == math.inf or not any(group.ready for group in groups):
+        return {"seconds": None, "node_hours": None, "over_budget": False}
+    budgets = (
+        math.inf if site.max_node_hours is None else site.max_node_hours for site in sites.values() if site.name != HERE
+    )
+    return {"seconds": round(seconds), "node_hours": round(node_hours, 3), "over_budget": node_hours > sum(budgets)}
 
 
 def _of_site(site: Site, home: Path, demand: list[Demand], script: bool) -> dict[str, Any]:
     system = BatchSystem(site, runner_for(site, home))
     made = plan_blocks(site, demand, [], 0.0)
-    blocks = [BlockRequest("pq-plan", new.nodes, system.walltime(new.walltime)) for new in made.submit]
-    report: dict[str, Any] = {"blocks": [{"nodes": one.nodes, "walltime": one.walltime} for one in blocks]}
+    blocks = [system.request("pq-plan", *new.size) for new in made.submit]
+    rows = [
+        {"nodes": one.nodes, "walltime": one.walltime} | ({"cores": one.nodes * one.part.cores} if one.part else {})
+        for one in blocks
+    ]
+    report: dict[str, Any] = {"blocks": rows}
     if script and blocks:
         report["script"] = system.script(blocks[0])
     if not site.memory_per_node and any(row.shape.resources.memory for row in demand):

@@ -86,6 +86,7 @@ class SubmitTarget:
 
     def close(self) -> None:
         """Frees the nodes for the rest of the user's script, unless other jobs need them."""
+        self.session.detach()
         if self._agents and self._agents.poll() is None:
             groups = self.session.reader.snapshot(()).groups
             if not any(HERE in group.shape.sites and not group.paused for group in groups):

@@ -16,6 +16,7 @@ _STATES: dict[str, State] = {
 
 
 class Cobalt(Adapter):
+    several_queues = False
     prefix = "#COBALT"
     launchers = ("ssh", "aprun", "mpiexec", "single")
     wall_granularity = 60

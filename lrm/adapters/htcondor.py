@@ -34,6 +34,12 @@ class HTCondor(Adapter):
         if not re.fullmatch(r"[\w.@-]*", self.site.project or ""):
             raise BadInput("project is an accounting group, whose name has only letters, digits and . _ @ -")
 
+    def defaults(self) -> dict[str, Any]:
+        return {"shared_nodes": True}  # A job gets a slot, and never a machine.
+
+    def grants_parts(self) -> bool:
+        return True
+
     def options(self, request: BlockRequest) -> list[list[str]]:
         site = self.site
         # HTCondor restarts evicted jobs and has no walltime, so periodic_remove ends the block in both cases.

@@ -34,6 +34,15 @@ class Lsf(Adapter):
         r"-(?:oo?|eo?)\b": Reserved.LOGGED,
     }
 
+    def grants_parts(self) -> bool:
+        return True
+
+    def takes_nodes_back(self) -> bool:
+        return self.launcher(2) in ("blaunch", "ssh")
+
+    def give_back_argv(self, lrm_id: str, hosts: Sequence[str]) -> list[str]:
+        return ["bresize", "release", " ".join(hosts), lrm_id]  # A host without a count loses all its slots.
+
     def options(self, request: BlockRequest) -> list[list[str]]:
         site = self.site
         memory = None if self.directive(r"\S*rusage\[[^\]]*mem=") else mebibytes(site.memory_per_node)
@@ -46,7 +55,7 @@ class Lsf(Adapter):
             ("-M", not self.directive(r"-M\b") and site.memory_per_node and f"{mebibytes(site.memory_per_node)}MB"),
             ("-gpu num=", not self.directive(r"-gpu\b") and site.gpus_per_node),
             ("-W", request.walltime and f"{request.walltime // 3600:.0f}:{request.walltime // 60 % 60:02.0f}"),
-            ("-q", site.queue),
+            ("-q", site.queue and site.queue.replace(",", " ")),
             ("-P", site.project),
             ("-x", site.exclusive),
             ("-rn", True),

@@ -30,6 +30,7 @@ set -- $ids
 
 class Pbs(Adapter):
     prefix = "#PBS"
+    several_queues = False
     launchers = ("pbsdsh", "mpiexec", "aprun", "ssh", "single")
     gone = "Unknown Job Id|Job has finished|invalid state.* (?:COMPLETE|EXITING)|nonexistent job id"
     dying = "Request invalid for state of job"
@@ -44,6 +45,16 @@ class Pbs(Adapter):
 
     def defaults(self) -> dict[str, Any]:
         return {"grace": 8.0}  # PBS's default kill_delay is 10 s.
+
+    def grants_parts(self) -> bool:
+        return True
+
+    def takes_nodes_back(self) -> bool:
+        return self.launcher(2) in ("pbsdsh", "ssh")
+
+    def give_back_argv(self, lrm_id: str, hosts: Sequence[str]) -> list[str]:
+        # A host's only vnode has its short name.
+        return ["pbs_release_nodes", "-j", lrm_id, *(host.partition(".")[0] for host in hosts)]
 
     def options(self, request: BlockRequest) -> list[list[str]]:
         return stated(

@@ -49,6 +49,9 @@ class GridEngine(Adapter):
         # Even the slots of a one-node block may be spread over several hosts.
         return self.site.launcher or ("qrsh" if self.site.parallel_environment else "single")
 
+    def grants_parts(self) -> bool:
+        return True
+
     def options(self, request: BlockRequest) -> list[list[str]]:
         site = self.site
         slots = str(request.nodes * site.cores_per_node)

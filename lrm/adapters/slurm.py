@@ -20,6 +20,7 @@ _STATES: dict[str, State] = {
 _HELD = re.compile(r"held|JobHoldMaxRequeue|DependencyNeverSatisfied|BadConstraints", re.I)
 _LINE = re.compile(r"(\d[\d_+]*)\|([A-Z_]+)\|([^|]*)\|(.*)", re.ASCII)
 _EXPLAINING = re.compile(r"\b(?:JobState|Reason|Partition|TimeLimit|StartTime|NumNodes|NumCPUs|QOS|Account)=\S+")
+_SHAPING, _MEMORY, _GPUS = "--ntasks|-n|--cpus-per-|-c", "--mem(?:-per-[cg]pu)?[= ]", r"--gres[= ]\S*gpu|--gpus|-G"
 # sbatch takes these from variables, which centres tell their users to export. Each has an option and its short form.
 _FROM_VARIABLES = {
     "SBATCH_PARTITION": ("--partition", "-p"),
@@ -29,6 +30,20 @@ _FROM_VARIABLES = {
     "SBATCH_RESERVATION": ("--reservation",),
     "SBATCH_WCKEY": ("--wckey",),
 }
+# Backfill sets the limit only after it has made the job's variables, so the controller is asked.
+_READ_WALLTIME = """\
+pq_times=$(SLURM_TIME_FORMAT=%s squeue --noheader --all --jobs="$SLURM_JOB_ID" --format=%e-%S)
+[[ $pq_times =~ ^[1-9][0-9]*-[1-9][0-9]*$ ]] && pq_walltime=$((pq_times)) || pq_walltime={least:.0f}"""
+# Slurm wants the nodes that stay. If it finds a job's id in the variables, it writes scripts to the current folder.
+_GIVE_BACK = r"""
+set -ef -o pipefail
+unset SLURM_JOB_ID
+where=$1 id=$2
+shift 2
+held=$(squeue $where --noheader --all --jobs="$id" --format=%N | tail -n 1)
+kept=$(scontrol show hostnames "$held" | grep -vxF "$(printf '%s\n' "$@")" | paste -sd,)
+exec scontrol $where update JobId="$id" NodeList="$kept"
+"""
 
 
 class Slurm(Adapter):
@@ -49,17 +64,18 @@ class Slurm(Adapter):
     def options(self, request: BlockRequest) -> list[list[str]]:
         site = self.site
         # Slurm refuses two ways of asking for one resource, so the user's way replaces ours.
-        memory = None if self.directive("--mem(?:-per-[cg]pu)?[= ]") else mebibytes(site.memory_per_node)
-        gpus = 0 if self.directive(r"--gres[= ]\S*gpu|--gpus|-G") else site.gpus_per_node
-        shaped = self.directive("--ntasks|-n|--cpus-per-|-c")
+        memory = None if self.directive(_MEMORY) else mebibytes(site.memory_per_node)
+        gpus = 0 if self.directive(_GPUS) else site.gpus_per_node
+        shaped = self.directive(_SHAPING)
         return stated(
             ("--job-name=", request.id),
-            ("--nodes=", request.nodes),
+            ("--nodes=", f"{request.fewest_nodes}-{request.nodes}" if request.fewest_nodes else request.nodes),
             ("--ntasks-per-node=", not shaped and 1),
             ("--cpus-per-task=", not shaped and site.cores_per_node),
             ("--mem=", memory and f"{memory}M"),
             ("--gres=", gpus and f"gpu:{gpus}"),
             ("--time=", clock(request.walltime)),
+            ("--time-min=", clock(request.shortest)),
             ("--partition=", site.queue),
             ("--account=", site.project),
             *((f"{_FROM_VARIABLES[name][0]}=", value) for name, value in site.submit_env.items()),
@@ -69,6 +85,22 @@ class Slurm(Adapter):
             ("--no-requeue", True),
             ("--no-kill", True),
         )
+
+    def takes_ranges(self) -> bool:
+        return not self.directive(_SHAPING)
+
+    def grants_parts(self) -> bool:
+        return not self.directive(rf"{_SHAPING}|{_MEMORY}|{_GPUS}|--exclusive")
+
+    def takes_nodes_back(self) -> bool:
+        return self.launcher(2) in ("srun", "ssh")
+
+    def read_grant(self, request: BlockRequest) -> list[str]:
+        nodes = [f"pq_nodes=${{SLURM_JOB_NUM_NODES:-{request.fewest_nodes}}}"] if request.fewest_nodes else []
+        return nodes + ([_READ_WALLTIME.format(least=request.shortest)] if request.shortest else [])
+
+    def give_back_argv(self, lrm_id: str, hosts: Sequence[str]) -> list[str]:
+        return ["bash", "-c", _GIVE_BACK, "give-back", "".join(self.cluster_option()), lrm_id, *hosts]
 
     def submit_variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The site's own settings and directives win over the variables."""

@@ -6,6 +6,9 @@ from .pbs import Pbs
 
 
 class Torque(Pbs):
+    def takes_nodes_back(self) -> bool:
+        return False
+
     def resources(self, request: BlockRequest) -> list[tuple[str, object]]:
         site = self.site
         gpus = f":gpus={site.gpus_per_node}" if site.gpus_per_node else ""

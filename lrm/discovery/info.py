@@ -58,6 +58,7 @@ class QueueInfo:
     least_per_job: Mapping[str, int] = field(default_factory=dict)
     most_in_all: Mapping[str, int] = field(default_factory=dict)
     mebibytes_per_cpu: int = 0
+    shared: bool | None = None  # A job may have part of a node, and is charged only for that.
 
     def limits(self, node: Node) -> QueueLimits:
         """Returns the limits on blocks that are made of such nodes."""

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ...config.queue_limits import QueueLimits
@@ -14,7 +15,7 @@ from ..adapters.slurm import Slurm
 from ..batch_system import BatchSystem, BlockRequest
 from ..commands import run_command
 from ..limits import Limit, limit_named
-from .info import Choice, Node
+from .info import Choice, Node, QueueInfo
 from .queues import WITH_LIMITS
 
 _OTHER_CLUSTER = r"(?:^|\s)(?:-M|--clusters?)"
@@ -38,16 +39,28 @@ def choice_of(site: Site, runner: Runner) -> Choice:
 
 def queue_limits(site: Site, runner: Runner) -> QueueLimits:
     """Returns the limits that the batch system states. It may have others, or not say."""
+    if info := None if "," in (site.queue or "") else _queue_info(site, runner):
+        limits = info.limits(Node(site.cores_per_node, site.node.memory >> 20, site.gpus_per_node))
+        # No block can have more nodes than there are. Grid Engine may put several on one host.
+        existing = 0 if site.lrm == "sge" else info.nodes.total()
+        return limits._replace(widest=min(filter(None, [limits.widest, existing]), default=None))
+    return QueueLimits()
+
+
+def shares_nodes(site: Site, runner: Runner) -> bool | None:
+    """Says whether all the site's queues grant parts of nodes. Returns None if the batch system does not say."""
+    sites = [replace(site, queue=name) for name in site.queue.split(",")] if site.queue else [site]
+    answers = [info.shared if (info := _queue_info(one, runner)) else None for one in sites]
+    return None if None in answers else all(answers)
+
+
+def _queue_info(site: Site, runner: Runner) -> QueueInfo | None:
     elsewhere = _OTHER_CLUSTER if site.lrm == "slurm" else _OTHER_QUEUE
     if site.lrm in WITH_LIMITS and not any(re.search(elsewhere, line) for line in site.directives):
         with contextlib.suppress(SiteError):
             info = WITH_LIMITS[site.lrm](partial(ask, runner), choice := choice_of(site, runner))
-            if choice.queue in (None, info.queue):
-                limits = info.limits(Node(site.cores_per_node, site.node.memory >> 20, site.gpus_per_node))
-                # No block can have more nodes than there are. Grid Engine may put several on one host.
-                existing = 0 if site.lrm == "sge" else info.nodes.total()
-                return limits._replace(widest=min(filter(None, [limits.widest, existing]), default=None))
-    return QueueLimits()
+            return info if choice.queue in (None, info.queue) else None
+    return None
 
 
 def exceeded_limits(site: Site, runner: Runner) -> Iterator[str]:

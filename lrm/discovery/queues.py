@@ -47,7 +47,7 @@ def sge(ask: Ask, choice: Choice) -> QueueInfo:
     slots = re.findall(r"(?m)^\S+@\S* +\S+ +\d+/\d+/(\d+)", ask(["qstat", "-f", "-q", queue]))
     nodes = Counter(Node(read_number(count) if one_host else 1) for count in slots)
     limit = settings.get("h_rt", "")
-    return QueueInfo("sge", queue, nodes, read_seconds(limit) or read_number(limit), 0, queues, one_host)
+    return QueueInfo("sge", queue, nodes, read_seconds(limit) or read_number(limit), 0, queues, one_host, shared=True)
 
 
 def lsf(ask: Ask, choice: Choice) -> QueueInfo:
@@ -60,7 +60,7 @@ def lsf(ask: Ask, choice: Choice) -> QueueInfo:
 
 def htcondor(ask: Ask, choice: Choice) -> QueueInfo:
     listing = ask(["condor_status", "-constraint", "DynamicSlot =!= true", "-af", "TotalSlotCpus", "TotalSlotMemory"])
-    info = QueueInfo("htcondor")
+    info = QueueInfo("htcondor", shared=True)
     for row in _rows(listing, 2):
         if cores := read_number(row[0]):
             part = min(cores, _CONDOR_CORES)

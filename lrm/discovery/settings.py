@@ -11,7 +11,7 @@ import tomli_w
 
 from ...config.errors import BadInput, unknown
 from ...config.settings import parse_settings
-from ...config.site import Site
+from ...config.site import MOST_SMALL_BLOCKS, Site
 from ...model.text import format_duration
 from ...remote.errors import SiteError
 from ...remote.runner import LocalRunner, Runner
@@ -26,6 +26,7 @@ _MOST_NODES = 16
 _LONGEST = 24 * 3600
 _MEMORY_SHARE = 0.95  # Many sites keep some of a node's memory for the system.
 _LEAVING_SECONDS = 5  # After its jobs have saved, an agent needs this long to hand them back.
+_WHOLE = ("shared_nodes", False)
 _LOCAL = '[sites.local]\nlrm = "local"\n'
 
 
@@ -72,11 +73,14 @@ def settings_for(info: QueueInfo, runner: Runner | None = None) -> tuple[str, li
         "max_nodes": nodes,
         "max_block_nodes": limits.widest,
         "node_granularity": limits.narrowest,
-        "max_blocks": limits.blocks if (limits.blocks or 0) < Site.max_blocks else None,
+        "max_blocks": limits.blocks
+        if (limits.blocks or 0) < (MOST_SMALL_BLOCKS if info.shared else Site.max_blocks)
+        else None,
         "max_block_time": limits.longest and format_duration(min(limits.longest, _LONGEST)),
         "min_block_time": limits.shortest and format_duration(limits.shortest),
         "grace": info.grace - _LEAVING_SECONDS > Site.grace and format_duration(info.grace - _LEAVING_SECONDS),
     }
+    table["shared_nodes"] = info.shared
     site, notices = _site_of(table), [*_notices(info, node, len(kinds), alike, nodes)]
     with contextlib.suppress(SiteError):
         if runner and not limits.shortest and (least := least_length(site, runner)):
@@ -117,7 +121,9 @@ def _notices(info: QueueInfo, node: Node, kinds: int, alike: int, nodes: int) ->
 
 
 def _text_of(table: dict[str, Any]) -> str:
-    return tomli_w.dumps({"sites": {table["lrm"]: {key: value for key, value in table.items() if value}}})
+    return tomli_w.dumps(
+        {"sites": {table["lrm"]: {key: value for key, value in table.items() if value or (key, value) == _WHOLE}}}
+    )
 
 
 def _site_of(table: dict[str, Any]) -> Site:

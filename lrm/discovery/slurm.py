@@ -54,6 +54,8 @@ def slurm(ask: Ask, choice: Choice) -> QueueInfo:
         partition = _record(ask(["scontrol", "--oneliner", "show", "partition", queue]))
         _add_partition(info, partition, ask)
         config = dict(re.findall(r"(?m)^(\w+) *= *(.*)", ask(["scontrol", "show", "config"])))
+        is_exclusive = partition.get("OverSubscribe") == "EXCLUSIVE" or partition.get("ExclusiveUser") == "YES"
+        info.shared = "cons_" in config.get("SelectType", "") and not is_exclusive
         if config.get("AccountingStorageEnforce", "none") != "none":
             _add_accounting(info, partition, config.get("ClusterName", ""), choice, ask)
     return info
@@ -129,6 +131,7 @@ def _add_limits(info: QueueInfo, sources: Sequence[Record]) -> None:
     info.jobs = min(filter(None, counts), default=0)
     info.grace = max([info.grace, *map(read_seconds, values("grace"))])
     info.most_per_job, info.least_per_job, info.most_in_all = amounts("per_job"), amounts("least"), amounts("in_all")
+    info.shared = info.shared and not any(amount > 1 for amount in info.least_per_job.values())
     per_node = amounts("per_node")
     info.most_per_node = per_node | {
         name: min(most, per_node.get(name, most)) for name, most in info.most_per_node.items()

@@ -28,6 +28,7 @@ class Steps:
     def __init__(self, config: str | None, notify: Callable[[str], None]) -> None:
         self._submit_target = SubmitTarget(effective_settings(config), notify)
         self._session = self._submit_target.session
+        self._session.attach()
         self._numbers, self._position, self._exists = itertools.count(1), "0", False
         self.batch = batch_name(None, "snakemake")
         self._blockers = Blockers(self._session, self.batch)

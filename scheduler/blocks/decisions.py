@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ...config.queue_limits import LearnedLimits, QueueLimits
 from ...config.site import Site
 from ...lrm.errors import SubmitRefused
-from ...lrm.limits import Limit, limit_named, never_starts
+from ...lrm.limits import Limit, limit_named, never_starts, objects_to_form
 from ...model.reasons import Reason, Why
 from ...model.records import BlockRecord
 from ...model.states import NOT_STARTED, WORKING, BlockState, RequestedState
@@ -111,7 +111,10 @@ class BlockDecisions:
             yield from (_withdrawal(block, ends[block.id], now, if_idle=True) for block in blocks if block.id in ends)
             yield from () if closing else _planned_updates(read, now)
             # A large submission appears piece by piece, and blocks sized for its first piece would be too small.
-            if self._admitting_since is None or now - self._admitting_since > _SETTLE_SECONDS:
+            if to_submit and not read.knows_sharing:
+                self.look_again = True
+                yield events.AskSharing()
+            elif self._admitting_since is None or now - self._admitting_since > _SETTLE_SECONDS:
                 self._to_submit = deque(to_submit)
                 yield from self._next_submission(now)
 
@@ -158,6 +161,8 @@ class BlockDecisions:
             # If the user's other jobs leave room for no block at all, one is tried again soon.
             seconds = None if self._block_count else 2 * self._site.poll_interval
             self._learn(QueueLimits(blocks=self._block_count), now, seconds)
+        elif not request.is_plain and objects_to_form(words):
+            self._learn(QueueLimits(plain=1), now)
         elif limit:
             yield events.ReadLimits(Rejection(limit, words, request.nodes, request.walltime), refused.error)
         else:
@@ -200,6 +205,9 @@ class BlockDecisions:
                 yield _withdrawal(block, why, now, expect=NOT_STARTED)
             elif limit is Limit.JOBS:
                 over_count.append((block, words))
+            elif block.part and objects_to_form(words):
+                self._learn(plain := QueueLimits(plain=1), now)
+                yield _withdrawal(block, Why.OVER_LIMIT(words=words, limits=str(plain)), now, expect=NOT_STARTED)
             elif limit and (block.id, words) not in asked:
                 yield events.ReadLimits(Rejection(limit, words, block.nodes, block.seconds("walltime")), block)
             elif not limit and never_starts(words):
@@ -253,7 +261,7 @@ def _withdrawal(
     return Update(block, change, expect, if_idle)
 
 
-def _planned_updates(read: LedgerRead, now: float) -> Iterator[Update]:
+def _planned_updates(read: LedgerRead, now: float) -> Iterator[Action]:
     plan = read.plan
     for block in read.blocks:
         if why := plan.cancel.get(block.id):
@@ -262,5 +270,7 @@ def _planned_updates(read: LedgerRead, now: float) -> Iterator[Update]:
             yield Update(block, Change(BlockState.DRAINING, {"reason": why}), (BlockState.RUNNING,))
         elif why := plan.resume.get(block.id):
             yield Update(block, Change(BlockState.RUNNING, {"reason": why}), (BlockState.DRAINING,))
+        elif agents := plan.give_back.get(block.id):
+            yield events.GiveBack(block, agents)
         if (is_surplus := block.id in plan.surplus) != ("surplus_since" in block.fields):
             yield Update(block, Change(None, {"surplus_since": now if is_surplus else None}))

@@ -74,7 +74,30 @@ class ReadLimits:
     cause: SiteError | BlockRecord
 
 
-Action = OpenAccess | CloseAccess | Poll | ReadLimits | Update | Cancel | Submit | ReadLog | RemoveFiles
+@dataclass(frozen=True)
+class AskSharing:
+    """Ask the batch system whether jobs share nodes, and record the answer."""
+
+
+@dataclass(frozen=True)
+class GiveBack:
+    block: BlockRecord
+    agents: Sequence[str]
+
+
+Action = (
+    AskSharing
+    | GiveBack
+    | OpenAccess
+    | CloseAccess
+    | Poll
+    | ReadLimits
+    | Update
+    | Cancel
+    | Submit
+    | ReadLog
+    | RemoveFiles
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +111,7 @@ class LedgerRead:
     requested: RequestedState | None = None
     site_removed: bool = False
     learned: LearnedLimits = field(default_factory=LearnedLimits)
+    knows_sharing: bool = True
 
 
 @dataclass(frozen=True)

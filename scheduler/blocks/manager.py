@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...config.contact import Contact
@@ -12,11 +12,11 @@ from ...config.site import Site
 from ...ledger.fields import Fields
 from ...ledger.leader import Leader
 from ...ledger.reader import Reader
-from ...lrm.batch_system import BatchSystem, BlockRequest
-from ...lrm.discovery.limits import queue_limits
+from ...lrm.batch_system import BatchSystem
+from ...lrm.discovery.limits import queue_limits, shares_nodes
 from ...lrm.errors import SubmitRefused
 from ...model.reasons import Reason, Why
-from ...model.records import Activity, SiteRecord
+from ...model.records import Activity, BlockRecord, SiteRecord
 from ...model.resources import BUILT_IN
 from ...model.states import BlockState, SiteHealth
 from ...remote import transfer
@@ -27,7 +27,7 @@ from ..worker import Worker
 from . import events
 from .agent_access import AgentAccess
 from .decisions import BlockDecisions, closing_reason
-from .planner_input import PlannerInput
+from .planner_input import PlannerInput, sharing_fields
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +79,7 @@ class BlockManager(Worker):
             requested,
             name not in sites,
             given.learned(name),
+            given.knows_sharing(name),
         )
         try:
             self._handle(read, given.snapshot.now)
@@ -89,7 +90,7 @@ class BlockManager(Worker):
             record, [closing] if (closing := closing_reason(read)) else plan.reasons, error, given.barred(name)
         )
         # Reading thousands of blocks is costly, so while nothing else changes it takes only a small part of the time.
-        self._has_many_blocks = sum(map(len, given.blocks.values())) > _MANY_BLOCKS
+        self._has_many_blocks = sum(map(len, (*given.blocks.values(), *given.idle_nodes.values()))) > _MANY_BLOCKS
         if self._has_many_blocks and not (self._decisions.look_again or error) and wakes == self._wakes:
             self._rest_until = began + min((time.thread_time() - cpu_before) / _IDLE_SHARE, _LONGEST_REST)
         if self._decisions.look_again:
@@ -136,6 +137,11 @@ class BlockManager(Worker):
                 return events.Cancelled(action.lrm_ids)
             case events.Submit():
                 return self._submit(action.block)
+            case events.AskSharing():
+                answer = sharing_fields(site, shares_nodes(site, batch_system.runner), self._leader.store.now())
+                self._leader.put_site(site.name, answer)
+            case events.GiveBack():
+                self._give_back(action.block, action.agents)
             case events.ReadLimits():
                 return events.LimitsRead(action, queue_limits(site, batch_system.runner))
             case events.ReadLog():
@@ -156,10 +162,24 @@ class BlockManager(Worker):
             log.info("%s: block %s: %s", self._site.name, block.id, change.fields["reason"])
         return events.Updated(update)
 
+    def _give_back(self, block: BlockRecord, agents: Sequence[str]) -> None:
+        """If the batch system refuses, the nodes go on working, and the block keeps them all until it ends."""
+        site, leader = self._site, self._leader
+        if not block.lrm_id or not (hosts := leader.begin_give_back(block.id, agents, 2 * site.command_timeout)):
+            return
+        try:
+            self._batch_system.give_back(block.lrm_id, [*hosts.values()])
+        except SiteError as error:
+            log.warning("%s: block %s keeps its idle nodes: %s", site.name, block.id, error)
+            leader.end_give_back(block.id, [*hosts], taken=False)
+        else:
+            log.info("%s: block %s gave back %s", site.name, block.id, ", ".join(hosts.values()))
+            leader.end_give_back(block.id, [*hosts], taken=True)
+
     def _submit(self, new: NewBlock) -> events.Event:
         """Records the block and then submits it, so that it can be found by its name even if this process dies."""
         site, leader = self._site, self._leader
-        request = BlockRequest(leader.new_block_id(), new.nodes, self._batch_system.walltime(new.walltime))
+        request = self._batch_system.request(leader.new_block_id(), *new.size)
         record: Fields = {
             "site": site.name,
             "nodes": new.nodes,
@@ -167,7 +187,10 @@ class BlockManager(Worker):
             "reason": new.reason,
             "resplit": 1 if new.resplit else None,
             "settings": block_digest(site),
-            **{f"{name}_per_node": site.node.amount(name) for name in BUILT_IN},
+            **{f"{name}_per_node": (new.part or site.node).amount(name) for name in BUILT_IN},
+            "share": new.part and site.share_of(new.part),
+            "fewest_nodes": request.fewest_nodes,
+            "shortest": request.shortest,
         }
         leader.put_block(request.id, BlockState.SUBMITTING, record)
         try:

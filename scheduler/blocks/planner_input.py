@@ -1,7 +1,7 @@
 """Converts the ledger's state into the planner's input. The scheduler and `why` both use it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ...config.digests import block_digest, site_digest
 from ...config.jobs.fit import eligible
@@ -11,14 +11,16 @@ from ...ledger.reader import Reader
 from ...model.records import BlockRecord, SiteRecord, Snapshot
 from ...model.states import BlockState
 from ..planning.breaker import Breaker
-from ..planning.demand.limits import allowed_demand
+from ..planning.demand.limits import allowed_demand, by_stage, demand_of
 from ..planning.demand.shares import share_demand
-from ..planning.model import BlockView, Demand, Plan, SiteStatus
+from ..planning.model import BlockView, Conditions, Demand, Plan, SiteStatus
 from ..planning.planner import plan_blocks
 from ..planning.reasons import Planned
+from ..planning.supply import size_of
 
 ASK_FOR_LESS = "ask for less with `pilotq change`"
 _JOINING_SECONDS = 120.0
+_ANSWER_SECONDS, _UNANSWERED_SECONDS = 86400.0, 600.0
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,30 @@ class PlannerInput:
     snapshot: Snapshot
     blocks: Mapping[str, list[BlockRecord]]
     records: Mapping[str, SiteRecord]
+    idle_nodes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # The keys are blocks, and then agents.
+    attached: bool = False
 
     @classmethod
     def take(cls, reader: Reader, sites: Mapping[str, Site]) -> "PlannerInput":
         blocks = {name: reader.live_blocks(name) for name in sites}
-        return cls(sites, reader.snapshot(sites), blocks, {name: reader.site(name) for name in sites})
+        records, snapshot = {name: reader.site(name) for name in sites}, reader.snapshot(sites)
+        thinning = [
+            block for name, site in sites.items() for block in blocks[name] if _may_have_idle_nodes(site, block)
+        ]
+        attached = (
+            any(blocks[name] for name, site in sites.items() if site.traits.has_queue) and reader.has_attached_client()
+        )
+        return cls(
+            sites, snapshot, blocks, records, {block.id: reader.idle_nodes(block.id) for block in thinning}, attached
+        )
+
+    def knows_sharing(self, name: str) -> bool:
+        """Says whether the settings, or a recent answer of the batch system, say if jobs share nodes."""
+        site, record = self.sites[name], self.records[name].fields
+        is_answered = record.get("shared_with") == site_digest(site) and self.snapshot.now < float(
+            record["shared_until"]
+        )
+        return is_answered or site.shared_nodes is not None or not site.traits.grants_parts
 
     def breaker(self, name: str) -> Breaker:
         """Returns the site's circuit breaker, which is reset when the site's settings change."""
@@ -59,8 +80,11 @@ class PlannerInput:
         return f"no block can hold a job that waits: {objections[0]}. Choose another queue, or {ASK_FOR_LESS}"
 
     def sized(self, name: str) -> Site:
-        """Returns the site, with the memory of the agent that joined last if the settings state none."""
-        site, seen = self.limits(name).applied_to(self.sites[name]), self.snapshot.sites[name].node_memory
+        """Returns the site, with what the batch system and its last agent have shown where the settings say nothing."""
+        site, record, seen = self.sites[name], self.records[name].fields, self.snapshot.sites[name].node_memory
+        if site.shared_nodes is None and record.get("shared_with") == site_digest(site):
+            site = site.sharing("shared" in record)
+        site = self.limits(name).applied_to(site)
         return (
             site
             if site.memory_per_node or not seen or not site.traits.submits_blocks
@@ -72,7 +96,11 @@ class PlannerInput:
         pending = allowed_demand(groups, self.sites[name].pools)
         site_status = {one: self._site_status(one) for one in self.sites}
         share = share_demand([self.sized(one) for one in self.sites], site_status, pending, now)[name]
-        return share + [Demand(g.shape, 0, g.running[name], g.run_time) for g in groups if name in g.running]
+        return share + [demand_of(group, group.running[name]) for group in by_stage(groups) if name in group.running]
+
+    def conditions(self, name: str) -> Conditions:
+        waits = tuple(map(float, self.records[name].fields.get("waits", "").split()))
+        return Conditions(waits, self.attached, self._spent(name), self.breaker(name).allowance(self.snapshot.now))
 
     def plan(self, name: str) -> Plan:
         now, limits = self.snapshot.now, self.limits(name)
@@ -81,8 +109,7 @@ class PlannerInput:
             self.demand(name),
             self.views(name, (block for block in self.blocks[name] if not block.is_manual)),
             now,
-            spent_node_hours=self._spent(name),
-            allowance=self.breaker(name).allowance(now),
+            self.conditions(name),
         )
         if limits.blocks == 0 or self.barred(name):
             return replace(plan, submit=[], reasons=[Planned.LIMITED(limits=str(limits))])
@@ -91,7 +118,7 @@ class PlannerInput:
     def views(self, name: str, blocks: Iterable[BlockRecord]) -> list[BlockView]:
         site = self.sites[name]
         settings = block_digest(site)
-        return [_view(block, site, settings, self.snapshot.now) for block in blocks]
+        return [_view(block, site, settings, self.snapshot.now, self.idle_nodes.get(block.id, {})) for block in blocks]
 
     def _spent(self, name: str) -> float:
         return float(self.records[name].fields.get("node_seconds", 0)) / 3600
@@ -102,8 +129,12 @@ class PlannerInput:
         queued = [block for block in views if block.state == BlockState.QUEUED]
         return SiteStatus(
             broken=self.breaker(name).is_open or self.records[name].is_unreachable,
-            running_nodes=sum(block.nodes - block.lost_nodes for block in views if block.state == BlockState.RUNNING),
-            queued_nodes=sum(block.nodes for block in queued),
+            running_nodes=sum(
+                size_of(site, block) - block.lost_nodes * site.share_of(block.part)
+                for block in views
+                if block.state == BlockState.RUNNING
+            ),
+            queued_nodes=sum(size_of(site, block) for block in queued),
             queued_since=min((block.submitted for block in queued), default=None),
             busy_cores=sum(block.busy_cores for block in views),
             running_cores=self.snapshot.sites[name].offered.cores if not site.traits.submits_blocks else None,
@@ -111,7 +142,22 @@ class PlannerInput:
         )
 
 
-def _view(block: BlockRecord, site: Site, settings: str, now: float) -> BlockView:
+def sharing_fields(site: Site, shared: bool | None, now: float) -> dict[str, str | None]:
+    """Returns the site's record of the batch system's answer. If it gave none, it is soon asked again."""
+    until = now + (_UNANSWERED_SECONDS if shared is None else _ANSWER_SECONDS)
+    return {"shared": "1" if shared else None, "shared_with": site_digest(site), "shared_until": f"{until:.0f}"}
+
+
+def _may_have_idle_nodes(site: Site, block: BlockRecord) -> bool:
+    can_shrink = site.traits.takes_nodes_back and not block.is_manual and "keeps_nodes" not in block.fields
+    return (
+        can_shrink
+        and block.count("agents") > 1
+        and block.count("busy_cores") <= (block.nodes - 1) * block.count("cores_per_node")
+    )
+
+
+def _view(block: BlockRecord, site: Site, settings: str, now: float, idle: Mapping[str, float]) -> BlockView:
     state = BlockState.QUEUED if block.state == BlockState.SUBMITTING else block.state
     if block.count("joined") and not block.count("agents"):
         state = BlockState.ENDING  # Its agents are gone, but only the batch system can say how it ended.
@@ -132,4 +178,7 @@ def _view(block: BlockRecord, site: Site, settings: str, now: float) -> BlockVie
         "resplit" in block.fields,
         block.seconds("surplus_since"),
         block.fields.get("settings") != settings,
+        block.part,
+        "fewest_nodes" in block.fields,
+        tuple(idle.items()),
     )

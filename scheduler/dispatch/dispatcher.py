@@ -19,6 +19,7 @@ Route = tuple[QueueKey, ...]  # These are all the queues that some jobs could go
 
 _WINDOW = 128
 _MOST_PER_CALL = 1024
+_CHAIN_SECONDS = 0.3
 _SHORT_JOB, _BUNDLE_SECONDS, _LARGEST_BUNDLE = 0.25, 0.1, 128
 
 
@@ -34,6 +35,11 @@ class QueueStates(NamedTuple):
     blocked: Collection[QueueKey] = ()  # These have not moved although their site had free cores.
     staging: Collection[str] = ()  # These sites are being sent inputs.
     unfit: Collection[QueueKey] = ()  # No agent could take a job from these. Only those of limited jobs are listed.
+
+
+def longest_chain_first(group: Group) -> int:
+    """Orders a batch's groups by the chain of jobs that waits for them."""
+    return -group.height
 
 
 class Dispatcher:
@@ -53,6 +59,7 @@ class Dispatcher:
         self._sites, self._capacity, self._states, self._turn = sites, snapshot.sites, states or QueueStates(), turn
         self._budget, self._queues = _MOST_PER_CALL, queues
         self._placed = Counter[str]()
+        self._tallest_waiting = Counter[str]()  # This is the longest chain behind any waiting job, by batch.
         self._used = dict.fromkeys(self._capacity, Resources())
         self._cores: dict[str, Counter[str]] = defaultdict(Counter)  # These are each batch's busy cores, by site.
         self._backlog = Counter(
@@ -74,6 +81,8 @@ class Dispatcher:
             self._dispatch(route, routes[route])
 
     def _count(self, group: Group) -> None:
+        if group.waiting:
+            self._tallest_waiting[group.batch] = max(self._tallest_waiting[group.batch], group.height)
         for name, count in group.running.items():
             if name in self._capacity:
                 self._use(name, group.shape, count)
@@ -148,8 +157,8 @@ class Dispatcher:
 
     def _dispatch(self, route: Route, groups: list[Group]) -> None:
         by_batch: dict[str, list[Group]] = defaultdict(list)
-        ready = {(group.batch, group.shape_key): int(min(group.ready, self._limits.room(group))) for group in groups}
-        for group in groups:
+        ready = {(group.batch, group.key): int(min(group.ready, self._limits.room(group))) for group in groups}
+        for group in sorted(groups, key=longest_chain_first):
             by_batch[group.batch].append(group)
         total, quickest = sum(ready.values()), min(group.run_time or math.inf for group in groups)
         pending = total + sum(self._backlog[key] for key in route)
@@ -157,36 +166,43 @@ class Dispatcher:
         if len(self._queues[groups[0].shape_key]) > 1 or groups[0].shape.pools:
             wanted = self._across_sites(route, total, quickest)
         else:
-            wanted = {key: self._window(key, total, quickest, groups[0].batch) for key in route}
+            wanted = {key: self._window(key, total, quickest, groups) for key in route}
         for (name, queue), count in wanted.items():
             shape = parse_shape(queue)
             room = {
-                batch: min(
-                    sum(ready[batch, one.shape_key] for one in own), self._targets.get((name, batch, queue), total)
-                )
+                batch: min(sum(ready[batch, one.key] for one in own), self._targets.get((name, batch, queue), total))
                 for batch, own in by_batch.items()
             }
             for batch, jobs in split_evenly(min(count, self._budget), room, self._turn).items():
                 bundle = self._bundle(name, shape, by_batch[batch][0].run_time or math.inf, pending)
                 for group in by_batch[batch]:
-                    if taken := self._limits.grant(group, min(jobs, ready[batch, group.shape_key])):
-                        self.assignments.append(Assignment(batch, group.shape_key, name, taken, bundle, queue))
-                        ready[batch, group.shape_key] -= taken
+                    if taken := self._limits.grant(group, min(jobs, ready[batch, group.key])):
+                        self.assignments.append(
+                            Assignment(batch, group.shape_key, name, taken, bundle, queue, group.height)
+                        )
+                        ready[batch, group.key] -= taken
                         self._backlog[name, queue] += taken
                         self._placed[name] += taken
                         self._budget, jobs = self._budget - taken, jobs - taken
             self._use(name, shape, min(self._backlog[name, queue], self._free((name, queue))))
         for group in groups:
-            if group.shape.pools and not group.placed and not ready[group.batch, group.shape_key]:
+            if group.shape.pools and not group.placed and not ready[group.batch, group.key]:
                 self._limits.reserve(group)
 
-    def _window(self, key: QueueKey, ready: int, run_time: float, batch: str) -> int:
+    def _window(self, key: QueueKey, ready: int, run_time: float, groups: list[Group]) -> int:
         """Returns how many jobs to publish ahead to their only site. It refills in large steps, which cost less."""
-        name, queue = key
+        (name, queue), batch = key, groups[0].batch
         if (name, batch, queue) in self._targets:
             return min(ready, self._allowed(name))
         slots = self._slots(name, parse_shape(queue))
         window = _WINDOW + 2 * slots + min(math.ceil(slots / run_time), 2048 + 4 * slots)
+        if any(group.ready and group.height < self._tallest_waiting[group.batch] for group in groups):
+            # A job that a longer chain waits for must not queue behind many of these when it is ready.
+            free = self._slots(name, parse_shape(queue), free=True)
+            return max(
+                min(free + 1 + math.ceil(slots * _CHAIN_SECONDS / run_time) - self._backlog[key], self._allowed(name)),
+                0,
+            )
         missing = window - self._backlog[key]
         return min(missing, self._allowed(name)) if missing >= min(ready, window // 4) else 0
 

@@ -68,7 +68,7 @@ class Routes:
         for group in snapshot.groups:
             for name, queue in routes.get(group.shape_key, {}).items() if group.pending and not group.paused else ():
                 if self._may_be_rounded_out(self._sites[name], group, snapshot):
-                    key, seen = (name, group.batch, group.shape_key), (group.pending, snapshot.sites[name].offered)
+                    key, seen = (name, group.batch, group.key), (group.pending, snapshot.sites[name].offered)
                     self._split[key] = seen
                     if before.get(key) != seen:
                         changed |= self._make_smaller(self._sites[name], queue, group, snapshot)
@@ -88,7 +88,7 @@ class Routes:
         if not (smaller := smaller_shape(site, group.shape, offers)):
             return False
         self._leader.recall(site.name, queue, group.queued.get(site.name, 0), group.batch)
-        self._leader.split(group.batch, group.shape_key, str(smaller))
+        self._leader.split(group.batch, group.key, str(smaller))
         return True
 
     def _offers(self, site: str, snapshot: Snapshot) -> list[Offer]:

@@ -7,14 +7,18 @@ from dataclasses import dataclass
 from ...config.site import Site
 from .length import shortest_walltime
 from .model import BlockView
-from .supply import in_granules
+from .supply import in_granules, size_of
 
 
 @dataclass(frozen=True)
 class Headroom:
-    nodes: int
+    nodes: float
     blocks: int
     node_seconds: float
+
+    @property
+    def whole_nodes(self) -> int:
+        return math.floor(self.nodes + 1e-9)
 
     def affords(self, site: Site, nodes: int, job_time: float) -> bool:
         """Says whether `max_node_hours` leaves enough for the smallest block that such a job fits."""
@@ -25,9 +29,11 @@ class Headroom:
 
 def headroom(site: Site, blocks: Sequence[BlockView], spent_node_hours: float) -> Headroom:
     """Returns what the limits leave. Every block counts, at its full length, until it has ended."""
-    nodes = max(site.max_nodes - sum(block.nodes for block in blocks), 0)
+    nodes = max(site.max_nodes - sum(size_of(site, block) for block in blocks), 0)
     node_seconds = math.inf
     if site.max_node_hours is not None:
-        booked = sum(block.nodes * (block.walltime or math.inf) for block in blocks)
+        booked = sum(size_of(site, block) * (block.walltime or math.inf) for block in blocks)
         node_seconds = max((site.max_node_hours - spent_node_hours) * 3600 - booked, 0.0)
-    return Headroom(nodes - nodes % site.node_granularity, max(site.max_blocks - len(blocks), 0), node_seconds)
+    if site.node_granularity > 1:
+        nodes -= nodes % site.node_granularity
+    return Headroom(nodes, max(site.max_blocks - len(blocks), 0), node_seconds)

@@ -1,77 +1,95 @@
-"""Produces the reasons that explain a plan's numbers."""
+"""The steps of the planner that change nothing, and only give the reasons for its numbers."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from ...config.jobs.fit import misfit
 from ...config.site import Site
 from ...model.reasons import Reason
-from .caps import Headroom
-from .demand.loads import GUESSED_RUN_TIME, Load
+from ...model.resources import tidy
+from .demand.loads import Source
 from .demand.packing import nodes_filled
-from .grow import Shortfall
-from .model import Demand
+from .model import Demand, Plan
 from .reasons import Planned
-from .supply import Supply
+from .situation import Situation
+from .sizes import has_room_for
+from .supply import size_of
 
 
-def explain_misfits(site: Site, demand: Sequence[Demand]) -> Iterator[Reason]:
-    for shape in dict.fromkeys(row.shape for row in demand if row.pending):
+def misfits(site: Site, rows: Sequence[Demand]) -> Iterator[Reason]:
+    for shape in dict.fromkeys(row.shape for row in rows if row.pending):
         if why := misfit(shape, site):
             yield Planned.MISFIT(shape=str(shape), misfit=why)
 
 
-def explain_demand(site: Site, loads: Sequence[Load]) -> Iterator[Reason]:
-    active = [(load, load.pending + load.running) for load in loads]
-    jobs = sum(count for _, count in active)
-    if not jobs:
+def demand(situation: Situation) -> Plan:
+    return Plan(reasons=list(_demand(situation)))
+
+
+def _demand(situation: Situation) -> Iterator[Reason]:
+    site, outlook, loads = situation.site, situation.outlook, [load for load in situation.loads if load.active]
+    if not loads:
         yield Planned.NO_DEMAND()
         return
-    nodes = nodes_filled(site, ((load.shape, count) for load, count in active))
-    yield Planned.DEMAND(jobs=jobs, nodes=nodes, cores=site.cores_per_node)
-    if held := sum(load.held for load in loads):
+    nodes = nodes_filled(site, [(load, load.active) for load in loads])
+    yield Planned.DEMAND(jobs=sum(load.active for load in loads), nodes=nodes, cores=site.cores_per_node)
+    if held := sum(load.held for load in situation.loads):
         yield Planned.HELD_BACK(jobs=held)
-    if any(load.longest_run == GUESSED_RUN_TIME and not load.time for load, count in active if count):
-        yield Planned.GUESSED_TIME(seconds=GUESSED_RUN_TIME)
-    paced = nodes_filled(site, ((load.shape, load.paced) for load in loads))
-    if paced < nodes:
-        work = sum(count * load.run_time * load.cores for load, count in active)
-        yield Planned.MIN_WORK(work=work, min_work=site.min_work, nodes=paced)
-    if site.max_jobs and site.max_jobs < sum(load.paced for load in loads):
+    if guesses := [load.run_time for load in loads if load.source is Source.GUESSED]:
+        yield Planned.GUESSED_TIME(seconds=max(guesses))
+    paced = [(load, outlook.targets[load]) for load in loads]
+    if (wanted := nodes_filled(site, paced)) < nodes:
+        work = sum(load.active * load.run_time * load.cores for load in loads)
+        if site.gives("min_work"):
+            yield Planned.MIN_WORK(work=work, min_work=site.min_work, nodes=wanted)
+        else:
+            yield Planned.WORTH_STARTING(work=work, goal=site.goal.value, nodes=wanted)
+    if site.max_jobs and site.max_jobs < sum(jobs for _, jobs in paced):
         allowed, left = [], site.max_jobs
-        for load in loads:
-            allowed.append((load.shape, min(load.paced, left)))
+        for load, jobs in paced:
+            allowed.append((load, min(jobs, left)))
             left -= allowed[-1][1]
         yield Planned.MAX_JOBS(jobs=site.max_jobs, nodes=nodes_filled(site, allowed))
 
 
-def explain_supply(loads: Sequence[Load], supplies: Sequence[Supply], shortfall: Shortfall) -> Iterator[Reason]:
+def supply(situation: Situation) -> Plan | None:
+    site, supplies, shortfall = situation.site, situation.supplies, situation.shortfall
     if not supplies:
-        return
-    running = sum(supply.nodes for supply in supplies if supply.started)
-    queued = sum(supply.nodes for supply in supplies) - running
-    yield Planned.SUPPLY(running=running, queued=queued)
-    late = sum(supply.nodes for supply in supplies if any(not need.in_time(supply) for need, _ in shortfall))
-    if late:
-        yield Planned.TOO_LITTLE_TIME(nodes=late)
-    if not shortfall and any(load.pending for load in loads):
-        yield Planned.ENOUGH()
+        return None
+
+    def nodes(*, started: bool) -> float:
+        size = sum(one.nodes * site.share_of(one.block.part) for one in supplies if one.started == started)
+        return tidy(round(size, 2))
+
+    reasons = [Planned.SUPPLY(running=nodes(started=True), queued=nodes(started=False))]
+    if late := [one for one in supplies if any(one.time_left < load.time for load, _ in shortfall)]:
+        reasons.append(Planned.TOO_LITTLE_TIME(nodes=max(round(sum(size_of(site, one.block) for one in late)), 1)))
+    if not shortfall and any(load.pending for load in situation.loads):
+        reasons.append(Planned.ENOUGH())
+    return Plan(reasons=reasons)
 
 
-def missing_nodes(shortfall: Shortfall) -> int:
-    return max((math.ceil(places * need.width / need.places(need.width)) for need, places in shortfall), default=0)
+def waiting(situation: Situation) -> Plan | None:
+    outlook, jobs = situation.outlook, sum(load.waiting for load in situation.loads)
+    if not jobs:
+        return None
+    if situation.site.traits.has_queue and any(phase.ready for phase in outlook.sure_phases(outlook.wait)):
+        return Plan(reasons=[Planned.WAITING_AHEAD(jobs=jobs, wait=outlook.wait)])
+    reason = Planned.WAITING(jobs=jobs)
+    soon = outlook.likely_phases(outlook.horizon)
+    return Plan(reasons=[Planned.WAITING_SOON(waiting=reason, seconds=outlook.horizon) if soon else reason])
 
 
-def explain_caps(site: Site, shortfall: Shortfall, room: Headroom) -> Iterator[Reason]:
-    """Says which limits leave needs unmet, even with the plan's new blocks."""
+def caps(situation: Situation) -> Iterator[Reason]:
+    """Says which limits leave jobs without cores, even with the plan's new blocks."""
+    site, room, shortfall = situation.site, situation.room, situation.shortfall
     if not shortfall:
         return
-    short = Planned.SHORT(nodes=missing_nodes(shortfall))
-    if any(room.nodes < need.narrowest for need, _ in shortfall):
+    short = Planned.SHORT(nodes=nodes_filled(site, shortfall))
+    if not all(has_room_for(site, load, room.nodes) for load, _ in shortfall):
         limit, granule = Planned.AT_MAX_NODES(short=short, nodes=site.max_nodes), site.node_granularity
         yield Planned.AND_GRANULARITY(limit=limit, nodes=granule) if granule > 1 else limit
     elif not room.blocks:
         limit, widest = Planned.AT_MAX_BLOCKS(short=short, blocks=site.max_blocks), site.max_block_nodes
         yield Planned.AND_BLOCK_NODES(limit=limit, nodes=widest) if widest else limit
-    if any(not room.affords(site, need.narrowest, need.time) for need, _ in shortfall):
+    if any(not room.affords(site, load.shape.nodes, load.time) for load, _ in shortfall):
         yield Planned.AT_MAX_NODE_HOURS(short=short, hours=site.max_node_hours, left=room.node_seconds / 3600)

@@ -1,10 +1,14 @@
 """The planner's input and output. All times are seconds on the same clock."""
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ...model.reasons import Reason
+from ...model.resources import Resources
 from ...model.shape import Shape
+from ...model.stage import Stage
 from ...model.states import BlockState
 
 
@@ -18,14 +22,29 @@ class Allowance(Enum):
 
 @dataclass(frozen=True)
 class Demand:
-    """The unfinished jobs of one batch and shape."""
+    """The unfinished jobs of one stage and shape."""
 
     shape: Shape
     pending: int  # These jobs are ready or queued.
     running: int = 0
-    run_time: float | None = None  # This is the batch's measured mean.
+    run_time: float | None = None  # This is the mean of the runs of such jobs, if any have ended.
     waiting: int = 0  # These jobs wait on other jobs.
     held: int = 0  # These jobs are ready, but `max_running` or a pool keeps them from starting with the others.
+    longest_run: float = 0.0
+    age: float = 0.0  # The youngest of the running jobs has run for so long. Until one has ended, it is the oldest.
+    ended: int = 0  # If none of these jobs has ended, the run times are those of others of their kind.
+    most: float = math.inf  # No more than so many may run at once.
+    has_choice: bool = False  # The waiting jobs may go to another site.
+    stage: Stage = field(default_factory=Stage)
+
+
+class Conditions(NamedTuple):
+    """What is known of a site, apart from its settings, jobs and blocks."""
+
+    waits: tuple[float, ...] = ()  # Its latest blocks took so long from their submission to their first agent.
+    attached: bool = False  # A client that may submit more jobs is connected.
+    spent_node_hours: float = 0.0  # This counts only the blocks that have ended.
+    allowance: Allowance = Allowance.ALL
 
 
 @dataclass(frozen=True)
@@ -45,6 +64,10 @@ class BlockView:
     resplit: bool = False  # It may be a piece of a queued block that was split, so it is not split again.
     surplus_since: float | None = None  # Plans have listed it in `Plan.surplus` since this time.
     outdated: bool = False  # The site's settings have changed since it was submitted.
+    part: Resources | None = None  # A block that is smaller than a node has only this much of one.
+    has_range: bool = False  # It may start with fewer nodes.
+    # This has each node that the block could give back, and the time since which it has been idle.
+    idle_nodes: tuple[tuple[str, float], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +76,13 @@ class NewBlock:
     walltime: float | None
     reason: Reason
     resplit: bool = False
+    part: Resources | None = None
+    fewest_nodes: int | None = None  # The batch system may grant as few nodes as this, and as little time as the next.
+    shortest: float | None = None
+
+    @property
+    def size(self) -> tuple[int, float | None, Resources | None, int | None, float | None]:
+        return self.nodes, self.walltime, self.part, self.fewest_nodes, self.shortest
 
 
 @dataclass(frozen=True)
@@ -64,8 +94,27 @@ class Plan:
     drain: dict[str, Reason] = field(default_factory=dict)  # These running blocks take no more jobs, and then end.
     resume: dict[str, Reason] = field(default_factory=dict)  # These draining blocks are needed again.
     release: dict[str, Reason] = field(default_factory=dict)  # These idle blocks end now.
+    give_back: dict[str, tuple[str, ...]] = field(default_factory=dict)  # These blocks lose these idle nodes.
     surplus: frozenset[str] = frozenset()  # These blocks are not needed, but it is too early to end them.
     reasons: list[Reason] = field(default_factory=list)
+
+    def then(self, later: "Plan") -> "Plan":
+        """Returns one plan with the effect of both. A block that would resume and then end just goes on draining."""
+        undone = self.resume.keys() & (later.drain.keys() | later.release.keys())
+
+        def kept(changes: dict[str, Reason]) -> dict[str, Reason]:
+            return {block: why for block, why in changes.items() if block not in undone}
+
+        return Plan(
+            self.submit + later.submit,
+            self.cancel | later.cancel,
+            kept(self.drain | later.drain),
+            kept(self.resume | later.resume),
+            kept(self.release | later.release),
+            self.give_back | later.give_back,
+            (self.surplus | later.surplus).difference(later.cancel),
+            self.reasons + later.reasons,
+        )
 
 
 @dataclass(frozen=True)
@@ -73,8 +122,8 @@ class SiteStatus:
     """The facts about a site that are needed to share demand between sites."""
 
     broken: bool = False
-    running_nodes: int = 0
-    queued_nodes: int = 0
+    running_nodes: float = 0
+    queued_nodes: float = 0
     queued_since: float | None = None  # This is when its oldest queued block was submitted.
     busy_cores: int = 0
     running_cores: int | None = None  # This is what a manual site's agents offer, which may not be cores_per_node each.

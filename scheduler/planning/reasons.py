@@ -17,9 +17,16 @@ class Planned(ReasonCode):
         "their work is {work:duration} on one core, and min_work is {min_work:duration} a core: "
         "{nodes:count node} wanted"
     )
+    WORTH_STARTING = (
+        "their work is about {work:duration} on one core, and with the goal {goal} that is worth starting "
+        "{nodes:count node}"
+    )
     MAX_JOBS = "max_jobs is {jobs:,}, and so many fill {nodes:count node}"
     HELD_BACK = "jobs that max_running or a pool holds back ({jobs:,}) ask for no nodes"
     WAITING = "jobs that wait on others ({jobs:,}) ask for no nodes"
+    WAITING_AHEAD = (
+        "jobs that wait on others ({jobs:,}) ask for nodes {wait:duration} ahead, as blocks take so long to start"
+    )
     WAITING_SOON = "{waiting}, but keep blocks as they should be ready within {seconds:duration}"
 
     # These say what the blocks offer, and which limit keeps the site from asking for more.
@@ -46,13 +53,17 @@ class Planned(ReasonCode):
     MORE_NODES = "{nodes:count node} more"
     ONE_BLOCK = "{nodes} in one block"
     SPREAD = "{nodes} in {blocks} blocks, with spread {spread:g}"
+    PARTS = "{cores:count core} in {blocks:count block}, with only part of each node"
     FOR_WIDE_JOBS = "{size}, for jobs of up to {nodes} nodes"
     IN_GRANULES = "{size}, as node_granularity is {nodes}"
     NO_TIME_LIMIT = "no time limit, as the site has no max_block_time"
     OVERALLOCATED = "overallocation gives {length:duration} for jobs of {job_time:duration}"
     BACKLOG = "the backlog takes {length:duration} on {nodes:count node}"
+    LATER_STAGES = "the jobs that wait on others may need it for {length:duration}"
+    UNKNOWN_LENGTH = "jobs of unknown length, or yet to come, get up to {length:duration}"
     PLUS_RESERVE = "{length}, plus {reserve:duration} of reserve"
     AT_MAX_BLOCK_TIME = "{length}, but max_block_time is {longest:duration}"
+    FOR_FEWER_NODES = "a block that may start with fewer nodes asks for up to {times} times as long"
     MUST_END = "max_node_hours is {hours:g}, so the block must have an end"
     HOURS_LEFT = "max_node_hours is {hours:g}, which leaves them {length:duration}"
 
@@ -61,6 +72,8 @@ class Planned(ReasonCode):
     NO_JOB_LEFT = "no job is left for it"
     SURPLUS = "the jobs have had enough nodes without it for {seconds:duration}"
     IDLE_TIMEOUT = "idle for {idle:duration}, and idle_timeout is {timeout:duration}"
+    NOT_NEEDED = "idle for {idle:duration}, and no job in sight needs it"
+    NEARLY_EMPTY = "its few jobs leave most of it idle, so the next ones get smaller blocks"
     USELESS = "no job that waits fits it, and it counts against {setting} ({limit})"
     JOB = "a job of {nodes:count node}"
     TIMED_JOB = "a job of {nodes:count node} and {time:duration}"

@@ -1,82 +1,137 @@
-"""Decides which blocks are not needed, and when to end them."""
+"""The steps of the planner that end the blocks, and give back the nodes, that the jobs don't need."""
 
-import math
+from collections import Counter
 from collections.abc import Sequence
 
-from ...config.site import Site
 from ...model.reasons import Reason
-from .demand.loads import GUESSED_RUN_TIME, Load
-from .demand.needs import READY_SOON, Need
+from ...model.states import BlockState
+from .model import Plan
 from .reasons import Planned
+from .situation import Situation
+from .sizes import has_room_for
 from .supply import Supply
 
-
-def patience(site: Site) -> float:
-    """Returns how long a queued or busy block must be surplus before it is ended, which is 15 s by default."""
-    return site.idle_timeout / 8
+_LAST_SECONDS = 2.0  # A script that submits again at once finds its blocks still there.
+_PATIENCE = 2.0
 
 
-def ready_soon(loads: Sequence[Load]) -> bool:
-    """Says whether jobs that wait on others should be ready within 5 minutes, judging by the jobs ahead of them."""
-    if not any(load.waiting for load in loads):
-        return False
-    # If no job is ahead of them here, their parents run at another site, so their own run time is the best guess.
-    ahead = [load for load in loads if load.running] or [load for load in loads if load.pending] or loads
-    return min((load.run_time for load in ahead), default=GUESSED_RUN_TIME) <= READY_SOON
-
-
-def surplus(needs: Sequence[Need], supplies: Sequence[Supply]) -> set[str]:
-    """Returns the blocks that can go without leaving any need less met. A queued one never displaces a running one."""
-    started = sorted((supply for supply in supplies if supply.started), key=_running_order)
-    queued = sorted((s for s in supplies if not s.started), key=lambda s: (-s.nodes, -s.block.submitted, s.block.id))
-    spare = [-need.missing(started) for need in needs]
-    found = _shed(needs, spare, started)
-    spare = [places + sum(map(need.met_by, queued)) for need, places in zip(needs, spare, strict=True)]
-    return found | _shed(needs, spare, queued)
-
-
-def _running_order(supply: Supply) -> tuple[float, bool, float, int, str]:
-    # Blocks that are already surplus come first, or a few jobs moving between blocks would restart every timer.
-    since = math.inf if supply.block.surplus_since is None else supply.block.surplus_since
-    return since, not supply.idle, supply.block.busy_cores / max(supply.nodes, 1), -supply.nodes, supply.block.id
-
-
-def _shed(needs: Sequence[Need], spare: list[int], candidates: Sequence[Supply]) -> set[str]:
-    shed = set()
-    for supply in candidates:
-        if all(need.met_by(supply) <= max(places, 0) for need, places in zip(needs, spare, strict=True)):
-            spare[:] = [places - need.met_by(supply) for need, places in zip(needs, spare, strict=True)]
-            shed.add(supply.block.id)
-    return shed
-
-
-def surplus_for(supply: Supply, now: float) -> float:
-    return 0.0 if supply.block.surplus_since is None else now - supply.block.surplus_since
-
-
-def why_surplus_goes(site: Site, supply: Supply, loads: Sequence[Load], now: float) -> Reason | None:
-    """Returns why a surplus block that is queued or busy should end now, or None if it stays."""
-    if not loads and not supply.started:
-        return Planned.NO_JOB_LEFT()
-    if supply.started and site.traits.one_machine:
-        return None  # A local block costs nothing, and is needed again when more jobs come.
-    waited = surplus_for(supply, now)
-    if waited < patience(site):
+def cancel_unneeded(situation: Situation) -> Plan | None:
+    """Cancels the queued blocks that no job would use."""
+    queued = [one for one in situation.supplies if not one.started and one.block.id not in situation.added]
+    if not queued:
         return None
-    return Planned.SURPLUS(seconds=waited)
+    if not situation.loads:
+        return situation.ending({supply.block.id: Planned.NO_JOB_LEFT() for supply in queued})
+    used = queued_nodes_used(situation)
+    unused = [supply for supply in queued if not used[supply.block.id]]
+    due = {
+        one.block.id: Planned.SURPLUS(seconds=_surplus_for(situation, one))
+        for one in unused
+        if has_waited(situation, one)
+    }
+    return Plan(surplus=frozenset(supply.block.id for supply in unused)).then(situation.ending(due))
 
 
-def why_idle_goes(
-    site: Site, supply: Supply, loads: Sequence[Load], now: float, *, is_surplus: bool, awaited: bool
-) -> Reason | None:
-    """Returns why an idle block should end now, or None if it stays."""
-    idle = now - (supply.block.idle_since or 0.0)
-    if idle < site.idle_timeout:
+def end_useless(situation: Situation) -> Plan | None:
+    """Ends the blocks that no pending job fits, while a limit keeps out those that the jobs need."""
+    site, room, pending = situation.site, situation.room, [load for load in situation.loads if load.pending]
+    if all(room.blocks and has_room_for(site, load, room.nodes) for load, _ in situation.shortfall if load.pending):
         return None
-    throttled = sum(load.running for load in loads) >= (site.max_jobs or math.inf)
-    if any(load.pending and supply.fits(load) for load in loads) and not (throttled and is_surplus):
+    setting = "max_nodes" if room.blocks else "max_blocks"
+    why = Planned.USELESS(setting=setting, limit=getattr(site, setting))
+    wanting = [*pending, *(load for load, _ in situation.shortfall)]
+    return situation.ending({one.block.id: why for one in situation.supplies if not any(map(one.fits, wanting))})
+
+
+def release_idle(situation: Situation) -> Plan | None:
+    """Releases the idle blocks that the work in sight does not need."""
+    idle = {
+        supply.block.id: seconds
+        for supply in situation.supplies
+        if supply.idle and (seconds := situation.now - (supply.block.idle_since or 0.0)) >= _linger(situation)
+    }
+    if not idle:
         return None
-    # It is kept for waiting jobs only for READY_SOON seconds. After that, the forecast was wrong.
-    if awaited and not is_surplus and idle < READY_SOON:
+    now, soon = _started_nodes_used(situation)
+    unused = (
+        name for name, seconds in idle.items() if not now[name] and (not soon[name] or _overdue(situation, seconds))
+    )
+    return situation.ending({name: _why_idle(situation, idle[name]) for name in unused})
+
+
+def give_back_nodes(situation: Situation) -> Plan | None:
+    """Gives back the idle nodes of blocks that go on."""
+    linger, site = _linger(situation), situation.site
+    idle = {
+        supply: nodes
+        for supply in situation.in_states(BlockState.RUNNING, BlockState.DRAINING)
+        if (
+            nodes := {
+                node: situation.now - since
+                for node, since in supply.block.idle_nodes
+                if situation.now - since >= linger
+            }
+        )
+    }
+    if not idle or site.node_granularity > 1:
         return None
-    return Planned.IDLE_TIMEOUT(idle=idle, timeout=site.idle_timeout)
+    (now, soon), spare = _started_nodes_used(situation), {}
+    for supply, nodes in idle.items():
+        name = supply.block.id
+        needed = max(now[name], 0 if _overdue(situation, min(nodes.values())) else soon[name], 1)
+        if count := max(supply.nodes - needed, 0):
+            spare[name] = tuple(nodes)[:count]
+    return Plan(give_back=spare)
+
+
+def queued_nodes_used(situation: Situation) -> Counter[str]:
+    """Returns the nodes of each block that jobs would use. It counts generously, or blocks would come and go."""
+    outlook = situation.outlook
+    targets = {load: min(2 * jobs, load.active) for load, jobs in outlook.targets.items()}
+    used = situation.placed(targets, notice=situation.notice).nodes_used
+    for load in situation.loads:
+        if load.pending and (supply := situation.first_fit(load)):
+            used[supply.block.id] = max(used[supply.block.id], load.shape.nodes)
+    for phase in outlook.likely_phases(outlook.horizon) + outlook.sure_phases(outlook.wait):
+        used |= situation.placed_in(phase).nodes_used
+    return used
+
+
+def has_waited(situation: Situation, supply: Supply) -> bool:
+    """Says whether a queued block has been surplus for long enough. Its place in the queue is lost with it."""
+    patience = situation.site.idle_timeout / 8 if situation.outlook.is_idle_time_given else _PATIENCE
+    return _surplus_for(situation, supply) >= patience
+
+
+def _surplus_for(situation: Situation, supply: Supply) -> float:
+    return 0.0 if supply.block.surplus_since is None else situation.now - supply.block.surplus_since
+
+
+def _started_nodes_used(situation: Situation) -> tuple[Counter[str], Counter[str]]:
+    """Returns the nodes of each running block that jobs use now, and those that waiting jobs soon will."""
+    outlook, soon = situation.outlook, Counter[str]()
+    started: Sequence[Supply] = [supply for supply in situation.supplies if supply.started]
+    for phase in outlook.likely_phases(outlook.horizon):
+        soon |= situation.placed_in(phase, started).nodes_used
+    everything = {load: load.active for load in situation.loads}
+    now = situation.placed(everything, started).nodes_used
+    return now | situation.placed(everything, started, situation.notice).nodes_used if situation.notice else now, soon
+
+
+def _linger(situation: Situation) -> float:
+    """Returns how long a node that no job in sight needs is kept."""
+    outlook = situation.outlook
+    if outlook.is_idle_time_given or outlook.conditions.attached:
+        return outlook.keep_for
+    return 0.0 if situation.loads else _LAST_SECONDS
+
+
+def _overdue(situation: Situation, idle: float) -> bool:
+    """Says whether the jobs that a node has been kept for are so late that the forecast was wrong."""
+    return idle >= situation.outlook.horizon * (1 if situation.outlook.is_idle_time_given else 3)
+
+
+def _why_idle(situation: Situation, idle: float) -> Reason:
+    if situation.outlook.is_idle_time_given:
+        return Planned.IDLE_TIMEOUT(idle=idle, timeout=situation.site.idle_timeout)
+    return Planned.NOT_NEEDED(idle=idle) if situation.loads else Planned.NO_JOB_LEFT()

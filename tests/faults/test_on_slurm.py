@@ -12,7 +12,7 @@ def test_blocks_and_jobs_outlive_the_scheduler_and_both_servers(slurm_cluster, p
     lab = private_lab
     lab.env |= slurm_cluster.env
     site = {"lrm": "slurm", "cores_per_node": 2, "max_nodes": 3, "lease": "5s", "poll_interval": "1s"}
-    lab.configure({"address": "127.0.0.1"}, cluster=site)
+    lab.configure({"address": "127.0.0.1"}, cluster=site | {"idle_timeout": "10m"})
     blocks = start_work(lab, running=6)
 
     def in_slurm():

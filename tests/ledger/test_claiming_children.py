@@ -24,7 +24,8 @@ class Family:
             NewJob({"command": "true", "name": name} | job, "") for name, job in ({"parent": {}} | jobs).items()
         ]
         admit(play.store, "b", Spool("b", new_jobs, ShapeClassifier(SITES)), {})
-        [[self.parent]] = play.leader.dispatch([Assignment("b", SHAPE, "east", 1)])
+        height = max(group.height for group in play.reader.snapshot(()).groups)
+        [[self.parent]] = play.leader.dispatch([Assignment("b", SHAPE, "east", 1, height=height)])
         self.agent = play.new_agent("east")
         self.agent.ledger.sync(Report(claims=[(self.parent.id, self.parent.ticket, True)]))
 

@@ -85,7 +85,8 @@ def play_against_the_model(servers, seed, moves, **options):
 
 
 def test_every_move_does_what_the_model_and_the_table_of_transitions_say(servers, changes_seen):
-    plays = [play_against_the_model(servers, seed, 250) for seed in range(6)]
+    plays = [play_against_the_model(servers, seed, 250) for seed in range(5)]
+    plays.append(play_against_the_model(servers, 9, 400, transfers=0))  # Jobs stay in `staging out`.
     plays += (play_against_the_model(servers, seed, 600, chains=True, shapes=[{}]) for seed in range(4))
     seen = sum((play.seen for play in plays), Counter())
     for what in ("granted", "refused", "stale", "kept", "moved", "retried", "changed", "children", "done", "skipped"):

@@ -28,7 +28,9 @@ class Campaign(Play):
         while True:
             self.editor.finish_deferred_steps()
             groups = [group for group in self.reader.snapshot(()).groups if group.ready]
-            queued = self.leader.dispatch([Assignment(one.batch, one.shape_key, "east", 5000) for one in groups])
+            queued = self.leader.dispatch(
+                [Assignment(one.batch, one.shape_key, "east", 5000, height=one.height) for one in groups]
+            )
             if not (jobs := [job for some in queued for job in some]):
                 assert not discrepancies(Dump.of(self.store))
                 return rounds

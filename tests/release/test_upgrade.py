@@ -13,7 +13,7 @@ from support.release import Installation
 def test_a_block_that_was_queued_before_the_upgrade_starts_and_runs_the_jobs(on_slurm, slurm_cluster, scheduler):
     lab, installation = on_slurm, Installation(on_slurm)
     slurm = SlurmStage(lab, slurm_cluster)
-    slurm.configure()
+    slurm.configure(shared_nodes=None)
     slurm.close_queue()
     lab.run("submit --batch b --array 1-4 -- echo {index}")
     (queued,) = slurm.wait_for_blocks(1, "queued")

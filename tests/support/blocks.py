@@ -61,7 +61,9 @@ class SlurmStage(Stage):
         self.cluster = cluster
 
     def configure(self, **settings):
-        self.lab.configure(cluster={"lrm": "slurm", "cores_per_node": 8, "poll_interval": "1s"} | settings)
+        """Blocks have whole nodes unless a test says otherwise. None leaves a setting out."""
+        site = {"lrm": "slurm", "cores_per_node": 8, "poll_interval": "1s", "shared_nodes": False} | settings
+        self.lab.configure(cluster={key: value for key, value in site.items() if value is not None})
 
     def ask(self, *argv):
         return self.cluster.run(argv, check=True).stdout

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pilotq.config.site import Site
 from pilotq.lrm.registry import effective
 from pilotq.model.shape import Shape
+from pilotq.model.stage import Stage
 from pilotq.model.states import BlockState
 from pilotq.scheduler.planning.model import BlockView, Demand
 from pilotq.scheduler.planning.planner import plan_blocks
@@ -12,11 +13,21 @@ from pilotq.scheduler.planning.planner import plan_blocks
 
 def cluster(name="cluster", **settings):
     site = Site(name, **{"lrm": "slurm", "cores_per_node": 8, "max_nodes": 1000} | settings)
+    site = replace(site, stated=tuple(settings))
     return replace(site, traits=effective(Site(name, site.lrm)).traits)
 
 
-def jobs(pending, running=0, *, waiting=0, run_time=None, **shape):
-    return Demand(Shape.of(**shape), pending, running, run_time, waiting)
+def jobs(pending, running=0, *, waiting=0, run_time=None, age=0.0, stage="", after=(), **shape):
+    return Demand(
+        Shape.of(**shape),
+        pending,
+        running,
+        run_time,
+        waiting,
+        age=age,
+        ended=100 * bool(run_time),
+        stage=Stage(stage, after=after),
+    )
 
 
 def queued(name, nodes, walltime=3600.0, submitted=0.0, **fields):
@@ -35,8 +46,12 @@ def sizes(plan):
     return [new.nodes for new in plan.submit]
 
 
+def cores(plan, per_node=8):
+    return [new.nodes * (new.part.cores if new.part else per_node) for new in plan.submit]
+
+
 def actions(plan):
-    found = {kind: getattr(plan, kind) for kind in ("submit", "cancel", "drain", "resume", "release")}
+    found = {kind: getattr(plan, kind) for kind in ("submit", "cancel", "drain", "resume", "release", "give_back")}
     return {kind: value for kind, value in found.items() if value}
 
 
@@ -54,7 +69,7 @@ def carried_out(plan, blocks, now):
         since = since if block.id in plan.surplus else None
         after.append(replace(block, state=BlockState(states.get(block.id, block.state)), surplus_since=since))
     for new in plan.submit:
-        after.append(queued(f"{now:g}-{len(after)}", new.nodes, new.walltime, now, resplit=new.resplit))
+        after.append(queued(f"{now:g}-{len(after)}", new.nodes, new.walltime, now, resplit=new.resplit, part=new.part))
     return after
 
 

@@ -15,6 +15,8 @@ _READERS = {
     "none": lambda pipe, key: pipe.get(key),
 }
 
+RUN_TIMES = {"runs", "run_ms", "longest_ms", "first_start", "last_start"}
+
 
 class Dump(dict):
     """Every key of a namespace, without the prefix. The ledger must hold still meanwhile."""
@@ -59,7 +61,7 @@ def discrepancies(dump):
 
 
 def _group(job_id, job):
-    return f"{job_id.partition('/')[0]}|{job['shape']}"
+    return f"{job_id.partition('/')[0]}|{job['shape']}" + "|".join(["", *job.get("stage", "").split("@")[1:]])
 
 
 def _stored(dump):
@@ -69,7 +71,9 @@ def _stored(dump):
         for name, record in dump.each(kind).items():
             stored.update({(kind, name, field): int(record.get(field, 0)) for field in fields})
     for name, record in dump.each("group").items():
-        stored.update({("group", name, field): int(count) for field, count in record.items()})
+        stored.update(
+            {("group", name, field): int(record[field]) for field in record if field.split()[-1] not in RUN_TIMES}
+        )
     for kind in ("lane", "held", "failed", "members", "crew"):
         stored.update((kind, name, member) for name, members in dump.each(kind).items() for member in members if member)
     stored.update((kind, member) for kind in ("groups", "leases") for member in dump.get(kind, ()))
@@ -86,6 +90,7 @@ def _recounted(dump):
             place = f"{state}:{job['site']}" if state in ("queued", "running") else state
             counted.update([("group", group, place), ("group", group, "unfinished")])
             counted["groups", group] = 1
+            counted["group", group, f"{job.get('stage')} {place}"] += "stage" in job
         if "holder" in job:
             counted["held", job["holder"], job_id] = 1
         elif state == "queued":
@@ -95,7 +100,7 @@ def _recounted(dump):
         if state == "running":
             shape = dict(re.findall(r"(\w+)=(\S+)", job["shape"]))
             whole_nodes = "alone" in shape or "nodes" in shape
-            busy[job["block"]] += int(job["taken_cores"] if whole_nodes else shape["cores"])
+            busy[job["block"]] += int(job.get("taken_cores", shape["cores"]) if whole_nodes else shape["cores"])
     counted.update({("block", block, "busy_cores"): cores for block, cores in busy.items()})
     for name, agent in dump.each("agent").items():
         if agent["state"] not in ("lost", "left"):

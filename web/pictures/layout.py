@@ -49,7 +49,10 @@ def lay_out(
     """`hosts` has each block's hosts. `one_machine` names the sites where one agent offers all of a block's nodes."""
     blocks = sorted(blocks, key=lambda block: block.seconds("submitted") or 0)
     labelled = len(blocks) <= LABELLED_BLOCKS
-    nodes = [1 if one.site in one_machine else max(one.nodes, len(hosts.get(one.id, ())), 1) for one in blocks]
+    nodes = [
+        1 if one.site in one_machine else max(one.nodes + one.count("given_back"), len(hosts.get(one.id, ())), 1)
+        for one in blocks
+    ]
     spans = [_span(block, now) for block in blocks]
     per_row = math.ceil((sum(nodes) if labelled else _peak(spans, nodes)) / _MOST_ROWS)
     rows = [math.ceil(count / per_row) for count in nodes]

@@ -71,6 +71,7 @@ class ShimPool:
         return script_id
 
     def jobs(self, ids: Collection[int] | None, wanted: Callable[[ScriptEntry], bool]) -> list[ScriptJob]:
+        self._session.with_retry(self._session.editor.note_polling)
         return self._session.with_retry(lambda: entries.script_jobs(self._session.store, ids, wanted))
 
     def cancel(self, jobs: Sequence[ScriptJob]) -> None:

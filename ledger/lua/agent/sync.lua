@@ -1,7 +1,7 @@
 -- This is an agent's regular call. It renews the lease, reports starts and results, gives jobs back, and claims more.
 -- Claims, starts and grants are arrays for speed, because there is one for each job and Redis must unpack them all.
 
-local SUSPECT_SECONDS = 300
+local SUSPECT_SECONDS, WAITS_KEPT = 300, 9
 
 -- The agent's times are on its own monotonic clock, so a wrong wall clock on a node changes nothing.
 local function ledger_time(agent_time) return now - (request.sent - agent_time) end
@@ -13,6 +13,15 @@ local function open_manual_block(agent, hello)
   set_reason(block, 'reason', new_reason(Why.STARTED_BY_HAND))
   move_block(block, BlockState.RUNNING)
   return block
+end
+
+-- The batch system may have granted less than the block asked for. The first agent says how much.
+local function note_grant(block, hello)
+  if block.fewest_nodes and hello.nodes then set(block, 'nodes', math.min(hello.nodes, number(block.nodes))) end
+  if block.shortest and hello.walltime then set(block, 'walltime', hello.walltime) end
+  local site, waits = site_record(block.site), {string.format('%.1f', now - block.submitted)}
+  for wait in (site.waits or ''):gmatch('%S+') do waits[#waits + 1] = #waits < WAITS_KEPT and wait or nil end
+  set(site, 'waits', table.concat(waits, ' '))
 end
 
 local function join_block(agent, hello)
@@ -27,9 +36,10 @@ local function join_block(agent, hello)
     move_block(block, BlockState.RUNNING)
     set_reason(block, 'lrm_reason', nil)
   end
-  if block.joined == 1 then
+  if block.joined == 1 and not block.given_back then
     set(block, 'started', stamp(ledger_time(hello.block_started)))
     set(block, 'idle_since', now_stamp)
+    if not block.manual then note_grant(block, hello) end
   end
   call('SADD', block_agents_key(agent.block), agent._id)
   signal('blocks')
@@ -43,7 +53,8 @@ local function join(agent, hello)
   set_reason(agent, 'reason', nil)
   set(agent, 'started', agent.started or now_stamp)
   set(agent, 'ends', hello.deadline and stamp(ledger_time(hello.deadline)))
-  set(site_record(agent.site), 'node_memory', hello.memory)
+  set(agent, 'first_node', hello.first_node and 1 or nil)
+  if not hello.part then set(site_record(agent.site), 'node_memory', hello.memory) end
   call('PERSIST', agent._key)
   join_block(agent, hello)
   event('agent joined', agent._id, agent.block)
@@ -53,7 +64,7 @@ local function instruction_for(agent)
   local block = load('block', agent.block)
   if not block or block.state == BlockState.ENDING or block.state == BlockState.ENDED then return Instruction.LEAVE end
   if agent.state == AgentState.SUSPECT and now - agent.suspected > SUSPECT_SECONDS then clear_suspicion(agent) end
-  if block.state == BlockState.DRAINING then return Instruction.DRAIN end
+  if block.state == BlockState.DRAINING or now < number(agent.returned_until) then return Instruction.DRAIN end
   return agent.state == AgentState.WORKING and Instruction.WORK or Instruction.PAUSE
 end
 
@@ -73,6 +84,7 @@ local function start(agent, job, at, log_from)
     started = stamp(at), attempts = number(job.attempts) + 1, log_from = log_from, log_last = false,
     lost = false, exit_code = false, result = false, outdated = false,
     taken_cores = shape_of(job.shape).whole_nodes and cores_of_nodes(agent, job) or (job.taken_cores and false)})
+  note_start(group_of(job), job.stage, at)
 end
 
 -- An agent that comes back late keeps a job that nobody has claimed since.
@@ -258,7 +270,9 @@ end
 
 local available = reply.instruction == Instruction.WORK and not request.closing
 reply.children = available and not agent.lent and #request.freed > 0 and claim_children(agent) or nil
-local idle = available and not agent.lent and call('EXISTS', prefix .. 'held:' .. agent._id) == 0
+local has_no_job = not agent.lent and call('EXISTS', prefix .. 'held:' .. agent._id) == 0
+local idle = available and has_no_job
+set(agent, 'idle_since', has_no_job and (#request.results == 0 and agent.idle_since or now_stamp) or nil)
 set_offering(agent, available)
 call(idle and 'SADD' or 'SREM', prefix .. 'idle:' .. agent.block, agent._id)
 reserve_for(agent, request.reserving)

@@ -3,9 +3,14 @@
 local groups, sites = {}, {}
 for i, name in ipairs(call('SMEMBERS', prefix .. 'groups')) do
   local batch = load('batch', name:match('^[^|]*'))
+  local counters, stages = read_hash(prefix .. 'group:' .. name), {}
+  for stage, found in pairs(stages_in(name, counters)) do
+    stages[#stages + 1] = {stage, found.description or '{}', found.kind and {runs_of_kind(found.kind)} or {0, 0, 0}}
+  end
   groups[i] = {
     name = name,
-    counters = call('HGETALL', prefix .. 'group:' .. name),
+    counters = counters,
+    stages = stages,
     run_time = number(batch.runs) > 0 and batch.run_seconds / batch.runs or nil,
     paused = (batch.paused or batch.cancelling) ~= nil,
     paused_by_user = is_paused_by_user(batch) or nil,

@@ -83,9 +83,10 @@ function steps.cancel(step)
     budget = budget - 1
     return true
   end
-  local shape = not step.walking and plain_group(batch)
+  local shape, stage
+  if not step.walking then shape, stage = plain_group(batch) end
   if shape then
-    local jobs, singly = cancel_ready(batch, shape, math.ceil(budget * (batch.has_children and 1 or BULK_GAIN)))
+    local jobs, singly = cancel_ready(batch, shape, stage, math.ceil(budget * (batch.has_children and 1 or BULK_GAIN)))
     budget = budget - math.max(jobs / BULK_GAIN, singly, 1)
     return true
   end
@@ -115,7 +116,7 @@ function steps.forget(step)
   end
   budget = budget - math.max(#entries, 1)
   if #entries > 0 then return true end
-  for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents'}) do
+  for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents', 'stages'}) do
     call('UNLINK', prefix .. kind .. ':' .. name)
   end
   call('SREM', prefix .. 'unlinked', name)

@@ -44,11 +44,19 @@ local function takes(job)
   return tonumber(job.taken_cores) or shape.cores * shape.nodes, (shape.gpus or 0) * shape.nodes
 end
 
-local function group_of(batch, shape)
-  local name = batch._id .. '|' .. shape
+-- Stages of one height share a group, so that their jobs start in the order in which they became ready.
+local function group_key(shape, stage)
+  local height = stage and stage:match('@(.*)')
+  return height and shape .. '|' .. height or shape
+end
+
+local function group_of(job)
+  local batch, key = job._batch or batch_of(job), job.stage and group_key(job.shape, job.stage) or job.shape
+  if batch._groups and batch._groups[key] then return batch._groups[key] end
+  local name = batch._id .. '|' .. key
   local group = load('group', name) or blank('group', name)
   batch._groups = batch._groups or {}
-  batch._groups[shape], changed_groups[name] = group, group
+  batch._groups[key], changed_groups[name] = group, group
   return group
 end
 
@@ -63,9 +71,11 @@ local function count(job, amount)
     add(block, 'busy_cores', amount * takes(job))
     set(block, 'idle_since', block.busy_cores == 0 and now_stamp or nil)
   end
-  local group = batch._groups and batch._groups[job.shape] or group_of(batch, job.shape)
-  add(group, (state == JobState.QUEUED or state == JobState.RUNNING) and state .. ':' .. job.site or state, amount)
+  local group = group_of(job)
+  local place = (state == JobState.QUEUED or state == JobState.RUNNING) and state .. ':' .. job.site or state
+  add(group, place, amount)
   add(group, 'unfinished', amount)
+  if job.stage then add(group, job.stage .. ' ' .. place, amount) end
   return group._id
 end
 
@@ -169,7 +179,7 @@ local function charge(job, ended_at, sign)
   add_seconds(batch, 'core_seconds', seconds * cores)
   if gpus > 0 then add_seconds(batch, 'gpu_seconds', seconds * gpus) end
   if not block then return seconds end
-  add_seconds(batch, 'node_seconds', seconds * cores / math.max(number(block.cores_per_node), 1))
+  add_seconds(batch, 'node_seconds', seconds * cores * (block.share or 1) / math.max(number(block.cores_per_node), 1))
   add_seconds(block, 'busy_core_seconds', seconds * cores)
   usage[batch] = usage[batch] or {}
   local used, in_cores = usage[batch], job.block .. ' core'
@@ -255,6 +265,7 @@ local function write_counters()
   for name, group in pairs(changed_groups) do
     if group.ready == 0 then call('UNLINK', prefix .. 'ready:' .. name) end
     if group.unfinished == 0 then
+      remember_runs(group)
       discard(group)
       call('SREM', prefix .. 'groups', name)
     elseif number(group._was.unfinished) == 0 then

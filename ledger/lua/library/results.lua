@@ -71,7 +71,9 @@ end
 
 local function succeed(job, ended_at)
   local batch = batch_of(job)
-  add_seconds(batch, 'run_seconds', charge(job, ended_at))
+  local seconds = charge(job, ended_at)
+  note_run(group_of(job), job.stage, seconds)
+  add_seconds(batch, 'run_seconds', seconds)
   add(batch, 'runs', 1)
   move(job, JobState.DONE, {reason = job.reason and false, ended = stamp(ended_at)})
 end

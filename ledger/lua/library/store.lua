@@ -1,7 +1,8 @@
 -- Every script starts with this. It reads the request and the clock, and caches records so that each is read once and
 -- written once. ledger/scripts.py joins the files, and replaces names such as JobState.READY by their values.
 --
--- Every key starts with "NAMESPACE:". A group is "BATCH|SHAPE", and a work queue is "SITE|SHAPE".
+-- Every key starts with "NAMESPACE:". A group is "BATCH|SHAPE", and then "|HEIGHT" if other jobs wait for its jobs.
+-- A work queue is "SITE|SHAPE".
 -- Some keys keep an older name, because stored state must stay readable.
 --
 --   job:ID, batch:NAME, site:NAME, block:ID, agent:ID   Hashes, which docs/reference/formats.md describes.
@@ -22,6 +23,8 @@
 --   unlinked             A set of the batches of format 1, which lack the links to parents that were done by then.
 --   hooks                A list of the commands of `--on-end` that are due.
 --   groups, group:GROUP  A set of the groups that have unfinished jobs, and a hash of each one's counters.
+--   stages:BATCH         A hash from "name:ID" to a job's `stage`, and from that to the JSON of model/stage.py.
+--   kinds                A hash from "PROGRAM|SHAPE" to the number, the mean and the longest of its runs.
 --   ready:GROUP          A list of ids. An entry counts only while its job is still ready in that group.
 --   lanes:SITE           A set of the shapes that have a work queue.
 --   lane:QUEUE           A sorted set of the ids in a work queue, by ticket.
@@ -37,6 +40,7 @@
 --   sealed:TOKEN         How many jobs the edits of a sealed submission have changed.
 --   submitting:BATCH     The token of the submission that holds the batch's lock.
 --   dependents:BATCH     A set of "BATCH TOKEN" for each submission whose jobs run after this batch's.
+--   attached             It exists for a while after a tool has polled. Clients listen on this channel too.
 --   replies              A list of ended jobs whose publisher wants the result.
 --   aside:SITE           A hash from a host to why it takes no jobs.
 --   scheduler, settings, all_sites, spare_logs, serials, timeline, wish, client   See leader.py and editor.py.
@@ -44,6 +48,7 @@
 -- These fields of the hashes are internal:
 --
 --   job.life             Its generation, which rises each time that it is retried after it has ended.
+--   job.stage            The number of its stage, and then "@HEIGHT". bulk.lua says when these are left out.
 --   job.run              The ticket of its latest run.
 --   job.holder           The agent that has claimed it, or "collector:SITE" while its outputs are copied back.
 --   job.pending, blocked How many of its parents are not yet done, and how many ended without success.
@@ -66,8 +71,16 @@
 --   gate.target          JSON of the batch and the glob that it waits for, and of how many members it has looked at.
 --   agent.failed         "GENERATION ID" lines of the jobs that it failed before any succeeded.
 --   agent.lent           The multi-node job of another agent that uses this agent's node.
+--   agent.idle_since     When its last job ended, while it has none.
+--   agent.first_node     Its node runs the block's script, and so can't be given back.
+--   agent.returned_until It takes no jobs until then, because its node is being given back.
 --   agent.holding        The shape that it reserves resources for.
 --   site.limits          The batch system's limits that its blocks have met. `limits_with` is a digest of its settings.
+--   site.waits           How long its latest blocks took from their submission to their first agent, newest first.
+--   block.share          How much of a node it has, if that is less than all.
+--   block.fewest_nodes   With `shortest`, the least that the batch system may grant.
+--   block.given_back     How many nodes it has given back. `given_back_seconds` is how long it held them, in all.
+--   block.keeps_nodes    The batch system has refused to take nodes back from it.
 --   block.farewell       Why its last agent left.
 --   block.unheard        How many of its agents lost their lease, and may still come back.
 

@@ -41,7 +41,8 @@ event('block ' .. block.state, block._id, block.reason)
 signal('block:' .. block._id)
 if block.state == BlockState.RUNNING and not block.started then set(block, 'started', now_stamp) end
 if block.state == BlockState.ENDED then
-  if block.started then add_seconds(site_record(block.site), 'node_seconds', (now - block.started) * block.nodes) end
+  local nodes = number(block.nodes) * (block.share or 1)
+  if block.started then add_seconds(site_record(block.site), 'node_seconds', (now - block.started) * nodes) end
   deferred_steps[1] = {kind = 'remove_agents', block = block._id, unexplained = request.unexplained}
   drop_oldest_ended(block)
 end

@@ -7,7 +7,8 @@ local outdated_left = 3000
 local queued, ticket = {}, number(call('HGET', prefix .. 'serials', 'ticket'))
 for i, assignment in ipairs(request.assignments) do
   local shape, jobs, batch = assignment.shape, {}, load('batch', assignment.batch)
-  local key, changes = prefix .. 'ready:' .. assignment.batch .. '|' .. shape, {site = assignment.site}
+  local group, changes = assignment.height > 0 and shape .. '|' .. assignment.height or shape, {site = assignment.site}
+  local key = prefix .. 'ready:' .. assignment.batch .. '|' .. group
   queued[i] = jobs
   -- The scheduler's view may be older than a pause, or than a lower limit.
   local wanted = (not batch or batch.paused) and 0 or assignment.jobs
@@ -19,7 +20,7 @@ for i, assignment in ipairs(request.assignments) do
     if not ids then break end
     for _, id in ipairs(ids) do
       local job = load('job', id)
-      if job and job.state == JobState.READY and job.shape == shape then
+      if job and job.state == JobState.READY and group_key(job.shape, job.stage) == group then
         ticket = ticket + 1
         job._batch, changes.ticket = batch, ticket
         changes.queue = assignment.queue ~= shape and assignment.queue or (job.queue and false)

@@ -7,11 +7,11 @@ local function stated(job, field)
   return number((job.override or ''):match(pattern) or job.spec:gsub('"uses": ?%b{}', ''):match(pattern))
 end
 
-local key, smaller = prefix .. 'ready:' .. request.batch .. '|' .. request.shape, shape_of(request.smaller)
+local key, smaller = prefix .. 'ready:' .. request.batch .. '|' .. request.key, shape_of(request.smaller)
 local ids = call('LPOP', key, math.min(request.count, STEP)) or {}
 for _, id in ipairs(ids) do
   local job = load_job(id)
-  if job and job.state == JobState.READY and job.shape == request.shape then
+  if job and job.state == JobState.READY and group_key(job.shape, job.stage) == request.key then
     local memory, time = stated(job, 'memory'), stated(job, 'time')
     -- A job that a walltime has cut short needs more time than it states.
     if job.cuts then time = shape_of(job.shape).time or 0 end

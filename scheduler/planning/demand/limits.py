@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ....model.records import Group
 from ..model import Demand
@@ -52,15 +53,49 @@ def is_limited(group: Group) -> bool:
     return bool(group.max_running or group.shape.pools)
 
 
+def by_stage(groups: Iterable[Group]) -> list[Group]:
+    return [part for group in groups for part in group.by_stage or [group]]
+
+
 def allowed_demand(groups: Sequence[Group], pools: Mapping[str, float]) -> list[Demand]:
     """Returns the pending and waiting jobs. Those that a limit holds back ask for no nodes."""
     left, whole, demand = SharedLimits(groups, pools), SharedLimits((), pools), []
     # Queued jobs come first, because they hold their part of a limit until they have run.
-    unpaused = (group for group in groups if not group.paused)
+    unpaused = (group for group in by_stage(groups) if not group.paused)
     for group in sorted(unpaused, key=lambda group: (not group.queued, -group.shape.priority)):
         pending, waiting = group.pending, group.waiting
         if is_limited(group):
             pending = left.grant(group, pending)
             waiting = int(min(waiting, max(whole.room(group) - pending, 0)))
-        demand.append(Demand(group.shape, pending, 0, group.run_time, waiting, group.pending - pending))
+        demand.append(replace(demand_of(group), pending=pending, waiting=waiting, held=group.pending - pending))
     return demand
+
+
+def demand_of(group: Group, running: int = 0) -> Demand:
+    """Returns what is known of the group's jobs, with none counted but the running ones."""
+    runs = group.runs
+    return Demand(
+        group.shape,
+        0,
+        running,
+        runs.mean,
+        longest_run=runs.longest,
+        age=runs.age,
+        ended=runs.ended,
+        stage=group.stage,
+    )
+
+
+def whole_demand(groups: Sequence[Group], pools: Mapping[str, float]) -> list[Demand]:
+    """Returns all the unfinished jobs at all sites, with how many of each group the limits let run at once."""
+    limits = SharedLimits((), pools)
+    return [
+        replace(
+            demand_of(group, sum(group.running.values())),
+            pending=group.pending,
+            waiting=group.waiting,
+            most=limits.room(group),
+        )
+        for group in by_stage(groups)
+        if not group.paused
+    ]

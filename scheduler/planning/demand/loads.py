@@ -1,97 +1,122 @@
-"""Sums demand by shape, so that planning costs the same for a million jobs as for ten."""
+"""Turns counts of jobs into loads, which say how long the jobs run and how much of a node each takes."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
-from ....config.jobs.fit import jobs_per_node, misfit, time_needed
+from ....config.jobs.fit import jobs_per_node, misfit, needs_at, time_needed
 from ....config.site import Site
+from ....model.resources import Resources
 from ....model.shape import Shape
+from ....model.stage import Stage
 from ..model import Demand
 
-GUESSED_RUN_TIME = 600.0
+# Of jobs that nothing is known of, it is safe to guess short for the number of cores, and long for a block's length.
+SHORT_GUESS, LONG_GUESS = 5.0, 600.0
+_MARGIN = 1.25  # A job may well run this much longer than the longest so far.
 
 
-@dataclass(frozen=True)
+class Source(Enum):
+    """Where a run time comes from."""
+
+    MEASURED = auto()
+    RECALLED = auto()  # It was measured on other jobs of the same kind.
+    STATED = auto()
+    GUESSED = auto()
+
+
+@dataclass(frozen=True, eq=False)
 class Load:
-    """All of a site's jobs of one shape."""
+    """A site's jobs of one stage and shape."""
 
     shape: Shape
+    stage: Stage
     pending: int
     running: int
     waiting: int
-    run_time: float  # This is the mean over all its jobs.
-    longest_run: float  # This is the longest of the batches' mean run times.
-    paced: int  # This many jobs should run at once to give each core `min_work` to do.
-    time: float  # A block must have this much time left to take a job.
-    cores: int  # One job occupies this many cores, over all its nodes.
+    held: int
+    source: Source
+    run_time: float  # This is the mean to expect.
+    longest_run: float
+    age: float
+    ended: int
+    time: float  # A block should have this much time left to take a job.
+    needs: Resources  # One job occupies this much on each of its nodes.
     nodes: float  # One job occupies this many nodes, or this share of one, counting memory and GPUs too.
-    held: int = 0
+    has_choice: bool
+    slots: int  # So many can run at once within the site's limits.
+
+    @property
+    def cores(self) -> int:
+        return self.needs.cores * self.shape.nodes
+
+    @property
+    def active(self) -> int:
+        return self.pending + self.running
+
+    @property
+    def likely_time(self) -> float:
+        """Returns the run time to count on. A stated time is a limit, and jobs usually take about half of theirs."""
+        if self.source is Source.STATED:
+            return min(max(self.run_time / 2, 2 * self.age), self.run_time)
+        return self.run_time
 
     @property
     def work(self) -> float:
-        """Returns the node-seconds that the pending jobs need."""
+        """Returns the node-seconds that the jobs need which are ready but have not started."""
         return (self.pending + self.held) * self.run_time * self.nodes
 
 
-def run_time(row: Demand, site: Site) -> float:
-    if row.run_time is not None:
-        return row.run_time
-    return row.shape.time or site.job_time or GUESSED_RUN_TIME
+Jobs = Sequence[tuple[Load, int]]  # Each load comes with a number of its jobs.
 
 
-def sum_loads(site: Site, demand: Iterable[Demand]) -> list[Load]:
-    """Returns one load per shape, widest first."""
-    batches: dict[Shape, dict[float, list[Demand]]] = defaultdict(lambda: defaultdict(list))
-    unfinished = [row for row in demand if row.pending or row.running or row.waiting]
-    for row in _trusted(unfinished):
-        batches[row.shape][run_time(row, site)].append(row)
-    # A job may no longer fit, if the settings have changed since it was submitted.
-    loads = [_load(site, shape, rows) for shape, rows in batches.items() if not misfit(shape, site)]
-    return sorted(loads, key=lambda load: (load.nodes, load.cores, load.shape), reverse=True)
+def loads_of(site: Site, demand: Iterable[Demand]) -> list[Load]:
+    """Returns the loads, widest first. A job may no longer fit, if the settings have changed since it was submitted."""
+    alike: dict[object, list[Demand]] = defaultdict(list)
+    for row in demand:
+        if row.pending or row.running or row.waiting:
+            alike[row.stage, row.shape, row.run_time].append(row)
+    loads = [_load(site, rows) for rows in alike.values() if not misfit(rows[0].shape, site)]
+    return sorted(loads, key=lambda load: (load.nodes, load.cores, load.time, load.shape), reverse=True)
 
 
-def _trusted(rows: Sequence[Demand]) -> Iterator[Demand]:
-    """Raises the run time of jobs that state a longer time than the shortest in their batch to that stated time.
-
-    A batch has only one measured mean, which may come from a quick first step.
-    """
-    shortest: dict[float | None, float] = {}  # Rows name no batch, so the mean run time identifies it.
-    for row in rows:
-        if row.shape.time:
-            shortest[row.run_time] = min(row.shape.time, shortest.get(row.run_time, math.inf))
-    for row in rows:
-        longer = row.shape.time > shortest.get(row.run_time, math.inf)
-        yield replace(row, run_time=max(row.run_time or 0.0, row.shape.time)) if longer else row
-
-
-def _load(site: Site, shape: Shape, by_run_time: dict[float, list[Demand]]) -> Load:
-    counts: Counter[str] = Counter()
-    paced = seconds = 0.0
-    for each, rows in by_run_time.items():
-        pending, running = sum(row.pending for row in rows), sum(row.running for row in rows)
-        waiting = sum(row.waiting for row in rows)
-        counts.update(pending=pending, running=running, waiting=waiting)
-        seconds += (pending + running + waiting) * each
-        if pending or running:
-            # Each batch is paced separately, so that long and short jobs don't distort each other's share of cores.
-            paced += max((pending + running) * pace(site, each), running or 1e-6)
+def _load(site: Site, rows: Sequence[Demand]) -> Load:
+    shape, running = rows[0].shape, sum(row.running for row in rows)
+    age = max(row.age for row in rows) if running else 0.0
+    source, run_time, longest = _run_times(site, rows[0], age)
+    time = time_needed(shape, site)
+    if source is Source.MEASURED and not (time or shape.checkpoint or site.max_node_hours is not None):
+        time = min(run_time, site.longest_job / 2)  # An agent would start the job with less, only to have it cut short.
+    nodes = shape.nodes / jobs_per_node(shape, site)
+    most_nodes = min(site.max_nodes, site.max_blocks * site.widest_block)
     return Load(
         shape,
-        counts["pending"],
-        counts["running"],
-        counts["waiting"],
-        run_time=seconds / counts.total(),
-        longest_run=max(by_run_time),
-        paced=math.ceil(paced - 1e-9),
-        time=time_needed(shape, site),
-        cores=shape.takes(site.node).cores * shape.nodes,
-        nodes=shape.nodes / jobs_per_node(shape, site),
-        held=sum(row.held for rows in by_run_time.values() for row in rows),
+        rows[0].stage,
+        sum(row.pending for row in rows),
+        running,
+        sum(row.waiting for row in rows),
+        sum(row.held for row in rows),
+        source,
+        run_time,
+        longest,
+        age,
+        rows[0].ended,
+        time,
+        needs_at(shape, site),
+        nodes,
+        any(row.has_choice for row in rows),
+        slots=max(int(min(most_nodes / nodes + 1e-9, site.max_jobs or math.inf, rows[0].most)), 1),
     )
 
 
-def pace(site: Site, seconds: float) -> float:
-    """Returns the fraction of jobs of this length that should run at once."""
-    return 1.0 if seconds >= site.min_work else seconds / site.min_work
+def _run_times(site: Site, row: Demand, age: float) -> tuple[Source, float, float]:
+    """Returns the mean and the longest run to expect. Runs are at least as long as those that still go on."""
+    if row.run_time is not None:
+        mean = max(row.run_time, age * (2 if not row.ended and age > row.longest_run * _MARGIN else 1), 1e-3)
+        return Source.MEASURED if row.ended else Source.RECALLED, mean, max(mean, row.longest_run * _MARGIN)
+    if stated := row.shape.time or site.job_time:
+        return Source.STATED, stated, stated
+    guess = LONG_GUESS if site.gives("min_work") else SHORT_GUESS
+    return Source.GUESSED, max(guess, 2 * age), max(LONG_GUESS, 2 * age)

@@ -1,47 +1,57 @@
-"""Works out how many nodes a mix of jobs fills at once."""
+"""Packs jobs onto nodes, first fit. Nodes with equal free resources are counted together, for speed."""
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Iterable
 
-from ....config.jobs.fit import needs_at
 from ....config.site import Site
 from ....model.resources import Resources
-from ....model.shape import Shape
+from .loads import Jobs
+
+Nodes = Counter[Resources]  # This counts nodes by what they have free. Full ones are left out.
+
+_count_in = functools.lru_cache(maxsize=8192)(Resources.count_in)
 
 
-def nodes_filled(site: Site, jobs: Iterable[tuple[Shape, int]]) -> int:
-    """Counts nodes by first-fit packing, largest job first. Nodes with equal free resources are grouped for speed."""
-    nodes, empty = 0, site.node
+def nodes_filled(site: Site, jobs: Jobs) -> int:
+    return packed(site, jobs)[0]
+
+
+def packed(site: Site, jobs: Jobs) -> tuple[int, Nodes]:
+    """Returns how many empty nodes the jobs take, and what they leave free."""
+    count, empty, nodes = 0, site.node, Nodes()
     sizes: Counter[Resources] = Counter()
-    for shape, count in jobs:
-        if shape.whole_nodes:
-            nodes += shape.nodes * count
-        elif count:
-            sizes[needs_at(shape, site)] += count
-    nodes_by_free: Counter[Resources] = Counter()
-    for size in sorted(sizes, key=lambda size: (size.count_in(empty), -size.cores, size)):
-        left = sizes[size]
-        for free in list(nodes_by_free):
-            left = _fill(nodes_by_free, free, size, left)
-        if left:
-            opened = math.ceil(left / size.count_in(empty))
-            nodes += opened
-            nodes_by_free[empty] += opened
-            _fill(nodes_by_free, empty, size, left)
-    return nodes
+    for load, number in jobs:
+        if load.shape.whole_nodes:
+            count += load.shape.nodes * number
+        elif number:
+            sizes[load.needs] += number
+    for size in sorted(sizes, key=lambda size: (_count_in(size, empty), -size.cores, size)):
+        if left := sizes[size] - fill(nodes, size, sizes[size]):
+            opened = math.ceil(left / _count_in(size, empty))
+            count += opened
+            nodes[empty] += opened
+            fill(nodes, size, left)
+    return count, nodes
 
 
-def _fill(nodes_by_free: Counter[Resources], free: Resources, size: Resources, jobs: int) -> int:
-    """Puts jobs on the nodes that have this much free, and returns how many jobs are left over."""
-    each = jobs and size.count_in(free)
-    while each and jobs and free in nodes_by_free:
-        each = min(each, jobs)
-        nodes = min(nodes_by_free[free], jobs // each)
-        jobs -= nodes * each
-        nodes_by_free[free] -= nodes
-        if not nodes_by_free[free]:
-            del nodes_by_free[free]
-        if (rest := free.minus(size.times(each))).cores:
-            nodes_by_free[rest] += nodes
-    return jobs
+def fill(nodes: Nodes, size: Resources, jobs: int) -> int:
+    """Puts jobs on the nodes, the fullest first, and returns how many found room."""
+    left = jobs
+    for free in sorted(nodes):
+        each = left and _count_in(size, free)
+        while each and left and free in nodes:
+            each = min(each, left)
+            taken = min(nodes[free], left // each)
+            left -= taken * each
+            nodes[free] -= taken
+            if not nodes[free]:
+                del nodes[free]
+            if (rest := _after(free, size, each)).cores:
+                nodes[rest] += taken
+    return jobs - left
+
+
+@functools.lru_cache(maxsize=8192)
+def _after(free: Resources, size: Resources, jobs: int) -> Resources:
+    return free.minus(size.times(jobs))

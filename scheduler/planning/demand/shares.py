@@ -43,7 +43,9 @@ def share_demand(
             count = counts[shape].get(name, 0)
             if jobs[shape] and start + count > jobs[shape]:
                 start = jobs[shape] - count  # These jobs count at two sites.
-            shares[name] += _slice(rows[shape], start, start + count)
+            share = _slice(rows[shape], start, start + count)
+            # Each site may keep blocks for the waiting jobs, but none can count on getting them.
+            shares[name] += share if len(choices[shape]) == 1 else [replace(row, has_choice=True) for row in share]
             start += count
     return shares
 

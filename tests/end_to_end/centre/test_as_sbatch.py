@@ -20,7 +20,7 @@ class TestAsSbatch(AsSbatch):
 
 
 def test_pinning_can_be_turned_off(slurm):
-    slurm.use(pin=False)
+    slurm.use(pin=False, shared_nodes=False)
     assert not slurm.lab.run("run -- sh -c", MASK).stdout.strip().isdigit()
 
 

@@ -65,7 +65,7 @@ def test_a_hung_status_command_delays_no_other_site(on_both):
     qstat = f'#!/bin/sh\necho $$ >> {lab.dir}/hung\n{lab.until("answer")}\nexec {shutil.which("qstat")} "$@"\n'
     lab.write("bin/qstat", qstat).chmod(0o700)
     lab.env["PATH"] = f"{lab.dir}/bin:{lab.env['PATH']}"
-    lab.configure(grid=site("sge", 1, command_timeout="1h"), cluster=site("slurm", 2))
+    lab.configure(grid=site("sge", 1, command_timeout="1h", shared_nodes=False), cluster=site("slurm", 2))
     try:
         lab.run("submit --batch pinned --sites grid -- sh -c", lab.until())
         (hung,) = wait_for(lambda: lab.lines("hung"), "qstat to hang")

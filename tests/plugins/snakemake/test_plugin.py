@@ -36,7 +36,7 @@ def steps_of(lab):
 @pytest.mark.cluster
 def test_steps_share_one_slurm_job_and_get_their_resources(on_slurm, snakemake):
     lab = on_slurm
-    lab.configure(cluster={"lrm": "slurm", "cores_per_node": 8, "gpus_per_node": 2, "max_nodes": 1})
+    lab.configure(cluster={"lrm": "slurm", "cores_per_node": 8, "gpus_per_node": 2, "max_nodes": 1, "exclusive": True})
     lab.env["API_KEY"] = "a secret"
     lab.write(
         "Snakefile",

@@ -16,6 +16,7 @@ from pilotq.model.transitions import BLOCK_TRANSITIONS, legal_pairs
 from pilotq.scheduler.blocks import events
 from pilotq.scheduler.blocks.decisions import FAILED_LOGS_KEPT, BlockDecisions
 from pilotq.scheduler.blocks.planner_input import PlannerInput
+from pilotq.scheduler.planning.model import Conditions
 from pilotq.scheduler.planning.planner import plan_blocks
 from support.basics import examples
 from support.planning import cluster
@@ -65,7 +66,9 @@ class World:
         views = given.views(SITE.name, blocks)
         learned = self.decisions.learned
         site = learned.at(self.now).applied_to(SITE)
-        plan = plan_blocks(site, given.demand(SITE.name), views, self.now, allowance=breaker.allowance(self.now))
+        plan = plan_blocks(
+            site, given.demand(SITE.name), views, self.now, Conditions(allowance=breaker.allowance(self.now))
+        )
         self._handle(events.LedgerRead(snapshot, blocks, breaker, plan, self.requested, learned=learned))
 
     def _run_batch_system(self):

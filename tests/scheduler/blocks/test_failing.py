@@ -51,7 +51,7 @@ def test_refusals_back_off_are_shown_and_leave_no_files(slurm, lab):
 
 def test_the_logs_of_failed_blocks_do_not_pile_up(slurm, lab):
     slurm.configure(cores_per_node=1, setup=["false"], spread=0, poll_interval="5s")
-    slurm.hold("b", 9)
+    slurm.hold("b", 9, "--time", "5m")
     wait_for(lambda: len(slurm.blocks("ended")) >= 9, "the blocks to fail")
     slurm.close_queue()  # A later block never starts, and so writes no log.
     wait_for(lambda: not any(block["started"] for block in slurm.blocks("queued")), "those that started to end")

@@ -65,11 +65,11 @@ def test_the_script_is_the_first_blocks_and_is_valid_shell(lab):
 def test_jobs_are_shared_between_sites_and_those_that_wait_ask_for_nothing(lab):
     site = {"lrm": "slurm", "cores_per_node": 4}
     lab.configure(a=site | {"max_nodes": 30}, b=site | {"max_nodes": 10}, mine={"lrm": "manual"})
-    jobs = [{"command": "true"}] * 80 + [{"command": "true", "after": ["1"]}] * 500
+    jobs = [{"command": "true", "time": "5m"}] * 80 + [{"command": "true", "after": ["1"]}] * 500
     sites = lab.json("plan", lab.jsonl(jobs))["sites"]
     nodes = {name: sum(block["nodes"] for block in site["blocks"]) for name, site in sites.items()}
     assert nodes == {"a": 15, "b": 5, "mine": 0}
-    assert "jobs that wait on others (500) ask for no nodes" in sites["a"]["reasons"]
+    assert "jobs that wait on others (500) ask for no nodes" in sites["a"]["reasons"][-1]
 
 
 @pytest.mark.parametrize(

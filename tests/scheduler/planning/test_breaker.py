@@ -5,16 +5,16 @@ from itertools import pairwise
 import pytest
 
 from pilotq.scheduler.planning.breaker import Breaker
-from pilotq.scheduler.planning.model import Allowance
+from pilotq.scheduler.planning.model import Allowance, Conditions
 from pilotq.scheduler.planning.planner import plan_blocks
 from support.planning import actions, cluster, jobs, queued, sizes, words
 
 
 @pytest.mark.slow
 def test_a_day_of_refusals_backs_off_to_one_small_block_and_then_recovers():
-    site, demand, breaker, rounds = cluster(), [jobs(600)], Breaker(), {}
+    site, demand, breaker, rounds = cluster(), [jobs(600, time=300)], Breaker(), {}
     for now in range(0, 86_400, 30):
-        plan = plan_blocks(site, demand, [], now, allowance=breaker.allowance(now))
+        plan = plan_blocks(site, demand, [], now, Conditions(allowance=breaker.allowance(now)))
         for new in plan.submit:
             rounds.setdefault(now, []).append(new.nodes)
             breaker = breaker.failed(now, "qsub: account has expired", site)
@@ -26,7 +26,7 @@ def test_a_day_of_refusals_backs_off_to_one_small_block_and_then_recovers():
     assert breaker.error == "qsub: account has expired"
     assert "blocks have failed to start" in words(plan)
 
-    healed = plan_blocks(site, demand, [], 86_400, allowance=breaker.succeeded().allowance(86_400))
+    healed = plan_blocks(site, demand, [], 86_400, Conditions(allowance=breaker.succeeded().allowance(86_400)))
     assert sum(sizes(healed)) == 75
 
 
@@ -38,9 +38,14 @@ def test_blocks_of_one_round_count_as_one_failure():
 
 def test_a_probe_is_one_granule_and_only_one_waits():
     site = cluster(node_granularity=4)
-    assert sizes(plan_blocks(site, [jobs(600)], [], 0.0, allowance=Allowance.PROBE)) == [4]
-    assert actions(plan_blocks(site, [jobs(600)], [queued("probe", 4)], 30.0, allowance=Allowance.PROBE)) == {}
+    assert sizes(plan_blocks(site, [jobs(600, time=300)], [], 0.0, Conditions(allowance=Allowance.PROBE))) == [4]
+    assert (
+        actions(
+            plan_blocks(site, [jobs(600, time=300)], [queued("probe", 4)], 30.0, Conditions(allowance=Allowance.PROBE))
+        )
+        == {}
+    )
 
 
 def test_a_broken_site_still_cancels_what_it_does_not_need():
-    assert set(plan_blocks(cluster(), [], [queued("a", 1)], 0.0, allowance=Allowance.NONE).cancel) == {"a"}
+    assert set(plan_blocks(cluster(), [], [queued("a", 1)], 0.0, Conditions(allowance=Allowance.NONE)).cancel) == {"a"}

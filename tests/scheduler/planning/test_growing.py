@@ -3,6 +3,7 @@
 import pytest
 
 from pilotq.scheduler.planning.length import overallocated
+from pilotq.scheduler.planning.model import Conditions
 from pilotq.scheduler.planning.planner import plan_blocks
 from support.planning import actions, busy, carried_out, cluster, idle, jobs, queued, sizes, words
 
@@ -20,14 +21,15 @@ def first_plan(*demand, **settings):
         ([jobs(5000, time=300)], {"max_jobs": 199}, 25, "max_jobs is 199"),
         ([jobs(5000, time=300)], {"max_nodes": 10}, 10, "max_nodes is 10"),
         ([jobs(5000, time=300)], {"max_blocks": 2, "max_block_nodes": 3}, 6, "max_blocks is 2"),
-        ([jobs(10_000, time=1)], {}, 21, "min_work is 1m"),
-        ([jobs(10_000, time=300, run_time=1)], {}, 21, "min_work is 1m"),
-        ([jobs(10_000)], {"job_time": 1.0}, 21, "min_work is 1m"),
-        ([jobs(80)], {}, 10, "count as 10m"),
+        ([jobs(10_000, time=1)], {"min_work": 60.0}, 21, "min_work is 1m"),
+        ([jobs(10_000, time=300, run_time=1)], {"min_work": 60.0}, 21, "min_work is 1m"),
+        ([jobs(10_000)], {"job_time": 1.0, "min_work": 60.0}, 21, "min_work is 1m"),
+        ([jobs(80)], {"min_work": 60.0}, 10, "count as 10m"),
+        ([jobs(80)], {}, 4, "count as 5s"),
         ([jobs(1, time=1, nodes=5)], {}, 5, "jobs of up to 5 nodes"),
-        ([jobs(10, memory=6 * GIB)], {"memory_per_node": 16 * GIB}, 5, "would fill 5 nodes"),
+        ([jobs(10, memory=6 * GIB, time=300)], {"memory_per_node": 16 * GIB}, 5, "would fill 5 nodes"),
         ([jobs(10, gpus=1)], {"gpus_per_node": 4}, 3, "would fill 3 nodes"),
-        ([jobs(4, cores=5), jobs(12)], {}, 4, "would fill 4 nodes"),
+        ([jobs(4, cores=5, time=300), jobs(12, time=300)], {}, 4, "would fill 4 nodes"),
         ([jobs(0, waiting=500)], {}, 0, "ask for no nodes"),
     ],
 )
@@ -52,10 +54,10 @@ def test_jobs_that_trickle_into_a_block_with_free_cores_ask_for_nothing():
         assert actions(plan_blocks(cluster(), [jobs(1, running)], [block], 3.0 * running)) == {}
 
 
-def test_a_batchs_quick_first_step_does_not_pace_its_jobs_that_state_longer_times():
-    quick = jobs(0, 1, time=5, run_time=0.1)
-    assert sum(sizes(first_plan(quick, jobs(79, time=600, run_time=0.1)))) == 10
-    assert sum(sizes(first_plan(quick, jobs(79, time=5, run_time=0.1)))) == 1
+def test_a_quick_stage_does_not_pace_a_slow_one():
+    quick = jobs(0, 1, run_time=0.1, stage="first")
+    assert sum(sizes(first_plan(quick, jobs(79, time=600)))) == 10
+    assert sum(sizes(first_plan(quick, jobs(79, run_time=0.1)))) == 1
 
 
 def test_a_manual_site_gets_no_blocks():
@@ -83,7 +85,7 @@ def test_the_widest_job_has_a_block_before_the_rest_are_divided():
 
 
 def test_a_block_that_is_overtaken_is_split_again_once():
-    site, demand = cluster(), [jobs(320, 8)]
+    site, demand = cluster(), [jobs(320, 8, time=1500)]
     blocks = [busy("small", 1, 8), queued("large", 40)]
     assert actions(plan_blocks(site, demand, blocks, 200.0)) == {}
     plan = plan_blocks(site, demand, blocks, 400.0)
@@ -160,6 +162,6 @@ def test_max_node_hours_shortens_blocks_and_then_stops_them():
     plan = plan_blocks(site, demand, [], 0.0)
     assert 1.8 < sum(new.nodes * new.walltime for new in plan.submit) / 3600 <= 2
     assert all(site.offered_time(new.walltime) >= 600 for new in plan.submit)
-    plan = plan_blocks(site, demand, [], 0.0, spent_node_hours=1.9)
+    plan = plan_blocks(site, demand, [], 0.0, Conditions(spent_node_hours=1.9))
     assert actions(plan) == {}
     assert "max_node_hours is 2" in words(plan)

@@ -8,11 +8,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pilotq.config.jobs.fit import eligible, jobs_per_node, misfit, time_needed
+from pilotq.config.site import Goal
 from pilotq.model.shape import Shape
 from pilotq.scheduler.planning.demand.shares import share_demand
-from pilotq.scheduler.planning.model import Allowance, BlockView, Demand, SiteStatus
+from pilotq.scheduler.planning.model import Allowance, BlockView, Conditions, Demand, SiteStatus
 from pilotq.scheduler.planning.planner import plan_blocks
 from pilotq.scheduler.planning.split import split
+from pilotq.scheduler.planning.supply import size_of
 from support.basics import examples
 from support.planning import actions, asked_for, carried_out, cluster
 
@@ -47,6 +49,8 @@ def random_site(rng, name="cluster"):
         min_work=rng.choice([0.0, 60.0, 60.0]),
         max_jobs=rng.choice([None, None, 1, 7, 199]),
         max_node_hours=rng.choice([None, None, None, 0.5, 40.0]),
+        shared_nodes=rng.choice([False, True]),
+        goal=rng.choice([*Goal]),
     )
 
 
@@ -101,7 +105,8 @@ def nodes_usable(site, row):
 
 
 def fits(site, block, shape):
-    return block.nodes >= shape.nodes and site.offered_time(block.walltime) >= time_needed(shape, site)
+    has_room = block.nodes >= shape.nodes and (not block.part or shape.resources.fits_in(block.part))
+    return has_room and site.offered_time(block.walltime) >= time_needed(shape, site)
 
 
 @seeded
@@ -110,17 +115,19 @@ def test_no_plan_goes_past_a_cap(rng):
     site, demand, blocks = random_state(rng)
     spent = rng.choice([0.0, 0.4, 30.0])
     plan = plan_blocks(
-        site, demand, blocks, NOW, spent_node_hours=spent, allowance=rng.choice([Allowance.ALL, Allowance.PROBE])
+        site, demand, blocks, NOW, Conditions((), False, spent, rng.choice([Allowance.ALL, Allowance.PROBE]))
     )
     after = carried_out(plan, blocks, NOW)
-    assert sum(block.nodes for block in after) <= site.max_nodes
+    assert sum(size_of(site, block) for block in after) <= site.max_nodes + 1e-6
     assert len(after) <= site.max_blocks
     for new in plan.submit:
         assert 0 < new.nodes <= site.widest_block
         assert new.nodes % site.node_granularity == 0
         assert 0 < (new.walltime or math.inf) <= (site.max_block_time or math.inf)
     if plan.submit and site.max_node_hours is not None:
-        assert spent + sum(block.nodes * block.walltime for block in after) / 3600 <= site.max_node_hours + 1e-9
+        assert (
+            spent + sum(size_of(site, block) * block.walltime for block in after) / 3600 <= site.max_node_hours + 1e-9
+        )
 
 
 @seeded
@@ -128,7 +135,7 @@ def test_no_plan_goes_past_a_cap(rng):
 def test_never_a_granule_more_than_one_node_jobs_can_use(rng):
     site = random_site(rng)
     demand = random_demand(rng, site, widths=[1])
-    nodes = sum(block.nodes for block in asked_for(site, demand))
+    nodes = sum(size_of(site, block) for block in asked_for(site, demand))
     assert nodes < sum(nodes_usable(site, row) for row in demand) + site.node_granularity
     assert nodes < (site.max_jobs or math.inf) + site.node_granularity
 
@@ -136,7 +143,7 @@ def test_never_a_granule_more_than_one_node_jobs_can_use(rng):
 @seeded
 @given(randoms)
 def test_no_block_could_spare_a_granule(rng):
-    site = random_site(rng)
+    site = replace(random_site(rng), shared_nodes=False)
     row = random_row(rng, site, widths=[1, 2, 3, 8])
     sizes = [block.nodes for block in asked_for(site, [row])]
 
@@ -151,8 +158,8 @@ def test_no_block_could_spare_a_granule(rng):
 @seeded
 @given(randoms)
 def test_long_jobs_get_all_the_nodes_that_they_can_use_and_the_caps_allow(rng):
-    site = replace(random_site(rng), max_node_hours=None)
-    row = replace(random_row(rng, site, widths=[1]), run_time=900.0)
+    site = replace(random_site(rng), max_node_hours=None, shared_nodes=False, goal=Goal.FAST)
+    row = replace(random_row(rng, site, widths=[1]), run_time=900.0, waiting=0)
     granule = site.node_granularity
     caps = min(site.max_nodes // granule * granule, site.max_blocks * site.widest_block)
     nodes = sum(block.nodes for block in asked_for(site, [row]))

@@ -44,18 +44,13 @@ def test_a_queued_block_does_not_displace_a_running_one():
     assert (set(plan.cancel), plan.drain) == ({"c"}, {})
 
 
-def test_a_trickle_of_jobs_keeps_one_block_alive_and_not_all():
-    plan = plan_after(cluster(), [jobs(0, 4)], [busy("a", 1, 1), busy("b", 1, 2), busy("c", 1, 1)], 30)
-    assert set(plan.drain) == {"a", "c"}
-
-
 def test_a_draining_block_resumes_before_a_new_one_is_asked_for():
     plan = plan_blocks(cluster(), [jobs(14, 2)], [busy("a", 1, 1), busy("b", 1, 1, state="draining")], 10.0)
     assert actions(plan).keys() == {"resume"}
 
 
 def test_idle_blocks_end_after_the_idle_time_and_the_busy_one_is_left_alone():
-    site, demand = cluster(cores_per_node=1), [jobs(0, 1)]
+    site, demand = cluster(cores_per_node=1, idle_timeout=120.0), [jobs(0, 1)]
     blocks = [idle("a", 1), idle("b", 1), idle("c", 1), busy("d", 1, 1)]
     plan = plan_after(site, demand, blocks, site.idle_timeout, now=1.0)
     assert actions(plan).keys() == {"release"}
@@ -63,7 +58,7 @@ def test_idle_blocks_end_after_the_idle_time_and_the_busy_one_is_left_alone():
 
 
 def test_the_last_block_waits_out_the_idle_time():
-    site = cluster()
+    site = cluster(idle_timeout=120.0)
     assert actions(plan_after(site, [], [idle("a", 1)], site.idle_timeout - 2, now=1.0)) == {}
     assert "idle_timeout is 2m" in str(plan_blocks(site, [], [idle("a", 1)], site.idle_timeout).release["a"])
 
@@ -74,12 +69,12 @@ def test_an_idle_block_stays_while_a_job_that_only_it_could_run_is_queued():
 
 
 def test_jobs_that_wait_on_others_keep_blocks_only_if_they_should_be_ready_soon():
-    blocks = [busy("a", 1, 1), idle("b", 4)]
-    soon = plan_blocks(cluster(), [jobs(0, 1, waiting=100, time=200)], blocks, 150.0)
+    site, blocks = cluster(idle_timeout=120.0), [busy("a", 1, 1), idle("b", 4)]
+    soon = plan_blocks(site, [jobs(0, 1, waiting=100, time=200)], blocks, 150.0)
     assert actions(soon) == {}
-    late = plan_blocks(cluster(), [jobs(0, 1, waiting=100, time=3000)], blocks, 150.0)
+    late = plan_blocks(site, [jobs(0, 1, waiting=100, time=3000)], blocks, 150.0)
     assert set(late.release) == {"b"}
-    overdue = plan_blocks(cluster(), [jobs(0, 1, waiting=100, time=200)], blocks, 400.0)
+    overdue = plan_blocks(site, [jobs(0, 1, waiting=100, time=200)], blocks, 400.0)
     assert set(overdue.release) == {"b"}
 
 

@@ -33,7 +33,7 @@ def test_baselines_run_three_waves(sim, strategy, seconds, held):
 def test_pilotq_is_charged_until_its_last_block_has_ended(sim):
     result = on_idle_cluster(sim, sim.workloads.equal_tasks(96, 100), "pilotq")
     assert result.seconds == 313
-    assert result.lingering * 3600 == pytest.approx(4 * 120, abs=4 * 5)
+    assert result.lingering * 3600 == pytest.approx(4 * 2, abs=4)
     assert result.charged == pytest.approx(result.used + result.starting + result.lingering)
 
 
@@ -53,14 +53,46 @@ def test_backfill_never_delays_the_first_job_in_line(sim):
             starts[name] = clock.now
             clock.after(seconds, batch.end, job)
 
-        batch.submit(cores, seconds, on_start)
+        batch.submit(cores, 1, seconds, on_start)
     clock.run_until(lambda: len(starts) == 4)
     assert starts == {"running": 1, "short": 1, "first": 102, "long": 153}
 
 
+def start_all(sim, machine, *requests):
+    """Returns the batch jobs after ten passes. None of them ends."""
+    batch = sim.cluster.Cluster(machine, clock := sim.clock.Clock(), 0)
+    jobs = [batch.submit(*size, lambda _: None, **ranges) for size, ranges in requests]
+    clock.at(10, list)
+    clock.run_until(lambda: clock.now >= 10)
+    return jobs
+
+
+def test_a_job_with_ranges_gets_the_gap_and_no_more_nodes_than_have_room(sim):
+    machine = sim.cluster.Machine(4, 8, load=0, cycle=1)
+    before = [((2, 8, 600), {}), ((4, 8, 600), {})]
+    *_, fixed, ranged = start_all(
+        sim, machine, *before, ((4, 1, 900), {}), ((4, 1, 900), {"fewest_nodes": 1, "shortest": 60})
+    )
+    assert (fixed.started, ranged.nodes, ranged.walltime) == (None, 2, 600)
+
+
+def test_the_limited_cluster_runs_and_backfills_only_a_users_first_jobs(sim):
+    machine = sim.cluster.Machine(4, 8, load=0, cycle=1, most_running=20, backfill_depth=10)
+    assert sum(job.started is not None for job in start_all(sim, machine, *[((1, 1, 60), {})] * 30)) == 20
+    for wide, starts in ((10, True), (11, False)):
+        *_, small = start_all(sim, machine, ((3, 8, 600), {}), *[((4, 8, 60), {})] * wide, ((1, 1, 60), {}))
+        assert (small.started is not None) == starts
+
+
+def test_scaling_by_count_finishes_a_task_of_over_an_hour(sim):
+    assert (
+        on_idle_cluster(sim, sim.workloads.equal_tasks(1, 5000), "scaled by count", max_block_time=4e4).seconds == 5013
+    )
+
+
 def test_a_seed_gives_one_result_and_no_run_beats_the_critical_path(sim):
     blast = sim.workloads.from_trace(outside_data("workloads/blast.csv"))
-    assert (blast.width, round(blast.critical_path, 2)) == (300, 119.35)
+    assert (blast.width(sim.cluster.Machine().charged), round(blast.critical_path, 2)) == (300, 119.35)
     for strategy in sim.run.STRATEGIES:
         result = sim.run.simulate(blast, strategy, seed=4)
         assert result == sim.run.simulate(blast, strategy, seed=4)

@@ -45,9 +45,9 @@ class Agent:
 class Play:
     """Each move returns what happened, as the names and arguments of `Model`'s methods."""
 
-    def __init__(self, servers, seed, shapes=({}, {"cores": 2}), block_changes=0, chains=False):
+    def __init__(self, servers, seed, shapes=({}, {"cores": 2}), block_changes=0, chains=False, transfers=3):
         """With `chains`, there is one chain of jobs at a time, so that often no other job waits."""
-        self._chains = chains
+        self._chains, self._transfers = chains, transfers
         self.store = RecordingStore(replace(servers, namespace=f"t{secrets.token_hex(4)}"))
         self.reader, self.editor, self.leader = Reader(self.store), Editor(self.store), Leader(self.store, "scheduler")
         self.random, self._shapes, self._serial = Random(seed), shapes, itertools.count()
@@ -59,7 +59,7 @@ class Play:
     def move(self):
         moves = {self.sync: 24, self.dispatch: 8, self.lapse: 3, self.recall: 1, self.cancel: 1, self.retry: 3}
         moves |= {self.update: 1.5, self.change: 1, self.renew_tickets: 0.5}
-        moves |= {self.transfer: 3, self.change_block: self._block_changes}
+        moves |= {self.transfer: self._transfers, self.change_block: self._block_changes}
         moves |= {self.replay: 2, self.submit: (8 if self._chains else 1) if self.parents else 1000}
         return self.random.choices(list(moves), list(moves.values()))[0]() or []
 
@@ -107,7 +107,10 @@ class Play:
         groups = [group for group in self.reader.snapshot(()).groups if group.ready]
         site, queue = self.random.choice(SITES).name, self.random.choice((None, None, SHARED_QUEUE))
         dispatched = self.leader.dispatch(
-            [Assignment(group.batch, group.shape_key, site, self.random.randint(1, 3), 1, queue) for group in groups]
+            [
+                Assignment(group.batch, group.shape_key, site, self.random.randint(1, 3), 1, queue, group.height)
+                for group in groups
+            ]
         )
         self._messages += ((site, job.id, job.ticket) for jobs in dispatched for job in jobs)
         return [("dispatch", job.id, job.ticket) for jobs in dispatched for job in jobs]
