@@ -134,6 +134,11 @@ class Site:
         return max(mine / whole for mine, whole in zip(part[:3], self.node[:3], strict=True) if whole)
 
     @property
+    def uses_ranges(self) -> bool:
+        """Says whether its blocks may start with fewer nodes, or less time, than they ask for."""
+        return self.fill_gaps and self.traits.takes_ranges
+
+    @property
     def widest_block(self) -> int:
         """Returns the largest number of nodes that one block can have."""
         nodes = min(self.max_nodes, self.max_block_nodes or self.max_nodes)

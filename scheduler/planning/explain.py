@@ -9,9 +9,9 @@ from ...model.resources import tidy
 from .demand.loads import Source
 from .demand.packing import nodes_filled
 from .model import Demand, Plan
+from .parts import has_room_for
 from .reasons import Planned
 from .situation import Situation
-from .sizes import has_room_for
 from .supply import size_of
 
 

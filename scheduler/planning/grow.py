@@ -12,9 +12,10 @@ from .demand.loads import Jobs
 from .demand.packing import nodes_filled
 from .length import least_walltime, shortest_walltime, walltime_for
 from .model import Allowance, NewBlock, Plan
+from .parts import Size, has_room_for
 from .reasons import Planned
 from .situation import Situation
-from .sizes import Size, has_room_for, next_sizes
+from .sizes import next_sizes
 from .supply import in_granules, size_of
 
 _GATHER_SECONDS = 15.0
@@ -88,7 +89,7 @@ def _next_blocks(situation: Situation) -> Plan:
     why_wide = Planned.PROBE() if is_probe else _why_wide(situation, jobs, sizes)
     why, resplit = Planned.NEW_BLOCK(size=why_wide, length=why_long), make_room.may_follow_split(situation)
     blocks = [NewBlock(size.nodes, walltime, why, resplit, size.part) for size in sizes]
-    if site.traits.takes_ranges and site.fill_gaps:
+    if site.uses_ranges:
         blocks = [_with_ranges(site, block, jobs, room) for block in blocks]
     longer = (
         [Planned.FOR_FEWER_NODES(times=_MOST_STRETCH)] if any(block.walltime != walltime for block in blocks) else []

@@ -79,7 +79,7 @@ def _length(outlook: Outlook, loads: Sequence[Load], nodes: float) -> tuple[floa
         length = backlog + job_time
         why = Planned.BACKLOG(length=length, nodes=tidy(round(nodes, 2)))
     # A longer limit delays no block that may also start with a shorter one.
-    if site.traits.takes_ranges and site.fill_gaps and site.max_node_hours is None:
+    if site.uses_ranges and site.max_node_hours is None:
         last = 2 * outlook.duration + max((max(one.time, one.longest_run) for one in waiting), default=0)
         if waiting and last > length:
             length, why = last, Planned.LATER_STAGES(length=last)

@@ -7,9 +7,9 @@ from . import shrink
 from .demand.loads import Load
 from .demand.packing import nodes_filled
 from .model import Allowance, BlockView, Plan
+from .parts import has_room_for, may_use_part
 from .reasons import Planned
 from .situation import Situation
-from .sizes import has_room_for, may_use_part
 from .supply import Supply, in_granules, size_of
 
 # A block is traded only for one this many times larger or smaller, since the trade costs a wait in the queue.

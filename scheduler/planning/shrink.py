@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from ...model.reasons import Reason
 from ...model.states import BlockState
 from .model import Plan
+from .parts import has_room_for
 from .reasons import Planned
 from .situation import Situation
-from .sizes import has_room_for
 from .supply import Supply
 
 _LAST_SECONDS = 2.0  # A script that submits again at once finds its blocks still there.

@@ -79,6 +79,7 @@ class Outlook:
 
     @property
     def work(self) -> float:
+        """Returns the node-seconds of all the jobs."""
         return self._work[1]
 
     def min_work(self, load: Load, work: float | None = None) -> float:
