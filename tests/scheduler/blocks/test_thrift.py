@@ -93,3 +93,11 @@ def test_an_attached_client_keeps_its_block_between_rounds(slurm, lab):
     subprocess.run([sys.executable, "-c", script], cwd=lab.dir, env=lab.env, check=True)
     slurm.wait_for_empty_queue()
     assert len(slurm.blocks()) == 1
+
+
+def test_a_centre_that_takes_only_whole_nodes_gets_them_after_one_refusal(slurm, lab):
+    refusal = 'grep -q cpus-per-task=8 "${!#}" || { echo "error: jobs must ask for whole nodes" >&2; exit 1; }'
+    slurm.command("sbatch", f'{refusal}; exec "$real" "$@"')
+    slurm.configure(shared_nodes=None)
+    lab.run("run -- true")
+    assert ([block["cores"] for block in slurm.blocks()], slurm.site()["health"]) == ([1, 8], "ok")

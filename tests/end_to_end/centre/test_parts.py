@@ -1,0 +1,27 @@
+"""Parts of nodes, on a Slurm with accounting, as an ordinary user."""
+
+import pytest
+
+from support.basics import wait_for
+
+pytestmark = pytest.mark.cluster
+
+
+def test_init_finds_out_which_queues_share_nodes(centre):
+    assert [centre.init(queue)["shared_nodes"] for queue in ("whole", "main")] == [False, True]
+
+
+def test_each_core_of_long_jobs_goes_back_when_its_job_has_ended(centre):
+    lab = centre.lab
+    centre.init("main", poll_interval="1s")
+    script = f"[ $SLURMD_NODENAME != node1 ] || {{ {lab.until('last')}; }}; {lab.until()}"
+    lab.run("submit --batch b --array 1-3 --time 50m -- sh -c", script)
+    lab.wait_until("b", running=3)
+    hosts = sorted(job["host"] for job in lab.jobs("b").values())
+    assert sum(map(int, centre.queue("%C"))) == 3 and len(set(hosts)) > 1
+    lab.open()
+    wait_for(lambda: centre.queue("%N|%C") == ["node1|1"] * hosts.count("node1"), "the other nodes to go")
+    lab.open("last")
+    lab.run("wait b")
+    assert {job["attempts"] for job in lab.jobs("b").values()} == {1}
+    centre.wait_for_empty_queue()
