@@ -91,7 +91,10 @@ def test_every_query_follows_every_kind_of_change(played, block):
     add("b", [*({"name": f"p{n}"} for n in range(44)), *({"name": f"c{n}", "after": [f"p{n}"]} for n in range(12))])
     check()
     leader.list_queue("site", "cores=1", listed=True)
-    (jobs,) = leader.dispatch([Assignment("b", "cores=1", "site", 14)])
+    parents, others = leader.dispatch(
+        [Assignment("b", "cores=1", "site", 12, height=1), Assignment("b", "cores=1", "site", 2)]
+    )
+    jobs = parents + others
     check()
     hello = {
         "site": "site",
