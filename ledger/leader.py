@@ -95,8 +95,9 @@ class Leader:
         """Keeps jobs from these agents for so long, if they are still idle. Returns the hosts of those that are."""
         return dict(self._script("give_back", block=block, agents=list(agents), seconds=seconds))
 
-    def end_give_back(self, block: str, agents: Sequence[str], *, taken: bool) -> None:
-        self._script("give_back", block=block, agents=list(agents), taken=taken)
+    def end_give_back(self, block: str, agents: Sequence[str], pause: float | None = None) -> None:
+        """With `pause`, the batch system did not take the nodes, and is not asked again for so long."""
+        self._script("give_back", block=block, agents=list(agents), taken=pause is None, pause=pause)
 
     def queued(self, site: str, queue: str, up_to_ticket: int) -> list[QueuedJob]:
         flat = self.store.command(

@@ -175,3 +175,8 @@ def _settings(site: Site) -> dict[str, object]:
         f"gpus_per_node ({site.gpus_per_node})",
         "release": _RELEASE.get(site.lrm, "qrls"),
     }
+
+
+def is_busy_refusal(words: str) -> bool:
+    """Slurm refuses to change a job until its accounting has recorded the last change, which takes some seconds."""
+    return bool(re.search(r"try again|not available right now|timed out|unable to contact", words, re.I))

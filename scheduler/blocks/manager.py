@@ -12,6 +12,7 @@ from ...config.site import Site
 from ...ledger.fields import Fields
 from ...ledger.leader import Leader
 from ...ledger.reader import Reader
+from ...lrm.advice import is_busy_refusal
 from ...lrm.batch_system import BatchSystem
 from ...lrm.discovery.limits import queue_limits, shares_nodes
 from ...lrm.errors import SubmitRefused
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 _TICK = 1.0
 _IDLE_SHARE, _LONGEST_REST = 0.01, 20.0
 _MANY_BLOCKS = 50
+_BUSY_SECONDS, _REFUSED_SECONDS = 3.0, 600.0
 
 
 class BlockManager(Worker):
@@ -163,18 +165,21 @@ class BlockManager(Worker):
         return events.Updated(update)
 
     def _give_back(self, block: BlockRecord, agents: Sequence[str]) -> None:
-        """If the batch system refuses, the nodes go on working, and the block keeps them all until it ends."""
+        """If the batch system refuses, the nodes go on working."""
         site, leader = self._site, self._leader
         if not block.lrm_id or not (hosts := leader.begin_give_back(block.id, agents, 2 * site.command_timeout)):
             return
         try:
             self._batch_system.give_back(block.lrm_id, [*hosts.values()])
         except SiteError as error:
-            log.warning("%s: block %s keeps its idle nodes: %s", site.name, block.id, error)
-            leader.end_give_back(block.id, [*hosts], taken=False)
+            # A Slurm without accounting stays "busy" for ever after one change, so the pauses grow.
+            least = _BUSY_SECONDS if is_busy_refusal(str(error)) else _REFUSED_SECONDS
+            pause = max(least, 4 * (block.seconds("last_pause") or 0))
+            log.info("%s: block %s keeps its idle nodes for now: %s", site.name, block.id, error)
+            leader.end_give_back(block.id, [*hosts], pause)
         else:
             log.info("%s: block %s gave back %s", site.name, block.id, ", ".join(hosts.values()))
-            leader.end_give_back(block.id, [*hosts], taken=True)
+            leader.end_give_back(block.id, [*hosts])
 
     def _submit(self, new: NewBlock) -> events.Event:
         """Records the block and then submits it, so that it can be found by its name even if this process dies."""

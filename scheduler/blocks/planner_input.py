@@ -37,7 +37,10 @@ class PlannerInput:
         blocks = {name: reader.live_blocks(name) for name in sites}
         records, snapshot = {name: reader.site(name) for name in sites}, reader.snapshot(sites)
         thinning = [
-            block for name, site in sites.items() for block in blocks[name] if _may_have_idle_nodes(site, block)
+            block
+            for name, site in sites.items()
+            for block in blocks[name]
+            if _may_have_idle_nodes(site, block, snapshot.now)
         ]
         attached = (
             any(blocks[name] for name, site in sites.items() if site.traits.has_queue) and reader.has_attached_client()
@@ -148,8 +151,10 @@ def sharing_fields(site: Site, shared: bool | None, now: float) -> dict[str, str
     return {"shared": "1" if shared else None, "shared_with": site_digest(site), "shared_until": f"{until:.0f}"}
 
 
-def _may_have_idle_nodes(site: Site, block: BlockRecord) -> bool:
-    can_shrink = site.traits.takes_nodes_back and not block.is_manual and "keeps_nodes" not in block.fields
+def _may_have_idle_nodes(site: Site, block: BlockRecord, now: float) -> bool:
+    can_shrink = (
+        site.traits.takes_nodes_back and not block.is_manual and now >= (block.seconds("keeps_nodes_until") or 0)
+    )
     return (
         can_shrink
         and block.count("agents") > 1

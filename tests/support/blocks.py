@@ -61,8 +61,9 @@ class SlurmStage(Stage):
         self.cluster = cluster
 
     def configure(self, **settings):
-        """Blocks have whole nodes unless a test says otherwise. None leaves a setting out."""
-        site = {"lrm": "slurm", "cores_per_node": 8, "poll_interval": "1s", "shared_nodes": False} | settings
+        """Unless a test says otherwise, blocks have whole nodes and stay for a while. None leaves a setting out."""
+        site = {"lrm": "slurm", "cores_per_node": 8, "poll_interval": "1s", "shared_nodes": False}
+        site |= {"idle_timeout": "2m"} | settings
         self.lab.configure(cluster={key: value for key, value in site.items() if value is not None})
 
     def ask(self, *argv):

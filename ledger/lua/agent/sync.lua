@@ -31,6 +31,7 @@ local function join_block(agent, hello)
   add(block, 'agents', 1)
   add(block, 'joined', 1)
   if agent.heartbeat and number(block.unheard) > 0 then add(block, 'unheard', -1) end
+  if hello.first_node then set(block, 'first_agent', agent._id) end
   if block.manual then set(block, 'nodes', math.max(number(block.nodes), block.agents)) end
   if block.state == BlockState.SUBMITTING or block.state == BlockState.QUEUED then
     move_block(block, BlockState.RUNNING)

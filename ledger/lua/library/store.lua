@@ -80,7 +80,9 @@
 --   block.share          How much of a node it has, if that is less than all.
 --   block.fewest_nodes   With `shortest`, the least that the batch system may grant.
 --   block.given_back     How many nodes it has given back. `given_back_seconds` is how long it held them, in all.
---   block.keeps_nodes    The batch system has refused to take nodes back from it.
+--   block.first_agent    The agent of its first node.
+--   block.keeps_nodes_until  The batch system has refused to take nodes back, and is not asked again until then.
+--   block.last_pause     How long that pause was, until it takes one again.
 --   block.farewell       Why its last agent left.
 --   block.unheard        How many of its agents lost their lease, and may still come back.
 

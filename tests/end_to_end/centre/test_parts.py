@@ -25,3 +25,17 @@ def test_each_core_of_long_jobs_goes_back_when_its_job_has_ended(centre):
     lab.run("wait b")
     assert {job["attempts"] for job in lab.jobs("b").values()} == {1}
     centre.wait_for_empty_queue()
+
+
+def test_a_block_gives_back_one_node_after_another(centre):
+    lab = centre.lab
+    centre.init("main", poll_interval="1s", cores_per_node=1, max_blocks=1, without=["memory_per_node"])
+    script = "".join(f"[ $SLURMD_NODENAME != node{n} ] || {{ {lab.until(f'gate{n}')}; }}\n" for n in (1, 2, 3))
+    lab.run("submit --batch b --array 1-3 --time 50m -- sh -c", script)
+    lab.wait_until("b", running=3)
+    for node in (3, 2):
+        lab.open(f"gate{node}")
+        wait_for(lambda left=node - 1: centre.queue("%D") == [str(left)], f"node{node} to go")
+    lab.open("gate1")
+    lab.run("wait b")
+    assert {job["attempts"] for job in lab.jobs("b").values()} == {1}

@@ -97,7 +97,7 @@ def test_output_with_no_id_is_a_visible_error(slurm, lab):
 
 
 def test_a_scheduler_inside_a_batch_job_passes_none_of_its_variables_on(slurm, lab):
-    slurm.configure(cores_per_node=4, memory_per_node="2G", node_granularity=2, idle_timeout="2m")
+    slurm.configure(cores_per_node=4, memory_per_node="2G", node_granularity=2)
     lab.write("outer.sh", f"#!/bin/bash\nenv >outer.env\nexec {shlex.join(PILOTQ)} run --batch b -- env\n")
     outer = ["sbatch", "--wait", "--mem-per-cpu=100", "--job-name=outer", "--output=outer.log", "outer.sh"]
     done = slurm.cluster.run(outer, cwd=lab.dir, env=lab.env)

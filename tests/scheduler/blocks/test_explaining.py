@@ -65,7 +65,7 @@ def test_why_gives_slurms_own_reason_and_its_advice_cures_it(slurm, lab):
         assert cause["cause"].endswith(": PartitionDown")
         assert "set another queue (now main)" in cause["advice"]
     assert "TimeLimit=00:40:00" in lab.run("why b").stdout
-    slurm.configure(queue="short", fill_gaps=False, idle_timeout="2m")
+    slurm.configure(queue="short", fill_gaps=False)
     lab.run("wait b")
     # The other queue allows ten minutes, which the first block there finds out.
     _, too_long, last = slurm.blocks()

@@ -35,7 +35,8 @@ def test_three_active_every_node_of_a_block_works_and_a_dead_agent_takes_no_othe
     assert (block["nodes"], block["agents"], slurm.queue("%D")) == (3, 3, ["3"])
 
     held = Counter(job.fields["agent"] for job in lab.reader.batch_jobs("b"))
-    (victim, lost), *_ = held.most_common()
+    victim = lab.reader.block(block["id"]).fields["first_agent"]  # The other nodes must not be given back meanwhile.
+    lost = held[victim]
     pid = int(lab.reader.agents()[victim]["pid"])
     next(agent for agent in lab.agents() if agent.pid == pid).kill()
     lab.open("b")

@@ -12,8 +12,12 @@ from support.basics import wait_for
 pytestmark = pytest.mark.cluster
 
 
+def configure(slurm, **settings):
+    slurm.configure(idle_timeout=None, **settings)
+
+
 def test_one_job_gets_one_core_which_goes_as_soon_as_it_has_ended(slurm, lab):
-    slurm.configure(shared_nodes=None, memory_per_node="800M")
+    configure(slurm, shared_nodes=None, memory_per_node="800M")
     slurm.hold("b", 1)
     lab.wait_until("b", running=1)
     assert slurm.queue("%C|%m") == ["1|100M"]
@@ -26,7 +30,7 @@ def test_one_job_gets_one_core_which_goes_as_soon_as_it_has_ended(slurm, lab):
 
 
 def test_the_job_after_a_wide_stage_runs_on_the_smallest_block(slurm, lab):
-    slurm.configure(shared_nodes=True, max_nodes=2)
+    configure(slurm, shared_nodes=True, max_nodes=2)
     wide = [{"name": f"w{n}", "command": f"{lab.until('wide')}; sleep 1"} for n in range(16)]
     lab.run("submit --batch b", lab.jsonl([*wide, {"name": "last", "command": lab.until("last"), "after": ["w*"]}]))
     lab.wait_until("b", running=16)
@@ -39,13 +43,13 @@ def test_the_job_after_a_wide_stage_runs_on_the_smallest_block(slurm, lab):
 
 
 def test_a_block_gives_empty_nodes_back_and_its_jobs_go_on(slurm, lab):
-    slurm.configure(cores_per_node=1, max_blocks=1, max_nodes=4)
-    script = f"case $SLURMD_NODENAME in *[12]) {lab.until('long')};; *) {lab.until('short')};; esac"
+    configure(slurm, cores_per_node=1, max_blocks=1, max_nodes=4)
+    script = f"case $SLURMD_NODENAME in *3) {lab.until('short')};; *) {lab.until('long')};; esac"
     lab.run("submit --batch b --array 1-4 -- sh -c", script)
     lab.wait_until("b", running=4)
     lab.open("short")
-    wait_for(lambda: slurm.queue("%D") == ["2"] and slurm.blocks()[0]["nodes"] == 2, "two nodes to go")
-    lab.run("submit --batch c --nodes 2 -- srun hostname")
+    wait_for(lambda: slurm.queue("%D") == ["3"] and slurm.blocks()[0]["nodes"] == 3, "the node to go")
+    lab.run("submit --batch c --nodes 3 -- srun hostname")
     lab.open("long")
     lab.run("wait b")
     lab.run("wait c")
@@ -58,14 +62,14 @@ def test_a_block_whose_nodes_the_batch_system_will_not_take_goes_on_using_them(s
     slurm.command(
         "scontrol", '[[ $1 != update ]] || { echo "Access/permission denied" >&2; exit 1; }; exec "$real" "$@"'
     )
-    slurm.configure(cores_per_node=1, max_blocks=1, max_nodes=2)
+    configure(slurm, cores_per_node=1, max_blocks=1, max_nodes=2)
     lab.run(
         "submit --batch b --array 1-2 -- sh -c",
         f"case $SLURMD_NODENAME in *1) {lab.until('b')};; *) {lab.until('a')};; esac",
     )
     lab.wait_until("b", running=2)
     lab.open("a")
-    wait_for(lambda: "keeps its idle nodes: " in slurm.log())
+    wait_for(lambda: "keeps its idle nodes" in slurm.log())
     lab.run("run -- true")
     assert (slurm.queue("%D"), slurm.site()["health"], slurm.log().count("keeps its idle nodes")) == (["2"], "ok", 1)
 
@@ -75,7 +79,7 @@ def test_a_block_starts_in_a_gap_and_works_with_what_it_was_granted(slurm, lab):
     for nodes, minutes in ((2, 20), (4, 60)):
         slurm.ask("sbatch", f"-N{nodes}", "--exclusive", f"-t{minutes}", "-o/dev/null", "--wrap", "sleep 600")
     wait_for(lambda: sorted(slurm.queue("%t")) == ["PD", "R"])
-    slurm.configure(max_nodes=4, max_blocks=4, spread=None, queue=["main", "short"], max_block_nodes=4)
+    configure(slurm, max_nodes=4, max_blocks=4, spread=None, queue=["main", "short"], max_block_nodes=4)
     slurm.hold("b", 400, "--time", "5m")
     lab.wait_until("b", running=16)
     granted = slurm.blocks("running")
@@ -86,7 +90,7 @@ def test_a_block_starts_in_a_gap_and_works_with_what_it_was_granted(slurm, lab):
 
 
 def test_an_attached_client_keeps_its_block_between_rounds(slurm, lab):
-    slurm.configure()
+    configure(slurm)
     script = (
         "import pilotq, time\nwith pilotq.Executor() as pool:\n for _ in 'ab': pool.submit(int).result(); time.sleep(4)"
     )
@@ -98,6 +102,6 @@ def test_an_attached_client_keeps_its_block_between_rounds(slurm, lab):
 def test_a_centre_that_takes_only_whole_nodes_gets_them_after_one_refusal(slurm, lab):
     refusal = 'grep -q cpus-per-task=8 "${!#}" || { echo "error: jobs must ask for whole nodes" >&2; exit 1; }'
     slurm.command("sbatch", f'{refusal}; exec "$real" "$@"')
-    slurm.configure(shared_nodes=None)
+    configure(slurm, shared_nodes=None)
     lab.run("run -- true")
     assert ([block["cores"] for block in slurm.blocks()], slurm.site()["health"]) == ([1, 8], "ok")
