@@ -13,7 +13,10 @@ from support.basics import wait_for
 
 def test_a_batch_is_submitted_watched_retried_and_found_again(inside):
     with Client() as client:
-        jobs = [Job(["echo", "hi"], name="good"), Job("echo no >&2; test -e mended", name="bad", memory="1G")]
+        jobs = [
+            Job(["echo", "hi"], name="good"),
+            Job("echo no >&2; test -e mended", name="bad", memory="1G", after=["good"]),
+        ]
         batch = client.submit(jobs, batch="b")
         results = {result.name: result for result in batch.as_completed()}
         assert (results["good"].state, results["good"].stdout()) == ("done", b"hi\n")
