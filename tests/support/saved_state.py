@@ -53,6 +53,7 @@ def save(folder):
         lab.run("cancel unfinished/cancelled")
         lab.wait_until("unfinished", running=1, queued=1)
         reports = {line: lab.rows(line) for line in REPORTS}
+        wait_for(lambda: _has_message(lab.reader.job("unfinished/queued")), "the queued job's message")
         _crash(lab)
         store = lab.reader.store
         keys = {key: [store.get("type", key), value] for key, value in sorted(Dump.of(store).items())}
@@ -118,6 +119,11 @@ def _put(store, key, kind, value):
         store.get("rpush" if kind == "list" else "sadd", key, *value)
     else:
         store.get("zadd" if kind == "zset" else "set", key, value)
+
+
+def _has_message(job):
+    """The agent claims the job ahead and soon gives it back. It has a message only when it is dispatched again."""
+    return job.fields["state"] == "queued" and "holder" not in job.fields
 
 
 def _crash(lab):
