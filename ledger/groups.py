@@ -36,11 +36,12 @@ def as_stored(
     """Returns what the ledger would have for a group of one stage."""
     name, label = f"{batch}|{shape}|{stage.height}", str(stage.number)
     counters = {**counts, **{f"{label} {key}": count for key, count in counts.items()}}
-    return {"name": name, "counters": counters, "stages": [(label, _description(stage), of_kind)]}
+    return {"name": name, "counters": counters, "stages": [(label, description_of(stage), of_kind)]}
 
 
 @functools.lru_cache(maxsize=4096)
-def _description(stage: Stage) -> str:
+def description_of(stage: Stage) -> str:
+    """Returns the stage as the ledger stores it."""
     return json.dumps(stage._asdict())
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..model.reasons import Why
 from ..model.resources import BUILT_IN
+from ..model.stage import MOST_STAGES
 from ..model.states import AgentState, BlockState, Instruction, JobState, RunOutcome
 from ..model.transitions import BLOCK_TRANSITIONS, legal_pairs
 from ..model.version import FORMAT
@@ -33,6 +34,7 @@ _NAMES: dict[str, dict[str, Any]] = {
     "Why": {why.name: {"code": why.name, "wording": why.value} for why in Why},
     "Constant": {
         "FORMAT": FORMAT,
+        "MOST_STAGES": MOST_STAGES,
         "RESOURCES": BUILT_IN,
         "BLOCK_TRANSITIONS": dict.fromkeys(sorted(map(" ".join, legal_pairs(BLOCK_TRANSITIONS))), True),
     },

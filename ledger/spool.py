@@ -16,8 +16,8 @@ from ..config.jobs.fields import Spec
 from ..config.jobs.placement import ShapeClassifier
 from ..config.jobs.program import program_of
 from ..config.jobs.streams import written_paths
-from ..model.stage import Stage
-from .dependencies.stages import MOST_STAGES, mark_stages
+from ..model.stage import MOST_STAGES, Stage
+from .dependencies.stages import mark_stages
 from .submission import CHUNK
 
 _AFTER_SHOWN = 20

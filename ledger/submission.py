@@ -16,6 +16,7 @@ from ..model.stage import Stage
 from .connection import Store, pack
 from .editor import Editor
 from .fields import Fields, as_text
+from .groups import description_of
 
 CHUNK = 500
 _LOCK_SECONDS = 15
@@ -54,9 +55,7 @@ class Submission:
     def __init__(
         self, store: Store, batch: str, context: dict[str, Any] | None = None, stages: Mapping[str, Stage] | None = None
     ) -> None:
-        self._stages = {
-            name: (name, stage.height, json.dumps(stage._asdict())) for name, stage in (stages or {}).items()
-        }
+        self._stages = {name: (name, stage.height, description_of(stage)) for name, stage in (stages or {}).items()}
         self.store, self.batch, self.token = store, batch, secrets.token_hex(8)
         self._context = None if context is None else json.dumps(context, sort_keys=True)
         self.digest = hashlib.sha256((self._context or "").encode()).hexdigest()[:10]

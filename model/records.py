@@ -239,6 +239,10 @@ class BlockRecord:
     def nodes(self) -> int:
         return self.count("nodes")
 
+    def held(self, resource: str) -> int:
+        """Returns how much of a resource, such as `cores`, it has on all its nodes."""
+        return self.nodes * self.count(f"{resource}_per_node")
+
     @property
     def share(self) -> float:
         """Returns how much of each node it has."""
@@ -268,7 +272,7 @@ class BlockRecord:
             "agents": self.count("agents"),
             "busy_cores": self.count("busy_cores"),
             **{name: self.seconds(name) for name in ("submitted", "started", "ended")},
-            "cores": self.nodes * self.count("cores_per_node"),
+            "cores": self.held("cores"),
         }
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+MOST_STAGES = 64  # A batch has at most so many.
+
 
 class Stage(NamedTuple):
     id: str = ""

@@ -13,6 +13,12 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{count}{unit}" for count, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if count)
 
 
+def format_time_left(seconds: float) -> str:
+    """An estimate is given in whole seconds, and past ten minutes in whole minutes."""
+    step = 60 if seconds > 600 else 1
+    return format_duration(max(round(seconds / step), 1) * step)
+
+
 def format_size(size: float) -> str:
     power = min(max(int(size).bit_length() - 1, 0) // 10, len(_PREFIXES))
     return f"{round(size / (1 << 10 * power), 2):g}{('B' + _PREFIXES)[power]}"

@@ -33,7 +33,7 @@ class JobPerTask:
         while (
             self._held
             and cluster.takes_more
-            and (cores := machine.charged(*workload.size(self._held[0]))) <= self._room
+            and (cores := machine.charged(*workload.size(workload.programs[self._held[0]]))) <= self._room
         ):
             task, self._room = self._held.popleft(), self._room - cores
             walltime = machine.prolog + workload.stated[workload.programs[task]]

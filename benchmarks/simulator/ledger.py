@@ -54,7 +54,7 @@ class Ledger:
         classifier = ShapeClassifier([site])
         self._shapes = {}
         for program, time in workload.stated.items():
-            cores, gpus = workload.sizes.get(program, (1, 0))
+            cores, gpus = workload.size(program)
             self._shapes[program] = classifier.shape_key({"cores": cores, "gpus": gpus, "time": time * times_stated})
         self._numbers, self._kinds, self._groups, self._cut = {}, {}, {}, {}
         self.ready_since = {}  # This numbers the tasks in the order in which they became ready.

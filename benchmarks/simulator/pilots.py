@@ -21,9 +21,7 @@ class Pilots:
         self.unfinished = 0  # These are the cores of the tasks that are ready or running.
         self.losses = Counter()  # These core-seconds were charged and did no work, by cause.
         self._workload, self._working = workload, deque()
-        self._kinds = {
-            name: (time, charged(*workload.sizes.get(name, (1, 0)))) for name, time in workload.stated.items()
-        }
+        self._kinds = {name: (time, charged(*workload.size(name))) for name, time in workload.stated.items()}
 
     def submit(self, nodes, walltime):
         block = Block()

@@ -17,21 +17,20 @@ class Workload:
     programs: list[str]
     parents: dict[int, list[int]] = field(default_factory=dict)
     arrivals: list[float] | None = None  # Without them, all are submitted at once.
-    sizes: dict[str, tuple[int, int]] = field(
-        default_factory=dict
-    )  # These programs take more than a core: cores, GPUs.
+    # This has the cores and GPUs of the programs that take more than a core.
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
     # If this is given, a client stays attached, and submits each task so long after its parents have all ended.
     thinking: float | None = None
 
-    def size(self, task):
-        return self.sizes.get(self.programs[task], (1, 0))
+    def size(self, program):
+        return self.sizes.get(program, (1, 0))
 
     def work(self, charged):
         """`charged` gives the cores that a task of some cores and GPUs counts as."""
         return (
             sum(self.seconds)
             if not self.sizes
-            else sum(charged(*self.size(task)) * seconds for task, seconds in enumerate(self.seconds))
+            else sum(charged(*self.size(self.programs[task])) * seconds for task, seconds in enumerate(self.seconds))
         )
 
     @cached_property
@@ -69,7 +68,7 @@ class Workload:
         for task, parents in self.parents.items():
             levels[task] = 1 + max(levels[parent] for parent in parents)
         for (level, program), tasks in Counter(zip(levels, self.programs, strict=True)).items():
-            cores[level] += tasks * charged(*self.sizes.get(program, (1, 0)))
+            cores[level] += tasks * charged(*self.size(program))
         return max(cores.values())
 
 

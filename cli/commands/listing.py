@@ -9,7 +9,7 @@ import click
 
 from ...client.inspect import overview
 from ...config.errors import BadInput
-from ...model.text import format_duration, format_size
+from ...model.text import format_duration, format_size, format_time_left
 from ..common import config_option, connect, json_option, say, show, show_json, show_table, tally
 from ..completion import complete_batch
 from ..selectors import selectors
@@ -43,8 +43,7 @@ def status(target: str | None, as_json: bool) -> None:
         job = session.reader.job(report["job"]["id"])
         show_job(report["job"] | {"last_line": job and Outputs(session).last_line(job)})
     if finish := report.get("expected_finish"):
-        left = max(finish - session.store.now(), 1)
-        about = format_duration(round(left / 60) * 60 if left > 600 else round(left))
+        about = format_time_left(finish - session.store.now())
         show(f"expected to finish in about {about}, at {time.strftime('%a %H:%M', time.localtime(finish))}")
     if most := report.get("batch", {}).get("max_running"):
         show(f"at most {most:,} run at a time")

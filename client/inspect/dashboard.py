@@ -8,7 +8,7 @@ from ...ledger.history import History
 from ...ledger.reader import Reader
 from ...model.records import BatchRecord, BlockRecord, JobRecord
 from ...model.states import BlockState, JobState
-from ...model.text import format_duration
+from ...model.text import format_duration, format_time_left
 from . import overview
 from .forecast import Forecast
 from .site_status import InUse, SiteStatus, site_status
@@ -38,8 +38,7 @@ class Progress:
             return "paused"
         if self.time_left is None:
             return "running" if batch.counts[JobState.RUNNING] else "waiting"
-        step = 60 if self.time_left > 600 else 1
-        return f"about {format_duration(max(round(self.time_left / step), 1) * step)} left"
+        return f"about {format_time_left(self.time_left)} left"
 
 
 @dataclass(frozen=True)

@@ -32,4 +32,4 @@ def expected_finish(reader: Reader, batch: str | None) -> float | None:
 
 def _running_nodes(given: PlannerInput, name: str) -> float:
     blocks = (block for block in given.blocks[name] if block.state in WORKING)
-    return sum(block.nodes * block.count("cores_per_node") for block in blocks) / given.sites[name].cores_per_node
+    return sum(block.held("cores") for block in blocks) / given.sites[name].cores_per_node

@@ -21,13 +21,14 @@ def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dic
         report = {"jobs": target.counts, "batch": target.to_json()}
     else:
         report = {"jobs": reader.counts()}
+    problem = trouble(reader)
     if not isinstance(target, JobRecord):
         report["expected_finish"] = None
-        if any(report["jobs"][state] for state in UNFINISHED) and not trouble(reader):
+        if any(report["jobs"][state] for state in UNFINISHED) and not problem:
             from .finish import expected_finish  # Only unfinished jobs are worth the time that this takes to load.
 
             report["expected_finish"] = expected_finish(reader, target.name if target else None)
-    return report | {"sites": site_reports(reader), "trouble": trouble(reader)}
+    return report | {"sites": site_reports(reader), "trouble": problem}
 
 
 def trouble(reader: Reader) -> str | None:

@@ -36,8 +36,8 @@ def site_status(
     busy_gpus = sum(
         group.running.get(site.name, 0) * group.shape.resources.gpus * group.shape.nodes for group in snapshot.groups
     )
-    cores = in_use(report["busy_cores"], capacity.offered.cores, sum(held_by(block, "cores") for block in with_agents))
-    gpus = in_use(busy_gpus, capacity.offered.gpus, sum(held_by(block, "gpus") for block in with_agents))
+    cores = in_use(report["busy_cores"], capacity.offered.cores, sum(block.held("cores") for block in with_agents))
+    gpus = in_use(busy_gpus, capacity.offered.gpus, sum(block.held("gpus") for block in with_agents))
     work = sum(
         group.ready + group.queued.get(site.name, 0)
         for group in snapshot.groups
@@ -60,10 +60,6 @@ def in_use(counted_busy: float, offered: float, held: float) -> InUse:
     """
     busy = min(counted_busy, max(offered, held))
     return InUse(busy, max(offered, busy))
-
-
-def held_by(block: BlockRecord, resource: str) -> int:
-    return block.nodes * block.count(f"{resource}_per_node")
 
 
 def _outlook(site: Site, blocks: Sequence[BlockRecord]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ...model.records import BlockRecord
-from .site_status import held_by, in_use
+from .site_status import in_use
 
 Sample = tuple[float, Mapping[str, float]]
 
@@ -13,7 +13,7 @@ def within_capacity(samples: Sequence[Sample], blocks: Sequence[BlockRecord]) ->
     changes = []
     for block in blocks:
         if (started := block.seconds("started")) is not None:
-            cores = held_by(block, "cores")
+            cores = block.held("cores")
             changes += [(started, cores), (block.seconds("ended") or float("inf"), -cores)]
     changes.sort(reverse=True)
     held, corrected = 0, list[Sample]()

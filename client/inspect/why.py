@@ -249,7 +249,7 @@ class _Explainer:
 
 def _size(blocks: list[BlockRecord]) -> str:
     if any(block.part for block in blocks):
-        return counted(sum(block.nodes * block.count("cores_per_node") for block in blocks), "core")
+        return counted(sum(block.held("cores") for block in blocks), "core")
     return counted(sum(block.nodes for block in blocks), "node")
 
 

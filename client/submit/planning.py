@@ -33,11 +33,12 @@ def plan(
 ) -> dict[str, Any]:
     with contextlib.closing(Spool("plan", new_jobs, ShapeClassifier(sites.values()))) as spool:
         groups = _groups(spool, max_running)
-    demand = allowed_demand(groups, next(site.pools for site in sites.values()))
-    shares = share_demand(list(sites.values()), {}, demand, 0.0)
+    pools = next(site.pools for site in sites.values())
+    shares = share_demand(list(sites.values()), {}, allowed_demand(groups, pools), 0.0)
+    demand = whole_demand(groups, pools)
     return {
         "sites": {name: _of_site(site, home, shares[name], script) for name, site in sites.items() if name != HERE},
-        "forecast": {goal.value: _forecast(sites, groups, goal) for goal in Goal},
+        "forecast": {goal.value: _forecast(sites, groups, demand, goal) for goal in Goal},
     }
 
 
@@ -53,9 +54,8 @@ def _groups(spool: Spool, max_running: int | None) -> list[Group]:
     return groups_from(stored, 0.0)
 
 
-def _forecast(sites: Mapping[str, Site], groups: list[Group], goal: Goal) -> dict[str, Any]:
+def _forecast(sites: Mapping[str, Site], groups: list[Group], demand: list[Demand], goal: Goal) -> dict[str, Any]:
     """There is none if a job's time is unknown, or if all the jobs wait for others that are not among them."""
-    demand = whole_demand(groups, next(site.pools for site in sites.values()))
     ends, node_hours = forecast(list(sites.values()), demand, {}, {}, goal)
     if (seconds := max(ends.values(), default=0.0)) == math.inf or not any(group.ready for group in groups):
         return {"seconds": None, "node_hours": None, "over_budget": False}

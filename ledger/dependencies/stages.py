@@ -5,10 +5,9 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ...model.stage import Stage
+from ...model.stage import MOST_STAGES, Stage
 from .names import is_glob
 
-MOST_STAGES = 64  # `stage_label` in bulk.lua has the same limit for a whole batch.
 _EXACT_HEIGHTS, _MOST_GLOBS, _MOST_PASSES, _MOST_OUTSIDE = 16, 64, 6, 8
 
 

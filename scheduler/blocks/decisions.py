@@ -110,10 +110,10 @@ class BlockDecisions:
             yield from self._cancellations(submitted, now)
             yield from (_withdrawal(block, ends[block.id], now, if_idle=True) for block in blocks if block.id in ends)
             yield from () if closing else _planned_updates(read, now)
-            # A large submission appears piece by piece, and blocks sized for its first piece would be too small.
             if to_submit and not read.knows_sharing:
                 self.look_again = True
                 yield events.AskSharing()
+            # A large submission appears piece by piece, and blocks sized for its first piece would be too small.
             elif self._admitting_since is None or now - self._admitting_since > _SETTLE_SECONDS:
                 self._to_submit = deque(to_submit)
                 yield from self._next_submission(now)

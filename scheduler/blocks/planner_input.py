@@ -52,10 +52,9 @@ class PlannerInput:
     def knows_sharing(self, name: str) -> bool:
         """Says whether the settings, or a recent answer of the batch system, say if jobs share nodes."""
         site, record = self.sites[name], self.records[name].fields
-        is_answered = record.get("shared_with") == site_digest(site) and self.snapshot.now < float(
-            record["shared_until"]
-        )
-        return is_answered or site.shared_nodes is not None or not site.traits.grants_parts
+        if site.shared_nodes is not None or not site.traits.grants_parts:
+            return True
+        return record.get("shared_with") == site_digest(site) and self.snapshot.now < float(record["shared_until"])
 
     def breaker(self, name: str) -> Breaker:
         """Returns the site's circuit breaker, which is reset when the site's settings change."""

@@ -39,14 +39,12 @@ def forecast(
 
     def at_once(load: Load) -> int:
         site = outlooks[load].site
-        width = outlooks[load].width(load)
         if site.name in running_nodes or not site.traits.has_queue:
             return load.slots
-        return (
-            width
-            if may_use_part(site, load)
-            else min(int(math.ceil(width * load.nodes) / load.nodes + 1e-9), load.slots)
-        )
+        width = outlooks[load].width(load)
+        if may_use_part(site, load):
+            return width
+        return min(int(math.ceil(width * load.nodes) / load.nodes + 1e-9), load.slots)
 
     def seconds(load: Load) -> float:
         return math.inf if load.source is Source.GUESSED else load.run_time

@@ -1,8 +1,6 @@
 -- These functions create and cancel many jobs at once. For a plain job they skip the record, which costs more than
 -- the write itself. Every other job goes through `move`.
 
-local MOST_STAGES = 64
-
 local function count_plain(batch, shape, stage, state, amount)
   return count({_batch = batch, shape = shape, stage = stage, state = state}, amount)
 end
@@ -14,7 +12,7 @@ local function stage_label(batch, name, height, description)
   local label = call('HGET', key, 'name:' .. name)
   if not label then
     local serial = call('HLEN', key) / 2
-    if serial >= MOST_STAGES then return nil end
+    if serial >= Constant.MOST_STAGES then return nil end
     label = height > 0 and serial .. '@' .. height or serial > 0 and tostring(serial) or ''
   end
   call('HSET', key, 'name:' .. name, label, label, description)

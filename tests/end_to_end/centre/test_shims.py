@@ -66,6 +66,7 @@ def transcript(lab, folder):
     return text.splitlines()
 
 
+@pytest.mark.timeout(600)  # It makes every call twice, and waits for Slurm and its accounting each time.
 def test_the_shims_answer_as_slurm_does_and_blocks_reach_the_real_commands(centre):
     lab = centre.lab
     lab.write("job.sh", JOB)
