@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 1.0
 _STALL_SECONDS = 0.7
+_LEAST_BLOCKED_SECONDS, _MOST_BLOCKED_SECONDS = 3.0, 300.0
 _LEAST_OVERTAKEN_SECONDS = 2.5  # An agent may hold a message for a second before it puts it back.
 _EMPTY_QUEUE_SECONDS = 60.0
 
@@ -32,10 +33,20 @@ class _QueueProgress:
     oldest_ticket: int
     since: float
     had_no_room: float  # At this time, the site last had no free core.
-    blocked: bool = False
+    blocked_until: float = 0.0
     notified: bool = False
     missing_up_to: int = 0  # If the previous sweep found the queue empty, this is the last ticket at that time.
     overtaken: tuple[int, float] | None = None  # A later ticket than the oldest had been claimed by that time.
+
+    def judge(self, now: float) -> None:
+        """A blocked queue loses its share of the cores, and so could never move again. It gets more chances.
+
+        They come further and further apart, because each leaves cores idle for a moment.
+        """
+        if now < self.blocked_until:
+            self.had_no_room = now
+        elif now - self.had_no_room > _STALL_SECONDS:
+            self.blocked_until = now + min(max(now - self.since, _LEAST_BLOCKED_SECONDS), _MOST_BLOCKED_SECONDS)
 
 
 class QueueSync:
@@ -73,7 +84,7 @@ class QueueSync:
             if progress.oldest_ticket and now - progress.since > _STALL_SECONDS
         ]
         self._turn += 1
-        blocked = [key for key, progress in self._progress.items() if progress.blocked]
+        blocked = [key for key, progress in self._progress.items() if now < progress.blocked_until]
         states = QueueStates(stalled, blocked, staging, self._routes.unfit(snapshot, routes))
         dispatcher = Dispatcher(sites, snapshot, routes, states, self._turn)
         self._in_use = dispatcher.in_use
@@ -149,7 +160,7 @@ class QueueSync:
                 progress.notified = bool(old and old.notified and backlog.jobs)
                 if busy[site] >= capacity.offered.cores or not backlog.jobs:
                     progress.had_no_room = now
-                progress.blocked |= now - progress.had_no_room > _STALL_SECONDS
+                progress.judge(now)
         self._progress = by_queue
 
     def _sweep(self, publisher: Publisher, snapshot: Snapshot, stage_ins: Mapping[str, StageIn], now: float) -> None:

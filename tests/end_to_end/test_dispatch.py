@@ -4,6 +4,9 @@ import contextlib
 import subprocess
 from random import Random
 
+import psutil
+import pytest
+
 from pilotq.scheduler.dispatch.work_queues import MOST_QUEUES
 from support.basics import wait_for
 from support.messages import lose_messages
@@ -72,13 +75,15 @@ def test_more_kinds_of_job_than_a_site_has_queues_all_run(lab):
     assert run.returncode == 0
 
 
-def test_a_job_runs_on_an_agent_that_only_its_rounded_time_would_exceed(lab):
+@pytest.mark.parametrize("order", [1, -1], ids=["longest last", "longest first"])
+def test_a_job_runs_on_an_agent_that_only_its_rounded_time_would_exceed(lab, order):
     lab.configure(mine={"lrm": "manual"})
-    times = [*range(1, 41), 2500, 4000]
-    lab.run("submit --batch b", lab.jsonl({"command": ["true"], "time": time} for time in times))
+    times = [*range(1, 41), 2500, 4000][::order]
+    lab.run("submit --batch b", lab.jsonl({"name": time, "command": ["true"], "time": time} for time in times))
+    lab.wait_until("b", queued=42)
     lab.start("agent --site mine --cores 2 --walltime 1h")
     lab.wait_until("b", done=41)
-    assert lab.jobs("b")["42"]["attempts"] == 0
+    assert lab.jobs("b")["4000"]["attempts"] == 0
 
 
 def test_batches_of_different_shapes_share_the_cores(lab):
@@ -94,6 +99,25 @@ def test_batches_of_different_shapes_share_the_cores(lab):
         for name, then in zip(("wide", "narrow"), before, strict=True)
     )
     assert 0.5 < wide / narrow < 2
+
+
+def test_a_batch_gets_its_share_after_an_agent_has_left_cores_idle_for_a_while(lab):
+    lab.configure(mine={"lrm": "manual"})
+    agent = psutil.Process(lab.start("agent --site mine --cores 8").pid)
+    lab.run("submit --batch wide --array 1-2000 --cores 2 -- sleep 0.3")
+    wait_for(lambda: lab.reader.batch("wide").counts["done"] >= 8, "their run time to be known")
+    lab.run("pause wide")
+    lab.wait_until("wide", running=0, queued=0)
+    agent.suspend()
+    lab.run("submit --batch narrow --array 1-2000 -- sleep 0.3")
+    wait_for(lambda: lab.reader.batch("narrow").counts["queued"], "the narrow jobs to be queued")
+    since = lab.reader.store.now()
+    wait_for(lambda: lab.reader.store.now() > since + 1.5, "the scheduler to take their queue for blocked")
+    lab.run("resume wide")
+    wait_for(lambda: lab.reader.batch("wide").counts["queued"], "the wide jobs to be queued")
+    agent.resume()
+    wait_for(lambda: lab.reader.batch("narrow").counts["done"] >= 24, "the narrow jobs to get cores")
+    assert lab.reader.batch("wide").counts["done"] < 200
 
 
 def test_a_batch_that_no_agent_can_take_keeps_no_cores_from_another(lab):
