@@ -85,11 +85,15 @@ class Leader:
         """Adds a work queue to the site's list, or removes it if it is empty. Returns whether it is now listed."""
         return bool(self._script("list_queue", site=site, shape=queue, listed=listed))
 
-    def split(self, batch: str, key: str, smaller: str) -> None:
-        """Gives the shape `smaller` to those of a group's ready jobs whose own memory and time are within it."""
-        left = self.store.get("llen", f"ready:{batch}|{key}")
+    def split(self, batch: str, key: str, smaller: str) -> int:
+        """Gives the shape `smaller` to those of a group's ready jobs whose own memory and time are within it.
+
+        It returns how many jobs it has looked at.
+        """
+        left = total = int(self.store.get("llen", f"ready:{batch}|{key}"))
         while left > 0 and (seen := self._script("split", batch=batch, key=key, smaller=smaller, count=left)):
             left -= seen
+        return total - left
 
     def begin_give_back(self, block: str, agents: Sequence[str], seconds: float) -> dict[str, str]:
         """Keeps jobs from these agents for so long, if they are still idle. Returns the hosts of those that are."""

@@ -69,9 +69,13 @@ class Routes:
             for name, queue in routes.get(group.shape_key, {}).items() if group.pending and not group.paused else ():
                 if self._may_be_rounded_out(self._sites[name], group, snapshot):
                     key, seen = (name, group.batch, group.key), (group.pending, snapshot.sites[name].offered)
-                    self._split[key] = seen
-                    if before.get(key) != seen:
-                        changed |= self._make_smaller(self._sites[name], queue, group, snapshot)
+                    if before.get(key) == seen:
+                        self._split[key] = seen
+                    elif (examined := self._make_smaller(self._sites[name], queue, group, snapshot)) is not None:
+                        changed = True
+                        # Some of the jobs may still be in a queue that they shared before the agent came.
+                        if examined >= group.pending:
+                            self._split[key] = seen
         return changed
 
     def _may_be_rounded_out(self, site: Site, group: Group, snapshot: Snapshot) -> bool:
@@ -82,14 +86,16 @@ class Routes:
             return False
         return not any(offer.fits(shape, site) for offer in self._offers(site.name, snapshot))
 
-    def _make_smaller(self, site: Site, queue: str, group: Group, snapshot: Snapshot) -> bool:
+    def _make_smaller(self, site: Site, queue: str, group: Group, snapshot: Snapshot) -> int | None:
+        """Returns how many jobs it has looked at, or None if no smaller shape would help."""
         last_node = site.node._replace(memory=snapshot.sites[site.name].node_memory)
         offers = self._offers(site.name, snapshot) or [Offer(last_node, math.inf)]
         if not (smaller := smaller_shape(site, group.shape, offers)):
-            return False
-        self._leader.recall(site.name, queue, group.queued.get(site.name, 0), group.batch)
-        self._leader.split(group.batch, group.key, str(smaller))
-        return True
+            return None
+        # Other shapes may share the queue, so the group's jobs need not be its newest.
+        if site.name in group.queued and (backlog := snapshot.sites[site.name].queues.get(queue)):
+            self._leader.recall(site.name, queue, backlog.jobs, group.batch)
+        return self._leader.split(group.batch, group.key, str(smaller))
 
     def _offers(self, site: str, snapshot: Snapshot) -> list[Offer]:
         capacities = [(capacity.agents, capacity.offered) for capacity in snapshot.sites.values()]
