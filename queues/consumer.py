@@ -64,7 +64,7 @@ class Consumer:
                 subscription.prefetch / 8 <= min(credits.get(queue, 0), _MOST_PREFETCH) <= 2 * subscription.prefetch
             )
             if not is_near or subscription.priority != priority:
-                # With a callback pika waits for the broker to confirm, and rejects what arrives until then.
+                # With a callback pika waits for the broker to confirm, and passes on what arrives until then.
                 self._channel.basic_cancel(self._subscriptions.pop(queue).tag, lambda _frame: None)
         for queue, credit in credits.items():
             if credit and queue not in self._subscriptions:
@@ -91,7 +91,11 @@ class Consumer:
         self._subscriptions[queue] = _Subscription(tag, prefetch, priority)
 
     def _deliver(self, queue: str, channel: Any, method: Any, _properties: Any, body: bytes) -> None:
-        self._on_delivery(Delivery(queue, decode_work(body), channel, method.delivery_tag))
+        delivery = Delivery(queue, decode_work(body), channel, method.delivery_tag)
+        if queue in self._subscriptions:
+            self._on_delivery(delivery)
+        else:  # The earlier messages were put back when the queue was left, and this one must not pass them.
+            self.settle(delivery, taken=False)
 
     def _connect(self) -> None:
         if self._closed:

@@ -38,7 +38,8 @@ def test_jobs_of_different_programs_start_in_the_order_of_their_file_and_can_be_
         f"{('echo', 'printf', 'expr')[number % 3]} {number + 1} >/dev/null; echo {number} >> order"
         for number in range(12)
     ]
-    lab.run("run", lab.write("jobs", "\n".join(lines)))
+    # Without the limit, jobs are prefetched, and lose their place if the one before them stalls for a second.
+    lab.run("run --max-running 1", lab.write("jobs", "\n".join(lines)))
     assert lab.lines("order") == [str(number) for number in range(12)]
     lab.run("submit --batch b --max-running 1", lab.write("jobs", "\n".join([lab.until(), *lines * 40])))
     lab.run("cancel b")
