@@ -52,6 +52,7 @@ class Run:
     had_children: bool = True  # This is false only for a Python call that is known to have ended no process.
     status: int | None = None  # This is the exit code, or minus the signal's number.
     value: str | None = None  # This is a Python call's result.
+    exception: str = ""  # This is what it raised, in one line.
     result: str | None = None  # This is the JSON that a command wrote to $PILOTQ_RESULT.
     stop: Stop | None = None
 

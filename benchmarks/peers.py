@@ -1,14 +1,28 @@
 """Times one peer in a process of its own, with its workers already up, and prints the seconds.
 
-python -m benchmarks.peers PEER {commands,chain,calls} COUNT SLOTS [COMMAND...]
+python -m benchmarks.peers PEER {commands,chain,calls,graph} COUNT SLOTS [COMMAND...]
 """
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
 import tempfile
 import time
+
+
+def combine(a, b):
+    return (a + b) % 1009
+
+
+def graph(submit, count):
+    """Layers of 100 calls, each of which takes the values of two in the layer before."""
+    layer = plain = list(range(min(count, 100)))
+    for _ in range(count // len(layer)):
+        layer = [submit(layer[index - 1], layer[index]) for index in range(len(layer))]
+        plain = [combine(plain[index - 1], plain[index]) for index in range(len(plain))]
+    assert [future.result() for future in layer] == plain
 
 
 @contextlib.contextmanager
@@ -71,6 +85,7 @@ def parsl(slots, argv, prefetch=0):
             "commands": lambda count: [future.result() for future in [call(argv) for _ in range(count)]],
             "calls": lambda count: [future.result() for future in [nothing() for _ in range(count)]],
             "chain": chain,
+            "graph": functools.partial(graph, parsl.python_app(combine)),
         }
 
 
@@ -90,6 +105,7 @@ def dask(slots, argv):
         yield {
             "commands": lambda count: client.gather(client.map(subprocess.check_call, [argv] * count, pure=False)),
             "calls": lambda count: client.gather(client.map(lambda _: None, range(count), pure=False)),
+            "graph": functools.partial(graph, functools.partial(client.submit, combine, pure=False)),
         }
 
 
@@ -102,7 +118,10 @@ def executor(slots, argv):
         pass
 
     with Executor() as pool:
-        yield {"calls": lambda count: [future.result() for future in [pool.submit(nothing) for _ in range(count)]]}
+        yield {
+            "calls": lambda count: [future.result() for future in [pool.submit(nothing) for _ in range(count)]],
+            "graph": functools.partial(graph, functools.partial(pool.submit, combine)),
+        }
 
 
 PEERS = {peer.__name__: peer for peer in (xargs, hyperqueue, parsl, parsl_prefetching, dask, executor)}

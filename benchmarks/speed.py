@@ -38,12 +38,44 @@ def chain(rounds):
 
 def calls(rounds):
     """20,000 empty Python calls on 8 slots, in calls per second."""
+    return _calls("calls", 20_000, rounds)
+
+
+def graph(rounds):
+    """10,000 Python calls in 100 layers, each with the values of two earlier ones, on 8 slots, in calls per second."""
+    return _calls("graph", 10_000, rounds)
+
+
+def futures(_rounds):
+    """The client's peak memory in MB with 100,000 pending futures, and the seconds until a map's early error shows."""
+    with pool(8) as running:
+        return dict(zip(("memory", "error"), map(float, running.python(_PENDING).split()), strict=True))
+
+
+_PENDING = """
+import pilotq, time
+with pilotq.Executor() as pool:
+    results = pool.map(lambda n: time.sleep(0.5) if n else 1 / 0, range(100_000))
+    began = time.monotonic()
+    try:
+        next(results)
+    except ZeroDivisionError:
+        error = time.monotonic() - began
+with pilotq.Executor() as pool:
+    futures = [pool.submit(time.sleep, 0.5) for _ in range(100_000)]
+    pool.options(priority=1).submit(int).result()  # By now all are stored.
+    print(next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line) / 1024, error)
+    pool.shutdown(cancel_futures=True)
+"""
+
+
+def _calls(kind, count, rounds):
     with pool(8) as running:
         env = running.env | {"PILOTQ_CONFIG": str(running.dir / "pilotq.toml")}
-        timers = {name: functools.partial(peers.seconds, name, "calls", 20_000, 8) for name in (*_PARSL, "dask")}
-        ours = functools.partial(peers.seconds, "executor", "calls", 20_000, 8, env=env)
+        timers = {name: functools.partial(peers.seconds, name, kind, count, 8) for name in (*_PARSL, "dask")}
+        ours = functools.partial(peers.seconds, "executor", kind, count, 8, env=env)
         times = _medians({"pilotq": ours, **timers}, running, rounds)
-    return {name: 20_000 / seconds for name, seconds in times.items()}
+    return {name: count / seconds for name, seconds in times.items()}
 
 
 def _commands(count, slots, argv, names, rounds):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ..config.errors import BadInput, unknown
+from ..config.errors import BadInput, PilotqError, unknown
 from ..config.job import Job, spec_of
 from ..config.jobs.fields import check_fields, completed
 from ..config.site import HERE
@@ -22,9 +22,11 @@ from ..model.states import (
 from .control import changing
 from .inspect.columns import as_text
 from .inspect.listing import Listing
+from .inspect.notebook import data_frame, display_progress, progress_html
 from .inspect.output import Outputs, attempt_of
 from .inspect.requests import requests
 from .inspect.usage import usage
+from .inspect.values import value_of
 from .inspect.watching import watch
 from .selection import Selected, Selection
 from .session import Session
@@ -80,6 +82,14 @@ class Result:
         """The last line of stdout that is not empty."""
         return self._outputs.last_line(self._job)
 
+    def value(self) -> Any:
+        """What a Python call returned, or a command's `result`. It raises a call's exception, or `PilotqError`."""
+        if "call" in self._job.spec:
+            return value_of(self._job, self._outputs)
+        if self._job.state is not JobState.DONE:
+            raise PilotqError(f"{self.id} has no value, as it is {self.state}")
+        return self.result
+
 
 class Batch:
     """A named set of jobs. It lives in the ledger, so it outlasts this process.
@@ -96,6 +106,12 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"<Batch {self.name}>"
+
+    def _repr_html_(self) -> str:
+        return progress_html(self._record())
+
+    def _ipython_display_(self) -> None:
+        display_progress(self._record)
 
     def status(self) -> dict[str, int]:
         """How many jobs are in each state."""
@@ -131,6 +147,10 @@ class Batch:
         selection, record = _selection(states, exit_codes, name, reason, where), self._record()
         listing, now = Listing(self._session, [record], selection, _each(sort)), self._session.store.now()
         return (self._result(job, now) for job in listing.jobs())
+
+    def to_dataframe(self, **selectors: Any) -> Any:
+        """A pandas data frame with a row for each job. It takes the keywords of `results`."""
+        return data_frame((result._job, result.value) for result in self.results(**selectors))
 
     def usage(self) -> dict[str, Any]:
         """The busy and idle hours, and what the jobs asked for and used, as `pilotq usage --json` has them."""

@@ -63,6 +63,7 @@ class Submission:
         self._unsent: list[bytes] = []
         self._chunks = self._jobs = 0
         self._sealed, self._renewed = False, time.monotonic()
+        self.shared: dict[str, str] = {}  # Jobs refer to these texts by their keys. They are kept with the contexts.
         self.known = 0  # This is the number of jobs that the batch already has.
         self.members = 0  # This also counts those that were forgotten.
 
@@ -136,7 +137,7 @@ class Submission:
 
     def _seal(self, fields: Fields, request: dict[str, Any], *chunks: bytes) -> bool:
         whole = {"index": self._chunks, "digest": self.digest, "context": self._context, "fields": as_text(fields)}
-        answer = self.store.script("client/seal", self._lock | whole | request, *chunks)
+        answer = self.store.script("client/seal", self._lock | whole | request | {"shared": self.shared}, *chunks)
         self._sealed = bool(answer)
         if answer and answer["more"]:
             Editor(self.store).finish_deferred_steps(self.batch, "admitting")

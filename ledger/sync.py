@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..model.reasons import Reason
 from ..model.states import Instruction
+from .calls import CallData, CallReader
 from .connection import Store
 from .reader import Reader
 
@@ -49,6 +50,7 @@ class Grant(NamedTuple):
     files: list[list[str]]  # Each input is given as a folder under the site's `inputs`, and a name in that folder.
     shape: str | None = None  # This is given if the job's shape is smaller than that of its work queue.
     override: str = "{}"  # This is the JSON of the fields that differ from those submitted.
+    call: CallData = CallData()
 
 
 class QueueView(NamedTuple):
@@ -74,7 +76,7 @@ class AgentLedger:
     def __init__(self, store: Store, agent: str, hello: dict[str, Any]) -> None:
         self._store = store
         self._agent, self._hello = agent, hello
-        self._serial = 0
+        self._serial, self._calls = 0, CallReader(store)
         self._contexts: dict[str, dict[str, Any]] = {}
 
     def sync(self, report: Report) -> Answer:
@@ -83,20 +85,30 @@ class AgentLedger:
         envelope = {"agent": self._agent, "hello": self._hello, "serial": self._serial, "sent": time.monotonic()}
         leaving = {"leaving": report.leaving and report.leaving.to_wire()}
         reply = self._store.script("agent/sync", vars(report) | envelope | leaving)
+        children = reply.get("children", ())
         return Answer(
             Instruction(reply["instruction"]),
-            [self._grant(*grant) for grant in reply.get("grants", ())],
+            self._grants(reply.get("grants", ())),
             [(job_id, ticket) for job_id, ticket in reply.get("revoked", ())],
             [QueueView(**queue) for queue in reply.get("queues", ())],
             reply.get("scheduled", False),
             reply.get("returning", False),
-            [(child["queue"], self._grant(*child["grant"])) for child in reply.get("children", ())],
+            list(
+                zip([one["queue"] for one in children], self._grants([one["grant"] for one in children]), strict=True)
+            ),
             [(job_id, ticket) for job_id, ticket in reply.get("confirmed", ())],
         )
 
     def heartbeat(self) -> None:
         """Only renews the lease. It is safe to call from any thread."""
         self._store.script("agent/heartbeat", {"agent": self._agent})
+
+    def _grants(self, granted: Sequence[Sequence[Any]]) -> list[Grant]:
+        grants = [self._grant(*grant) for grant in granted]
+        if calls := [(grant.id, grant.spec) for grant in grants if "call" in grant.spec]:
+            data = iter(self._calls.data_of(calls))
+            return [grant._replace(call=next(data)) if "call" in grant.spec else grant for grant in grants]
+        return grants
 
     def _grant(self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, extras: Any = None) -> Grant:
         context = self._contexts.get(digest, {})

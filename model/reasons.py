@@ -25,7 +25,7 @@ class Why(ReasonCode):
     # These say why a job failed.
     EXITED = "it exited with code {status}"
     SIGNALLED = "it was ended by signal {number} ({name})"
-    RAISED = "it raised an exception"
+    RAISED = "it raised an exception: {error}"
     INTERPRETER_EXITED = "its Python interpreter exited with code {status}"
     OVER_MEMORY = "it was stopped for using more than its memory of {limit:size}"
     TIMED_OUT = "it was killed at its timeout of {limit:duration}"

@@ -11,7 +11,7 @@ from .reasons import Reason, Why
 from .resources import BUILT_IN, Resources
 from .shape import Shape, parse_shape
 from .stage import Runs, Stage
-from .states import UNFINISHED, BlockState, JobState, RunOutcome, SiteHealth
+from .states import UNFINISHED, BlockState, JobState, RunOutcome, SiteHealth, shown_counts
 
 # A job's `holder` is this prefix plus the site's name while its outputs are copied back.
 STAGE_OUT_HOLDER = "collector:"
@@ -159,6 +159,10 @@ class BatchRecord:
     def counts(self) -> dict[str, int]:
         """Returns the number of jobs in each state. The keys are plain strings, because users get this dict."""
         return {state.value: int(self.fields.get(state, 0)) for state in JobState}
+
+    @property
+    def shown_counts(self) -> dict[str, int]:
+        return shown_counts(self.counts)
 
     @property
     def total(self) -> int:

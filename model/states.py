@@ -1,5 +1,6 @@
 """The states of jobs, blocks, agents and sites. Their values are what Redis stores and JSON shows."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 
@@ -80,3 +81,15 @@ class RequestedState(StrEnum):
 
     UP = "up"
     DOWN = "down"
+
+
+def shown_state(state: str) -> str:
+    """People see `ready` and `queued` as one state, as the difference is of no use to them."""
+    return "pending" if state in (JobState.READY, JobState.QUEUED) else str(state)
+
+
+def shown_counts(counts: Mapping[str, int]) -> dict[str, int]:
+    shown = dict.fromkeys(map(shown_state, counts), 0)
+    for state, count in counts.items():
+        shown[shown_state(state)] += count
+    return shown

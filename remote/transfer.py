@@ -1,8 +1,10 @@
 """Copies files to a site and back.
 
-In both directions the files are listed first and only those are copied, as plain files and folders. It makes no links.
+In both directions the files are listed first and only those are copied, as plain files and folders. It makes no
+symbolic links.
 """
 
+import contextlib
 import errno
 import hashlib
 import math
@@ -64,10 +66,13 @@ class OutOfBounds(MissingFile):
     """A name or a link leads out of the folder. Trying again won't help either."""
 
 
-def push(site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str) -> None:
+def push(
+    site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str, *, immutable: bool = False
+) -> None:
     """Copies files and folders to the site, following links. Each file appears whole, and unchanged ones are skipped.
 
-    Files that were deleted from a named folder here are deleted from the site's copy too.
+    Files that were deleted from a named folder here are deleted from the site's copy too. Files that are `immutable`
+    are hard-linked where that is possible, and so take no more room.
     """
     runner, source = runner_for(site, home), os.path.abspath(source_folder)
     wanted, target = _relative(names, source), runner.path(target_folder)
@@ -76,8 +81,8 @@ def push(site: Site, home: Path, source_folder: str, names: Sequence[str], targe
     prepare = f"set -- {quote(target)}{_PREPARE}"
     listed = check_written(_bash(runner, prepare, _terminated(folders), "listing files"), target)
     remove_trees(site, home, [f"{target}/{name}" for name in _names(listed) if name not in found])
-    by_content = sum(details.st_size for details in found.values()) <= _COMPARED_BY_CONTENT
-    if not by_content:
+    by_content = not immutable and sum(details.st_size for details in found.values()) <= _COMPARED_BY_CONTENT
+    if not (by_content or immutable):
         # Large files are compared by size and whole seconds, which is all that some file systems keep. That would
         # miss a later change within the second of this copy, so it waits for that second to end.
         newest = max(details.st_mtime for details in found.values())
@@ -85,6 +90,9 @@ def push(site: Site, home: Path, source_folder: str, names: Sequence[str], targe
     if isinstance(runner, SshRunner):
         rsync.send(runner, list(found), source, target, by_content)
     else:
+        for name in found if immutable else ():
+            with contextlib.suppress(OSError):
+                os.link(os.path.join(source, name), os.path.join(target, name))
         local_copy.copy(list(found), source, target, by_content)
 
 

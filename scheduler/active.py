@@ -18,6 +18,7 @@ from .dispatch.queue_sync import QueueSync
 from .hooks import HookRunner
 from .ingest.amqp import AmqpIngest
 from .leases import LeaseMonitor
+from .staging.call_files import CallFileSweeper
 from .staging.stage_in import StageIn
 from .staging.stage_out import StageOut
 from .worker import Worker
@@ -34,7 +35,7 @@ class ActiveScheduler:
         self._reader, self._editor = Reader(leader.store), Editor(leader.store)
         self._queue_sync = QueueSync(leader)
         self._lease_monitor, self._ingest = LeaseMonitor(leader, lambda: self._queue_sync.trouble), AmqpIngest(leader)
-        self._hooks = HookRunner(leader, home)
+        self._hooks, self._sweeper = HookRunner(leader, home), CallFileSweeper(self._reader, home)
         self._managers: dict[str, BlockManager] = {}
         self._stage_ins: dict[str, StageIn] = {}
         self._stage_outs: dict[str, StageOut] = {}
@@ -52,6 +53,7 @@ class ActiveScheduler:
             self._lease_monitor.start()
             self._ingest.start()
             self._hooks.start()
+            self._sweeper.start()
             handlers = {"blocks": self._wake_managers, "collect": self._wake_stage_outs, "replies": self._ingest.wake}
             listen(store, handlers | {"hooks": self._hooks.wake}, ended)
             while not self._lease_monitor.deposed.is_set():
@@ -124,7 +126,7 @@ class ActiveScheduler:
             stage_out.wake()
 
     def _workers(self) -> Iterator[Worker]:
-        yield from (self._lease_monitor, self._ingest, self._hooks)
+        yield from (self._lease_monitor, self._ingest, self._hooks, self._sweeper)
         for workers in (self._managers, self._stage_ins, self._stage_outs):
             yield from workers.values()
 

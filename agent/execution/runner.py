@@ -42,7 +42,7 @@ class JobRunner:
         self._environments = Environments(site, allocation, context.host, has_gpus, root)
         launcher = allocation.launcher if allocation and allocation.launcher_owns_tasks else None
         self.processes = Processes(loop, log, self._watchdog, self._gone, on_signal, launcher)
-        self._calls = Calls(loop, log, self.processes, context.workdir, self._finish)
+        self._calls = Calls(loop, log, self.processes, context.workdir, context.node.offered.cores, self._finish)
         self._programs_since = 0.0
         self.runs: dict[Run, Process | None] = {}  # A run has no process while its files are being moved.
 

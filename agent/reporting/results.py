@@ -79,7 +79,7 @@ def _own_failure(run: Run) -> Stop | None:
     if "call" in run.grant.spec and run.status is not None and run.status >= 0:
         if not run.value:
             return failure(Why.INTERPRETER_EXITED(status=run.status))
-        return failure(Why.RAISED()) if run.status else None
+        return failure(Why.RAISED(error=run.exception)) if run.status else None
     if not run.status:
         return None
     if run.status > 0:

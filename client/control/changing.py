@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from ...config.call_files import call_folders
 from ...config.errors import BadInput
 from ...config.jobs.fields import Spec, completed
 from ...config.jobs.placement import ShapeClassifier
@@ -121,6 +123,7 @@ def pause(session: Session, batch: str) -> BatchRecord:
 def forget(session: Session, batch: BatchRecord) -> None:
     logs = session.reader.logs(batch.name)
     session.editor.forget(batch.name)
+    shutil.rmtree(call_folders(session.settings.home) / batch.name, ignore_errors=True)
     from .log_cleanup import remove_unused_logs
 
     remove_unused_logs(session, logs)

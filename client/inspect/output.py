@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from ...config.errors import BadInput, PilotqError
 from ...config.jobs.streams import stream_path
-from ...model.output import HEADER, MAGIC, Stream
+from ...model.output import Stream
 from ...model.records import BlockRecord, JobRecord
 from ...model.states import (
     UNFINISHED,
@@ -18,56 +18,18 @@ from ...model.states import (
 )
 from ...model.text import counted
 from ...remote.connect import runner_for
+from ...remote.output_log import WINDOW, LogReader
 from ...remote.runner import LocalRunner, Runner
 from ..session import Session
 
-_WINDOW = 1 << 20
-_LAG_SECONDS = 5.0  # A shared file system may show another host's writes this late.
 _FOLLOW_SECONDS = 0.2
 _LINE_BYTES = 1 << 16
-
-
-class _Record(NamedTuple):
-    stream: int
-    ticket: int
-    before: int
-    start: int  # This is the offset of the record's data.
-    size: int
-
-
-class _Log:
-    """An agent's log, which is read in large chunks because each read may be a call over ssh."""
-
-    def __init__(self, runner: Runner, path: str) -> None:
-        self._runner, self.path = runner, path
-        self._start, self._data = 0, b""
-        if self._read(0, len(MAGIC)) not in (MAGIC, b""):
-            raise BadInput(f"{path} is not an output log that this pilotq can read; upgrade pilotq")
-
-    def record(self, offset: int) -> _Record | None:
-        if len(header := self.span(offset, HEADER.size)) < HEADER.size:
-            return None
-        stream, name_size, size, ticket, before = HEADER.unpack(header)
-        return _Record(stream, ticket, before, offset + HEADER.size + name_size, size)
-
-    def span(self, offset: int, size: int) -> bytes:
-        if not self._start <= offset <= offset + size <= self._start + len(self._data):
-            going_back = offset < self._start
-            self._start = max(offset - _WINDOW // 2, 0) if going_back else offset
-            self._data = self._read(self._start, _WINDOW + size)
-        return self._data[offset - self._start : offset - self._start + size]
-
-    def _read(self, offset: int, size: int) -> bytes:
-        try:
-            return self._runner.read(self.path, offset, size)
-        except FileNotFoundError:
-            raise PilotqError(f"the log {self.path} is gone, or can't be seen from this host") from None
 
 
 class Outputs:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._logs: dict[str, _Log] = {}
+        self._logs: dict[tuple[str, int], LogReader] = {}
         self._runners: dict[str, Runner] = {}
 
     def logged(self, job: JobRecord) -> Iterator[tuple[int, bytes]]:
@@ -75,7 +37,7 @@ class Outputs:
         if not job.has_current_run:
             return
         if "log_last" in job.fields:
-            yield from self._backwards(self._log(job), int(job.fields["log_last"]))
+            yield from self._log(job).run(int(job.fields["log_last"]))
         elif job.state is not JobState.DONE and "exit_code" not in job.fields:
             yield from (piece for _, piece in self._forwards(job, int(job.fields["log_from"])))
 
@@ -125,7 +87,7 @@ class Outputs:
         runner, position = self.runner(block.site), 0
         while True:
             try:
-                while data := runner.read(f"{runner.site.workdir}/blocks/{block.id}.log", position, _WINDOW):
+                while data := runner.read(f"{runner.site.workdir}/blocks/{block.id}.log", position, WINDOW):
                     position += len(data)
                     yield data
             except FileNotFoundError:
@@ -141,26 +103,15 @@ class Outputs:
             self._runners[site] = runner_for(self._session.reader.all_sites()[site], self._session.settings.home)
         return self._runners[site]
 
-    def _log(self, job: JobRecord) -> _Log:
+    def _log(self, job: JobRecord) -> LogReader:
         agent = job.fields["agent"]
-        if agent not in self._logs:
+        # A reader keeps its place in the log, so threads can't share one.
+        if not (log := self._logs.get(key := (agent, threading.get_ident()))):
             if len(self._logs) >= 32:
                 self._logs.clear()
             site, path = self._session.reader.log_of(job.batch, agent)
-            self._logs[agent] = _Log(self.runner(site), path)
-        return self._logs[agent]
-
-    def _backwards(self, log: _Log, last: int) -> Iterator[tuple[int, bytes]]:
-        deadline = time.monotonic() + _LAG_SECONDS
-        while not ((record := log.record(last)) and len(log.span(record.start, record.size)) == record.size):
-            if time.monotonic() > deadline:
-                raise PilotqError(f"the log {log.path} is shorter than its agent wrote it")
-            time.sleep(0.1)
-        records = [record]
-        while records[-1].before >= 0 and (earlier := log.record(records[-1].before)):
-            records.append(earlier)
-        for record in reversed(records):
-            yield record.stream, log.span(record.start, record.size)
+            log = self._logs[key] = LogReader(self.runner(site).read, path)
+        return log
 
     def _forwards(self, job: JobRecord, position: int) -> Iterator[tuple[int, tuple[int, bytes]]]:
         """Yields the position after each record, with its stream and data. Other jobs' records have empty data."""
@@ -181,7 +132,7 @@ class Outputs:
         elif runner.site.ssh:
             folder = os.path.join(runner.site.workdir, job.spec.get("cwd", ""))
         try:
-            while data := runner.read(os.path.join(folder, name), position, _WINDOW):
+            while data := runner.read(os.path.join(folder, name), position, WINDOW):
                 position += len(data)
                 yield data
         except FileNotFoundError:

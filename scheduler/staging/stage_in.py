@@ -6,12 +6,13 @@ import hashlib
 import json
 import logging
 import os
+import time
 from collections import defaultdict, deque
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from ...config.errors import Unreachable
+from ...config.errors import PilotqError, Unreachable
 from ...config.jobs.streams import stream_path
 from ...config.site import Site
 from ...ledger.connection import Deposed
@@ -23,6 +24,7 @@ from ...model.states import JobState, RunOutcome
 from ...remote import transfer
 from ...remote.errors import MissingFile, SiteError
 from ..worker import Worker
+from .call_files import call_inputs
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,8 @@ class StageIn(Worker):
         self._due: deque[tuple[str, list[QueuedJob]]] = deque()
         self._transferring = False
         self._has_copies = False
+        self._call_files: set[Source] = set()  # The site has copies of these.
+        self._cleaned = 0.0
 
     @property
     def busy(self) -> bool:
@@ -64,6 +68,7 @@ class StageIn(Worker):
 
     def step(self) -> float:
         """Sends the inputs of the next jobs. If that fails, the sweep in `QueueSync` hands the jobs over again."""
+        self._remove_call_files()
         if not self._due:
             self._remove_copies()
             return _CLEANUP_SECONDS if self._has_copies else 60
@@ -86,6 +91,17 @@ class StageIn(Worker):
     def finish(self) -> None:
         with contextlib.suppress(Unreachable, Deposed):
             self._remove_copies()
+
+    def _remove_call_files(self) -> None:
+        """A call's file is deleted when no call needs it, and its copy follows, even while the site has blocks."""
+        if time.monotonic() - self._cleaned < _CLEANUP_SECONDS:
+            return
+        self._cleaned = time.monotonic()
+        gone = {source for source in self._call_files if not os.path.exists(os.path.join(*source))}
+        self._call_files -= gone
+        copies = [f"{self.site.workdir}/inputs/{_mirror(folder)}/{name}" for folder, name in gone]
+        with contextlib.suppress(SiteError):  # They go with the other copies.
+            transfer.remove_trees(self.site, self._home, copies)
 
     def _remove_copies(self) -> None:
         """Removes the copied inputs once the site has no blocks. Until then, the next batch may reuse them.
@@ -115,7 +131,7 @@ class StageIn(Worker):
             job = tickets[record.id]
             if record.state is JobState.QUEUED and int(record.fields["ticket"]) == job.ticket:
                 try:
-                    sources[job] = find_inputs(record, self._reader.folder_of(record))
+                    sources[job] = self._sources(record)
                 except UnusableInput as error:
                     failed[job] = error.reason
         try:
@@ -134,15 +150,27 @@ class StageIn(Worker):
         self._leader.end_transfers(transfers)
         return list(sources)
 
+    def _sources(self, job: JobRecord) -> list[Source]:
+        if "call" not in job.spec:
+            return find_inputs(job, self._reader.folder_of(job))
+        try:
+            sources = [os.path.split(path) for path in call_inputs(job, self.site, self._home, self._reader)]
+        except SiteError:
+            raise
+        except PilotqError as error:
+            raise UnusableInput(Why.INPUTS_UNREADABLE(error=str(error))) from None
+        self._call_files.update(sources)
+        return sources
+
     def _push(self, sources: list[Source]) -> None:
         """Copies inputs to the site's mirror of each folder, so that a shared or unchanged input is sent only once."""
         names = defaultdict(set)
         for folder, name in sources:
             names[folder].add(name)
         for folder, wanted in names.items():
-            transfer.push(
-                self.site, self._home, folder, sorted(wanted), f"{self.site.workdir}/inputs/{_mirror(folder)}"
-            )
+            target = f"{self.site.workdir}/inputs/{_mirror(folder)}"
+            immutable = all((folder, name) in self._call_files for name in wanted)
+            transfer.push(self.site, self._home, folder, sorted(wanted), target, immutable=immutable)
 
 
 def find_inputs(job: JobRecord, folder: str) -> list[Source]:

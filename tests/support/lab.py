@@ -8,6 +8,7 @@ import secrets
 import shlex
 import subprocess
 import sys
+import textwrap
 
 import psutil
 import tomli_w
@@ -86,6 +87,14 @@ class Lab:
         options = {"cwd": self.dir, "env": self.env, "stdin": subprocess.DEVNULL, "text": True} | options
         self._children.append(subprocess.Popen([*self.prefix, *PILOTQ, *shlex.split(line), *map(str, more)], **options))
         return self._children[-1]
+
+    def python(self, source, *arguments, status=0, name="script.py"):
+        """Runs a script as its own `__main__`, and returns what it printed."""
+        self.write(name, textwrap.dedent(source))
+        options = {"cwd": self.dir, "env": self.env, "capture_output": True, "text": True, "timeout": 180}
+        done = subprocess.run([sys.executable, name, *arguments], **options)
+        assert done.returncode == status, done.stderr
+        return done.stdout
 
     def json(self, line, *more):
         return json.loads(self.run(line, *more, "--json").stdout)

@@ -35,6 +35,7 @@ if ARGV[3] then call('RPUSH', key, unpack(ARGV, 3)) end
 if call('EXISTS', key) == 1 then
   call('PERSIST', key)
   if request.context then call('HSETNX', prefix .. 'contexts:' .. batch._id, request.digest, request.context) end
+  for digest, text in pairs(request.shared) do call('HSETNX', prefix .. 'contexts:' .. batch._id, digest, text) end
   add(batch, JobState.WAITING, request.jobs)
   counts[JobState.WAITING] = request.jobs
   set(batch, 'admitting', 1)

@@ -10,7 +10,7 @@
 --   counts               A hash from each state to its number of jobs.
 --   batches              A sorted set of the batches' names, by creation.
 --   members:BATCH        A list of the jobs' names, in the order submitted. A forgotten job leaves an empty entry.
---   contexts:BATCH       A hash from a digest to the folder and environment of a submission.
+--   contexts:BATCH       A hash from a digest to the folder and environment of a submission, or what calls share.
 --   logs:BATCH           A hash from an agent to the place of its log.
 --   usage:BATCH          A hash from "BLOCK RESOURCE" to the resource-seconds that the batch used in that block.
 --   ended:BATCH          A stream of "GENERATION MARK ID" lines. The mark "." means done with no output.

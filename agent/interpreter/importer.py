@@ -1,0 +1,82 @@
+"""Imports the user's own modules as the submitter had them, whatever their files hold by now."""
+
+import base64
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import marshal
+import sys
+import zlib
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+_WRAPPERS = (FunctionType, staticmethod, classmethod, type(functools.cache(abs)))
+
+
+class SentModule(NamedTuple):
+    path: str | None  # A namespace package has none.
+    folders: list[str] | None  # Only a package has these.
+    digest: str = ""
+    source: str | None = None  # This is packed. It is None if there was too much to send.
+    # If the file had changed since its import, this packs the imported code and constants that differ, by their names.
+    imported: str | None = None
+
+
+def pack_text(data: bytes) -> str:
+    return base64.b64encode(zlib.compress(data)).decode()
+
+
+def unpack_text(text: str) -> bytes:
+    return zlib.decompress(base64.b64decode(text))
+
+
+def plain_function(value: Any) -> Any:
+    """Returns the function inside a decorator, a static or class method, or a property."""
+    value = value.fget if isinstance(value, property) else value
+    while isinstance(value, _WRAPPERS) and hasattr(value, "__wrapped__"):
+        value = value.__wrapped__
+    return value
+
+
+class Importer:
+    def __init__(self) -> None:
+        self.modules: dict[str, list[Any]] = {}
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name not in self.modules:
+            return None
+        sent = SentModule(*self.modules[name])
+        if sent.path is None:
+            spec = ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = sent.folders
+            return spec
+        return importlib.util.spec_from_file_location(
+            name, sent.path, loader=_Loader(name, sent), submodule_search_locations=sent.folders
+        )
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, sent: SentModule) -> None:
+        super().__init__(name, sent.path or "")
+        self._sent = sent
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        with contextlib.suppress(OSError):
+            if hashlib.sha256(self.get_data(self.path)).hexdigest() == self._sent.digest:
+                return super().get_code(fullname)  # This may use the compiled file.
+        if self._sent.source is None:
+            raise ImportError(f"{self.path} is missing here, or has changed since the call was submitted")
+        return self.source_to_code(unpack_text(self._sent.source), self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        for (*owners, name), value in marshal.loads(unpack_text(self._sent.imported)) if self._sent.imported else ():
+            owner = vars(module).get(owners[0]) if owners else module
+            function = plain_function(vars(owner).get(name)) if owner else None
+            if isinstance(value, CodeType) and isinstance(function, FunctionType):
+                function.__code__ = value
+            elif owner:
+                setattr(owner, name, FunctionType(value, vars(module)) if isinstance(value, CodeType) else value)

@@ -1,0 +1,121 @@
+"""Runs the calls of one Executor, one at a time."""
+
+import base64
+import functools
+import io
+import marshal
+import os
+import pickle
+import sys
+import traceback
+from typing import Any
+
+from ...model.output import Stream
+from ...remote.output_log import LogReader, read_local
+from .importer import Importer
+from .meter import Meter
+from .pickling import FILE_MARK, ScriptUnpickler
+from .protocol import DESCRIPTOR, REPLY, SIZE, Request, Status
+from .script import Script
+from .state import ProcessState
+from .values import dump_failure, dump_value
+
+
+class _Interpreter:
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self._setup, self._importer, self._state = setup, Importer(), ProcessState()
+        self._own_paths, self._paths = list(sys.path), list[str]()
+        self._script = sys.modules["__main__"] = Script("__main__")
+        self._definitions: dict[str, Any] | None = None
+        self._is_initialized = not setup.get("initializer")
+
+    def call(self, request: Request) -> tuple[Status, bytes, str]:
+        """Returns the status, the pickled result or exception, and the exception in one line."""
+        self._state.set_variables({"PILOTQ_JOB": request.job, "PILOTQ_ATTEMPT": request.attempt})
+        self._definitions = request.definitions or self._definitions
+        if request.modules:
+            self._use_modules(request.modules)
+        read, status = functools.partial(_read, request.files), Status.RAISED
+        try:
+            if self._setup["version"] != (here := "{}.{}".format(*sys.version_info)):
+                made = self._setup["version"]
+                raise RuntimeError(f"the call was made with Python {made}, and this site's `python` is {here}")
+            if not self._is_initialized:
+                status = Status.INITIALIZER_RAISED
+                self._script.initialize(self._setup["initializer"], read)
+                self._state.keep()
+                self._is_initialized, status = True, Status.RAISED
+            if self._definitions:
+                self._script.define(self._definitions, read)
+                self._definitions = None
+            function, args, kwargs = self._unpickle(request)
+            return Status.RETURNED, dump_value(function(*args, **kwargs)), ""
+        except BaseException as error:
+            frames = error.__traceback__ and error.__traceback__.tb_next
+            described = traceback.TracebackException(type(error), error, frames)
+            os.write(2, (text := "".join(described.format())).encode(errors="backslashreplace"))
+            summary = next(line for line in described.format_exception_only() if not line.startswith(" "))
+            return status, dump_failure(error, text), " ".join(summary.split())
+
+    def reset(self) -> bool:
+        """Returns whether the process is fit for another call."""
+        return self._state.restore() and self._is_initialized
+
+    def _use_modules(self, modules: dict[str, Any]) -> None:
+        self._importer.modules = modules["modules"]
+        # Installed packages are of no use to another Python, so that gets only the user's own folders.
+        paths = modules["paths" if self._setup["same_python"] else "own_paths"]
+        if paths != self._paths:
+            added = [path for path in sys.path if path not in (*self._paths, *self._own_paths)]
+            sys.path[:], self._paths = dict.fromkeys([*added, *paths, *self._own_paths]), paths
+            self._state.keep()
+
+    def _unpickle(self, request: Request) -> tuple[Any, Any, Any]:
+        values = {name: pickle.loads(_value(request.files, place)) for name, place in request.parents.items()}
+        function, arguments = (
+            ScriptUnpickler(io.BytesIO(_read(request.files, text)), vars(self._script), values)
+            for text in (request.function, request.arguments)
+        )
+        positional, keywords = arguments.load()
+        if not isinstance(positional, int):  # Release 0.1.0 pickled all the arguments together.
+            return function.load(), positional, keywords
+        args = [arguments.load() for _ in range(positional)]
+        return function.load(), args, {keyword: arguments.load() for keyword in keywords}
+
+
+def _read(files: dict[str, str], text: str) -> bytes:
+    pieces = []
+    for piece in text.split():
+        if path := files.get(piece.removeprefix(FILE_MARK)):
+            with open(path, "rb") as file:
+                pieces.append(file.read())
+        else:
+            pieces.append(base64.b64decode(piece, validate=True))
+    return b"".join(pieces)
+
+
+def _value(files: dict[str, str], place: Any) -> bytes:
+    if place is None:
+        raise RuntimeError("the value of a call that this one depends on has been forgotten; run that call again")
+    if isinstance(place, str):
+        return _read(files, place)
+    path, last = place
+    return b"".join(data for stream, data in LogReader(read_local, path).run(last) if stream == Stream.VALUE)
+
+
+def serve() -> None:
+    os.set_inheritable(DESCRIPTOR, False)
+    os.environ.pop("PILOTQ_RESULT", None)  # A call's result is its value.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    meter, interpreter, pid = Meter(), None, os.getpid()
+    with open(DESCRIPTOR, "rb") as requests, open(DESCRIPTOR, "wb", closefd=False) as replies:
+        while header := requests.read(SIZE.size):
+            request = Request(*marshal.loads(requests.read(*SIZE.unpack(header))))
+            interpreter = interpreter or _Interpreter(request.setup or {})
+            status, data, summary = interpreter.call(request)
+            if os.getpid() != pid:  # The call has forked, and only the parent may answer.
+                os._exit(status)
+            is_fit, line = interpreter.reset(), summary.encode(errors="replace")
+            replies.write(REPLY.pack(status, len(data), *meter.read(), is_fit, line))
+            replies.write(data)
+            replies.flush()

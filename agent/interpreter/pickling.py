@@ -1,0 +1,98 @@
+"""Pickles the functions and classes of the user's script so that they share its globals, as they do in the script.
+
+cloudpickle alone gives each function a copy of the globals, and so an initializer could set nothing for the calls.
+Stored pickles name the functions in this module, so those must stay here.
+"""
+
+import copyreg
+import functools
+import pickle
+import sys
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+
+# A pickle travels as pieces with spaces between them. Each is base64 text, or this mark and the name of a file.
+FILE_MARK = "@"
+CACHED_FUNCTION = type(functools.cache(abs))
+
+SCRIPT_GLOBALS = object()
+
+
+def script_globals() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+def parent_value(name: str) -> Any:
+    """Stands in a pickle for the value of another call. `ScriptUnpickler` puts the real look-up in its place."""
+    raise pickle.UnpicklingError(f"the value of the call {name} is known only to the calls that depend on it")
+
+
+def with_cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def run_chunk(function: Callable[..., Any], width: int, *arguments: Any) -> list[Any]:
+    return [function(*arguments[start : start + width]) for start in range(0, len(arguments), width)]
+
+
+class CachePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also pickles the caching decorators of functools, without what they have cached."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file, protocol=5)
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is CACHED_FUNCTION and (obj.__module__ == "__main__" or "<" in obj.__qualname__):
+            return with_cache, (obj.__wrapped__, obj.cache_parameters())
+        if kind is functools.cached_property:
+            return kind, (obj.func,), {"attrname": obj.attrname}
+        if isinstance(obj, type) and getattr(obj, "__module__", None) == "__main__":
+            # Pickling the first instance would add this to the class, which would then seem to have changed.
+            copyreg._slotnames(obj)  # type: ignore[attr-defined]
+        return super().reducer_override(obj)
+
+
+class ScriptPickler(CachePickler):
+    """Leaves the script's globals out, and lists them. With `by_name`, its functions and classes are left out too."""
+
+    def __init__(self, file: Any, *, by_name: bool) -> None:
+        super().__init__(file)
+        self._by_name, self._script = by_name, script_globals()
+        self.named: dict[str, None] = {}  # Unpickling needs these globals.
+        self.used: dict[str, None] = {}  # These are needed then, or when the pickled functions run.
+
+    def reducer_override(self, obj: Any) -> Any:
+        if obj is SCRIPT_GLOBALS:
+            return script_globals, ()
+        is_definition = self._by_name and isinstance(obj, (FunctionType, CACHED_FUNCTION, type))
+        if is_definition and obj.__module__ == "__main__" and self._script.get(name := obj.__qualname__) is obj:
+            self.named[name] = self.used[name] = None
+            return name
+        reduced = super().reducer_override(obj)
+        if type(obj) is not FunctionType or obj.__globals__ is not self._script or reduced is NotImplemented:
+            return reduced
+        make, (code, _, *arguments), (attributes, slots), *rest = reduced
+        self.used |= dict.fromkeys(slots["__globals__"])
+        return make, (code, SCRIPT_GLOBALS, *arguments), (attributes, slots | {"__globals__": {}}), *rest
+
+
+class ScriptUnpickler(pickle.Unpickler):
+    def __init__(self, file: Any, script: dict[str, Any], parents: Mapping[str, Any] | None = None) -> None:
+        super().__init__(file)
+        self._script, self._parents = script, parents or {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "__main__" and name in self._script:
+            return self._script[name]
+        found = super().find_class(module, name)
+        if found is script_globals:
+            return functools.partial(_same, self._script)
+        return self._parents.__getitem__ if found is parent_value else found
+
+
+def _same(value: Any) -> Any:
+    return value

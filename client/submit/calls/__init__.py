@@ -1,0 +1,1 @@
+"""Python calls as jobs: the `Executor`, and how it packs calls and settles their futures."""

@@ -1,0 +1,86 @@
+"""The future of a Python call."""
+
+import contextlib
+import pickle
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+
+from ....config.errors import PilotqError
+from ....model.output import Stream
+from ....model.records import JobRecord
+from ....model.states import JobState
+
+T = TypeVar("T")
+
+IN_THE_LOG: Any = object()  # This is the result of a future whose large value has not been read yet.
+
+
+class Owner(Protocol):
+    def cancel(self, futures: Sequence["CallFuture[Any]"]) -> None: ...
+
+    def job_of(self, future: "CallFuture[Any]") -> JobRecord | None: ...
+
+    def read(self, job: JobRecord, stream: Stream) -> bytes: ...
+
+
+class CallFuture(Future[T]):
+    """A large value and the printed output stay in the agent's log until they are asked for."""
+
+    shape = ""
+    files: Sequence[str] = ()
+    parents: Sequence["CallFuture[Any]"] = ()
+    has_dependants = False
+    job: JobRecord | None = None  # This is set once it has ended, if it has anything in the log.
+    _output: dict[Stream, bytes] | None = None
+    _value: Any = IN_THE_LOG
+
+    def __init__(self, owner: Owner, name: str) -> None:
+        super().__init__()
+        self.owner, self.name = owner, name
+
+    def cancel(self) -> bool:
+        if not self.done():
+            with contextlib.suppress(PilotqError):  # Without the ledger, it may have started.
+                self.owner.cancel([self])
+        return self.cancelled()
+
+    def running(self) -> bool:
+        with contextlib.suppress(PilotqError):
+            job = None if self.done() else self.owner.job_of(self)
+            return bool(job and job.state is JobState.RUNNING)
+        return False
+
+    def result(self, timeout: float | None = None) -> T:
+        if (value := super().result(timeout)) is not IN_THE_LOG:
+            return value
+        if self._value is IN_THE_LOG:
+            self._value = pickle.loads(self._read(Stream.VALUE))
+            (self._output or {}).pop(Stream.VALUE, None)
+        return self._value  # type: ignore[no-any-return]
+
+    def stdout(self) -> bytes:
+        """What the call has printed so far."""
+        return self._read(Stream.STDOUT)
+
+    def stderr(self) -> bytes:
+        return self._read(Stream.STDERR)
+
+    @property
+    def has_unread_value(self) -> bool:
+        return self._result is IN_THE_LOG and self._value is IN_THE_LOG
+
+    def read_log(self) -> None:
+        """Keeps all that the log has of the call, before the log is removed."""
+        streams = [Stream.STDOUT, Stream.STDERR, *[Stream.VALUE] * self.has_unread_value]
+        self._output = {stream: self._read(stream) for stream in streams}
+
+    def mark_cancelled(self) -> None:
+        if super().cancel():
+            self.set_running_or_notify_cancel()
+
+    def _read(self, stream: Stream) -> bytes:
+        if self._output is not None:
+            return self._output[stream]
+        job = self.job if self.done() else self.owner.job_of(self)
+        return self.owner.read(job, stream) if job else b""

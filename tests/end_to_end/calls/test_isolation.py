@@ -1,0 +1,98 @@
+"""A call runs its submitter's code, in a process that earlier calls have left as they found it."""
+
+import os
+import resource
+import signal
+import sys
+
+from pilotq import Executor
+
+
+def test_a_call_runs_the_module_that_its_submitter_has(lab):
+    lab.env["PYTHONDONTWRITEBYTECODE"] = "1"  # Python itself may miss an edit within one second otherwise.
+    script = """
+        import importlib, pathlib, sys, pilotq
+
+        def edit(version):
+            text = f"BASE = {version}00\\nclass A:\\n def f(self): return {version}0\\n"
+            pathlib.Path("deep/lib.py").write_text(text + f"def answer(_): return BASE + A().f() + {version}\\n")
+
+        def answers(pool):
+            assert set(pool.map(lib.answer, range(12))) == {lib.answer(0)}
+            print(lib.answer(0))
+
+        edit(int(sys.argv[1]))
+        with pilotq.Executor(max_tasks_per_child=8) as pool:
+            pool.submit(int).result()
+            sys.path.append("deep")
+            import lib
+            edit(2)  # The submitter keeps what it has imported.
+            answers(pool)
+            importlib.reload(lib)
+            answers(pool)
+            edit(3)
+            answers(pool)
+    """
+    lab.write("deep/lib.py", "")
+    assert lab.python(script, "1").split() == ["111", "222", "222"]
+    assert lab.python(script, "4").split() == ["444", "222", "222"]
+
+
+def test_a_function_or_global_that_the_script_redefines_is_sent_again(lab):
+    script = """
+        import pilotq
+        def helper(): return 1
+        def task(): return helper() * factor
+        with pilotq.Executor(1) as pool:
+            factor = 10
+            futures = [pool.submit(task)]
+            factor = 20
+            futures.append(pool.submit(task))
+            def helper(): return 2
+            futures.append(pool.submit(task))
+            print([future.result() for future in futures])
+    """
+    assert lab.python(script) == "[10, 20, 40]\n"
+
+
+def test_what_a_call_does_to_its_process_is_undone(inside):
+    def look():
+        os.umask(mask := os.umask(0))
+        variables = {name: value for name, value in os.environ.items() if name != "PILOTQ_JOB"}
+        signals = signal.getsignal(signal.SIGTERM), signal.pthread_sigmask(0, ()), signal.getitimer(0)
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE), os.nice(0), os.sched_getaffinity(0)
+        print("seen")
+        return os.getcwd(), mask, variables, signals, limits, sys.path, sys.argv, sys.getrecursionlimit()
+
+    undone = [
+        "import colorsys; os.environ['X'] = '1'; del os.environ['PATH']; os.chdir('/'); os.umask(0o777)",
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN); signal.pthread_sigmask(0, [2]); signal.alarm(1000)",
+        "resource.setrlimit(7, (20, resource.getrlimit(7)[1]))",
+        "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])",
+        "sys.stdout = open('/dev/null', 'w'); sys.path.insert(0, '/'); sys.argv.append('x'); sys.setrecursionlimit(90)",
+    ]
+    lasting = ["os.nice(1)", "os.dup2(os.open('/dev/null', os.O_WRONLY), 1)", "sys.stdout.close()"]
+    inside.local(cores=1)
+    with Executor() as pool:
+        before, pid = pool.submit(look).result(), pool.submit(os.getpid).result()
+        for damage in undone + lasting:
+            pool.submit(exec, f"import os, resource, signal, sys; {damage}", {}).result()
+            after = pool.submit(look)
+            assert (after.result(), after.stdout()) == (before, b"seen\n"), damage
+            assert (pool.submit(os.getpid).result() == pid) == (damage in undone)
+
+
+def test_what_an_import_sets_stays_and_executors_share_nothing(inside):
+    inside.local(cores=1)
+    inside.write("counter.py", "import os\nos.environ['SET_BY_IMPORT'] = '1'\ncalls = []")
+    folder = str(inside.dir)
+
+    def count():
+        sys.path.append(folder)
+        import counter
+
+        counter.calls.append(os.environ["SET_BY_IMPORT"])
+        return len(counter.calls)
+
+    with Executor() as one, Executor() as other:
+        assert [pool.submit(count).result() for pool in (one, one, other, one, other)] == [1, 2, 1, 3, 2]
