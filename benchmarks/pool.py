@@ -44,6 +44,9 @@ class Pool:
             raise RuntimeError(f"pilotq {line} exited {command.returncode}: {said}")
         return time.perf_counter() - began
 
+    def python(self, source):
+        return subprocess.check_output([sys.executable, "-P", "-c", source], cwd=self.dir, env=self.env, text=True)
+
     def warm(self):
         """The peers are timed with their workers up, so an agent must be."""
         self.time("run -- /bin/true")
