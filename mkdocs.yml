@@ -8,23 +8,13 @@ theme:
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            filters: ["!^_"]
-            merge_init_into_class: true
-            separate_signature: true
-            show_if_no_docstring: true
-            show_root_full_path: false
-            show_root_heading: true
-            show_signature_annotations: true
-            show_source: false
-markdown_extensions: [attr_list, mkdocs-click, pymdownx.superfences, tables]
+exclude_docs: |
+  /generate.py
+  __pycache__/
+markdown_extensions: [attr_list, pymdownx.superfences, tables]
 validation: { omitted_files: warn, anchors: warn }
 nav:
-  - Quick start: index.md
+  - Start here: index.md
   - Guides:
       - guides/campaigns.md
       - guides/steering.md
@@ -40,6 +30,8 @@ nav:
       - guides/workflow-tools.md
       - guides/snakemake.md
       - guides/servers.md
+      - guides/strict-centres.md
+      - guides/backups.md
       - guides/lab-service.md
       - guides/from-job-arrays.md
       - guides/from-gnu-parallel.md

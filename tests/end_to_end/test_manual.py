@@ -42,11 +42,25 @@ def test_commands_have_the_options_that_a_page_gives_them(page):
     text = PAGES[page].replace("\\\n", "")
     lines = re.findall(r"^(?:\$ )?pilotq ([a-z][^\n]*)", "".join(block for _, _, block in BLOCK.findall(text)), re.M)
     for line in lines + re.findall(r"`pilotq ([a-z][^`]*)`", BLOCK.sub("", text)):
-        name, *words = shlex.split(line.partition(" -- ")[0].partition(" | ")[0], comments=True)
-        command = pilotq.get_command(click.Context(pilotq), name)
-        assert command, line
-        known = {"--help", *(flag for option in command.params for flag in option.opts + option.secondary_opts)}
-        assert name == "redis-cli" or {word for word in words if word.startswith("--")} <= known, line
+        assert not unknown_words(pilotq, line), line
+
+
+def unknown_words(command, line):
+    """Returns the commands, subcommands and long options in the line that do not exist."""
+    words = shlex.split(line.partition(" -- ")[0].partition(" | ")[0], comments=True)
+    while isinstance(command, click.Group) and words and not words[0].startswith("-"):
+        name, *words = words
+        if not (command := command.get_command(click.Context(command), name)):
+            return {name}
+    known = {"--help", *(flag for option in command.params for flag in option.opts + option.secondary_opts)}
+    return set() if command.name == "redis-cli" else {word for word in words if word.startswith("--")} - known
+
+
+def test_a_subcommand_is_checked_against_its_own_options():
+    commands = [click.Command("pack", params=[click.Option(["--to"])]), click.Command("unpack")]
+    root = click.Group("pilotq", [click.Group("servers", commands)])
+    lines = ("servers", "servers --help", "servers pack --to x", "servers unpack --to x", "servers pick", "serve")
+    assert [unknown_words(root, line) for line in lines] == [set(), set(), set(), {"--to"}, {"pick"}, {"serve"}]
 
 
 def test_settings_on_every_page_load():
