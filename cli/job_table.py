@@ -8,6 +8,7 @@ from typing import Any
 from ..client.inspect.columns import as_text
 from ..client.inspect.export import command_line, pairs_text
 from ..client.inspect.listing import Row
+from ..model.states import shown_state
 from ..model.text import counted, format_duration, format_size
 from .common import show, show_table
 
@@ -16,6 +17,7 @@ _IN_WORDS: dict[str, Callable[[Any], str | None]] = {
     **dict.fromkeys(("started", "ended"), lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))),
     **dict.fromkeys(("elapsed", "cpu_time", "time"), format_duration),
     **dict.fromkeys(("params", "uses"), pairs_text),
+    "state": shown_state,
     "memory": format_size,
     "command": command_line,
     "result": lambda value: pairs_text(value) if isinstance(value, dict) else as_text(value),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..model.records import BatchRecord
-from ..model.states import JobState
+from ..model.states import JobState, unfinished_state
 from .common import plain, say, tally
 
 _BAR_AFTER = 0.3  # A shorter run would end before the progress bar's library had loaded.
@@ -65,6 +65,8 @@ class Progress:
             self._bar = progress.Progress(*columns, text, console=Console(stderr=True), **options)
             self._task = self._bar.add_task("", completed=ended)
         others = {state: count for state, count in batch.counts.items() if state in (JobState.RUNNING, JobState.FAILED)}
-        description = plain(f"{batch.name}: {tally(others) if any(others.values()) else 'waiting'}")
+        description = plain(
+            f"{batch.name}: {tally(others) if any(others.values()) else unfinished_state(batch.counts)}"
+        )
         self._bar.update(self._task, total=batch.total, completed=ended, description=description)
         self._bar.start()

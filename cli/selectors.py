@@ -5,23 +5,48 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+from click.shell_completion import CompletionItem
 
-from ..model.states import PENDING, JobState
+from ..model.states import PENDING, SHOWN_STATES, JobState
 
 T = TypeVar("T")
 
-_STATES = click.Choice([*(state.value for state in JobState), PENDING], case_sensitive=False)
+
+class _State(click.Choice[str]):
+    """Offers only the states that people see, but also accepts `ready` and `queued`, because scripts use them."""
+
+    def __init__(self) -> None:
+        super().__init__([*(state.value for state in JobState), PENDING], case_sensitive=False)
+
+    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
+        return f"{value!r} is not one of {', '.join(SHOWN_STATES)}."
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        return [item for item in super().shell_complete(ctx, param, incomplete) if item.value in SHOWN_STATES]
+
+
 _OPTIONS = (
-    click.option("--name", "names", metavar="GLOB", multiple=True, help="Only jobs with a name like this."),
     click.option(
-        "--state", "states", type=_STATES, multiple=True, help="Only jobs in this state; pending is ready or queued."
+        "--name", "names", metavar="GLOB", multiple=True, help="Only jobs whose name matches, such as 'align-*'."
+    ),
+    click.option(
+        "--state",
+        "states",
+        type=_State(),
+        metavar="STATE",
+        multiple=True,
+        help="Only jobs in this state: waiting (for another job), pending (for cores), running, done, failed, "
+        "cancelled or skipped.",
     ),
     click.option("--exit-code", "exit_codes", type=int, multiple=True, help="Only jobs that exited with this code."),
     click.option(
-        "--reason", metavar="TEXT", help="Only jobs with this in their reason, or at the end of their stderr."
+        "--reason", metavar="TEXT", help="Only jobs with this text in their reason or at the end of their stderr."
     ),
     click.option(
-        "--where", metavar="COLUMN=VALUE", multiple=True, help="Only jobs with this parameter, result or field."
+        "--where",
+        metavar="COLUMN=VALUE",
+        multiple=True,
+        help="Only jobs whose parameter, result or field has this value, such as species=pine.",
     ),
 )
 

@@ -4,14 +4,14 @@ import fnmatch
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..config.errors import BadInput, unknown
 from ..ledger.reader import PAGE, Reader
 from ..model.records import BatchRecord, JobRecord
-from ..model.states import PENDING, JobState
+from ..model.states import PENDING, SHOWN_STATES, JobState, shown_state
 from ..model.text import counted, tally
 from .inspect.columns import as_text, column_key, columns_of, equals
 
@@ -33,7 +33,7 @@ class Selection:
 
     def __post_init__(self) -> None:
         for state in sorted(set(self.states).difference(STATE_NAMES)):
-            raise unknown("state", state, STATE_NAMES)
+            raise unknown("state", state, SHOWN_STATES)
 
     def __bool__(self) -> bool:
         return bool(self.states or self.exit_codes or self.names or self.reason is not None or self.where)
@@ -90,11 +90,11 @@ class Selected:
         batch = self._reader.batch(self.batch)
         if not batch or not batch.total:
             return f"the batch {self.batch} has no jobs"
-        states = " or ".join(state for state in JobState if state in self._states)
+        states = _in_words(self._states)
         if isinstance(self._target, BatchRecord) and not any(batch.counts[state] for state in self._states):
             return f"no job of {self.batch} is {states}; it has {tally(batch.counts)}"
         conditions = [
-            _Condition(f"is {states}", lambda job: job.state in self._states, lambda job: job.state),
+            _Condition(f"is {states}", lambda job: job.state in self._states, lambda job: shown_state(job.state)),
             *self._conditions,
         ]
         furthest, count, seen, columns = -1, 0, dict[str, None](), set[str]()
@@ -163,13 +163,26 @@ class Selected:
         yield from itertools.starmap(_on_column, values.items())
 
 
+def _in_words(states: Collection[JobState]) -> str:
+    """Someone who asks for only `ready` or only `queued` gets that word back, because other jobs may be pending."""
+    word = shown_state if JobState.READY in states and JobState.QUEUED in states else str
+    return " or ".join(dict.fromkeys(word(state) for state in JobState if state in states))
+
+
 def _on_column(column: str, values: Sequence[str]) -> _Condition:
-    def holds(job: JobRecord) -> bool:
-        columns = columns_of(job.to_json())
+    def matches(row: Mapping[str, Any]) -> bool:
+        columns = columns_of(row)
         return column in columns and any(equals(columns[column], value) for value in values)
 
+    def as_shown(job: JobRecord) -> dict[str, Any]:
+        return job.to_json() | {"state": shown_state(job.state)}
+
+    def holds(job: JobRecord) -> bool:
+        # The table says `pending` where JSON says `ready` or `queued`, and either word must find the job.
+        return matches(job.to_json()) or (PENDING in values and matches(as_shown(job)))
+
     return _Condition(
-        f"has {column}={' or '.join(values)}", holds, lambda job: as_text(columns_of(job.to_json()).get(column))
+        f"has {column}={' or '.join(values)}", holds, lambda job: as_text(columns_of(as_shown(job)).get(column))
     )
 
 

@@ -96,6 +96,7 @@ class Why(ReasonCode):
     NO_AGENT_IN_TIME = "no agent connected in {waited:duration} (orphan_timeout)"
     NO_AGENT = "it ended before any agent connected ({words})"
     ENDED = "it ended"
+    HOME_MOVED = "it belongs to the folder that $PILOTQ_HOME was moved or restored from"
     UNLISTED = "the batch system no longer lists it"
     NO_ANSWER = "{words}, and no agent answers from there"
     SUBMISSION_CUT_SHORT = "its submission was cut short"

@@ -18,7 +18,7 @@ class JobState(StrEnum):
 UNFINISHED = (JobState.WAITING, JobState.READY, JobState.QUEUED, JobState.RUNNING)
 STARTED = (JobState.RUNNING, JobState.DONE, JobState.FAILED)
 UNSUCCESSFUL = (JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED)
-PENDING = "pending"  # `why` reports ready and queued jobs together under this word, and `--state` selects them by it.
+PENDING = "pending"  # People see ready and queued jobs together under this word.
 
 
 class RunOutcome(StrEnum):
@@ -85,7 +85,10 @@ class RequestedState(StrEnum):
 
 def shown_state(state: str) -> str:
     """People see `ready` and `queued` as one state, as the difference is of no use to them."""
-    return "pending" if state in (JobState.READY, JobState.QUEUED) else str(state)
+    return PENDING if state in (JobState.READY, JobState.QUEUED) else str(state)
+
+
+SHOWN_STATES = tuple(dict.fromkeys(map(shown_state, JobState)))
 
 
 def shown_counts(counts: Mapping[str, int]) -> dict[str, int]:
@@ -93,3 +96,9 @@ def shown_counts(counts: Mapping[str, int]) -> dict[str, int]:
     for state, count in counts.items():
         shown[shown_state(state)] += count
     return shown
+
+
+def unfinished_state(counts: Mapping[str, int]) -> str:
+    """Returns one word for an unfinished batch: the state of its unfinished jobs that have got furthest."""
+    shown = shown_counts(counts)
+    return str(next((state for state in (JobState.RUNNING, PENDING) if shown.get(state)), JobState.WAITING))

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from .states import shown_counts
+
 _PREFIXES = "KMGT"
 
 
@@ -30,4 +32,5 @@ def counted(count: float, noun: str) -> str:
 
 
 def tally(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count) or "no jobs"
+    """Returns counts of jobs by the states that people see, such as `3 pending, 1 running`."""
+    return ", ".join(f"{count:,} {state}" for state, count in shown_counts(counts).items() if count) or "no jobs"

@@ -12,8 +12,8 @@ from markupsafe import Markup
 
 from ..client.inspect.dashboard import block_spans, ran_for
 from ..client.inspect.excerpts import command_of, result_of
-from ..client.inspect.job_query import STATES
 from ..client.inspect.terminal_codes import strip_codes
+from ..model.states import SHOWN_STATES, shown_counts, shown_state
 from ..model.text import counted, format_duration, format_size
 from ..model.version import VERSION
 from .pictures.drawing import COLOURS
@@ -60,7 +60,8 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals |= {"asset": _asset, "policy": policy, "version": VERSION, "colours": COLOURS}
     environment.globals |= {"block_spans": block_spans, "ran_for": ran_for, "command_of": command_of}
-    environment.globals |= {"result_of": result_of, "state_filters": list(STATES)}
+    environment.globals |= {"result_of": result_of, "state_filters": list(SHOWN_STATES)}
+    environment.globals |= {"shown_state": shown_state, "shown_counts": shown_counts}
     environment.filters |= {
         "count": "{:,}".format,
         "counted": counted,

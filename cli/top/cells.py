@@ -12,7 +12,7 @@ from ...client.inspect.job_search import JobPage
 from ...client.inspect.site_status import NO_AGENT, SiteStatus
 from ...client.inspect.waits import Wait
 from ...model.records import BlockRecord, JobRecord
-from ...model.states import NOT_STARTED, PENDING, BlockState, JobState, SiteHealth
+from ...model.states import NOT_STARTED, PENDING, BlockState, JobState, SiteHealth, shown_state
 from ...model.text import format_duration
 from ..common import plain
 from .table import Cell
@@ -28,7 +28,7 @@ _GOOD, _BUSY, _WAITING, _BAD, _OVER = "#2fa392", "#5b93f5", "#d9961f", "#ec5d62"
 _COLOURS: dict[str, str] = {
     **dict.fromkeys((JobState.DONE, SiteHealth.OK), _GOOD),
     **dict.fromkeys((JobState.RUNNING, BlockState.DRAINING), _BUSY),
-    **dict.fromkeys((JobState.WAITING, JobState.READY, PENDING, NO_AGENT, *NOT_STARTED), _WAITING),
+    **dict.fromkeys((JobState.WAITING, PENDING, NO_AGENT, *NOT_STARTED), _WAITING),
     **dict.fromkeys((JobState.CANCELLED, JobState.SKIPPED, BlockState.ENDING, BlockState.ENDED), _OVER),
 }
 _BAR = 16
@@ -74,7 +74,7 @@ def job(record: JobRecord, reason: str, now: float) -> list[Cell]:
     row = record.to_json()
     ended = row["ended"] and _time_of_day(row["ended"], now)
     facts = [row["exit_code"], row["attempts"], row["host"], _duration(ran_for(record, now)), ended, reason]
-    return [row["name"], state(record.state), *facts]
+    return [row["name"], state(shown_state(record.state)), *facts]
 
 
 def query_title(query: JobQuery) -> Text:

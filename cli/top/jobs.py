@@ -9,12 +9,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input, Static
 
-from ...client.inspect.job_query import SORTS, STATES, JobQuery
+from ...client.inspect.job_query import SORTS, JobQuery
 from ...client.inspect.job_search import JobPage, JobSearch
 from ...client.inspect.read_only import ReadOnlySession
 from ...client.inspect.waits import Waits
 from ...model.records import BatchRecord
-from ...model.states import JobState
+from ...model.states import SHOWN_STATES, JobState
 from ...model.text import tally
 from . import cells
 from .live import LiveScreen
@@ -85,8 +85,8 @@ class Jobs(LiveScreen[Listing]):
 
     def action_state(self) -> None:
         """Goes on to the next state that has jobs."""
-        counts = self._shown.batch.counts if self._shown else {}
-        names = [name for name in STATES if name == self._query.state or any(map(counts.get, STATES[name]))]
+        counts = self._shown.batch.shown_counts if self._shown else {}
+        names = [name for name in SHOWN_STATES if name == self._query.state or counts.get(name)]
         self._ask(replace(self._query, cause="", state=_after(self._query.state, ["", *names])))
 
     def action_sort(self) -> None:

@@ -14,10 +14,7 @@ from ...client.inspect.why import why
 from ...config.errors import BadInput
 from ...model.output import Stream
 from ...model.records import JobRecord
-from ...model.states import (
-    UNFINISHED,
-    JobState,
-)
+from ...model.states import UNFINISHED, JobState, shown_state
 from ..common import plain
 from . import cells
 from .live import LiveScreen
@@ -92,7 +89,7 @@ class JobLog(LogScreen):
         facts = [f"$ {excerpts.command_of(job)}", cause["cause"], cause["advice"] and f"-> {cause['advice']}"]
         title = stream.name.lower() + (f" of run {attempt} of {latest}" if latest > 1 else "")
         log = excerpts.of_job(session, job, stream, attempt if attempt < latest else None)
-        page = Page(job.state, facts, title, log)
+        page = Page(shown_state(job.state), facts, title, log)
         self._final = None if job.state in UNFINISHED else (job, stream, attempt, page)
         return page
 

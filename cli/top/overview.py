@@ -13,7 +13,7 @@ from ...client.inspect.job_search import JobSearch
 from ...client.inspect.read_only import ReadOnlySession
 from ...client.inspect.terminal_codes import strip_codes
 from ...client.inspect.waits import Wait, Waits
-from ...model.states import JobState
+from ...model.states import JobState, shown_counts
 from ..common import plain
 from . import cells
 from .jobs import Jobs
@@ -59,7 +59,9 @@ class Overview(LiveScreen[Look]):
 
     def show(self, look: Look) -> None:
         self._look, dashboard = look, look.dashboard
-        counts = [cells.state(name, f"{count:,} {name}") for name, count in dashboard.jobs.items() if count]
+        counts = [
+            cells.state(name, f"{count:,} {name}") for name, count in shown_counts(dashboard.jobs).items() if count
+        ]
         headline = [Text.assemble(("pilotq", "bold")), *(counts or [Text("no jobs yet: try pilotq run -- hostname")])]
         self.query_one("#headline", Static).update(Text("   ").join(headline))
         self.show_trouble(dashboard.trouble)

@@ -24,6 +24,7 @@ class Blockers:
 
     def __init__(self, session: Session, batch: str) -> None:
         self._session, self._batch = session, batch
+        session.hosting.is_waiting = True
         self._looked = time.monotonic()
         self._retried: set[str] = set()
         self._warned: dict[str, str] = {}

@@ -7,7 +7,7 @@ from typing import Any
 from ...ledger.history import History
 from ...ledger.reader import Reader
 from ...model.records import BatchRecord, BlockRecord, JobRecord
-from ...model.states import BlockState, JobState
+from ...model.states import BlockState, JobState, unfinished_state
 from ...model.text import format_duration, format_time_left
 from . import overview
 from .forecast import Forecast
@@ -37,7 +37,7 @@ class Progress:
         if batch.paused:
             return "paused"
         if self.time_left is None:
-            return "running" if batch.counts[JobState.RUNNING] else "waiting"
+            return unfinished_state(batch.counts)
         return f"about {format_time_left(self.time_left)} left"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...config.errors import BadInput
-from ...model.states import PENDING, JobState
+from ...model.states import PENDING, SHOWN_STATES, JobState
 
 PAGE_SIZE = 50
 SORTS = ("name", "state", "exit", "starts", "host", "ran", "ended", "reason")
@@ -63,7 +63,8 @@ def parse_query(words: Mapping[str, str]) -> JobQuery:
     if len(query.search) > _LONGEST_SEARCH:
         raise BadInput(f"The search is too long; use at most {_LONGEST_SEARCH:,} characters.")
     for state in query.state.split(",") if query.state else ():
-        _check_choice("state", state, list(STATES))
+        if state not in STATES:  # Saved addresses may have `ready` or `queued`, which are not offered.
+            _check_choice("state", state, SHOWN_STATES)
     if query.sort:
         _check_choice("sort", query.sort_column, SORTS)
     if query.cause and not all(map(_CAUSE.fullmatch, query.cause.split(","))):

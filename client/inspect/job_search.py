@@ -12,7 +12,7 @@ from typing import Any
 from ...ledger.history import History
 from ...ledger.reader import Reader
 from ...model.records import BatchRecord, JobRecord
-from ...model.states import PENDING, JobState
+from ...model.states import PENDING, SHOWN_STATES, JobState, shown_state
 from .job_index import BLANK, JobIndex
 from .job_query import PAGE_SIZE, STATES, JobQuery
 from .read_only import recently_used, rest_after
@@ -22,7 +22,9 @@ _CHUNK = 2000
 _FEW_FAILED = 50_000
 _INDEXES_KEPT, _SEARCHES_KEPT = 3, 8
 _DIGITS = re.compile("[0-9]+")
-_STATE_ORDER: dict[str, Any] = {BLANK: BLANK} | {state.value: number for number, state in enumerate(JobState)}
+_STATE_ORDER: dict[str, Any] = {BLANK: BLANK} | {
+    state.value: SHOWN_STATES.index(shown_state(state)) for state in JobState
+}
 
 
 @dataclass(frozen=True)

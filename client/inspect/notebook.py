@@ -11,14 +11,14 @@ from typing import Any
 from ...config.errors import PilotqError
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import JobState
+from ...model.text import tally
 from .export import command_line
 
 _REFRESH_SECONDS = 1.0
 
 
 def progress_text(batch: BatchRecord) -> str:
-    counts = ", ".join(f"{count:,} {state}" for state, count in batch.shown_counts.items() if count)
-    return f"{batch.name}: {counts or 'no jobs'}" + (f"; paused, because {batch.paused}" if batch.paused else "")
+    return f"{batch.name}: {tally(batch.counts)}" + (f"; paused, because {batch.paused}" if batch.paused else "")
 
 
 def progress_html(batch: BatchRecord) -> str:

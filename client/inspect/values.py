@@ -18,7 +18,7 @@ class RemoteTraceback(Exception):
 def value_of(job: JobRecord, outputs: Outputs) -> Any:
     """Returns the call's value, or raises its exception."""
     if job.state is JobState.DONE:
-        return pickle.loads(_pickled(job, outputs))
+        return pickle.loads(pickled_value(job, outputs))
     raise exception_of(job, outputs)
 
 
@@ -28,7 +28,7 @@ def exception_of(job: JobRecord, outputs: Outputs) -> BaseException:
         return PilotqError(f"{job.id} has no value, as it is {job.state}" + (f": {reason}" if reason else ""))
     if "value" not in job.fields or "exit_code" not in job.fields:
         return PilotqError(f"the call failed: {reason}\n{job.fields.get('stderr', '')}".strip())
-    pickled, text = pickle.loads(_pickled(job, outputs))
+    pickled, text = pickle.loads(pickled_value(job, outputs))
     try:
         error: BaseException = pickle.loads(pickled)
     except Exception:
@@ -37,6 +37,6 @@ def exception_of(job: JobRecord, outputs: Outputs) -> BaseException:
     return error
 
 
-def _pickled(job: JobRecord, outputs: Outputs) -> bytes:
+def pickled_value(job: JobRecord, outputs: Outputs) -> bytes:
     value = job.fields["value"]
     return b"".join(outputs.read(job, Stream.VALUE)) if value == IN_LOG else base64.b64decode(value)

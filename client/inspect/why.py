@@ -13,7 +13,7 @@ from ...lrm.batch_system import BatchSystem
 from ...model.records import Activity, BatchRecord, BlockRecord, JobRecord
 from ...model.resources import Resources
 from ...model.shape import Shape
-from ...model.states import NOT_STARTED, PENDING, JobState
+from ...model.states import NOT_STARTED, PENDING, JobState, shown_state
 from ...model.text import counted, format_duration
 from ...remote.connect import runner_for
 from ...remote.errors import SiteError
@@ -88,7 +88,7 @@ class _Explainer:
         elif job.state is JobState.WAITING:
             names = [*job.spec.get("after", ()), *job.spec.get("after_any", ())]
             parents = self._reader.jobs([*(f"{job.batch}/{name}" for name in names), *names])
-            left = [f"{parent.id} is {parent.state}" for parent in parents if parent.state is not JobState.DONE]
+            left = [f"{one.id} is {shown_state(one.state)}" for one in parents if one.state is not JobState.DONE]
             cause = Cause(
                 JobState.WAITING, 1, f"it runs after others, of which {get('pending')} have not ended", None, left
             )

@@ -153,7 +153,7 @@ async def test_waiting_has_its_reason_and_a_site_without_an_agent_is_not_ok(camp
     campaign.configure(local={"lrm": "local", "cores_per_node": 4}, gpu={"lrm": "manual", "gpus_per_node": 2})
     campaign.run("submit --batch held --gpus 1 -- true")
     async with Top(session).run_test(size=(150, 30)) as pilot:
-        await sees(pilot, "held", "waiting: at gpu, no agent is running")
+        await sees(pilot, "held", "pending: at gpu, no agent is running")
         await sees(pilot, "gpu", "no agent", "1 job could run here")
         await sees(pilot, "Busy GPUs")
 

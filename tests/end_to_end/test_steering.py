@@ -47,7 +47,7 @@ def test_change_reaches_only_the_selected_jobs_that_have_not_started(lab):
     )
     assert not discrepancies(Dump.of(lab.reader.store))
     for line, status, said in [
-        ("change b --time 1m", 1, "no job of b is waiting or ready or queued or skipped; it has 5 done"),
+        ("change b --time 1m", 1, "no job of b is waiting or pending or skipped; it has 5 done"),
         ("logs b --name x*", 0, "has a name like x*; its names include s0, s1"),
         ("jobs b --where kind=c", 0, "none has kind=c; found: a, b"),
         ("forget b --exit-code 3", 1, "none exited with 3; found: 0"),

@@ -21,7 +21,7 @@ from pilotq.ledger.sync import AgentLedger, Report
 from pilotq.ledger.transport.base import Refused
 from pilotq.model.reasons import Why
 from pilotq.model.records import JobRecord
-from pilotq.model.states import BlockState, JobState
+from pilotq.model.states import SHOWN_STATES, BlockState, JobState, shown_state
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def expected(session, batch, query):
     now = session.store.now()
     value = {
         "name": lambda job: (job.to_json()["name"][0], int(job.to_json()["name"][1:])),
-        "state": lambda job: list(JobState).index(job.state),
+        "state": lambda job: SHOWN_STATES.index(shown_state(job.state)),
         "exit": lambda job: job.to_json()["exit_code"],
         "starts": lambda job: job.to_json()["attempts"],
         "ran": lambda job: ran_for(job, now),

@@ -54,7 +54,7 @@ def test_a_block_of_several_nodes_is_watched_through_a_forwarded_port(on_slurm, 
     with sshd() as server, forwarded(server, port) as local:
         page.clock.install()
         page.goto(f"http://127.0.0.1:{local}/?token={(lab.home / 'web-token').read_text().strip()}")
-        expect(page.locator("#batches")).to_contain_text("waiting: at cluster, 1 block (3 nodes) queued for")
+        expect(page.locator("#batches")).to_contain_text("pending: at cluster, 1 block (3 nodes) queued for")
         expect(page.locator("#sites")).to_contain_text("no agent: 2 jobs could run here; waiting for 1 block to start")
 
         expect(tile(page, "busy gpus")).to_have_text("0.5 of 2")

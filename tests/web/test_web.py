@@ -17,6 +17,7 @@ from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from pilotq.ledger.editor import Editor
+from pilotq.model.states import SHOWN_STATES
 from support.basics import wait_for
 from support.browser import tile
 from support.campaign import MARKUP, NAME
@@ -113,7 +114,7 @@ def test_a_jobs_page_has_its_parameters_its_result_and_each_runs_output_without_
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("jobs?batch=night&state=faild", "Choose from pending, waiting,"),
+        ("jobs?batch=night&state=faild", "Choose from waiting, pending, running,"),
         ("jobs?state=,", "There is no state"),
         ("jobs?batch=night&sort=-", "Choose from name, state,"),
         ("jobs?batch=night&cause=%ff", "read the cause"),
@@ -248,7 +249,7 @@ def test_waiting_has_its_reason_beside_it_and_a_site_without_an_agent_says_so(ca
     jobs = [{"name": f"train-{n}", "command": "true", "gpus": 0.25} for n in range(3)]
     campaign.run("submit --batch held", campaign.jsonl([*jobs, {"name": "wide", "command": "true", "cores": 8}]))
     page.goto(web.link)
-    expect(page.locator("#batches tr", has_text="held")).to_contain_text("waiting: at gpu, no agent is running")
+    expect(page.locator("#batches tr", has_text="held")).to_contain_text("pending: at gpu, no agent is running")
     health = [
         "ok",
         "no agent: 3 jobs could run here; start one: pilotq agent --site gpu",
@@ -257,12 +258,28 @@ def test_waiting_has_its_reason_beside_it_and_a_site_without_an_agent_says_so(ca
     expect(page.locator("#sites td:nth-child(2)")).to_have_text(health)
     expect(page.locator("#sites td:last-child")).to_have_text(["", "0 of 0", ""])
     page.get_by_role("link", name="held", exact=True).click()
-    expect(page.locator("#progress")).to_have_text("waiting: at gpu, no agent is running")
+    expect(page.locator("#progress")).to_have_text("pending: at gpu, no agent is running")
     expect(page.locator("#progress")).to_be_in_viewport()
     page.get_by_role("link", name="1 pending").click()
     expect(listed(page)).to_have_text(["wide"])
     expect(page.locator("#jobs tbody")).to_contain_text("at big, no agent is running")
     Editor(campaign.reader.store).cancel_batch("held")
+
+
+def test_waiting_jobs_are_counted_apart_and_ready_or_queued_ones_are_called_pending(campaign, web, page):
+    jobs = [{"name": "first", "command": "true"}, {"name": "second", "command": "true", "after": ["first"]}]
+    campaign.configure(local={"lrm": "local", "cores_per_node": 4}, big={"lrm": "manual", "cores_per_node": 8})
+    campaign.run("submit --batch chain --sites big", campaign.jsonl(jobs))
+    page.goto(web.link)
+    page.get_by_role("link", name="chain", exact=True).click()
+    for state in ("pending", "waiting"):
+        expect(page.locator(f"[data-tile={state}] dd")).to_have_text("1")
+    page.locator("[data-tile=pending] a").click()
+    expect(page.locator("#jobs td .state")).to_have_text(["pending"])
+    expect(page.locator("#search option")).to_have_text(["any state", *SHOWN_STATES])
+    page.get_by_role("link", name="first", exact=True).click()
+    expect(page.locator(".heading .state")).to_have_text("pending")
+    Editor(campaign.reader.store).cancel_batch("chain")
 
 
 def test_bad_input_is_refused_with_its_cause(campaign):
