@@ -17,28 +17,40 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _FIELDS = {
     "name": ("NAME", "The job's name, such as '{stem}'."),
-    "after": ("JOB|BATCH", "Run after this job, batch or glob has succeeded. May be repeated."),
-    "after_any": ("JOB|BATCH", "Run after this has ended, whatever the outcome. May be repeated."),
+    "after": (
+        "JOB|BATCH",
+        "Start only after this job or batch has succeeded. It may be a pattern such as 'align-*'. May be repeated.",
+    ),
+    "after_any": ("JOB|BATCH", "Start only after this job or batch has ended, even if it failed. May be repeated."),
     "cwd": ("DIR", "The folder to run in."),
-    "env": ("NAME=VALUE", "Add to the environment. May be repeated."),
-    "cores": ("N", "Cores on each node."),
-    "memory": ("SIZE", "Memory on each node, such as 8G. A job that uses more is stopped."),
-    "grow_memory": ("FACTOR", "Run a job that ran out of memory again with this many times more, up to a node's."),
-    "gpus": ("N", "GPUs on each node, or a share of one such as 0.25."),
+    "env": ("NAME=VALUE", "Set an environment variable for the job. May be repeated."),
+    "cores": ("N", "How many cores the job needs on each of its nodes."),
+    "memory": (
+        "SIZE",
+        "How much memory the job needs on each of its nodes, such as 8G. It is stopped if it uses more.",
+    ),
+    "grow_memory": (
+        "FACTOR",
+        "If a job runs out of memory, multiply --memory by this and rerun it, up to a whole node.",
+    ),
+    "gpus": ("N", "How many GPUs the job needs on each of its nodes, or a share of one GPU such as 0.25."),
     "uses": ("NAME=AMOUNT", "Use this much of a named resource, such as a licence. May be repeated."),
-    "nodes": ("N", "Whole nodes, for MPI."),
+    "nodes": ("N", "How many whole nodes the job needs, for MPI programs."),
     "tasks": ("N", "How many processes srun or mpiexec starts, over all nodes. They share the cores evenly."),
-    "time": ("DURATION", "The longest expected run, such as 5m. It places a job, and never kills it."),
+    "time": ("DURATION", "The longest that you expect a job to run, such as 5m. It is for planning, and kills no job."),
     "timeout": ("DURATION", "Kill and fail the job when it has run this long."),
-    "priority": ("N", "From -5 to 5; higher goes first."),
-    "retries": ("N", "Further tries after the job's own failure."),
+    "priority": ("N", "A number from -5 to 5. Jobs with a higher priority start first."),
+    "retries": ("N", "How many more times to try a job that fails."),
     "sites": ("SITE,...", "Run only at these sites."),
-    "stdin": ("FILE", "Read this file."),
-    "stdout": ("FILE", "Write stdout here; {name}, {batch}, {attempt} and {host} are filled in."),
-    "stderr": ("FILE", "Write stderr here."),
-    "inputs": ("PATH", "Carry this file, folder or glob to the job. May be repeated."),
-    "outputs": ("PATH", "Carry this back. May be repeated."),
-    "checkpoint": ("SIGNAL", "Send this signal ahead of the block's end, and then requeue the job."),
+    "stdin": ("FILE", "Give the job this file as its stdin."),
+    "stdout": ("FILE", "Write the job's stdout to this file. {name}, {batch}, {attempt} and {host} are filled in."),
+    "stderr": ("FILE", "Write the job's stderr to this file."),
+    "inputs": ("PATH", "Copy this file, folder or glob to where the job runs. May be repeated."),
+    "outputs": ("PATH", "Copy this file, folder or glob back when the job has succeeded. May be repeated."),
+    "checkpoint": (
+        "SIGNAL",
+        "Send this signal, such as USR1, before the nodes' time runs out. The job then runs again.",
+    ),
     "setup": ("LINE", "Run this in a login shell first, such as 'module load gcc'. May be repeated."),
     "container": ("IMAGE", "Run the job in this image, with Apptainer."),
 }
@@ -91,12 +103,28 @@ def field_options(names: Collection[str] = tuple(_FIELDS)) -> Callable[[F], F]:
 def job_arguments(function: F) -> F:
     function = field_options()(max_running_option(function))
     sweeps = (
-        click.option("--array", metavar="1-N[:STEP][%MAX]", help="One job for each number: {index}."),
-        click.option("--each", type=click.Path(), metavar="TABLE", help="One job for each row: {column}."),
-        click.option("--files", metavar="GLOB", help="One job for each file: {path}, {stem}, {base}."),
-        click.option("--lines", type=click.Path(), metavar="FILE|-", help="One job for each line: {line}."),
         click.option(
-            "--param", multiple=True, metavar="NAME=A,B|1-N", help="One job for each value: {NAME}. May be repeated."
+            "--array", metavar="1-N[:STEP][%MAX]", help="Make a job for each number. Write {index} for the number."
+        ),
+        click.option(
+            "--each",
+            type=click.Path(),
+            metavar="TABLE",
+            help="Make a job for each row. Write a column's name in braces for its value, as in {sample}.",
+        ),
+        click.option(
+            "--files",
+            metavar="GLOB",
+            help="Make a job for each matching file. Write {path}, {stem} or {base} for its name.",
+        ),
+        click.option(
+            "--lines", type=click.Path(), metavar="FILE|-", help="Make a job for each line. Write {line} for the line."
+        ),
+        click.option(
+            "--param",
+            multiple=True,
+            metavar="NAME=A,B|1-N",
+            help="Make a job for each value. Write {NAME} for the value. Repeat the option to get every combination.",
         ),
     )
     for option in reversed(sweeps):

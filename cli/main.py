@@ -26,7 +26,8 @@ _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "dashboards": ("top", "web", "report"),
     },
     "Set up": {"setting_up": ("init", "import", "check", "login", "deploy"), "shims": ("shims",)},
-    "Servers": {"serving": ("up", "down", "scheduler", "agent", "env", "redis-cli")},
+    "Keep": {"keeping": ("backup", "restore", "repair", "archive")},
+    "Servers": {"serving": ("up", "down", "scheduler", "agent", "env", "redis-cli"), "keeping": ("servers",)},
 }
 _MODULES = {name: module for modules in _SECTIONS.values() for module, names in modules.items() for name in names}
 _ALL_MODULES = _MODULES | {"shim": "shims"}  # Only the shims call this one.

@@ -1,32 +1,34 @@
 """A client's connection. Opening it starts whatever is not running."""
 
+import atexit
+import functools
+import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from enum import Enum
 from typing import TypeVar
 
-from ..config.errors import BadInput, Unreachable, unknown
+from ..config.errors import BadInput, DiskFull, ServerJobFailed, Unreachable, unknown
 from ..config.settings import Settings
-from ..config.site import HERE
 from ..ledger.connection import Store
 from ..ledger.editor import Editor
 from ..ledger.reader import ATTACHED, Reader
 from ..ledger.signals import listen
 from ..model.records import BatchRecord, JobRecord
 from ..model.states import RequestedState
-from ..servers import service
-from ..servers.presence import has_died
-from ..servers.requirements import external_servers
+from ..servers import files, service
+from ..servers.process_limits import describe_limits
+from ..servers.requirements import Mode, external_servers
+from .hosting.policy import Hosting, default_mode, has_scheduler
 from .sites import apply_sites, declared_sites
 
 T = TypeVar("T")
 Notify = Callable[[str], None]
 
 _CHECK_SECONDS = 2.0
+_PATIENCE = _SCHEDULER_SECONDS = 60.0
 
 
 class Purpose(Enum):
@@ -37,14 +39,30 @@ class Purpose(Enum):
 
 
 class Session:
+    """Without a `mode`, the settings and the last scheduler's place decide what may be started."""
+
     def __init__(
-        self, settings: Settings, purpose: Purpose, notify: Notify, *, schedule: bool = True, warn: Notify | None = None
+        self,
+        settings: Settings,
+        purpose: Purpose,
+        notify: Notify,
+        *,
+        schedule: bool = True,
+        warn: Notify | None = None,
+        mode: Mode | None = None,
+        in_allocation: bool = False,
     ) -> None:
         self.settings, self.notify, self._schedule = settings, notify, schedule
         self.warn = warn or notify  # This is for what the user must see, even where notices are only logged.
         self.external_servers = external_servers(settings) is not None
         sites = declared_sites(settings)
-        self.store = Store(service.ensure_up(settings, None, notify))
+        self.hosting = Hosting(settings, mode or default_mode(settings), notify, self.warn)
+        self.hosting.in_allocation = in_allocation
+        self.store = Store(self.hosting.connect())
+        if not self.external_servers:
+            self.store.check_cause = functools.partial(files.check_room, settings.home)
+        if self.hosting.mode is not Mode.LASTING:
+            atexit.register(self.hosting.leave, self.store)
         self.reader, self.editor = Reader(self.store), Editor(self.store)
         self._checked = 0.0
         self._detach: threading.Event | None = None
@@ -77,13 +95,22 @@ class Session:
         self._checked = time.monotonic()
         self.editor.note_client(self.settings.broker.idle_stop)
         if self._schedule and not self.has_scheduler():
-            if self.external_servers:
-                from ..queues.publisher import open_intake
+            self.hosting.start_scheduler(self.store)
 
-                open_intake(self.store.contact)
-            home, idle_stop = str(self.settings.home), str(self.settings.broker.idle_stop)
-            argv = [sys.executable, "-P", "-m", "pilotq.scheduler", home, "--idle-stop", idle_stop]
-            self.store.use(service.ensure_up(self._in_force(), argv, self.notify))
+    def check_scheduler(self) -> None:
+        """Works like `keep_alive`, but looks at once."""
+        self._checked = 0.0
+        self.keep_alive()
+
+    def wait_for_scheduler(self) -> None:
+        self.hosting.needs_scheduler, self._checked = True, 0.0
+        # The servers' batch job may wait in the queue for any time.
+        deadline = math.inf if self.settings.broker.site else time.monotonic() + _SCHEDULER_SECONDS
+        while not self.with_retry(self.has_scheduler):
+            if time.monotonic() > deadline:
+                said = files.last_lines(files.log_path(self.settings.home, "scheduler"))
+                raise Unreachable(f"no scheduler started{describe_limits()}. {said}")
+            time.sleep(0.05)
 
     def attach(self) -> None:
         """Says that this client may submit more when its jobs have ended, so idle blocks wait a little for it."""
@@ -96,28 +123,41 @@ class Session:
             self._detach.set()
 
     def has_scheduler(self) -> bool:
-        leader = self.reader.scheduler()
-        return leader is not None and not has_died(leader)
+        return has_scheduler(self.reader)
 
-    def with_retry(self, action: Callable[[], T], patience: float = 60) -> T:
-        """Runs an action that is safe to repeat, and retries it while the servers restart or move."""
+    def with_retry(self, action: Callable[[], T], patience: float = _PATIENCE) -> T:
+        """Runs an action that is safe to repeat, and retries it while the servers restart or move.
+
+        Only a patient caller waits for the user to make room on a full disk.
+        """
+        said: set[type] = set()
+
+        def may_pass(error: BaseException) -> bool:
+            is_lasting = isinstance(error, ServerJobFailed) or (isinstance(error, DiskFull) and patience <= _PATIENCE)
+            if is_lasting or not isinstance(error, Unreachable):
+                return False
+            if isinstance(error, DiskFull) and DiskFull not in said:
+                said.add(DiskFull)
+                self.warn(f"{error}; waiting for that")
+            return True
+
         try:
             self.keep_alive()
             return action()
         except Unreachable as error:
-            if self.external_servers or service.processes(self.settings.home):
+            if not may_pass(error):
+                raise
+            if not said and (self.external_servers or service.processes(self.settings.home)):
                 self.notify(f"{error}; trying again")
         import tenacity
 
         def again() -> T:
-            self.store.use(service.ensure_up(self.settings, None, self.notify))
-            self._checked = 0.0
-            self.keep_alive()
+            self.store.use(self.hosting.connect())
+            self.check_scheduler()
             return action()
 
-        unreachable, waits = tenacity.retry_if_exception_type(Unreachable), tenacity.wait_exponential(0.1, 2)
-        stop = tenacity.stop_after_delay(patience)
-        return tenacity.Retrying(retry=unreachable, wait=waits, stop=stop, reraise=True)(again)
+        retry, waits = tenacity.retry_if_exception(may_pass), tenacity.wait_exponential(0.1, 2)
+        return tenacity.Retrying(retry=retry, wait=waits, stop=tenacity.stop_after_delay(patience), reraise=True)(again)
 
     def batch(self, name: str) -> BatchRecord:
         """Returns the batch of this name. `last` means the newest batch, unless one has that name."""
@@ -141,9 +181,3 @@ class Session:
     def close(self) -> None:
         self.detach()
         self.store.close()
-
-    def _in_force(self) -> Settings:
-        """Returns the settings with the ledger's sites and address, since those sites must reach the servers."""
-        sites = {name: site for name, site in self.reader.sites().items() if name != HERE}
-        address = self.editor.settings_origin().address or self.settings.broker.address
-        return replace(self.settings, sites=sites, broker=replace(self.settings.broker, address=address))

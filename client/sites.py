@@ -1,5 +1,6 @@
 """Stores the settings' sites in the ledger, when they may replace the ones that are there."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -10,8 +11,11 @@ from ..config.settings import Settings, here_site
 from ..config.site import HERE, Site
 from ..ledger.editor import Editor, sites_digest
 from ..ledger.reader import Reader
+from ..ledger.relocation import moved_logs, relocate, stored_home
 from ..lrm.registry import adapter_for
 from ..scheduler.planning.reasons import Planned
+from ..servers.requirements import external_servers
+from ..servers.supervision.state import is_same_folder
 
 
 def declared_sites(settings: Settings) -> dict[str, Site]:
@@ -28,6 +32,7 @@ def apply_sites(
     origin = editor.settings_origin()
     if origin == (path, sites_digest(sites), settings.broker.address or ""):
         return
+    _follow_move(settings, reader)
     if origin.digest and not (insist or origin.path == path):
         return
     sites = _with_submit_variables(sites, reader, warn, submitting=insist or not origin.digest)
@@ -40,6 +45,16 @@ def apply_sites(
         for block in reader.live_blocks(name):
             if not block.is_manual and block.fields.get("settings") != block_digest(site):
                 editor.drain_block(block.id, Planned.OUTDATED())
+
+
+def _follow_move(settings: Settings, reader: Reader) -> None:
+    old, new = stored_home(reader), settings.home
+    if not old or old == new or is_same_folder(old, new):
+        return
+    # Several homes may share the user's own servers, so there the logs must show that this one is the old one.
+    logs = (os.path.exists(path) for *_, path in moved_logs(reader, old, new))
+    if not external_servers(settings) or (not os.path.exists(old) and any(logs)):
+        relocate(reader.store, old, new)
 
 
 def _with_submit_variables(

@@ -21,6 +21,14 @@ class Unreachable(PilotqError, ConnectionError):
     exit_status = 3
 
 
+class DiskFull(Unreachable):
+    """The servers can't work until the user makes room."""
+
+
+class ServerJobFailed(Unreachable):
+    """The batch job that should run the servers was refused, or has failed. The next command tries again."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
     """Returns the error for an unknown name, which suggests the closest known name."""
     import difflib

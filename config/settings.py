@@ -1,6 +1,7 @@
 """Finds, reads and checks the settings."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -37,6 +38,9 @@ class Broker:
     address: str | None = None
     ca_file: str | None = None
     idle_stop: float = 180.0
+    autostart: bool = True
+    site: str | None = None
+    ports: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,7 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
                 raise BadInput(f"resources: {shared} is also under [resources]; it is either a pool or on each node")
         except BadInput as error:
             raise BadInput(f"[sites.{name}] {error}") from None
+    _check_servers_site(broker.site, sites)
     return Settings(broker, sites, home, path)
 
 
@@ -176,7 +181,9 @@ def _value(key: str, value: Any) -> Any:
             return value.splitlines()
         if key == "queue" and (isinstance(value, list) or "," in str(value)):
             return _queues(value if isinstance(value, list) else str(value).split(","))
-        if key == "shared_nodes" and not isinstance(value, bool):
+        if key == "ports":
+            return _ports(value)
+        if key in ("shared_nodes", "autostart") and not isinstance(value, bool):
             raise BadInput("it must be true or false, without quotes")
         if key == "goal" and value not in [*Goal]:
             raise BadInput(f"it must be one of {', '.join(Goal)}")
@@ -189,6 +196,26 @@ def _value(key: str, value: Any) -> Any:
     except BadInput as error:
         raise BadInput(f"{key}: {error}") from None
     return value
+
+
+def _ports(value: Any) -> tuple[int, int]:
+    text = "-".join(map(str, value)) if isinstance(value, list) else str(value)
+    if not (found := re.fullmatch(r"\s*(\d{1,5})\s*[-:]\s*(\d{1,5})\s*", text, re.ASCII)):
+        raise BadInput('give the first and the last port, as in ports = "40000-40100"')
+    first, last = map(int, found.groups())
+    if not 1024 <= first <= last - 3 <= 65532:
+        raise BadInput("the servers need a range of at least four ports, between 1024 and 65535")
+    return first, last
+
+
+def _check_servers_site(name: str | None, sites: Mapping[str, Site]) -> None:
+    if name is not None and name not in sites:
+        raise BadInput(f"[broker] site: {unknown('site', name, sites)}")
+    if name and (sites[name].ssh or sites[name].lrm == "manual"):
+        raise BadInput(
+            f"[broker] site: {name} can't run the servers; name a site whose batch system takes jobs from this "
+            "machine, and whose nodes see $PILOTQ_HOME"
+        )
 
 
 def _queues(names: list[Any]) -> str:

@@ -50,6 +50,7 @@ class Store:
         self.namespace = contact.namespace
         self._reply_seconds = reply_seconds
         self.contact = contact
+        self.check_cause: Callable[[], None] = lambda: None  # It may raise an error that says why Redis is away.
         self._open()
 
     def use(self, contact: Contact) -> None:
@@ -175,6 +176,10 @@ class Store:
             return _too_new(self.address, text.removeprefix("NEWER "))
         if isinstance(error, Refused) and not _PASSING.search(text):
             return error
+        try:
+            self.check_cause()
+        except Unreachable as cause:
+            return cause
         return Unreachable(f"Redis at {self.address} is out of reach: {text}")
 
 

@@ -19,6 +19,7 @@ class BlockRequest:
     part: Resources | None = None  # A block that is smaller than a node asks for only this much of one.
     fewest_nodes: int | None = None  # The batch system may grant as few nodes as this, and as little time as the next.
     shortest: float | None = None
+    module: tuple[str, ...] = ()  # The script runs this Python module and its arguments once, in place of agents.
 
     @property
     def is_plain(self) -> bool:

@@ -96,8 +96,10 @@ def render(adapter: Adapter, request: BlockRequest) -> str:
         *_setup(site),
         'cd "$pq_workdir" || exit 1',
         *_python(site),
-        f'set -- "$pq_python" -m pilotq.agent {_agent_options(adapter, request)}',
     ]
+    if request.module:
+        return "\n".join([*lines, f'exec "$pq_python" -P -m {join(request.module)} --started "$pq_started"', ""])
+    lines.append(f'set -- "$pq_python" -m pilotq.agent {_agent_options(adapter, request)}')
     if not launcher.passes_environment:
         lines += [
             '[[ $pq_stage == node ]] && exec "$@"',

@@ -1,6 +1,7 @@
 """The scheduler as a process: it stands by, leads, and stops when it is told to or when all is idle."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import secrets
@@ -23,6 +24,7 @@ from .leases import outage_threshold
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.5
+_M_ARENA_MAX = -8
 _REPLY_SECONDS = 10.0
 
 
@@ -38,6 +40,8 @@ class Service:
 
     def run(self) -> int:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+        with contextlib.suppress(AttributeError):  # Only glibc has this.
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # Each thread would reserve 64M, and login nodes limit that.
         logging.getLogger("pika").setLevel(logging.CRITICAL)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)

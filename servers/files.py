@@ -10,7 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..config.contact import CONTACT_FILE
+from ..config.errors import DiskFull
 
+_LEAST_ROOM = 2 << 20
 LOG_BYTES = 10 << 20
 # Erlang follows the cause of a failure with pages of indented process details.
 _NOISE = re.compile(r"^\s*$|<\d+\.\d+\.\d+>( {3,}(?!- )|\s*$)")
@@ -73,6 +75,26 @@ def stamp(path: Path, text: str | None = None) -> None:
     """Overwrites a small file in place, which works on a full disk and is visible at once over NFS."""
     with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
         file.write((text or os.urandom(8).hex()).ljust(16))
+
+
+def check_room(home: Path) -> None:
+    """Raises `DiskFull` if there is too little room for the servers. Only writing shows that a quota is used up."""
+    folder = next(folder for folder in (servers_folder(home), home, *home.parents) if folder.is_dir())
+    probe = folder / f".room.{os.urandom(6).hex()}"
+    try:
+        with open(probe, "xb") as file:
+            file.write(os.urandom(_LEAST_ROOM))  # A file system may compress zeros to nothing.
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFull(
+                f"there is no room in {home}: {error.strerror}. Free at least 50M there, or set $PILOTQ_HOME to "
+                "another disk and move that folder into it. All accepted jobs are kept"
+            ) from None
+    finally:
+        with contextlib.suppress(OSError):
+            probe.unlink()
 
 
 def lock(path: Path) -> int | None:

@@ -34,11 +34,13 @@ class Identity:
     def write(self, home: Path, *, exclusive: bool = False) -> None:
         files.write(_path(home), json.dumps(asdict(self), indent=1), exclusive=exclusive)
 
-    def choose_ports(self, server: str, bound: Sequence[str]) -> None:
-        """Keeps the server's ports, unless something else has taken them meanwhile."""
+    def choose_ports(self, server: str, bound: Sequence[str], first_and_last: Sequence[int] = ()) -> None:
+        """Keeps the server's ports, unless something else has taken them meanwhile or they are no longer allowed."""
+        allowed = range(first_and_last[0], first_and_last[1] + 1) if first_and_last else None
         for name, addresses in ((server, [LOOPBACK]), (f"{server}_tls", bound)):
-            if name not in self.ports or not listening.is_free(self.ports[name], addresses):
-                self.ports[name] = listening.free_port(addresses, self.ports.values())
+            port = self.ports.get(name)
+            if not port or (allowed and port not in allowed) or not listening.is_free(port, addresses):
+                self.ports[name] = listening.free_port(addresses or [LOOPBACK], self.ports.values(), allowed)
 
     def url(self, server: str, tls_host: str | None = None) -> str:
         host = f"[{tls_host}]" if tls_host and ":" in tls_host else tls_host or LOOPBACK

@@ -14,12 +14,15 @@ EVERYWHERE = "0.0.0.0"
 _PORTS = range(20000, 32768)
 
 
-def needed(settings: Settings) -> list[str]:
-    """Returns the addresses or interfaces that need TLS. If any do, loopback is included for ssh tunnels."""
+def needed(settings: Settings, *, on_a_node: bool = False) -> list[str]:
+    """Returns the addresses or interfaces that need TLS. If any do, loopback is included for ssh tunnels.
+
+    Servers on a compute node must be open to the login nodes.
+    """
     sites = settings.sites.values()
     if settings.broker.address:
         return merged([LOOPBACK], [settings.broker.address])
-    if any(not site.traits.one_machine and not site.ssh for site in sites):
+    if on_a_node or any(not site.traits.one_machine and not site.ssh for site in sites):
         return [LOOPBACK, EVERYWHERE]
     return [LOOPBACK] if any(site.ssh for site in sites) else []
 
@@ -80,8 +83,10 @@ def is_free(port: int, addresses: Iterable[str]) -> bool:
     return True
 
 
-def free_port(addresses: Sequence[str], taken: Collection[int]) -> int:
-    for port in random.SystemRandom().sample(_PORTS, 500):
+def free_port(addresses: Sequence[str], taken: Collection[int], allowed: range | None = None) -> int:
+    ports = allowed or _PORTS
+    for port in random.SystemRandom().sample(ports, min(len(ports), 500)):
         if port not in taken and is_free(port, addresses):
             return port
-    raise OSError(f"found no free port on {', '.join(addresses)}")
+    advice = "; widen `ports` under [broker]" if allowed else ""
+    raise OSError(f"no port from {ports[0]} to {ports[-1]} is free on {', '.join(addresses)}{advice}")

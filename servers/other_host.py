@@ -20,9 +20,9 @@ def published(home: Path) -> Contact | None:
     return None if listening.is_loopback(urlsplit(contact.redis).hostname or "") else contact
 
 
-def answering(home: Path) -> Contact | None:
-    contact = published(home)
-    return contact if contact and probe.both_answer(contact) else None
+def answering(home: Path, state: State) -> Contact | None:
+    contact, answers = published(home), probe.redis_answers if state.ledger_only else probe.both_answer
+    return contact if contact and answers(contact) else None
 
 
 def out_of_reach(home: Path, state: State) -> Unreachable:

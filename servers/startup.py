@@ -1,6 +1,7 @@
 """The slow path of `ensure_up`, which starts a supervisor or asks more of the running one, and waits for it."""
 
 import contextlib
+import dataclasses
 import os
 import re
 import signal
@@ -15,15 +16,17 @@ import filelock
 from ..config.contact import Contact
 from ..config.errors import Unreachable
 from ..config.variables import without_secrets
-from . import files, listening, other_host
+from . import files, listening, logout, other_host
 from .identity import create_identity
-from .programs import finding
-from .requirements import Requirements
+from .process_limits import describe_limits
+from .programs import finding, redis_server
+from .requirements import Mode, Requirements
 from .supervision import stopping
 from .supervision.state import SERVERS, SILENCE, Request, State, Watch, current_state, numbers
 
 _TIMEOUT = 300.0
 _MOST_LAUNCHES = 5
+_ROOM_SECONDS = 3.0
 _BEATS_TO_SETTLE = 3
 
 
@@ -35,22 +38,35 @@ class Startup:
         self.heartbeat = Watch(home, "heartbeat")
         self.deadline = time.monotonic() + _TIMEOUT
         self.beats_when_unready = 0
+        self.claim = Watch(home, "claim")
 
     def run(self) -> Contact:
         files.make_home(self.home)
-        first = current_state(self.home)
+        first, room_checked = current_state(self.home), 0.0
         while time.monotonic() < self.deadline:
+            if time.monotonic() - room_checked > _ROOM_SECONDS:
+                files.check_room(self.home)
+                room_checked = time.monotonic()
             files.stamp(files.servers_folder(self.home) / "asked")
             state = current_state(self.home)
             if state and state.failures > (first.failures if first and first.number == state.number else 0):
                 self.raise_failure(state)
+            if state and state.phase != "stopped" and self.requirements.evicts(state):
+                files.stamp(files.servers_folder(self.home) / "claim")
+                files.stamp(files.servers_folder(self.home) / "stop", str(state.number))
             if state is None or state.phase == "stopped":
-                self.launch(state)
+                if not self.is_claimed():
+                    self.launch(state)
             elif contact := self.follow_there(state) if state.host.is_other else self.follow_here(state):
                 return contact
             time.sleep(0.05)
         logs = "\n".join(files.last_lines(files.log_path(self.home, name), 6) for name in ("supervisor", *SERVERS))
         raise Unreachable(f"the servers did not come up within {_TIMEOUT:.0f} s. {logs}")
+
+    def is_claimed(self) -> bool:
+        """Says whether to wait for a command that is about to start all the servers."""
+        is_reader = self.requirements.mode is Mode.LEDGER
+        return is_reader and (files.servers_folder(self.home) / "claim").exists() and self.claim.still_for() < SILENCE
 
     def raise_failure(self, state: State) -> None:
         # A supervisor that gives up takes a moment to stop the rest; the next command should find it gone.
@@ -76,7 +92,7 @@ class Startup:
             if (
                 contact := (self.requirements.own if lives else None)
                 if self.requirements.own
-                else other_host.answering(self.home)
+                else other_host.answering(self.home, state)
             ):
                 return contact
             # The supervisor may have died, or not yet noticed that a server has. A few more heartbeats rule out both.
@@ -97,51 +113,56 @@ class Startup:
     def ask(self, state: State) -> bool:
         """Adds what this command needs to the request, and returns whether the request changed."""
         self.requirements.check_same_servers(state)
+        if self.requirements.mode is Mode.LEDGER or self.requirements.evicts(state):
+            return False
         with self.turn():
-            request = Request.read(self.home)
-            if request is None:
+            if (before := Request.read(self.home)) is None:
                 return False
-            added = [name for name in self.requirements.listen if name not in request.listen]
-            if not added and (request.scheduler or not self.requirements.scheduler):
+            self.extend(request := dataclasses.replace(before), is_here=not state.host.is_other)
+            if request == before:
                 return False
-            self.extend(request, check_addresses=not state.host.is_other)
-            if added and listening.EVERYWHERE not in state.listen:
+            added = [name for name in request.listen if name not in before.listen]
+            if added and listening.EVERYWHERE not in state.listen and not state.ledger_only:
                 self.notify(f"restarting the servers to listen on {', '.join(added)} with TLS; running jobs carry on")
             request.write(self.home)
         return True
 
-    def extend(self, request: Request, check_addresses: bool = True) -> None:
-        for name in self.requirements.listen if check_addresses else ():
+    def extend(self, request: Request, *, is_here: bool = True) -> None:
+        wanted = self.requirements
+        for name in set(wanted.listen) - set(request.listen) if is_here else ():
             listening.resolve(name)
-        request.listen = listening.merged(request.listen, self.requirements.listen)
-        if self.requirements.scheduler and not request.scheduler:
-            request.scheduler, request.env, request.umask = (
-                self.requirements.scheduler,
-                without_secrets(os.environ),
-                _umask(),
-            )
+        request.listen, request.ports = listening.merged(request.listen, wanted.listen), wanted.ports or request.ports
+        request.temporary &= not (is_here and wanted.mode is Mode.LASTING)
+        request.ledger_only &= wanted.mode is Mode.LEDGER
+        if wanted.scheduler and not request.scheduler:
+            request.scheduler, request.env, request.umask = wanted.scheduler, without_secrets(os.environ), _umask()
+            request.in_allocation = wanted.in_allocation
 
     def launch(self, previous: State | None) -> None:
         orphans = previous is not None and previous.living().keys() - {"supervisor"}
         if previous and orphans:
             self.requirements.check_same_servers(previous)
-        request = (Request.read(self.home) if orphans else None) or Request(self.requirements.external_servers)
+        fresh = Request(self.requirements.external_servers, temporary=True, ledger_only=True)
+        request = (Request.read(self.home) if orphans else None) or fresh
         self.extend(request)
         if not self.requirements.own:
-            request.programs, request.path = finding.find_servers(self.notify)
+            request.programs, request.path = finding.find_servers(self.notify, redis_server.written_by(self.home))
             create_identity(self.home)
         with self.turn():
             if current_state(self.home) == previous:
-                if not (self.requirements.own or orphans):
+                if not (self.requirements.own or orphans or request.ledger_only):
                     self.notify(f"starting private RabbitMQ and Redis in {self.home}")
                 request.write(self.home)
                 self.spawn(max(numbers(self.home), default=0) + 1)
+                (files.servers_folder(self.home) / "claim").unlink(missing_ok=True)
         self.heartbeat = Watch(self.home, "heartbeat")
         self.deadline = time.monotonic() + _TIMEOUT
 
     def spawn(self, number: int) -> None:
         self.launches += 1
         command = [sys.executable, "-P", "-m", f"{__package__}.supervision.supervisor", str(self.home), str(number)]
+        if self.requirements.mode is Mode.LASTING and not self.requirements.in_allocation:
+            command = [*logout.launcher(self.notify), *command]
         with open(files.open_log(self.home, "supervisor"), "wb") as log:
             failed = self.launches > _MOST_LAUNCHES or subprocess.call(
                 command,
@@ -152,7 +173,9 @@ class Startup:
                 start_new_session=True,
             )
         if failed:
-            raise Unreachable(f"the supervisor ended. {files.last_lines(files.log_path(self.home, 'supervisor'))}")
+            raise Unreachable(
+                f"the supervisor ended{describe_limits()}. {files.last_lines(files.log_path(self.home, 'supervisor'))}"
+            )
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:

@@ -27,7 +27,7 @@ _target = click.argument("target", metavar="BATCH|JOB", shell_complete=complete_
 def pause(names: tuple[str, ...]) -> None:
     """Start no more of a batch's jobs, and let the running ones end.
 
-    Blocks that no other batch needs are then given back.
+    Nodes that no other batch needs are then given back to the cluster.
 
     \b
     Example:
@@ -46,7 +46,7 @@ def pause(names: tuple[str, ...]) -> None:
 @_batches
 @config_option
 def resume(names: tuple[str, ...]) -> None:
-    """Let a paused batch go on.
+    """Continue a paused batch.
 
     \b
     Example:
@@ -65,7 +65,9 @@ def resume(names: tuple[str, ...]) -> None:
 @max_running_option
 @config_option
 def change(target: str, selection: Selection, max_running: str | None, **options: Any) -> int:
-    """Change jobs that have not started. No running job is touched.
+    """Change the resources of jobs that have not started.
+
+    Running jobs are not affected. To change jobs that have ended and run them again, use `pilotq retry`.
 
     \b
     Examples:
@@ -118,10 +120,10 @@ def cancel(targets: tuple[str, ...], selection: Selection) -> None:
 @field_options(changing.RESOURCES)
 @config_option
 def retry(target: str, selection: Selection, **options: Any) -> int:
-    """Run again what failed, was cancelled or was skipped.
+    """Rerun jobs that failed, were cancelled or were skipped.
 
-    With --state done, it runs successful jobs again, and then all that runs after them. It also resumes a batch that
-    --max-fails has paused.
+    With --state done, it reruns successful jobs, and then every job that depends on them. It also resumes a batch
+    that --max-fails has paused.
 
     \b
     Examples:
@@ -156,7 +158,9 @@ def retry(target: str, selection: Selection, **options: Any) -> int:
 @selectors
 @config_option
 def forget(targets: tuple[str, ...], selection: Selection) -> int:
-    """Free a finished batch's state and output, or remove some of its jobs.
+    """Delete a finished batch, or some of its jobs.
+
+    Deleting a batch removes pilotq's records of its jobs, and the output that `pilotq logs` shows.
 
     \b
     Examples:

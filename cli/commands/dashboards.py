@@ -42,12 +42,15 @@ def top() -> None:
     "--port", type=click.IntRange(0, 65535), help=f"The port to listen on.  [default: {_PORT}, or a free one]"
 )
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="The address to listen on.")
-@click.option("--token-file", type=click.Path(path_type=Path), metavar="FILE", help="Take the token from this file.")
+@click.option(
+    "--token-file", type=click.Path(path_type=Path), metavar="FILE", help="Read the access token from this file."
+)
 @config_option
 def web(port: int | None, host: str, token_file: Path | None) -> None:
-    """Serve the dashboard, and metrics for Prometheus.
+    """Serve a dashboard for your browser, and metrics for Prometheus.
 
-    It prints its address. Every request needs the token, which is made once and kept under $PILOTQ_HOME.
+    It prints the address to open. The address includes a token, which works as a password. The token is made once and
+    kept under $PILOTQ_HOME.
 
     \b
     Examples:
@@ -76,12 +79,14 @@ def web(port: int | None, host: str, token_file: Path | None) -> None:
 
 @click.command()
 @click.argument("batch", shell_complete=complete_batch)
-@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="[default: BATCH.html]")
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="The file to write.  [default: BATCH.html]"
+)
 @config_option
 def report(batch: str, output: Path | None) -> None:
     """Write a batch's blocks, run times and failures to one HTML file.
 
-    The file needs no network. It holds the commands and stderr of failed jobs, so read it before you share it.
+    The file can be read offline. It holds the commands and stderr of failed jobs, so read it before you share it.
 
     \b
     Example:

@@ -65,14 +65,17 @@ def why(target: str, as_json: bool) -> None:
 @click.option("--both", is_flag=True, help="Print stdout and stderr together, in the order in which they were read.")
 @click.option("--tag", is_flag=True, help="Put the job's name and a tab before each line.")
 @click.option(
-    "--attempt", type=click.IntRange(1), metavar="N", help="Print this run, and not the latest. The first is 1."
+    "--attempt",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Print the output of a job's Nth run instead of its latest. The first run is 1.",
 )
-@click.option("-f", "--follow", is_flag=True, help="Keep printing until it has ended.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new output until the job, batch or block ends.")
 @config_option
 def logs(target: str, selection: "Selection", stderr: bool, both: bool, follow: bool, **how: Any) -> None:
-    """Print the output of a job, a batch or a block, byte for byte.
+    """Print the output of a job, a batch or a block.
 
-    A batch's comes job by job, in the order submitted.
+    The output is printed unchanged. For a batch, it is printed job by job, in the order submitted.
 
     \b
     Examples:
@@ -103,9 +106,10 @@ def logs(target: str, selection: "Selection", stderr: bool, both: bool, follow: 
 @job_arguments
 @config_option
 def plan(script: bool, as_json: bool, **options: Any) -> None:
-    """Show the blocks that jobs would ask for and why, and forecast their time and node-hours for each goal.
+    """Show which nodes pilotq would ask for, without submitting.
 
-    It needs no server and no batch system, and submits nothing.
+    It lists the blocks (the batch jobs that pilotq would submit to get nodes) and the reasons for their sizes. It also
+    forecasts the time and the node-hours for each value of the setting `goal`. It needs no server and no batch system.
 
     \b
     Examples:

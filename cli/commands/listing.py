@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 def status(target: str | None, as_json: bool) -> None:
     """Count jobs by state, and show each site's health.
 
+    A waiting job depends on another job that has not ended. A pending job could run, and waits for cores.
+
     \b
     Examples:
       pilotq status
@@ -86,7 +88,10 @@ def batches(as_json: bool) -> None:
 @click.argument("batch", metavar="[BATCH|JOB]", required=False, shell_complete=complete_batch)
 @selectors
 @click.option(
-    "--sort", metavar="[-]COLUMN", multiple=True, help="Sort by a field, parameter or result; - puts the largest first."
+    "--sort",
+    metavar="[-]COLUMN",
+    multiple=True,
+    help="Sort by a field, parameter or result. A minus sign, as in -elapsed, puts the largest first.",
 )
 @click.option("--last-line", is_flag=True, help="Add the last line of each job's stdout.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a column for each parameter and result.")
@@ -121,7 +126,11 @@ def jobs(
     else:
         count = show_jobs(listing.rows(), last_line=last_line)
     if selection and not count:
-        say(listing.selected[0].why_none() if len(targets) == 1 else "no job matches; name a batch to be told why")
+        say(
+            listing.selected[0].why_none()
+            if len(targets) == 1
+            else "no job matches; name a batch to see which option left no job"
+        )
 
 
 @click.command()
@@ -129,6 +138,8 @@ def jobs(
 @config_option
 def blocks(as_json: bool) -> None:
     """List the blocks of nodes, oldest first.
+
+    A block is a batch job that pilotq submits to the cluster to get nodes. Your jobs run inside blocks.
 
     \b
     Example:
@@ -149,10 +160,11 @@ def blocks(as_json: bool) -> None:
 @json_option
 @config_option
 def usage(batch: str | None, as_json: bool) -> None:
-    """Show node-, core- and GPU-hours, busy and idle.
+    """Show the node-hours, core-hours and GPU-hours that were spent.
 
-    A batch bears the idle time of the blocks that it overlapped, in proportion to its busy time. For a batch, it also
-    compares the cores, memory and time that jobs used with what they asked for, and suggests what to ask for.
+    Hours are busy while a job uses them, and otherwise idle. Batches that ran in the same block share its idle time in
+    proportion to their busy time. If you name a batch, this also compares the cores, memory and time that its jobs used
+    with what they asked for, and suggests what to ask for next time.
 
     \b
     Example:

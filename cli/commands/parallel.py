@@ -61,37 +61,50 @@ class _Parallel(click.Command):
 @click.command(cls=_Parallel, context_settings={"allow_interspersed_args": False})
 @click.argument("words", nargs=-1, metavar="[COMMAND] [::: VALUE... | :::: FILE...]...")
 @click.option("-a", "--arg-file", multiple=True, metavar="FILE", help="Read values from this file.")
-@click.option("-0", "--null", is_flag=True, help="Values end with NUL.")
-@click.option("-d", "--delimiter", metavar="TEXT", help="Values end with this.")
+@click.option("-0", "--null", is_flag=True, help="Input values are separated by NUL, as from find -print0.")
+@click.option("-d", "--delimiter", metavar="TEXT", help="Input values are separated by this text.")
 @click.option("-C", "--colsep", "--col-sep", metavar="REGEX", help="Split each value into {1}, {2} and so on.")
 @click.option("--header", metavar=":", help="The first value of each source names its columns.")
 @click.option("--link", "--xapply", is_flag=True, help="Take one value from each source, and not all combinations.")
 @click.option("-r", "--no-run-if-empty", is_flag=True, help="Skip blank values.")
-@click.option("-n", "--max-args", type=click.IntRange(0), metavar="N", help="Give each job so many values.")
-@click.option("-N", "--max-replace-args", type=click.IntRange(0), metavar="N", help="Also repeat the word around {}.")
-@click.option("-I", "replace", default="{}", metavar="TEXT", help="Write this in place of {}.")
-@click.option("-q", "--quote", is_flag=True, help="Keep each word of the command from the shell.")
-@click.option("-j", "-P", "--jobs", "--max-procs", metavar="N", help="Run at most so many at once.")
+@click.option("-n", "--max-args", type=click.IntRange(0), metavar="N", help="Give each job up to N values.")
+@click.option(
+    "-N",
+    "--max-replace-args",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Like -n, but repeat the word that holds {} for each value.",
+)
+@click.option("-I", "replace", default="{}", metavar="TEXT", help="Use this text as the placeholder instead of {}.")
+@click.option("-q", "--quote", is_flag=True, help="Quote the command, so that the shell does not interpret it.")
+@click.option("-j", "-P", "--jobs", "--max-procs", metavar="N", help="Run at most N jobs at a time.")
 @click.option("-k", "--keep-order", is_flag=True, help="Print the output in the order of the input.")
 @click.option("--tag", is_flag=True, help="Start each line of output with the job's values.")
 @click.option("--tagstring", "--tag-string", metavar="TEXT", help="Start each line of output with this.")
 @click.option(
-    "--halt", "--halt-on-error", metavar="now|soon,fail=N", help="Stop early. It also counts success or done."
+    "--halt",
+    "--halt-on-error",
+    metavar="now|soon,fail=N",
+    help="Stop after N jobs have failed. Write success=N or done=N to count those instead.",
 )
-@click.option("--retries", "tries", type=click.IntRange(0), metavar="N", help="Try a job so many times in all.")
-@click.option("--timeout", "kill_after", metavar="SECONDS", help="Kill and fail a job after so long.")
-@click.option("--joblog", "log", metavar="FILE", help="Log each job that has ended.")
-@click.option("--resume", is_flag=True, help="Skip the jobs that the log has.")
-@click.option("--resume-failed", is_flag=True, help="Skip the jobs that the log has as successful.")
+@click.option("--retries", "tries", type=click.IntRange(0), metavar="N", help="Try a job up to N times in all.")
+@click.option("--timeout", "kill_after", metavar="SECONDS", help="Kill and fail a job that has run this long.")
+@click.option("--joblog", "log", metavar="FILE", help="Write a line to this file for each job that ends.")
+@click.option("--resume", is_flag=True, help="Skip the jobs that are in the --joblog file.")
+@click.option("--resume-failed", is_flag=True, help="Skip only the jobs that the --joblog file lists as successful.")
 @click.option("--dry-run", "--dryrun", is_flag=True, help="Print the commands, and run nothing.")
-@click.option("--env", "variables", multiple=True, metavar="NAME[=VALUE]", help="Add to the environment.")
+@click.option(
+    "--env", "variables", multiple=True, metavar="NAME[=VALUE]", help="Set an environment variable for the jobs."
+)
 @click.option(*_WITHOUT_EFFECT, is_flag=True, hidden=True, expose_value=False)
 @field_options(_FIELDS)
 @click.option("--batch", metavar="NAME", help="Name the batch. Jobs that it already has are not run again.")
-@click.option("--here/--not-here", default=None, help="Use the nodes of the allocation that this runs in.")
+@click.option(
+    "--here/--not-here", default=None, help="Whether to use the nodes of the batch job that this command runs in."
+)
 @config_option
 def parallel(words: tuple[str, ...], **options: Any) -> int:
-    """Run a command line of GNU parallel's.
+    """Run a GNU parallel command line as pilotq jobs.
 
     The command may hold {}, {.}, {/}, {//}, {/.}, {#} and {1}. The exit status is the number of failed jobs, up to 101,
     or 255 for any other error.

@@ -12,7 +12,7 @@ from ...client.session import Session
 from ...client.submit.sources.choice import Destination
 from ...client.submit.submitting import BatchOptions, batch_name, submit
 from ...client.submit.target import SubmitTarget
-from ...config.errors import BadInput
+from ...config.errors import BadInput, PilotqError
 from ...config.site import HERE
 from ...config.units import parse_duration
 from ...ledger.admission import Admitted
@@ -61,8 +61,9 @@ def _batch_options(function: F) -> F:
 @click.option("-q", "--quiet", is_flag=True, help="Don't print the jobs' output.")
 @click.option("-k", "--keep-order", is_flag=True, help="Print the whole batch's output, in the order submitted.")
 @click.option("--tag", is_flag=True, help="Start each line of output with its job's name.")
+@click.option("--resubmit", is_flag=True, help="With --here: if the time runs out, submit this batch script again.")
 @_batch_options
-def run(quiet: bool, keep_order: bool, tag: bool, **options: Any) -> int:
+def run(quiet: bool, keep_order: bool, tag: bool, resubmit: bool, **options: Any) -> int:
     """Submit jobs, print their output as they end, and wait.
 
     Ctrl-C cancels the batch, and a hang-up leaves it running. Running again with the same --batch resumes it.
@@ -76,15 +77,22 @@ def run(quiet: bool, keep_order: bool, tag: bool, **options: Any) -> int:
       pilotq run --files 'data/*.fa' --stdout 'out/{stem}.txt' -- blastp -query {path}
     """
     submit_target, name = (
-        SubmitTarget(settings(), say, options["here"]),
+        SubmitTarget(settings(), say, options["here"], temporary=True),
         batch_name(options["batch"], given_source(options).title, update=options["update"]),
     )
     if options["dry_run"]:
         return _dry_run(submit_target, name, options)
+    resubmitter = None
+    if resubmit:
+        from ...client.submit.resubmitting import Resubmitter
+
+        resubmitter = Resubmitter(submit_target, options["batch"])
     position = ["0"]
 
     def connect_first() -> Session:
         position[:] = [submit_target.session.reader.end_position(name), "connected"]
+        if resubmitter:
+            resubmitter.begin()
         return submit_target.session
 
     try:
@@ -98,7 +106,13 @@ def run(quiet: bool, keep_order: bool, tag: bool, **options: Any) -> int:
             say(f"resuming {counted(retry(session, record, Selection([JobState.CANCELLED]), {}), 'cancelled job')}")
         echo = None if quiet else Echo(session, name, keep_order=keep_order, tag=tag)
         start = "0" if keep_order else position[0]
-        record = _follow(session, name, start, echo=echo, check=submit_target.check, through_pause=True)
+        check = (resubmitter or submit_target).check
+        record = _follow(session, name, start, echo=echo, check=check, through_pause=True)
+    except PilotqError:
+        if len(position) > 1:
+            with contextlib.suppress(PilotqError):
+                submit_target.close()
+        raise
     except KeyboardInterrupt:
         if len(position) > 1:
             cancelled = submit_target.session.editor.cancel_batch(name)

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from typing import Any
 
 import click
 
@@ -78,12 +79,16 @@ def agent(site: str, cores: int | None, walltime: str | None) -> None:
     """
     from ...client.control.manual_agent import agent_argv
     from ...client.session import Purpose, Session
-    from ...servers.requirements import external_servers
+    from ...lrm.allocation.current import current_allocation
+    from ...servers.requirements import Mode, external_servers
 
     loaded, seconds = settings(), parse_duration(walltime) if walltime else None
-    session = Session(loaded, Purpose.WORK, say, schedule=not external_servers(loaded))
+    inside = current_allocation(os.environ) is not None
+    mode = Mode.LASTING if loaded.broker.autostart and not loaded.broker.site else Mode.TEMPORARY
+    how: dict[str, Any] = {"schedule": not external_servers(loaded), "mode": mode, "in_allocation": inside}
+    session = Session(loaded, Purpose.WORK, say, **how)
     if site not in session.reader.sites() and site in loaded.sites:
-        session = Session(loaded, Purpose.SUBMIT, say, schedule=not external_servers(loaded))
+        session = Session(loaded, Purpose.SUBMIT, say, **how)
     argv = agent_argv(session, site, cores=cores, walltime=seconds)
     # Jobs can read their agent's environment, so the agent gets its secrets only from the contact file.
     os.execve(argv[0], argv, without_secrets(os.environ))
@@ -101,10 +106,10 @@ def env() -> None:
     Example:
       eval "$(pilotq env)"
     """
-    from ...client.session import Purpose, Session
+    from ...client.control.lifecycle import serving_session
     from ...queues.publisher import open_intake
 
-    contact = Session(settings(), Purpose.SUBMIT, say).store.contact
+    contact = serving_session(settings(), say, lasting=True).store.contact
     open_intake(contact)
     for name, url in zip(_URLS, (contact.amqp, contact.redis), strict=True):
         print(f"export {name}={shlex.quote(url)}")

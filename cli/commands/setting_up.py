@@ -13,9 +13,11 @@ from ..common import config_option, json_option, say, settings, show, show_json
 
 
 @click.command()
-@click.option("--queue", metavar="NAME", help="Describe this queue, and not the default one.")
+@click.option("--queue", metavar="NAME", help="Write settings for this queue instead of the default one.")
 def init(queue: str | None) -> None:
-    """Print a pilotq.toml from what the batch system says of itself.
+    """Print settings for this cluster, to save as pilotq.toml.
+
+    It asks the batch system for the size of the nodes and the limits of the queue.
 
     \b
     Example:
@@ -29,7 +31,7 @@ def init(queue: str | None) -> None:
 @click.command("import")
 @click.argument("path", metavar="sites.xml", type=click.Path(path_type=Path))
 def import_command(path: Path) -> None:
-    """Print a pilotq.toml from Coasters' settings.
+    """Convert a Coasters sites.xml, and print it as a pilotq.toml.
 
     \b
     Example:
@@ -42,11 +44,15 @@ def import_command(path: Path) -> None:
 
 @click.command()
 @click.argument("sites", metavar="[SITE]...", nargs=-1)
-@click.option("--timeout", default="10m", show_default=True, metavar="DURATION", help="How long a block may take.")
+@click.option(
+    "--timeout", default="10m", show_default=True, metavar="DURATION", help="How long to wait for the test job."
+)
 @json_option
 @config_option
 def check(sites: tuple[str, ...], timeout: str, as_json: bool) -> int:
-    """Try the settings, the servers and one smallest real block.
+    """Test the settings and the servers, and run one small test job.
+
+    The test job really goes through the batch system of each site, in the smallest block of nodes that the site allows.
 
     \b
     Example:
@@ -54,10 +60,10 @@ def check(sites: tuple[str, ...], timeout: str, as_json: bool) -> int:
     """
     from ...client.control.checking import Verdict
     from ...client.control.checking import check as try_all
-    from ...client.session import Purpose, Session
+    from ...client.control.lifecycle import serving_session
 
     seconds, broken = parse_duration(timeout), False
-    for finding in try_all(Session(settings(), Purpose.SUBMIT, say), sites, seconds):
+    for finding in try_all(serving_session(settings(), say), sites, seconds):
         broken |= finding.verdict is Verdict.BROKEN
         if as_json:
             show_json(finding._asdict())
@@ -70,7 +76,9 @@ def check(sites: tuple[str, ...], timeout: str, as_json: bool) -> int:
 @click.argument("site")
 @config_option
 def login(site: str) -> None:
-    """Open one lasting ssh connection; prompts happen here.
+    """Log in to a site over ssh, and keep the connection open.
+
+    If ssh needs a password or a second factor, it asks now. Later commands use the same connection.
 
     \b
     Example:
@@ -87,9 +95,9 @@ def login(site: str) -> None:
 @click.argument("site")
 @config_option
 def deploy(site: str) -> None:
-    """Install the matching agent on a site that is reached by ssh.
+    """Install pilotq's agent on a site that is reached by ssh.
 
-    It needs neither root nor the internet there.
+    The agent is the program that runs your jobs on each node. Installing it needs neither root nor the internet there.
 
     \b
     Example:

@@ -17,10 +17,10 @@ from ..common import config_option, say, settings, show
 @click.argument("folder", metavar="DIR", type=click.Path())
 @config_option
 def shims(folder: str) -> None:
-    """Write an sbatch, squeue and so on that run pilotq jobs.
+    """Write stand-ins for sbatch, squeue and so on that use pilotq.
 
-    With DIR first on PATH, a tool that submits to Slurm submits to pilotq. The shims keep to the settings file that
-    applies now. This prints the line that sets PATH.
+    With DIR first on PATH, a tool that submits to Slurm submits to pilotq. The stand-ins (shims) always use the
+    settings file that applies now. This command prints the shell line that sets PATH.
 
     \b
     Example:

@@ -1,8 +1,8 @@
 """Implements `up` and `down`, and runs the scheduler in the foreground."""
 
 import contextlib
+import functools
 import os
-import time
 
 from ...config.contact import Contact
 from ...config.errors import BadInput, Unreachable
@@ -10,26 +10,32 @@ from ...config.settings import Settings
 from ...config.site import Site
 from ...config.variables import without_secrets
 from ...model.records import BlockRecord
-from ...model.states import BlockState, RequestedState
+from ...model.states import RequestedState
 from ...queues.publisher import open_intake
 from ...servers import files, service
-from ...servers.requirements import external_servers
+from ...servers.requirements import Mode, external_servers
 from ...servers.supervision.state import current_state
+from ..hosting import server_job
+from ..hosting.policy import live_blocks, release_blocks, serving_mode
 from ..session import Notify, Purpose, Session
-
-_RELEASE_SECONDS = 90.0
-_SCHEDULER_SECONDS = 60.0
 
 
 def up(settings: Settings, notify: Notify) -> Session:
-    session = Session(settings, Purpose.SUBMIT, notify)
+    """Unless the servers have a batch job of their own, they run here, whatever `autostart` says."""
+    session = Session(settings, Purpose.SUBMIT, notify, mode=Mode.LEDGER if settings.broker.site else Mode.LASTING)
     session.editor.request_state(RequestedState.UP)
-    open_intake(session.store.contact)
-    deadline = time.monotonic() + _SCHEDULER_SECONDS
-    while not session.with_retry(session.has_scheduler):
-        if time.monotonic() > deadline:
-            raise Unreachable(f"no scheduler started. {files.last_lines(files.log_path(settings.home, 'scheduler'))}")
-        time.sleep(0.05)
+    session.wait_for_scheduler()
+    session.with_retry(lambda: open_intake(session.store.contact))
+    return session
+
+
+def serving_session(settings: Settings, notify: Notify, *, lasting: bool = False) -> Session:
+    """Returns a session for which both servers run, also where commands don't start them by themselves."""
+    mode = Mode.LASTING if lasting and not settings.broker.site else serving_mode(settings)
+    session = Session(settings, Purpose.SUBMIT, notify, mode=mode)
+    if mode is Mode.LEDGER:
+        session.wait_for_scheduler()
+        session.store.use(session.hosting.connect())
     return session
 
 
@@ -38,16 +44,19 @@ def down(settings: Settings, notify: Notify) -> list[BlockRecord]:
     left: list[BlockRecord] = []
     sites: dict[str, Site] = {}
     # After an unclean stop the servers are needed once more, to release the blocks that outlived them.
-    if service.running(settings) or service.processes(settings.home) or _ended_uncleanly(settings):
+    if service.running(settings) or service.processes(settings.home) or _may_have_blocks(settings):
         try:
-            session = Session(settings, Purpose.STOP, notify)
+            session = Session(settings, Purpose.STOP, notify, mode=Mode.LEDGER, schedule=False)
             sites = session.reader.all_sites()
-            left = _release_blocks(session)
+            left = release_blocks(session.reader, functools.partial(_keep_scheduler, session))
             session.close()
         except (Unreachable, BadInput) as error:
             if external_servers(settings) and not service.processes(settings.home):
                 raise
             notify(f"no block could be released, because {error}")
+    for job in server_job.recorded(settings.home):
+        if not job.has_started:
+            job.cancel()
     service.shut_down(settings)
     for site in sites.values():
         if site.ssh:
@@ -60,7 +69,7 @@ def down(settings: Settings, notify: Notify) -> list[BlockRecord]:
 def run_scheduler(settings: Settings, notify: Notify) -> int:
     from ...scheduler.service import Service
 
-    session = Session(settings, Purpose.SUBMIT, notify, schedule=False)
+    session = Session(settings, Purpose.SUBMIT, notify, schedule=False, mode=Mode.LASTING)
     contact = for_nodes = session.store.contact
     files.make_home(settings.home)
     if not session.external_servers:
@@ -71,24 +80,18 @@ def run_scheduler(settings: Settings, notify: Notify) -> int:
         return Service(contact, for_nodes, settings.home, None).run()
 
 
-def _ended_uncleanly(settings: Settings) -> bool:
+def _may_have_blocks(settings: Settings) -> bool:
+    """Blocks outlive an unclean stop, and servers that stopped with their batch job."""
     state = current_state(settings.home)
-    return bool(state and state.phase != "stopped")
+    return bool(state and (state.phase != "stopped" or state.in_allocation or state.temporary))
 
 
-def _release_blocks(session: Session) -> list[BlockRecord]:
-    reader = session.reader
-    # Only a poll confirms that a block has ended.
-    slowest = max((site.min_poll_interval for site in reader.all_sites().values()), default=0)
-    deadline = time.monotonic() + _RELEASE_SECONDS + slowest
-    session.editor.request_state(RequestedState.DOWN)
-    while True:
-        blocks = session.with_retry(
-            lambda: [block for name in reader.all_sites() for block in reader.live_blocks(name)]
-        )
-        out_of_reach = all(
-            block.state is BlockState.ENDING and reader.site(block.site).is_unreachable for block in blocks
-        )
-        if (out_of_reach and not any(block.count("agents") for block in blocks)) or time.monotonic() > deadline:
-            return blocks
-        time.sleep(0.05)
+def _keep_scheduler(session: Session) -> None:
+    """Only a scheduler can end blocks, so if none runs, one is started here for that."""
+
+    def look() -> None:
+        if not session.has_scheduler() and live_blocks(session.reader):
+            session.hosting.mode = Mode.TEMPORARY
+            session.hosting.start_scheduler(session.store)
+
+    session.with_retry(look)

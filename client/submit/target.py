@@ -15,7 +15,7 @@ from ...lrm.allocation.current import current_allocation
 from ...model.reasons import Why
 from ...model.states import BlockState
 from ...servers import files, service
-from ...servers.requirements import external_servers
+from ...servers.requirements import Mode, external_servers
 from ..control.manual_agent import agent_argv
 from ..session import Notify, Purpose, Session
 from ..sites import declared_sites
@@ -25,8 +25,16 @@ class SubmitTarget:
     """Where jobs go. If `here` is None, the current allocation is used when no settings or shared servers apply."""
 
     def __init__(
-        self, settings: Settings, notify: Notify, here: bool | None = None, *, warn: Notify | None = None
+        self,
+        settings: Settings,
+        notify: Notify,
+        here: bool | None = None,
+        *,
+        warn: Notify | None = None,
+        temporary: bool = False,
     ) -> None:
+        """With `temporary`, what is started in the allocation ends with this process."""
+        self._temporary = temporary
         self._settings, self._notify, self._warn = settings, notify, warn
         # Looking for an allocation loads every plug-in, so it is left out where the answer doesn't matter.
         inside = bool(here or (here is None and not settings.path)) and current_allocation(os.environ) is not None
@@ -39,18 +47,16 @@ class SubmitTarget:
 
     @functools.cached_property
     def session(self) -> Session:
-        settings = self._settings
-        session = Session(settings, Purpose.WORK if self.here else Purpose.SUBMIT, self._notify, warn=self._warn)
-        if self.here and self._allocation.hosts != [os.uname().nodename]:
-            # Other nodes must reach the servers.
-            session.store.use(service.ensure_up(replace(settings, sites=self.sites()), None, self._notify))
-        return session
+        if not self.here:
+            return Session(self._settings, Purpose.SUBMIT, self._notify, warn=self._warn)
+        mode = Mode.TEMPORARY if self._temporary else Mode.LASTING
+        return Session(self._settings, Purpose.WORK, self._notify, warn=self._warn, mode=mode, in_allocation=True)
 
     def sites(self) -> dict[str, Site]:
         """Returns the sites that jobs are checked against."""
         if not self.here:
             return self.session.reader.sites() if self._defers else self._declared
-        site, allocation = self._declared[HERE], self._allocation
+        site, allocation = self._declared[HERE], self.allocation
         granted = replace(site, max_nodes=len(allocation.hosts), memory_per_node=allocation.memory)
         if allocation.cores:
             granted = replace(granted, cores_per_node=allocation.cores, gpus_per_node=len(allocation.gpus))
@@ -58,6 +64,8 @@ class SubmitTarget:
 
     def open(self) -> None:
         """Starts an agent on each node of the allocation, unless they already run. They outlive this process."""
+        if self.session.hosting.mode is Mode.LEDGER:
+            self.session.with_retry(self.session.check_scheduler)
         if not self.here or (self._agents and self._agents.poll() is None):
             return
         block = self.session.reader.block(self._block)
@@ -65,11 +73,11 @@ class SubmitTarget:
             return
 
         # The batch system is asked once here, and not by each agent.
-        end, now = self._allocation.end_time(), time.time()
+        end, now = self.end_time, time.time()
         argv = [*agent_argv(self.session, HERE, walltime=end and max(end - now, 1)), "--started", str(now)]
         with open(files.open_log(self._settings.home, HERE), "wb") as log:
             self._agents = subprocess.Popen(
-                self._allocation.on_each_node(argv),
+                self.allocation.on_each_node(argv),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -89,17 +97,23 @@ class SubmitTarget:
         self.session.detach()
         if self._agents and self._agents.poll() is None:
             groups = self.session.reader.snapshot(()).groups
-            if not any(HERE in group.shape.sites and not group.paused for group in groups):
+            is_last = self._temporary and service.is_last_holder(self._settings.home)
+            if is_last or not any(HERE in group.shape.sites and not group.paused for group in groups):
                 if not self.session.editor.release_block(self._block, Why.WORK_DONE()):
                     self._agents.terminate()
                 self._agents.wait()
 
     @functools.cached_property
-    def _allocation(self) -> Allocation:
+    def end_time(self) -> float | None:
+        """Returns when the allocation ends, in epoch seconds."""
+        return self.allocation.end_time()
+
+    @functools.cached_property
+    def allocation(self) -> Allocation:
         allocation = current_allocation(os.environ)
         assert allocation
         return allocation
 
     @property
     def _block(self) -> str:
-        return f"{HERE}-{self._allocation.lrm}-{self._allocation.id}"
+        return f"{HERE}-{self.allocation.lrm}-{self.allocation.id}"

@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from ...config.errors import Unreachable
 from . import install
 
 _OLDEST_REDIS = (7, 0)
@@ -15,24 +16,27 @@ _OLDEST_RABBITMQ = (3, 10)
 _PACKAGED_RABBITMQ = "/usr/lib/rabbitmq/bin"
 
 
-def find_servers(notify: Callable[[str], None]) -> tuple[dict[str, str], str]:
-    """Returns the program of each server, and the PATH that RabbitMQ needs to find its Erlang."""
+def find_servers(
+    notify: Callable[[str], None], kinds: Sequence[str] = ("redis", "valkey")
+) -> tuple[dict[str, str], str]:
+    """Returns the program of each server, and the PATH that RabbitMQ needs. `kinds` are those that may be Redis."""
     path = os.pathsep.join(os.path.abspath(folder) for folder in os.get_exec_path())
-    redis, rabbitmq = _redis(path), _rabbitmq(path)
+    redis, rabbitmq = next(filter(None, (_redis(path, f"{kind}-server") for kind in kinds)), None), _rabbitmq(path)
+    if not redis and "redis" not in kinds:
+        raise Unreachable("Valkey wrote the ledger, and Redis can't read its files; put valkey-server on PATH")
     if not (redis and rabbitmq):
-        folder = install.installed(notify) / "bin"
-        redis = redis or str(folder / "redis-server")
-        if not rabbitmq:
-            rabbitmq, path = str(folder.parent / "lib/rabbitmq/sbin/rabbitmq-server"), f"{folder}{os.pathsep}{path}"
+        prefix = install.installed(notify)
+        redis, rabbitmq = redis or str(prefix / install.REDIS), rabbitmq or str(prefix / install.RABBITMQ)
     return {"redis": redis, "rabbitmq": rabbitmq}, f"{path}{os.pathsep}{os.defpath}"
 
 
 def find_redis_cli(notify: Callable[[str], None]) -> str:
     path = os.pathsep.join(os.get_exec_path())
-    return _redis(path, "redis-cli") or str(install.installed(notify) / "bin" / "redis-cli")
+    found = _redis(path, "redis-cli") or _redis(path, "valkey-cli")
+    return found or str(install.installed(notify) / "bin" / "redis-cli")
 
 
-def _redis(path: str, name: str = "redis-server") -> str | None:
+def _redis(path: str, name: str) -> str | None:
     for program in _each(name, path):
         try:
             said = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=30).stdout

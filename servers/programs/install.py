@@ -1,7 +1,6 @@
 """Installs both servers from conda-forge, once for each user and without root access."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -12,37 +11,56 @@ import filelock
 import platformdirs
 
 from ...config.errors import Unreachable
+from .pruning import prune
 
 _PACKAGES = ("rabbitmq-server >=3.10,<5", "redis-server >=7,<9")
 _TIMEOUT = 1800
 _CURE = (
-    "Install RabbitMQ 3.10 or later and Redis 7 or later and put them on PATH (`apt install rabbitmq-server "
-    "redis-server`, or `conda install -c conda-forge rabbitmq-server redis-server`), or name running servers with "
-    "amqp and redis under [broker]"
+    "Without the internet, run `pilotq servers pack FILE` on a machine that has it, and `pilotq servers unpack FILE` "
+    "here. Or put RabbitMQ 3.10 or later and Redis 7 or later on PATH (`apt install rabbitmq-server redis-server`), "
+    "or name running servers with amqp and redis under [broker]"
 )
+REDIS, RABBITMQ = "bin/redis-server", "lib/rabbitmq/sbin/rabbitmq-server"
+# This file marks an installation as whole. It is empty until the installation has been pruned.
+COMPLETE = ".complete"
+
+
+def prefix_path() -> Path:
+    return platformdirs.user_cache_path("pilotq") / f"servers-{os.uname().machine}"
+
+
+def prefix_of(program: str) -> Path | None:
+    """Returns the installation that a server's program belongs to, unless it came from somewhere else."""
+    prefix = Path(program.removesuffix(REDIS).removesuffix(RABBITMQ))
+    return prefix if (prefix / COMPLETE).exists() else None
+
+
+def environment(program: str) -> dict[str, str]:
+    """OpenSSL would read its settings from where it was first installed, which may be a stranger's folder here."""
+    return {"OPENSSL_CONF": os.devnull} if prefix_of(program) else {}
+
+
+def lock() -> filelock.BaseFileLock:
+    prefix_path().parent.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(prefix_path().parent / "install.lock")
 
 
 def installed(notify: Callable[[str], None]) -> Path:
-    """Returns the conda prefix that holds both servers, and installs them first if necessary."""
-    cache = platformdirs.user_cache_path("pilotq")
-    prefix = cache / f"servers-{os.uname().machine}"
-    # A prefix's files contain its path, so it can't be built elsewhere and moved. This file marks it as complete.
-    whole = prefix / ".complete"
-    if whole.exists():
+    """Returns the folder that holds both servers, and installs them first if necessary."""
+    prefix = prefix_path()
+    whole = prefix / COMPLETE
+    if whole.exists() and (whole.stat().st_size or not os.access(prefix, os.W_OK)):
         return prefix
-    if re.search(r"[\s'\"$`\\]", str(prefix)):
-        raise Unreachable(
-            f"RabbitMQ and Redis were not found, and can't be installed in {prefix}: their scripts break on spaces and "
-            f"quotes in a path. Set $XDG_CACHE_HOME to a folder with a plain name. Or: {_CURE}"
-        )
-    notify(f"installing RabbitMQ and Redis from conda-forge into {prefix}; this happens once")
+    if not whole.exists():
+        notify(f"installing RabbitMQ and Redis from conda-forge into {prefix}; this happens once")
     try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(cache / "install.lock"):
+        with lock():
             if not whole.exists():
                 shutil.rmtree(prefix, ignore_errors=True)
-                _install_apart(prefix, cache / "downloads")
-                whole.touch()
+                _install_apart(prefix, prefix.parent / "downloads")
+            if not (whole.exists() and whole.stat().st_size):
+                prune(prefix)
+                whole.write_text(os.uname().machine)
     except (OSError, NotImplementedError, subprocess.TimeoutExpired) as error:
         raise Unreachable(f"RabbitMQ and Redis were not found, and installing them failed: {error}. {_CURE}") from None
     return prefix

@@ -47,6 +47,15 @@ def rabbitmq_answers(contact: Contact) -> bool:
     return False
 
 
+def is_alive(server: str, contact: Contact) -> bool:
+    """Checks only that the server says anything at all, which leaves nothing in its log."""
+    url, greeting = (contact.redis, b"PING\r\n") if server == "redis" else (contact.amqp, b"AMQP\0\0\0\0")
+    with contextlib.suppress(OSError), _connect(url, contact) as link:
+        link.sendall(greeting)
+        return bool(link.recv(100))
+    return False
+
+
 def both_answer(contact: Contact) -> bool:
     try:
         return redis_answers(contact) and rabbitmq_answers(contact)

@@ -8,12 +8,17 @@ from pathlib import Path
 from .. import files
 from ..identity import USER, Identity
 from ..listening import LOOPBACK
+from . import install
 
 _NODE = "pilotq@localhost"  # The name is the same on every host, because the data is tied to it.
 # RabbitMQ passes its paths through shells and Erlang atoms. This name for its folder is short and plain whatever the
 # home is called. It also keeps pointing at the old folder after another host replaces that with `files.fence`.
 _HERE = "/proc/self/cwd"
 _MOST_THREADS = 4
+# The scripts of pilotq's own installation hold the path that it was made at, and break on spaces. A descriptor gives
+# it a plain name wherever it is now. The process keeps its pid as it becomes Erlang.
+_FROM_ANY_PATH = f"""exec 9<"$0"; at=/proc/$$/fd/9
+ERL_ROOTDIR=$at/lib/erlang PATH=$at/bin:$PATH exec $at/{install.RABBITMQ}"""
 
 
 def configuration(identity: Identity, bound: Sequence[str], extra: str) -> str:
@@ -55,11 +60,14 @@ def environment(path: str, cores: int) -> dict[str, str]:
         # RabbitMQ still asks for that port's number, and erl_epmd_port answers in epmd's place.
         f"-sname {_NODE} -erl_epmd_port 1 -noinput",
         f"+S {threads}:{threads} +SDcpu {threads}:{threads} +SDio 4 +sbwt none +sbwtdcpu none +sbwtdio none",
+        # Erlang would otherwise reserve more address space than login nodes allow.
+        "+MIscs 128 +P 262144 +t 1048576",
     ]
     return {
         "PATH": path,
         "HOME": _HERE,
         "LANG": "C.UTF-8",
+        "MALLOC_ARENA_MAX": "1",  # Each of glibc's arenas reserves 64M.
         # These flags also reach the node that RabbitMQ runs later to start epmd.
         "ERL_FLAGS": "-start_epmd false -dist_listen false",
         "ERL_CRASH_DUMP_SECONDS": "0",  # A crash dump would contain the password.
@@ -85,7 +93,8 @@ def prepare(folder: Path, program: str, identity: Identity, bound: Sequence[str]
     files.write(folder / "enabled_plugins", "[].\n")
     if not files.read(cookie := folder / ".erlang.cookie"):
         files.write(cookie, os.urandom(24).hex())
-    return [program]
+    prefix = install.prefix_of(program)
+    return ["/bin/sh", "-c", _FROM_ANY_PATH, str(prefix)] if prefix else [program]
 
 
 def set_data_aside(folder: Path) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from .. import files
 from ..identity import Identity, has_plain_redis
 from ..listening import LOOPBACK
+from . import append_log
 
 
 def configuration(identity: Identity, bound: Sequence[str]) -> str:
@@ -47,3 +48,15 @@ def prepare(folder: Path, program: str, identity: Identity, bound: Sequence[str]
 def lock_path(home: Path) -> Path:
     """Returns the lock that Redis itself holds, which shows that it is running even if its supervisor has died."""
     return files.servers_folder(home) / "redis.lock"
+
+
+def written_by(home: Path) -> tuple[str, ...]:
+    """Returns the programs that can open the home's data. Redis's and Valkey's snapshots differ after version 11."""
+    for snapshot in append_log.folder(home).glob("*.base.rdb"):
+        with snapshot.open("rb") as file:
+            magic = file.read(9)
+        if magic.startswith(b"VALKEY"):
+            return ("valkey",)
+        if magic > b"REDIS0011":
+            return ("redis",)
+    return ("redis", "valkey")

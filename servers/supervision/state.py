@@ -5,13 +5,14 @@ state.N.json   Supervisor number N writes what is running. The highest number is
 heartbeat      The supervisor keeps changing this while it runs.
 asked          A command changes this whenever it needs the servers.
 stop           A command writes the number of the supervisor that should stop.
+claim          A command keeps changing this while it waits to run the servers, so that no reader starts them first.
 """
 
 import json
 import os
 import re
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -38,6 +39,10 @@ class Request:
     scheduler: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict, repr=False)
     umask: int = 0o077
+    ports: list[int] = field(default_factory=list)  # These are the first and the last that are allowed.
+    temporary: bool = False  # It all stops when the commands that hold it have ended.
+    ledger_only: bool = False
+    in_allocation: bool = False  # The scheduler was asked for from inside a batch job.
 
     @classmethod
     def read(cls, home: Path) -> "Request | None":
@@ -62,6 +67,15 @@ class State:
     unfenced: bool = False  # This is true while a host that is presumed dead may still have the data open.
     failures: int = 0
     error: str = ""
+    home: str = ""
+    ports: list[int] = field(default_factory=list)
+    temporary: bool = False
+    ledger_only: bool = False
+    in_allocation: bool = False  # The latest scheduler, also of an earlier supervisor, ran inside a batch job.
+
+    @property
+    def servers(self) -> tuple[str, ...]:
+        return () if self.external_servers else SERVERS[:1] if self.ledger_only else SERVERS
 
     def write(self, home: Path, *, exclusive: bool = False) -> None:
         files.write(state_path(home, self.number), _dump(self), exclusive=exclusive)
@@ -94,7 +108,15 @@ def read_state(home: Path, number: int) -> State | None:
         return None
     data.update(host=Host(*data["host"]), supervisor=Process(*data["supervisor"]))
     data["children"] = {name: Process(*process) for name, process in data["children"].items()}
-    return State(**data)
+    state = State(**data)
+    if state.host.is_this_boot and state.home not in ("", str(home)) and not is_same_folder(state.home, home):
+        # This is a copy of another home, so the processes that it names are not its own.
+        return replace(state, phase="stopped", children={}, supervisor=Process(state.supervisor.pid, -1))
+    return state
+
+
+def is_same_folder(one: str | Path, other: str | Path) -> bool:
+    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
 
 
 def current_state(home: Path) -> State | None:

@@ -11,9 +11,12 @@ from pathlib import Path
 from ...config.errors import BadInput
 from .. import files, listening
 from ..identity import Identity
-from ..programs import probe, rabbitmq_server, redis_server
+from ..process_limits import describe_limits
+from ..programs import append_log, install, probe, rabbitmq_server, redis_server
 from . import stopping
 from .child import Child
+from .hangs import HangDetector
+from .holders import holders
 from .process import Process, this_host
 from .state import SERVERS, Request, State, Watch, numbers, read_state, request_path, state_path
 
@@ -36,13 +39,18 @@ class Supervisor:
         self.home, self.state, self.request = home, state, request
         self.folder = files.servers_folder(home)
         self.identity = None if request.external_servers else Identity.read(home)
-        self.servers = [Child(home, name, state.children.get(name)) for name in SERVERS if self.identity]
+        self.all_servers = [Child(home, name, state.children.get(name)) for name in SERVERS if self.identity]
+        self.hang_detectors = {name: HangDetector(self.folder / name) for name in SERVERS}
         self.scheduler = Child(home, "scheduler", state.children.get("scheduler"))
         self.asked = Watch(home, "asked")
         self.addresses: dict[str, str | None] = {}
         self.has_served = bool(state.children)
         self.done = False
         self.last_beat = 0.0
+
+    @property
+    def servers(self) -> list[Child]:
+        return self.all_servers[:1] if self.request.ledger_only else self.all_servers
 
     def run(self) -> None:
         try:
@@ -67,6 +75,9 @@ class Supervisor:
             return
         self.asked.still_for()
         self.request = Request.read(self.home) or self.request
+        if self.request.temporary and self.nobody_holds():
+            self.done = True
+            return
         if self.state.unfenced:
             for name in SERVERS:
                 files.fence(self.folder / name, self.beat)
@@ -76,6 +87,7 @@ class Supervisor:
         if ready:
             self.publish_contacts()
             self.state.listen, self.has_served = self.request.listen, True
+            self.state.temporary, self.state.ledger_only = self.request.temporary, self.request.ledger_only
         self.keep_scheduler(ready)
         if not self.done:
             self.state.phase = "up" if ready else "starting"
@@ -92,7 +104,9 @@ class Supervisor:
 
     def keep_servers(self) -> None:
         bound = listening.to_bind(self.resolved())
-        outdated = {s.name: s.process for s in self.servers if s.process and self.state.bound.get(s.name) != bound}
+        has_new_ports, self.state.ports = self.state.ports != self.request.ports, self.request.ports
+        running = {server.name: server.process for server in self.servers if server.process}
+        outdated = {name: one for name, one in running.items() if has_new_ports or self.state.bound.get(name) != bound}
         if outdated:
             log.info("restarting the servers to listen on %s", ", ".join(bound))
             self.state.phase = "starting"
@@ -106,6 +120,15 @@ class Supervisor:
         for server in self.servers:
             if server.process and not server.answers:
                 self.try_server(server, server.process, bound)
+            elif server.process:
+                self.end_if_hung(server, server.process, bound)
+
+    def end_if_hung(self, server: Child, process: Process, bound: list[str]) -> None:
+        assert self.identity
+        contact = self.identity.local_contact(self.home.name, bound)
+        if self.hang_detectors[server.name].hangs(process, lambda: probe.is_alive(server.name, contact)):
+            log.warning("%s hangs, although its disk answers; killing it", server.name)
+            stopping.stop({server.name: process}, self.beat, force=True)
 
     def resolved(self) -> list[str]:
         for name in self.request.listen:
@@ -130,13 +153,17 @@ class Supervisor:
                     locks.append(lock)
                 files.finish_fence(folder)
                 folder.mkdir(exist_ok=True)
-                self.identity.choose_ports(server.name, bound)
+                for name in (name for name in SERVERS if name == server.name or name not in self.identity.ports):
+                    self.identity.choose_ports(name, bound, self.request.ports)
                 self.identity.write(self.home)
                 if server.name == "redis":
+                    if copy := append_log.drop_zeros_at_the_end(self.home):
+                        log.warning("Redis's log ended in zeros, as after a power cut; its copy is in %s", copy)
                     argv, env = redis_server.prepare(folder, program, self.identity, bound), {}
                 else:
                     argv = rabbitmq_server.prepare(folder, program, self.identity, bound)
                     env = rabbitmq_server.environment(self.request.path, len(os.sched_getaffinity(0)))
+                env |= install.environment(program)
                 if libraries := os.environ.get("LD_LIBRARY_PATH"):  # Servers from a cluster's modules need this.
                     env["LD_LIBRARY_PATH"] = libraries
                 self.state.bound[server.name] = bound
@@ -146,12 +173,10 @@ class Supervisor:
             server.back_off()
             server.failed_starts += 1
             if server.failed_starts % 3 == 0:
-                self.fail(f"{_TITLES[server.name]} could not be started: {error}")
+                self.fail(f"{_TITLES[server.name]} could not be started: {error}{describe_limits(error)}")
 
     def try_server(self, server: Child, process: Process, bound: list[str]) -> None:
         assert self.identity
-        if not all(name in self.identity.ports for name in SERVERS):
-            return
         contacts = [self.identity.local_contact(self.home.name, bound)]
         if bound:  # RabbitMQ opens its TLS port a while after the plain one.
             contacts.append(self.identity.tls_contact(self.home.name, listening.LOOPBACK))
@@ -184,7 +209,12 @@ class Supervisor:
             if server.name == "rabbitmq":
                 rabbitmq_server.put_data_back(folder)
             lines = files.last_lines(files.log_path(self.home, server.name))
-            self.fail(f"{_TITLES[server.name]} ended with status {status} while starting. {lines}")
+            if server.name == "redis" and append_log.is_called_damaged(lines):
+                self.fail(f"Redis's log in {folder} is damaged. `pilotq repair` keeps a copy and recovers what it can")
+            else:
+                self.fail(
+                    f"{_TITLES[server.name]} ended with status {status} while starting{describe_limits()}. {lines}"
+                )
 
     def publish_contacts(self) -> None:
         local = nodes = self.request.external_servers
@@ -217,7 +247,16 @@ class Supervisor:
             except OSError as error:
                 scheduler.back_off()
                 self.fail(f"the scheduler could not be started: {error}")
-        self.state.keeps_scheduler |= scheduler.process is not None
+        if scheduler.process:
+            self.state.keeps_scheduler, self.state.in_allocation = True, request.in_allocation
+
+    def nobody_holds(self) -> bool:
+        """A command takes its hold and then reads the phase, as in `nobody_arrived`."""
+        if holders(self.home, ledger_only=self.request.ledger_only):
+            return False
+        self.state.phase = "stopping"
+        self.save()
+        return not holders(self.home, ledger_only=self.request.ledger_only)
 
     def nobody_arrived(self) -> bool:
         """Checks that no command has asked for the servers recently.
@@ -271,10 +310,11 @@ def take_over(home: Path, number: int) -> Supervisor | None:
     request = Request.read(home)
     if request is None or numbers(home)[-1:] >= [number]:
         return None
-    state = State(number, this_host(), Process.of(os.getpid()), request.external_servers)
+    state = State(number, this_host(), Process.of(os.getpid()), request.external_servers, home=str(home))
+    state.temporary, state.ledger_only, state.ports = request.temporary, request.ledger_only, request.ports
     if previous := read_state(home, number - 1):
         state.children = {name: process for name, process in previous.living().items() if name != "supervisor"}
-        state.bound = previous.bound
+        state.bound, state.in_allocation = previous.bound, previous.in_allocation
         state.unfenced = previous.unfenced or (previous.host.is_other and previous.phase != "stopped")
     try:
         state.write(home, exclusive=True)

@@ -33,12 +33,13 @@ def test_a_server_that_cannot_start_is_reported_in_its_words_without_secrets(new
     assert not home.everything()
 
 
-def test_old_servers_are_passed_over_and_a_hopeless_cache_folder_is_explained(tools, tmp_path, monkeypatch):
+def test_old_servers_are_passed_over_and_a_failed_install_is_explained(tools, tmp_path, monkeypatch):
     tools(redis_server="echo Redis server v=6.2.7", erl="", rabbitmq_server="")
     (tmp_path / "plugins" / "rabbit_common-3.8.2").mkdir(parents=True)
     monkeypatch.setenv("PATH", str(tmp_path / "sbin"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "my cache"))
-    with pytest.raises(Unreachable, match=r"XDG_CACHE_HOME.*apt install rabbitmq-server"):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    with pytest.raises(Unreachable, match=r"servers pack.*apt install rabbitmq-server"):
         finding.find_servers(print)
 
 

@@ -102,4 +102,7 @@ class ShimPool:
 
     @functools.cached_property
     def _session(self) -> Session:
-        return Session(self._load(), Purpose.LOOK, _quietly, warn=self._warn)
+        session = Session(self._load(), Purpose.LOOK, _quietly, warn=self._warn)
+        # A tool that polls is waiting for its jobs, but each of its calls is too short to run the servers for.
+        session.hosting.is_waiting = session.settings.broker.autostart
+        return session

@@ -1,0 +1,1 @@
+"""Where the servers and the scheduler run, and for how long."""
