@@ -49,10 +49,18 @@ def graph(rounds):
 def futures(_rounds):
     """The client's peak memory in MB with 100,000 pending futures, and the seconds until a map's early error shows."""
     with pool(8) as running:
-        return dict(zip(("memory", "error"), map(float, running.python(_PENDING).split()), strict=True))
+        return {"memory": float(running.python(_PENDING)), "error": float(running.python(_EARLY_ERROR))}
 
 
 _PENDING = """
+import pilotq, time
+with pilotq.Executor() as pool:
+    futures = [pool.submit(time.sleep, 0.5) for _ in range(100_000)]
+    pool.options(priority=1).submit(int).result()  # By now all are stored.
+    print(next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line) * 1024 / 1e6)
+    pool.shutdown(cancel_futures=True)
+"""
+_EARLY_ERROR = """
 import pilotq, time
 with pilotq.Executor() as pool:
     results = pool.map(lambda n: time.sleep(0.5) if n else 1 / 0, range(100_000))
@@ -60,12 +68,7 @@ with pilotq.Executor() as pool:
     try:
         next(results)
     except ZeroDivisionError:
-        error = time.monotonic() - began
-with pilotq.Executor() as pool:
-    futures = [pool.submit(time.sleep, 0.5) for _ in range(100_000)]
-    pool.options(priority=1).submit(int).result()  # By now all are stored.
-    print(next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line) / 1024, error)
-    pool.shutdown(cancel_futures=True)
+        print(time.monotonic() - began)
 """
 
 

@@ -146,7 +146,7 @@ def test_a_hung_server_is_restarted_but_not_one_that_waits_for_its_disk(private_
 
 
 def test_archive_keeps_jobs_and_output_and_frees_the_ledger(lab):
-    command = """echo out{n}; echo err >&2; echo '{{"loss": {n}}}' > $PILOTQ_RESULT; exit $(({n} - 1))"""
+    command = """echo out{n}; echo err >&2; echo '{"loss": '{n}'}' > $PILOTQ_RESULT; exit $(({n} - 1))"""
     lab.run("run --batch b --param n=1-2 -- sh -c", command, status=1)
     lab.python("import pilotq\nwith pilotq.Executor(batch='calls') as pool: pool.submit(bytes, 5000)")
     lab.run("submit --batch open -- sh -c", lab.until())

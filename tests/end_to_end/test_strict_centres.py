@@ -28,7 +28,8 @@ def test_without_autostart_no_command_leaves_a_process(private_lab):
     lab.configure({"autostart": False}, local=LOCAL)
     assert "no scheduler is running" in lab.run("submit --batch b -- echo hello").stderr
     readers = [lab.start("status b", stdout=subprocess.PIPE) for _ in range(3)]
-    assert [reader.communicate()[0].partition("\n")[0] for reader in readers] == ["b: 1 pending"] * 3
+    assert [reader.stdout.read().partition("\n")[0] for reader in readers] == ["b: 1 pending"] * 3
+    assert [reader.wait() for reader in readers] == [0] * 3
     assert not lab.processes() and not (lab.home / "logs/rabbitmq.log").exists()
     lab.run("wait b")
     wait_for(lambda: not lab.processes(), "the block's last process to end", 5)
@@ -44,7 +45,7 @@ def test_without_autostart_no_command_leaves_a_process(private_lab):
 def test_the_servers_job_hands_over_while_the_blocks_run_on(private_lab):
     lab = private_lab
     service_site = {"lrm": "local", "max_block_time": "50s", "max_node_hours": 0}
-    lab.configure({"site": "service", "idle_stop": "2s"}, local=LOCAL, service=service_site)
+    lab.configure({"site": "service", "idle_stop": "2s"}, local=LOCAL | {"idle_timeout": "2s"}, service=service_site)
     lab.run("status")
     assert not lab.processes()
     script = f"echo {{index}} >> b.started; {lab.until('b')}"

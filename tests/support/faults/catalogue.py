@@ -13,6 +13,7 @@ import time
 import psutil
 
 from pilotq.servers import service
+from pilotq.servers.programs import append_log
 
 from ..basics import wait_for
 from .disk import filled
@@ -52,6 +53,20 @@ def _end(part, number, rig, _random):
 def _freeze(part, rig, random):
     with frozen(rig.part(part)):
         _a_while(random)
+
+
+def _hang(part, rig, _random):
+    """Nobody wakes it, so the supervisor must replace it."""
+    with frozen(process := rig.part(part)):
+        wait_for(lambda: _gone(process), f"the supervisor to end {part}", 120)
+
+
+def _cut_power(rig, random):
+    """The log has grown, but the last write has not reached the disk whole."""
+    with frozen(rig.part("supervisor")):
+        _end("redis", signal.SIGKILL, rig, None)
+        with append_log.logs(append_log.folder(rig.servers.home))[-1].open("ab") as log:
+            log.write(bytes(random.choice((1, 4096, 100_000))))
 
 
 def _depose_scheduler(rig, _random):
@@ -192,6 +207,8 @@ FAULTS = {
         for verb, number in (("kill", signal.SIGKILL), ("restart", signal.SIGTERM))
     },
     **{f"freeze {part}": functools.partial(_freeze, part) for part in ("scheduler", "redis", "rabbitmq")},
+    **{f"hang {part}": functools.partial(_hang, part) for part in ("redis", "rabbitmq")},
+    "zeros in the log": _cut_power,
     "depose scheduler": _depose_scheduler,
     "wipe rabbitmq": _wipe_rabbitmq,
     "kill login node": _kill_login_node,
