@@ -8,6 +8,7 @@ import os
 import pickle
 import sys
 import traceback
+from types import FunctionType
 from typing import Any
 
 from ...model.output import Stream
@@ -27,6 +28,7 @@ class _Interpreter:
         self._own_paths, self._paths = list(sys.path), list[str]()
         self._script = sys.modules["__main__"] = Script("__main__")
         self._definitions: dict[str, Any] | None = None
+        self._last_function: tuple[str, Any] = ("", None)
         self._is_initialized = not setup.get("initializer")
 
     def call(self, request: Request) -> tuple[Status, bytes, str]:
@@ -47,7 +49,7 @@ class _Interpreter:
                 self._is_initialized, status = True, Status.RAISED
             if self._definitions:
                 self._script.define(self._definitions, read)
-                self._definitions = None
+                self._definitions, self._last_function = None, ("", None)
             function, args, kwargs = self._unpickle(request)
             return Status.RETURNED, dump_value(function(*args, **kwargs)), ""
         except BaseException as error:
@@ -72,15 +74,26 @@ class _Interpreter:
 
     def _unpickle(self, request: Request) -> tuple[Any, Any, Any]:
         values = {name: pickle.loads(_value(request.files, place)) for name, place in request.parents.items()}
-        function, arguments = (
-            ScriptUnpickler(io.BytesIO(_read(request.files, text)), vars(self._script), values)
-            for text in (request.function, request.arguments)
-        )
+        text, function = self._last_function
+        if text != request.function or not _is_stateless(function):
+            function = self._unpickler(request, request.function, values).load()
+            self._last_function = (request.function, function) if _is_stateless(function) else ("", None)
+        arguments = self._unpickler(request, request.arguments, values)
         positional, keywords = arguments.load()
         if not isinstance(positional, int):  # Release 0.1.0 pickled all the arguments together.
-            return function.load(), positional, keywords
+            return function, positional, keywords
         args = [arguments.load() for _ in range(positional)]
-        return function.load(), args, {keyword: arguments.load() for keyword in keywords}
+        return function, args, {keyword: arguments.load() for keyword in keywords}
+
+    def _unpickler(self, request: Request, text: str, values: dict[str, Any]) -> ScriptUnpickler:
+        return ScriptUnpickler(io.BytesIO(_read(request.files, text)), vars(self._script), values)
+
+
+def _is_stateless(function: Any) -> bool:
+    """Such a function need not be unpickled again, as no call can have left anything in it."""
+    return type(function) is FunctionType and not (
+        function.__closure__ or function.__defaults__ or function.__kwdefaults__ or function.__dict__
+    )
 
 
 def _read(files: dict[str, str], text: str) -> bytes:

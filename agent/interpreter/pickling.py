@@ -4,12 +4,14 @@ cloudpickle alone gives each function a copy of the globals, and so an initializ
 Stored pickles name the functions in this module, so those must stay here.
 """
 
+import builtins
 import copyreg
 import functools
+import marshal
 import pickle
 import sys
 from collections.abc import Callable, Mapping
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -19,6 +21,8 @@ FILE_MARK = "@"
 CACHED_FUNCTION = type(functools.cache(abs))
 
 SCRIPT_GLOBALS = object()
+_STATE = ("__closure__", "__defaults__", "__kwdefaults__", "__annotations__", "_cloudpickle_submodules")
+_NAMES = ("__name__", "__qualname__", "__module__", "__doc__")
 
 
 def script_globals() -> dict[str, Any]:
@@ -28,6 +32,20 @@ def script_globals() -> dict[str, Any]:
 def parent_value(name: str) -> Any:
     """Stands in a pickle for the value of another call. `ScriptUnpickler` puts the real look-up in its place."""
     raise pickle.UnpicklingError(f"the value of the call {name} is known only to the calls that depend on it")
+
+
+def bare_function(script: dict[str, Any], code: bytes, *names: Any) -> FunctionType:
+    """Makes a function of the script that has no state. cloudpickle's general form takes longer than a short call."""
+    script.setdefault("__builtins__", builtins)  # An import from C code looks for this.
+    function = FunctionType(marshal.loads(code), script)
+    function.__name__, function.__qualname__, function.__module__, function.__doc__ = names
+    return function
+
+
+@functools.lru_cache(maxsize=1024)
+def _marshalled(code: CodeType, _file: str) -> bytes:
+    """Code from two files may compare equal. Later versions of this format vary with reference counts."""
+    return marshal.dumps(code, 2)
 
 
 def with_cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
@@ -68,6 +86,8 @@ class ScriptPickler(CachePickler):
     def reducer_override(self, obj: Any) -> Any:
         if obj is SCRIPT_GLOBALS:
             return script_globals, ()
+        if type(obj) is FunctionType and obj.__module__ == __name__:  # Most pickles name some, so this saves time.
+            return NotImplemented
         is_definition = self._by_name and isinstance(obj, (FunctionType, CACHED_FUNCTION, type))
         if is_definition and obj.__module__ == "__main__" and self._script.get(name := obj.__qualname__) is obj:
             self.named[name] = self.used[name] = None
@@ -77,6 +97,8 @@ class ScriptPickler(CachePickler):
             return reduced
         make, (code, _, *arguments), (attributes, slots), *rest = reduced
         self.used |= dict.fromkeys(slots["__globals__"])
+        if not (attributes or any(map(slots.get, _STATE))):
+            return bare_function, (SCRIPT_GLOBALS, _marshalled(code, code.co_filename), *map(slots.get, _NAMES))
         return make, (code, SCRIPT_GLOBALS, *arguments), (attributes, slots | {"__globals__": {}}), *rest
 
 
@@ -88,7 +110,7 @@ class ScriptUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == "__main__" and name in self._script:
             return self._script[name]
-        found = super().find_class(module, name)
+        found = globals()[name] if module == __name__ else super().find_class(module, name)
         if found is script_globals:
             return functools.partial(_same, self._script)
         return self._parents.__getitem__ if found is parent_value else found

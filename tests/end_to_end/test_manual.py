@@ -19,7 +19,10 @@ from support.basics import ROOT
 
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
 BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```', re.M | re.S)
-SESSIONS = ["docs/index.md", *(f"docs/guides/{name}.md" for name in ("campaigns", "results", "python", "amqp", "backups"))]
+SESSIONS = [
+    "docs/index.md",
+    *(f"docs/guides/{name}.md" for name in ("campaigns", "results", "python", "amqp", "backups")),
+]
 
 
 @pytest.mark.parametrize("page", SESSIONS)

@@ -96,3 +96,21 @@ def test_what_an_import_sets_stays_and_executors_share_nothing(inside):
 
     with Executor() as one, Executor() as other:
         assert [pool.submit(count).result() for pool in (one, one, other, one, other)] == [1, 2, 1, 3, 2]
+
+
+def test_a_function_keeps_nothing_from_the_call_before_and_can_import_from_c(lab):
+    script = """
+        import datetime, pilotq
+
+        def counter():
+            seen = []
+            return lambda _: seen.append(1) or len(seen)
+
+        def year(text):
+            return datetime.datetime.strptime(text, "%Y").year
+
+        with pilotq.Executor(max_workers=1) as pool:
+            print(*pool.map(year, ["2001", "2002"]), *pool.map(counter(), range(2)))
+            print(*pool.map(lambda _, seen=[]: seen.append(1) or len(seen), range(2)))
+    """
+    assert lab.python(script).split() == ["2001", "2002", "1", "1", "1", "1"]
