@@ -74,7 +74,7 @@ def _summary(context: click.Context) -> tuple[str, str]:
 def _option(option: click.Option, context: click.Context) -> tuple[str, str]:
     flags = [*option.opts, *option.secondary_opts]
     if not (option.is_flag or option.count):
-        flags[-1] += f" {option.make_metavar(context)}"
+        flags[-1] += " " + re.sub(r"^\[(.*)\]$", r"\1", option.make_metavar(context))
     text = re.sub(r"\[default: (.*)\]", r"The default is \1.", option.help or "")
     if option.show_default:
         text += f" The default is `{option.show_default if isinstance(option.show_default, str) else option.default}`."

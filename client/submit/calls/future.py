@@ -25,7 +25,7 @@ class Owner(Protocol):
 
 
 class CallFuture(Future[T]):
-    """A large value and the printed output stay in the agent's log until they are asked for."""
+    """The future of one call. A large value and the printed output stay in the log until they are asked for."""
 
     shape = ""
     files: Sequence[str] = ()
