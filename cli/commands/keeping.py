@@ -83,7 +83,13 @@ def archive(batch: str, file: Path) -> None:
 
 @click.group()
 def servers() -> None:
-    """Carry RabbitMQ and Redis to a machine with no internet."""
+    """Carry RabbitMQ and Redis to a machine with no internet.
+
+    \b
+    Examples:
+      pilotq servers pack servers.tar.gz
+      pilotq servers unpack servers.tar.gz
+    """
 
 
 @servers.command()

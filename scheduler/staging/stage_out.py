@@ -1,6 +1,7 @@
 """Fetches finished jobs' outputs from a site. A job is done only when they are in place."""
 
 import contextlib
+import errno
 import logging
 import os
 import shutil
@@ -83,7 +84,7 @@ class StageOut(Worker):
                 now = self._reader.job(job.id)
                 if now and now.state is JobState.RUNNING and now.fields["ticket"] == ticket:
                     for target, source in near.items():
-                        os.replace(source, target)
+                        put_in_place(source, target)
         except OSError as error:
             return RunOutcome.FAILED, Why.OUTPUTS_NOT_PLACED(folder=str(folder), error=str(error))
         return RunOutcome.DONE, None
@@ -98,6 +99,17 @@ class StageOut(Worker):
             shutil.rmtree(parent / f"{prefix}{earlier}", ignore_errors=True)
         make_folders(folder := parent / f"{prefix}{epoch}")
         return folder
+
+
+def put_in_place(source: Path, target: Path) -> None:
+    """Another site's job may have brought a folder of the same name since the moves were listed."""
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        for entry, place in list(_moves(source, target)):
+            put_in_place(entry, place)
 
 
 def _moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:

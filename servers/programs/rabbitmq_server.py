@@ -93,6 +93,10 @@ def prepare(folder: Path, program: str, identity: Identity, bound: Sequence[str]
     files.write(folder / "enabled_plugins", "[].\n")
     if not files.read(cookie := folder / ".erlang.cookie"):
         files.write(cookie, os.urandom(24).hex())
+    return command(program)
+
+
+def command(program: str) -> list[str]:
     prefix = install.prefix_of(program)
     return ["/bin/sh", "-c", _FROM_ANY_PATH, str(prefix)] if prefix else [program]
 

@@ -32,7 +32,7 @@ def test_bash_completes_commands_options_and_batches(lab):
         env = lab.env | {"PATH": f"{os.path.dirname(sys.executable)}:{lab.env['PATH']}"}
         return subprocess.check_output(["bash", "-c", script], cwd=lab.dir, env=env, text=True).split()
 
-    assert offers("pilotq re") == ["resume", "retry", "report", "redis-cli"]
+    assert offers("pilotq re") == ["resume", "retry", "report", "restore", "repair", "redis-cli"]
     assert offers("pilotq run --max") == ["--max-running", "--max-fails"]
     assert offers("pilotq why ni") == []
     assert not lab.processes()

@@ -75,11 +75,16 @@ def test_each_kind_of_failure_reaches_its_own_future(inside):
 
 
 def test_large_arguments_and_results_stay_out_of_redis(inside):
+    def in_redis():
+        redis = inside.reader.store.redis
+        return sum(redis.memory_usage(key, samples=0) or 0 for key in redis.keys(f"{inside.namespace}:*"))
+
     data = os.urandom(5 << 20)
     with Executor() as pool:
+        pool.submit(int).result()  # The first call stores the source of this process's own modules.
+        before = in_redis()
         assert pool.submit(lambda given: given[::-1], data).result() == data[::-1]
-        redis = inside.reader.store.redis
-        assert sum(redis.memory_usage(key) or 0 for key in redis.keys(f"{inside.namespace}:*")) < 200_000
+        assert in_redis() - before < 50_000
 
 
 def test_only_calls_that_have_not_started_can_be_cancelled(inside):

@@ -87,7 +87,8 @@ class Stack:
 
     def _argv(self, name, words):
         """As the images have them."""
-        programs = {f"{server}-server": [path] for server, path in self._programs.items()}
+        programs = {"redis-server": [self._programs["redis"]]}
+        programs["rabbitmq-server"] = rabbitmq_server.command(self._programs["rabbitmq"])
         programs |= {"pilotq": [sys.executable, "-P", "-m", "pilotq"], "python": [sys.executable]}
         copied = re.findall(r"^COPY (?:--\S+ )*(compose/\S+) (\S+)$", (ROOT / "compose/Dockerfile").read_text(), re.M)
         sources = {target: str(ROOT / source) for source, target in copied}

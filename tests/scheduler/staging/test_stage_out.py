@@ -1,4 +1,4 @@
-"""Two schedulers that fetch outputs at once, because one was frozen and has been replaced."""
+"""Outputs that are fetched at once: from two sites, or by a scheduler and the frozen one that it has replaced."""
 
 import contextlib
 import time
@@ -7,7 +7,7 @@ from pilotq.config.site import Site
 from pilotq.ledger.connection import Deposed
 from pilotq.ledger.leader import Assignment, Leader
 from pilotq.ledger.sync import Report
-from pilotq.scheduler.staging.stage_out import StageOut
+from pilotq.scheduler.staging.stage_out import StageOut, put_in_place
 from support.ledger.play import Play
 
 
@@ -35,3 +35,11 @@ def test_a_deposed_scheduler_removes_nothing_that_its_successor_has_fetched(serv
     Interrupted(site, tmp_path, successor).step()
     assert play.reader.job(job.id).state == "done"
     assert [(path.name, path.read_text()) for path in (tmp_path / "results").iterdir()] == [("out", "result")]
+
+
+def test_a_folder_is_merged_with_one_that_another_site_has_just_brought(tmp_path):
+    for name in ("arrived/deep/mine", "out/deep/theirs"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    put_in_place(tmp_path / "arrived", tmp_path / "out")
+    assert sorted(path.name for path in (tmp_path / "out/deep").iterdir()) == ["mine", "theirs"]
