@@ -4,14 +4,20 @@ import contextlib
 import gzip
 import os
 import shutil
-import tarfile
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..config.errors import BadInput
 from ..remote.runner import make_folders, replacing
+
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12's Python is older, and can't keep what it extracts inside a folder.
+    from backports import tarfile
 
 
 @contextlib.contextmanager

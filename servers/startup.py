@@ -18,7 +18,7 @@ from ..config.errors import Unreachable
 from ..config.variables import without_secrets
 from . import files, listening, logout, other_host
 from .identity import create_identity
-from .process_limits import describe_limits
+from .process_limits import describe_limits, lack_of_threads
 from .programs import finding, redis_server
 from .requirements import Mode, Requirements
 from .supervision import stopping
@@ -152,6 +152,8 @@ class Startup:
             if current_state(self.home) == previous:
                 if not (self.requirements.own or orphans or request.ledger_only):
                     self.notify(f"starting private RabbitMQ and Redis in {self.home}")
+                    if lack := lack_of_threads():
+                        self.notify(lack)
                 request.write(self.home)
                 self.spawn(max(numbers(self.home), default=0) + 1)
                 (files.servers_folder(self.home) / "claim").unlink(missing_ok=True)

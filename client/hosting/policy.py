@@ -18,8 +18,9 @@ from ...ledger.editor import Editor
 from ...ledger.reader import Reader
 from ...model.records import BlockRecord
 from ...model.states import BlockState, RequestedState
-from ...servers import service
+from ...servers import files, service
 from ...servers.presence import has_died
+from ...servers.process_limits import describe_limits
 from ...servers.requirements import Mode, external_servers
 from ...servers.supervision.state import current_state
 
@@ -27,6 +28,7 @@ Notify = Callable[[str], None]
 
 _RELEASE_SECONDS = 90.0
 _ASK_SECONDS = 10.0
+_CRASHES_TO_WARN = 3
 
 
 def scheduler_argv(settings: Settings) -> list[str]:
@@ -107,6 +109,7 @@ class Hosting:
         self.in_allocation = current_allocation(os.environ) is not None
         settings, argv = self._in_force(reader), scheduler_argv(self._settings)
         store.use(service.ensure_up(settings, argv, self._notify, self.mode, in_allocation=self.in_allocation))
+        self._warn_of_crashes()
 
     def leave(self, store: Store) -> None:
         """Call this as the process ends."""
@@ -118,6 +121,13 @@ class Hosting:
                 self._see_to_work(reader)
         if self.mode is not Mode.LASTING:
             service.leave(self._settings.home)
+
+    def _warn_of_crashes(self) -> None:
+        state, problem = current_state(self._settings.home), "the scheduler keeps failing, so no new job starts"
+        if state and state.scheduler_crashes >= _CRASHES_TO_WARN and problem not in self._said:
+            self._said.add(problem)
+            said = files.last_lines(files.log_path(self._settings.home, "scheduler"), 4)
+            self._warn(f"{problem}{describe_limits()}. {said}")
 
     def _see_to_work(self, reader: Reader) -> None:
         if self._settings.broker.site and (self._settings.broker.autostart or self._asked > 0):

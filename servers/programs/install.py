@@ -11,10 +11,13 @@ import filelock
 import platformdirs
 
 from ...config.errors import Unreachable
+from ..process_limits import describe_limits
 from .pruning import prune
 
 _PACKAGES = ("rabbitmq-server >=3.10,<5", "redis-server >=7,<9")
 _TIMEOUT = 1800
+# Login nodes limit threads and address space, and each of glibc's arenas reserves 64M.
+_FEW_THREADS = {"MALLOC_ARENA_MAX": "1", "TOKIO_WORKER_THREADS": "2", "RAYON_NUM_THREADS": "2"}
 _CURE = (
     "Without the internet, run `pilotq servers pack FILE` on a machine that has it, and `pilotq servers unpack FILE` "
     "here. Or put RabbitMQ 3.10 or later and Redis 7 or later on PATH (`apt install rabbitmq-server redis-server`), "
@@ -69,9 +72,10 @@ def installed(notify: Callable[[str], None]) -> Path:
 def _install_apart(prefix: Path, downloads: Path) -> None:
     """Installs in a separate process, because rattler needs an event loop and leaves threads behind."""
     command = [sys.executable, "-P", "-m", __name__, str(prefix), str(downloads)]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT)
+    env = os.environ | _FEW_THREADS
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT, env=env)
     if done.returncode:
-        raise OSError(" ".join(done.stderr.split())[-600:] or f"exit status {done.returncode}")
+        raise OSError((" ".join(done.stderr.split())[-600:] or f"exit status {done.returncode}") + describe_limits())
     shutil.rmtree(downloads, ignore_errors=True)
 
 

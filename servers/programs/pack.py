@@ -9,6 +9,7 @@ from pathlib import Path
 from ...config.errors import BadInput
 from .. import archives
 from . import install
+from .rabbitmq_server import SMALL_RESERVE
 
 
 def pack(path: Path, notify: Callable[[str], None]) -> None:
@@ -24,9 +25,9 @@ def unpack(path: Path) -> Path:
     with install.lock(), archives.extracted(path, prefix, install.COMPLETE, "pilotq servers pack") as folder:
         if (machine := (folder / install.COMPLETE).read_text()) != os.uname().machine:
             raise BadInput(f"{path} is for {machine[:20]} machines; pack it on one that is {os.uname().machine}")
-        for program, option in ((folder / install.REDIS, "--version"), (folder / "bin/erl", "+V")):
+        for argv in ([f"{folder}/{install.REDIS}", "--version"], [f"{folder}/bin/erl", *SMALL_RESERVE.split(), "+V"]):
             env = os.environ | {"ERL_ROOTDIR": str(folder / "lib/erlang")} | install.environment(str(folder))
-            if (tried := subprocess.run([program, option], env=env, capture_output=True, text=True)).returncode:
+            if (tried := subprocess.run(argv, env=env, capture_output=True, text=True)).returncode:
                 raise BadInput(
                     f"the programs in {path} don't run here: {tried.stderr.strip()[-300:]}. "
                     "Pack them on a machine whose Linux is no newer than this one's"

@@ -10,6 +10,7 @@ from ...config.contact import Contact
 from ...config.trust import check_listener, tls_context
 
 _TIMEOUT = 3.0
+_AMQP_HEADER = b"AMQP\0\0\x09\x01"
 _METHOD_FRAME = struct.Struct(">BHI")  # The fields are the frame's type, channel and size.
 _START_OK, _TUNE, _CLOSE = (struct.pack(">HH", 10, method) for method in (11, 30, 50))
 
@@ -37,7 +38,7 @@ def rabbitmq_answers(contact: Contact) -> bool:
         _connect(contact.amqp, contact) as link,
         link.makefile("rb") as replies,
     ):
-        for message in (b"AMQP\0\0\x09\x01", _METHOD_FRAME.pack(1, 0, len(login)) + login + b"\xce"):
+        for message in (_AMQP_HEADER, _METHOD_FRAME.pack(1, 0, len(login)) + login + b"\xce"):
             link.sendall(message)
             size = _METHOD_FRAME.unpack(replies.read(_METHOD_FRAME.size))[2]
             method = replies.read(min(size, 65536) + 1)[:4]
@@ -49,7 +50,7 @@ def rabbitmq_answers(contact: Contact) -> bool:
 
 def is_alive(server: str, contact: Contact) -> bool:
     """Checks only that the server says anything at all, which leaves nothing in its log."""
-    url, greeting = (contact.redis, b"PING\r\n") if server == "redis" else (contact.amqp, b"AMQP\0\0\0\0")
+    url, greeting = (contact.redis, b"PING\r\n") if server == "redis" else (contact.amqp, _AMQP_HEADER)
     with contextlib.suppress(OSError), _connect(url, contact) as link:
         link.sendall(greeting)
         return bool(link.recv(100))

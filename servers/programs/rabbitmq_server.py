@@ -15,6 +15,8 @@ _NODE = "pilotq@localhost"  # The name is the same on every host, because the da
 # home is called. It also keeps pointing at the old folder after another host replaces that with `files.fence`.
 _HERE = "/proc/self/cwd"
 _MOST_THREADS = 4
+# Erlang would otherwise reserve more address space than login nodes allow.
+SMALL_RESERVE = "+MIscs 128 +P 262144 +t 1048576"
 # The scripts of pilotq's own installation hold the path that it was made at, and break on spaces. A descriptor gives
 # it a plain name wherever it is now. The process keeps its pid as it becomes Erlang.
 _FROM_ANY_PATH = f"""exec 9<"$0"; at=/proc/$$/fd/9
@@ -60,8 +62,7 @@ def environment(path: str, cores: int) -> dict[str, str]:
         # RabbitMQ still asks for that port's number, and erl_epmd_port answers in epmd's place.
         f"-sname {_NODE} -erl_epmd_port 1 -noinput",
         f"+S {threads}:{threads} +SDcpu {threads}:{threads} +SDio 4 +sbwt none +sbwtdcpu none +sbwtdio none",
-        # Erlang would otherwise reserve more address space than login nodes allow.
-        "+MIscs 128 +P 262144 +t 1048576",
+        SMALL_RESERVE,
     ]
     return {
         "PATH": path,

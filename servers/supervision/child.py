@@ -33,6 +33,10 @@ class Child:
     def due(self) -> bool:
         return self.process is None and time.monotonic() >= self._due
 
+    @property
+    def was_steady(self) -> bool:
+        return time.monotonic() - self._started > _STEADY
+
     def start(
         self,
         argv: Sequence[str],
@@ -79,6 +83,5 @@ class Child:
 
     def back_off(self) -> None:
         now = time.monotonic()
-        steady = now - self._started > _STEADY
-        self._delay = 0.0 if steady else min(max(self._delay * 2, _FIRST_DELAY), _LONGEST_DELAY)
+        self._delay = 0.0 if self.was_steady else min(max(self._delay * 2, _FIRST_DELAY), _LONGEST_DELAY)
         self._started, self._due = now, now + self._delay

@@ -235,6 +235,8 @@ class Supervisor:
         scheduler, request = self.scheduler, self.request
         if (status := scheduler.reap()) is not None:
             log.info("the scheduler ended with status %d", status)
+            has_crashed = status > 0 and not scheduler.was_steady
+            self.state.scheduler_crashes = self.state.scheduler_crashes + 1 if has_crashed else 0
             scheduler.back_off()
             if status == 0 and self.nobody_arrived():
                 self.done = True

@@ -98,8 +98,25 @@ def test_it_starts_within_a_login_nodes_limits_and_keeps_to_its_ports(private_la
     assert 19500 <= urlsplit(lab.contact.redis).port <= 19900
     assert_carries_on(lab, blocks)
     lab.run("down")
-    lab.prefix[2] = lab.prefix[2].replace("1000000", "230000")
+    lab.prefix = ["bash", "-c", 'ulimit -v 230000 && exec "$@"', "bash"]
     assert "`ulimit -v` is 230000" in lab.run("up", status=3).stderr
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can go on beyond its limit on processes")
+def test_a_low_limit_on_processes_is_named_at_the_start(private_lab):
+    private_lab.prefix = ["bash", "-c", 'ulimit -u 40 && exec "$@"', "bash"]
+    assert "`ulimit -u` allows 40 processes and threads" in private_lab.run("up").stderr
+
+
+def test_a_scheduler_that_keeps_failing_is_reported_with_the_limits(private_lab):
+    lab = private_lab
+    finding.find_servers(print)
+    crash = "import os, sys\nif 'pilotq.scheduler' in sys.orig_argv: os.write(2, b'no new thread'), os._exit(1)"
+    lab.env["PYTHONPATH"] = str(lab.write("broken/sitecustomize.py", crash).parent)
+    lab.prefix = ["sh", "-c", 'ulimit -v 1000000 && exec "$@"', "sh"]
+    lines = lab.start("run -- true", stderr=subprocess.PIPE).stderr
+    assert "`ulimit -v` is 1000000" in next(line for line in lines if "the scheduler keeps failing" in line)
+    assert "no new thread" in next(lines)
 
 
 def test_valkey_counts_as_redis(private_lab, tmp_path):
@@ -131,7 +148,12 @@ def test_a_pack_runs_at_any_path_with_no_network(private_lab, tmp_path):
     up = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sh22x', b'lo', 1))"
     hide = f"mount -t tmpfs none {shlex.quote(str(install.prefix_path()))}"
     steps = ["servers unpack servers.tar.gz", "run -- echo offline", "down"]
-    script = [hide, shlex.join([sys.executable, "-c", up]), *(f"{shlex.join(PILOTQ)} {step}" for step in steps)]
+    script = [
+        hide,
+        "ulimit -v 1000000",
+        shlex.join([sys.executable, "-c", up]),
+        *(f"{shlex.join(PILOTQ)} {step}" for step in steps),
+    ]
     done = subprocess.run(
         [*offline, "--mount", "sh", "-ec", "\n".join(script)], cwd=lab.dir, env=lab.env, capture_output=True, text=True
     )

@@ -21,7 +21,8 @@ class Installation:
         except (OSError, subprocess.CalledProcessError):
             pytest.skip(f"this needs git, and the commit {commit} in the repository's history")
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(self._package, filter="data")
+            files.extraction_filter = lambda member, _: member  # Python 3.11.2 has no `filter`.
+            files.extractall(self._package)
         lab.env["PYTHONPATH"] = str(self._package.parent)
 
     def upgrade(self):
