@@ -147,8 +147,9 @@ class Session:
         except Unreachable as error:
             if not may_pass(error):
                 raise
-            if not said and (self.external_servers or service.processes(self.settings.home)):
-                self.notify(f"{error}; trying again")
+            is_moving = bool(self.settings.broker.site)  # Each of the servers' batch jobs takes them over.
+            if not (said or is_moving) and (self.external_servers or service.processes(self.settings.home)):
+                self.notify(f"{str(error).rstrip('.')}; trying again")
         import tenacity
 
         def again() -> T:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sqlite3
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,14 @@ create table if not exists jobs (
     uses text, params text, result text, spec text, stdout blob, stderr blob, value blob
 );
 """
+
+
+@dataclass
+class _Gaps:
+    """The output that is not in the archive."""
+
+    has_own_files: bool = False
+    unread: list[str] = field(default_factory=list)  # These are the errors.
 
 
 def archive(session: Session, batch: BatchRecord, path: Path) -> None:
@@ -65,18 +74,20 @@ def _prepare(database: sqlite3.Connection, path: Path, batch: BatchRecord) -> No
 
 
 def _write(database: sqlite3.Connection, session: Session, batch: BatchRecord) -> None:
-    summary, outputs, unread = batch.to_json(), Outputs(session), list[str]()
+    summary, outputs, gaps = batch.to_json(), Outputs(session), _Gaps()
     values = [*map(summary.get, ("name", "created", "ended", "total")), json.dumps(usage(session.reader, batch))]
     database.execute("insert or replace into batches values (?, ?, ?, ?, ?)", values)
     database.execute("delete from jobs where batch = ?", [batch.name])
     columns = ", ".join(f":{row[1]}" for row in database.execute("pragma table_info(jobs)"))
-    rows = (_row(job, outputs, unread) for job in session.reader.batch_jobs(batch.name))
+    rows = (_row(job, outputs, gaps) for job in session.reader.batch_jobs(batch.name))
     database.executemany(f"insert into jobs values ({columns})", rows)
-    if unread:
+    if gaps.has_own_files:
+        session.warn("output that jobs wrote to files of their own stays in those files, and is not in the archive")
+    if unread := gaps.unread:
         session.warn(f"{len(unread):,} of the jobs' outputs could not be read, and are NULL in the file: {unread[0]}")
 
 
-def _row(job: JobRecord, outputs: Outputs, unread: list[str]) -> dict[str, Any]:
+def _row(job: JobRecord, outputs: Outputs, gaps: _Gaps) -> dict[str, Any]:
     row = job.to_json() | {"batch": job.batch, "stdout": None, "stderr": None, "value": None}
     spec = {name: value for name, value in job.spec.items() if name not in ("call", "shared")}
     texts = {name: json.dumps(row[name]) for name in ("uses", "params", "result") if row[name] is not None}
@@ -84,12 +95,14 @@ def _row(job: JobRecord, outputs: Outputs, unread: list[str]) -> dict[str, Any]:
     row |= {name: text.encode(errors="backslashreplace").decode() for name, text in row.items() if type(text) is str}
     try:
         for stream in (Stream.STDOUT, Stream.STDERR):
-            if stream.name.lower() not in spec:  # A file that the job named stays where it is.
+            if stream.name.lower() in spec:
+                gaps.has_own_files = True
+            else:
                 row[stream.name.lower()] = b"".join(outputs.read(job, stream))
         if job.state is JobState.DONE and "value" in job.fields:
             row["value"] = pickled_value(job, outputs)
     except SiteError:
         raise  # The site may be back later, and its logs would be gone by then.
     except PilotqError as error:
-        unread.append(str(error))
+        gaps.unread.append(str(error))
     return row

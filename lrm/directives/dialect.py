@@ -15,7 +15,7 @@ from .request import Identity, Request
 
 HOST = "\0"  # In a path, this stands for the job's node, which is not known until it starts.
 
-SITE_DECIDES = "the site's settings decide that for all its blocks"
+SITE_DECIDES = "the site's settings, such as `queue` and `project`, decide that for all its blocks"
 NO_MAIL = "pilotq sends no mail; see --on-end"
 NO_MATCH = "pilotq has nothing like it"
 STARTS_AT_ONCE = "the job may start at once"

@@ -30,7 +30,7 @@ def unpack(path: Path) -> Path:
             if (tried := subprocess.run(argv, env=env, capture_output=True, text=True)).returncode:
                 raise BadInput(
                     f"the programs in {path} don't run here: {tried.stderr.strip()[-300:]}. "
-                    "Pack them on a machine whose Linux is no newer than this one's"
+                    "Pack them on a machine whose C library is no newer than this one's; `ldd --version` shows it"
                 )
         old = folder.with_name(f"{folder.name}.old")
         if prefix.exists():

@@ -156,6 +156,8 @@ def test_archive_keeps_jobs_and_output_and_frees_the_ledger(lab):
     for batch in ("b", "calls"):
         lab.run(f"archive {batch} all.db")
     assert [batch.name for batch in lab.reader.batches()] == ["open"]
+    lab.run("run --batch own --stdout own.txt -- echo mine")
+    assert "stays in those files" in lab.run("archive own own.db").stderr and lab.lines("own.txt") == ["mine"]
     lab.run("run --batch b -- true")
     assert "already holds another batch named b" in lab.run("archive b all.db", status=2).stderr
     with contextlib.closing(sqlite3.connect(lab.dir / "all.db")) as database:

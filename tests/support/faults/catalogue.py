@@ -168,10 +168,9 @@ def _cut_off_site(rig, random):
 
 
 def _memory_alarm(rig, random):
-    log = rig.servers.home / "logs" / "rabbitmq.log"
-    before = log.read_text().count("memory resource limit alarm set")
+    (wanted := rig.rabbitmq_folder / "alarm.wanted").touch()
     (rig.rabbitmq_folder / "alarm").touch()
-    wait_for(lambda: log.read_text().count("memory resource limit alarm set") > before, "the alarm", 120)
+    wait_for(lambda: not wanted.exists(), "the alarm", 120)
     _a_while(random)
     (rig.rabbitmq_folder / "alarm").unlink()
 

@@ -33,10 +33,13 @@ _SITE = {
 }  # fmt: skip
 
 # rabbitmqctl can't reach a private server, so Erlang's start-up file lowers the watermark while a file exists.
+# It renames another file once the alarm is set, as RabbitMQ may stop logging after a full disk.
 _ALARM_SWITCH = """spawn(fun() -> (fun Watch(Was) ->
     timer:sleep(100),
     Now = filelib:is_file("alarm") andalso is_pid(whereis(vm_memory_monitor)),
     Now =:= Was orelse (catch vm_memory_monitor:set_vm_memory_high_watermark(if Now -> 0.0000001; true -> 0.6 end)),
+    Now andalso (catch lists:keymember({resource_limit, memory, node()}, 1, rabbit_alarm:get_alarms())) =:= true
+        andalso (catch file:rename("alarm.wanted", "alarm.set")),
     Watch(Now) end)(false) end).
 """
 # On the agents' PYTHONPATH. The offset is a link's target, which changes in one step.
