@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.util
 import marshal
+import pickle
 import sys
 import zlib
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -20,7 +21,7 @@ class SentModule(NamedTuple):
     folders: list[str] | None  # Only a package has these.
     digest: str = ""
     source: str | None = None  # This is packed. It is None if there was too much to send.
-    # If the file had changed since its import, this packs the imported code and constants that differ, by their names.
+    # This packs the functions' code and the pickled variables that differ from those in the file, by their names.
     imported: str | None = None
 
 
@@ -79,4 +80,5 @@ class _Loader(SourceFileLoader):
             if isinstance(value, CodeType) and isinstance(function, FunctionType):
                 function.__code__ = value
             elif owner:
-                setattr(owner, name, FunctionType(value, vars(module)) if isinstance(value, CodeType) else value)
+                is_code = isinstance(value, CodeType)
+                setattr(owner, name, FunctionType(value, vars(module)) if is_code else pickle.loads(value))

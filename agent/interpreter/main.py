@@ -68,6 +68,7 @@ class _Interpreter:
         # Installed packages are of no use to another Python, so that gets only the user's own folders.
         paths = modules["paths" if self._setup["same_python"] else "own_paths"]
         if paths != self._paths:
+            sys.argv = modules.get("argv", sys.argv)
             added = [path for path in sys.path if path not in (*self._paths, *self._own_paths)]
             sys.path[:], self._paths = dict.fromkeys([*added, *paths, *self._own_paths]), paths
             self._state.keep()

@@ -9,7 +9,9 @@ import copyreg
 import functools
 import marshal
 import pickle
+import re
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
 from typing import Any
@@ -19,6 +21,9 @@ import cloudpickle
 # A pickle travels as pieces with spaces between them. Each is base64 text, or this mark and the name of a file.
 FILE_MARK = "@"
 CACHED_FUNCTION = type(functools.cache(abs))
+
+_DISPATCHER = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
+_LOCKS: dict[type, Callable[[], Any]] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 
 SCRIPT_GLOBALS = object()
 _STATE = ("__closure__", "__defaults__", "__kwdefaults__", "__annotations__", "_cloudpickle_submodules")
@@ -52,12 +57,34 @@ def with_cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def with_dispatch(registry: dict[type, Callable[..., Any]]) -> Any:
+    function = functools.singledispatch(registry[object])
+    for kind, implementation in registry.items():
+        function.register(kind, implementation)
+    return function
+
+
+def globals_in_strings(function: FunctionType) -> dict[str, Any]:
+    """Returns the globals that it may use as `eval("LIMIT")` and pandas' `query("a < @LIMIT")` do."""
+    known = function.__globals__
+    return {name: known[name] for name in _names_in_strings(function.__code__) if name in known}
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in_strings(code: CodeType) -> list[str]:
+    pattern = r"(?<!\w)@(\w+)" if {"eval", "exec", "globals"}.isdisjoint(code.co_names) else r"\w+"
+    names = [name for text in code.co_consts if type(text) is str for name in re.findall(pattern, text)]
+    return names + [name for inner in code.co_consts if type(inner) is CodeType for name in _names_in_strings(inner)]
+
+
 def run_chunk(function: Callable[..., Any], width: int, *arguments: Any) -> list[Any]:
     return [function(*arguments[start : start + width]) for start in range(0, len(arguments), width)]
 
 
 class CachePickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Also pickles the caching decorators of functools, without what they have cached."""
+
+    renews_locks = True  # Each process gets a lock of its own for a global one, as after a fork.
 
     def __init__(self, file: Any) -> None:
         super().__init__(file, protocol=5)
@@ -66,6 +93,10 @@ class CachePickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(obj)
         if kind is CACHED_FUNCTION and (obj.__module__ == "__main__" or "<" in obj.__qualname__):
             return with_cache, (obj.__wrapped__, obj.cache_parameters())
+        if kind is FunctionType and obj.__code__ is _DISPATCHER and obj.__module__ == "__main__":
+            return with_dispatch, (dict(obj.registry),)
+        if kind in _LOCKS and self.renews_locks:
+            return _LOCKS[kind], ()
         if kind is functools.cached_property:
             return kind, (obj.func,), {"attrname": obj.attrname}
         if isinstance(obj, type) and getattr(obj, "__module__", None) == "__main__":
@@ -79,7 +110,7 @@ class ScriptPickler(CachePickler):
 
     def __init__(self, file: Any, *, by_name: bool) -> None:
         super().__init__(file)
-        self._by_name, self._script = by_name, script_globals()
+        self._by_name, self._script, self.renews_locks = by_name, script_globals(), not by_name
         self.named: dict[str, None] = {}  # Unpickling needs these globals.
         self.used: dict[str, None] = {}  # These are needed then, or when the pickled functions run.
 
@@ -96,7 +127,7 @@ class ScriptPickler(CachePickler):
         if type(obj) is not FunctionType or obj.__globals__ is not self._script or reduced is NotImplemented:
             return reduced
         make, (code, _, *arguments), (attributes, slots), *rest = reduced
-        self.used |= dict.fromkeys(slots["__globals__"])
+        self.used |= dict.fromkeys(slots["__globals__"] | globals_in_strings(obj))
         if not (attributes or any(map(slots.get, _STATE))):
             return bare_function, (SCRIPT_GLOBALS, _marshalled(code, code.co_filename), *map(slots.get, _NAMES))
         return make, (code, SCRIPT_GLOBALS, *arguments), (attributes, slots | {"__globals__": {}}), *rest

@@ -18,14 +18,16 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from ....agent.interpreter.importer import SentModule, unpack_text
-from ....agent.interpreter.pickling import CACHED_FUNCTION, CachePickler
+from ....agent.interpreter.pickling import CACHED_FUNCTION, CachePickler, globals_in_strings
 from ....agent.interpreter.script import Digest
 from .future import CallFuture
 from .modules import Modules, attributes_of, is_own_path, read_module
+from .variables import is_plain
 
 _TRACKING_ID = re.compile(r"[0-9a-f]{32}")  # cloudpickle gives each class a random one.
 # These differ with the shell or the allocation that a script is started from, and calls get their own.
 _NOT_COMPARED = re.compile(r"_|PWD|OLDPWD|SHLVL|TMPDIR|(PILOTQ|SLURM|PBS|LSB|SGE|SSH)_.*")
+_READERS_OF_ARGV = {"argv", "parse_args", "parse_known_args"}
 
 
 class Identities:
@@ -41,7 +43,7 @@ class Identities:
         modules, words = self._of_modules[key]
         named = sorted(name for name in self._environment if name in words or name in describer.words)
         variables = [(name, self._environment[name]) for name in named if not _NOT_COMPARED.fullmatch(name)]
-        digest.write(ascii((modules, variables)).encode())
+        digest.write(ascii((modules, variables, describer.reads_argv and sys.argv[1:])).encode())
         return str(digest)
 
     def _describe_modules(self, names: Iterable[str]) -> tuple[str, set[str]]:
@@ -53,7 +55,7 @@ class Identities:
             if name in versions or top in ("", "__main__", "pilotq") or not (spec := _spec_of(name)):
                 continue
             if module := self._own_module(name, spec):
-                versions[name] = module.digest, module.imported
+                versions[name] = module.digest, module.imported, _plain_data(name)
                 imports, strings = _read_source(module.source, spec.parent)
                 pending |= {parent, *imports}
                 words |= strings
@@ -75,6 +77,7 @@ class _Describer(CachePickler):
         super().__init__(file)
         self.modules: set[str] = set()
         self.words: set[str] = set()  # These are the strings in the code, which may name environment variables.
+        self.reads_argv = False
         self._open_sets: set[int] = set()
 
     def persistent_id(self, obj: Any) -> Any:
@@ -107,11 +110,13 @@ class _Describer(CachePickler):
             arguments = tuple(one for one in arguments if not (type(one) is str and _TRACKING_ID.fullmatch(one)))
             return make, arguments, (attributes | {"__firstlineno__": None}, slots), *rest
         self.modules.update(module.__name__ for module in slots.pop("_cloudpickle_submodules"))
+        slots["__globals__"] |= globals_in_strings(obj)
         return make, (arguments[0],), (attributes, slots), *rest
 
     def _note_names(self, code: CodeType) -> None:
         self.words.update(constant for constant in code.co_consts if isinstance(constant, str))
         self.modules |= _imports_of(code)
+        self.reads_argv |= not _READERS_OF_ARGV.isdisjoint(code.co_names)
 
     def _digest_of(self, member: Any, owner: Any) -> str:
         describer = _Describer(digest := Digest())
@@ -119,6 +124,13 @@ class _Describer(CachePickler):
         describer._open_sets = self._open_sets | {id(owner)}
         describer.dump(member)
         return str(digest)
+
+
+def _plain_data(module: str) -> str:
+    """A module may have read these values from a file or the command line as it was imported."""
+    variables = attributes_of(sys.modules.get(module)).items()
+    _Describer(digest := Digest()).dump([one for one in variables if not one[0].startswith("__") and is_plain(one[1])])
+    return str(digest)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -133,3 +133,21 @@ def test_a_notebook_shows_a_batchs_progress_until_it_ends(inside):
             if shown := message["content"].get("data", {}).get("text/html", ""):
                 inside.open()
         assert '<progress value="2" max="2">' in shown and message["msg_type"] == "update_display_data"
+
+
+def test_a_value_is_not_reused_after_a_change_that_the_code_does_not_show(lab):
+    lab.write("conf.py", "import json\nSET = 0\nREAD = json.load(open('read.json'))\ndef both(): return SET, READ")
+    script = """
+        import os, sys, conf, pilotq
+        conf.SET, NAMED = int(sys.argv[1]), int(sys.argv[2])
+        with pilotq.Executor(batch="b") as pool:
+            calls = conf.both, lambda: eval("NAMED"), lambda: sys.argv[3], lambda: os.urandom(8).hex()
+            print(*(pool.submit(call).result() for call in calls), sep=";")
+    """
+    seen = []
+    for read, *argv in ("1111", "1211", "2211", "2221", "2222"):
+        lab.write("read.json", read)
+        *values, drawn = lab.python(script, *argv).strip().split(";")
+        assert values == [f"({argv[0]}, {read})", *argv[1:]]
+        seen.append(drawn)
+    assert len(set(seen)) == 1

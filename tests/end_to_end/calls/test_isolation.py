@@ -4,8 +4,13 @@ import os
 import resource
 import signal
 import sys
+import textwrap
+import time
+
+import pytest
 
 from pilotq import Executor
+from support.basics import wait_for
 
 
 def test_a_call_runs_the_module_that_its_submitter_has(lab):
@@ -114,3 +119,58 @@ def test_a_function_keeps_nothing_from_the_call_before_and_can_import_from_c(lab
             print(*pool.map(lambda _, seen=[]: seen.append(1) or len(seen), range(2)))
     """
     assert lab.python(script).split() == ["2001", "2002", "1", "1", "1", "1"]
+
+
+def test_what_the_script_sets_in_a_module_reaches_the_calls(lab):
+    source = """
+        import os
+        RATE, UNUSED = 0, 0
+        SIZE = 1
+        PLACE = None
+        OPTIONS = {"a": 1}
+        PID = os.getpid()
+        _loaded = False
+        def load():
+            global _loaded
+            _loaded = True
+        def look(): return SIZE, str(PLACE), OPTIONS, _loaded, PID == os.getpid()
+    """
+    lab.write("conf.py", textwrap.dedent(source))
+    script = """
+        import pathlib, conf, pilotq
+        conf.SIZE, conf.PLACE = 100, pathlib.Path("here")
+        conf.load()
+        with pilotq.Executor() as pool:
+            for step in range(3):
+                print(*pool.submit(conf.look).result())
+                conf.OPTIONS["a"] = 2
+                conf.SIZE = 1 if step else 100
+    """
+    # A file that has only just been written is compared with what was imported, which would hide a fault here.
+    wait_for(lambda: time.time() > (lab.dir / "conf.py").stat().st_ctime + 2.5, "the file to be old")
+    seen = ["100 here {'a': 1} False True", "100 here {'a': 2} False True", "1 here {'a': 2} False True"]
+    assert lab.python(script).splitlines() == seen
+
+
+def test_globals_that_cloudpickle_would_miss_or_refuse(lab):
+    script = """
+        import functools, sys, threading, pandas, pilotq
+        CUT, FACTOR, LOCK = 2, 3, threading.Lock()
+
+        @functools.singledispatch
+        def size(value): return 1
+
+        @size.register(list)
+        def _(value): return sum(map(size, value))
+
+        def work():
+            with LOCK:
+                rows = pandas.DataFrame({"a": range(9)}).query("a < @CUT")
+            return len(rows), (lambda: eval("FACTOR * 2"))(), size([0, [0, 0]]), sys.argv[1]
+
+        for batch in (None, "durable"):
+            with pilotq.Executor(batch=batch) as pool:
+                print(*pool.submit(work).result(), pool.submit(size, [0, 0]).result())
+    """
+    pytest.importorskip("pandas")
+    assert lab.python(script, "word").splitlines() == ["2 6 3 word 2"] * 2
