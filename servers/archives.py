@@ -21,15 +21,24 @@ else:  # Debian 12's Python is older, and can't keep what it extracts inside a f
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[tarfile.TarFile]:
-    """The file appears when it is whole, and only its owner can read it."""
-    if path.is_dir() or not path.parent.is_dir():
-        raise BadInput(f"{path} can't be written; name a file in a folder that exists")
+def writing(path: Path, mark: str) -> Iterator[tarfile.TarFile]:
+    """The file appears when it is whole, and only its owner can read it. It replaces only one of its own kind."""
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise BadInput(f"{path} can't be written; name a file in a folder that exists and that you may write to")
+    if path.exists() and _first_name(path) != mark:
+        raise BadInput(f"{path} is another kind of file, and would be overwritten; name a new file")
     with replacing(path) as file:
         with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as archive:
             yield archive
         file.flush()
         os.fsync(file.fileno())
+
+
+def _first_name(path: Path) -> str | None:
+    if path.is_file():
+        with contextlib.suppress(tarfile.TarError, EOFError, zlib.error), tarfile.open(path, "r:gz") as archive:
+            return first.name if (first := archive.next()) else None
+    return None
 
 
 @contextlib.contextmanager

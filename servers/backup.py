@@ -26,7 +26,7 @@ def back_up(home: Path, path: Path) -> None:
     """The ledger is copied first, so that all the output that it refers to is in the copy too."""
     if not (append_log.folder(home) / append_log.MANIFEST).exists():
         raise BadInput(f"there is nothing to back up in {home}; set $PILOTQ_HOME as for your other commands")
-    with archives.writing(path) as archive, contextlib.ExitStack() as stack:
+    with archives.writing(path, _MARK) as archive, contextlib.ExitStack() as stack:
         _add(archive, _MARK, io.BytesIO(json.dumps({"format": FORMAT, "namespace": home.name}).encode()))
         for name, file in _open_ledger(append_log.folder(home), stack).items():
             _add(archive, str(append_log.folder(home).relative_to(home) / name), file)

@@ -46,6 +46,8 @@ def archive(session: Session, batch: BatchRecord, path: Path) -> None:
     """The batch is forgotten only once the file is safe on disk. A file may hold several batches."""
     if batch.unfinished:
         raise BadInput(f"the batch {batch.name} is not finished; wait for it, or `pilotq cancel {batch.name}`")
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise BadInput(f"{path} can't be written; name a file in a folder that exists")
     if is_new := not path.exists():
         path.touch(0o600)
     try:

@@ -6,16 +6,22 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...config.errors import BadInput, PilotqError
+from ...config.errors import BadInput, DiskFull, PilotqError, Unreachable
 from ...config.settings import Settings
 from ...ledger.salvage import Recovery, Salvage, recover
 from ...model.text import counted, format_size
 from ...servers import files, service
 from ...servers.programs import append_log, redis_server
 from ...servers.requirements import Mode, external_servers
+from ...servers.supervision.state import current_state
 from ..session import Notify, Purpose, Session
 
 _UNFINISHED = "unfinished"  # A copy has this file until all that it holds has been recovered.
+_SNAPSHOT = "snapshot"  # That file says this if the damage is in the snapshot that the log follows.
+_LOST_SNAPSHOT = (
+    "Lost: Redis's snapshot, with every job that was submitted before Redis last compacted its log. "
+    "If you have a backup, `pilotq restore FILE` may bring back more."
+)
 _TIME = re.compile(rb"1\d{9}\.\d{3}")
 _NAMED = 5
 
@@ -26,14 +32,15 @@ def repair(settings: Settings, notify: Notify) -> Iterator[str]:
     if external_servers(settings):
         raise BadInput("the settings name your own Redis; mend its files with redis-check-aof")
     if not (copy := next((mark.parent for mark in files.servers_folder(home).glob(f"damaged/*/{_UNFINISHED}")), None)):
-        if service.running(settings) or not _first_damage(append_log.folder(home)):
-            _open(settings, notify)  # If Redis fails for another reason, this says why.
+        are_logs_whole = bool(service.running(settings)) or not _first_damage(append_log.folder(home))
+        if are_logs_whole and _opens(settings, notify):
             yield "Redis's log is whole, so nothing was changed"
             return
         service.shut_down(settings)
-        ((copy := append_log.keep_copy(home)) / _UNFINISHED).touch()
-    _cut_at_damage(home)
-    salvage, gaps = Salvage(), list[str]()
+        ((copy := append_log.keep_copy(home)) / _UNFINISHED).write_text(_SNAPSHOT * are_logs_whole)
+    is_snapshot = files.read(copy / _UNFINISHED) == _SNAPSHOT
+    _cut_at_damage(home, is_snapshot=is_snapshot)
+    salvage, gaps = Salvage(), [_LOST_SNAPSHOT] * is_snapshot
     for commands in _after_damage(copy, gaps):
         salvage.take(home.name, commands)
     session = _open(settings, notify)
@@ -44,11 +51,25 @@ def repair(settings: Settings, notify: Notify) -> Iterator[str]:
     (copy / _UNFINISHED).unlink()
     yield f"The damaged files are kept in {copy}."
     yield from gaps
+    if not is_snapshot:
+        yield "Recovered: all that came before the damage."
     yield from _report(recovery, paused)
 
 
 def _open(settings: Settings, notify: Notify) -> Session:
     return Session(settings, Purpose.LOOK, notify, schedule=False, mode=Mode.LEDGER)
+
+
+def _opens(settings: Settings, notify: Notify) -> bool:
+    """If Redis fails for another reason than damage, this raises that."""
+    try:
+        _open(settings, notify)
+    except Unreachable as error:
+        state = current_state(settings.home)
+        if isinstance(error, DiskFull) or not (state and state.is_damaged):
+            raise
+        return False
+    return True
 
 
 def _first_damage(folder: Path) -> tuple[Path, int] | None:
@@ -65,13 +86,14 @@ def _first_damage(folder: Path) -> tuple[Path, int] | None:
     return None
 
 
-def _cut_at_damage(home: Path) -> None:
-    if not (damage := _first_damage(append_log.folder(home))):
+def _cut_at_damage(home: Path, *, is_snapshot: bool) -> None:
+    folder = append_log.folder(home)
+    paths = [folder / name for name in append_log.listed(files.read(folder / append_log.MANIFEST))]
+    if not (damage := (paths[0], 0) if is_snapshot and paths else _first_damage(folder)):
         return
     if (lock := files.lock(redis_server.lock_path(home))) is None:
         raise PilotqError("a Redis still has the ledger open; run `pilotq down`, and then `pilotq repair` again")
-    logs = append_log.logs(append_log.folder(home))
-    for path in reversed(logs[logs.index(damage[0]) :]):
+    for path in reversed(paths[paths.index(damage[0]) :]):
         os.truncate(path, damage[1] if path == damage[0] else 0)
     os.close(lock)
 
@@ -105,7 +127,6 @@ def _gap(size: int, after: float | None) -> str:
 
 
 def _report(recovery: Recovery, paused: list[str]) -> Iterator[str]:
-    yield "Recovered: all that came before the damage."
     for batch in sorted(+recovery.jobs | recovery.results):
         jobs, results = counted(recovery.jobs[batch], "job"), counted(recovery.results[batch], "result")
         yield f"Recovered after it, of the batch {batch}: {jobs} and {results}."

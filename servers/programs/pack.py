@@ -14,7 +14,7 @@ from .rabbitmq_server import SMALL_RESERVE
 
 def pack(path: Path, notify: Callable[[str], None]) -> None:
     prefix = install.installed(notify)
-    with archives.writing(path) as archive:
+    with archives.writing(path, install.COMPLETE) as archive:
         for name in sorted(os.listdir(prefix), key=lambda name: name != install.COMPLETE):
             archive.add(prefix / name, name)
 

@@ -72,6 +72,7 @@ class State:
     temporary: bool = False
     ledger_only: bool = False
     in_allocation: bool = False  # The latest scheduler, also of an earlier supervisor, ran inside a batch job.
+    is_damaged: bool = False  # Redis has refused its own files.
     scheduler_crashes: int = 0  # So many times in a row, it has failed soon after its start.
 
     @property

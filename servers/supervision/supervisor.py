@@ -86,7 +86,7 @@ class Supervisor:
         ready = all(server.answers for server in self.servers)
         if ready:
             self.publish_contacts()
-            self.state.listen, self.has_served = self.request.listen, True
+            self.state.listen, self.state.is_damaged, self.has_served = self.request.listen, False, True
             self.state.temporary, self.state.ledger_only = self.request.temporary, self.request.ledger_only
         self.keep_scheduler(ready)
         if not self.done:
@@ -210,6 +210,7 @@ class Supervisor:
                 rabbitmq_server.put_data_back(folder)
             lines = files.last_lines(files.log_path(self.home, server.name))
             if server.name == "redis" and append_log.is_called_damaged(lines):
+                self.state.is_damaged = True
                 self.fail(f"Redis's log in {folder} is damaged. `pilotq repair` keeps a copy and recovers what it can")
             else:
                 self.fail(
@@ -286,7 +287,8 @@ class Supervisor:
         self.state.phase = "stopping"
         with contextlib.suppress(OSError):
             self.save()
-        stopping.stop(self.processes(), self.beat)
+        # RabbitMQ ignores SIGTERM early in its start, and servers that have never served have nothing to save.
+        stopping.stop(self.processes(), self.beat, force=not self.has_served)
         for child in (self.scheduler, *self.servers):
             child.reap()
         self.state.phase = "stopped"

@@ -87,12 +87,30 @@ def test_repair_recovers_what_is_before_and_after_the_damage(private_lab):
     assert len(lab.lines("ran")) == 5 and not discrepancies(Dump.of(lab.reader.store))
 
 
+def test_repair_recovers_what_came_after_a_damaged_snapshot(private_lab):
+    lab, folder = private_lab, append_log.folder(private_lab.home)
+    lab.run("run --batch before -- true")
+    lab.run("redis-cli bgrewriteaof")
+    wait_for(lambda: ".2.base" in (folder / append_log.MANIFEST).read_text(), "the snapshot")
+    lab.run("run --batch after -- echo kept")
+    lab.run("down")
+    data = (snapshot := max(folder.glob("*.base.*"))).read_bytes()
+    snapshot.write_bytes(data[:1000] + bytes(300) + data[1300:])
+    assert "`pilotq repair`" in lab.run("status", status=3).stderr
+    report = lab.run("repair").stdout
+    assert "Lost: Redis's snapshot" in report and "of the batch after: 1 job and 1 result" in report
+    assert [batch["name"] for batch in lab.rows("batches")] == ["after"] and lab.run("logs after").stdout == "kept\n"
+    assert lab.run("run -- echo new").stdout == "new\n"
+
+
 def test_a_backup_of_a_running_campaign_is_restored_elsewhere_and_a_moved_home_works(private_lab, tmp_path):
     lab, first = private_lab, private_lab.home.parent
     lab.local(cores=2)
     lab.run("run --batch old -- echo kept")
     blocks = start_work(lab, 2)
-    lab.run("backup copy.tar.gz")
+    assert "would be overwritten" in lab.run("backup pilotq.toml", status=2).stderr
+    for _ in ("a new file", "over the earlier backup"):
+        lab.run("backup copy.tar.gz")
     assert (lab.dir / "copy.tar.gz").stat().st_mode & 0o077 == 0
     assert "run `pilotq down` first" in lab.run("restore copy.tar.gz", status=2).stderr
     assert_carries_on(lab, blocks)
