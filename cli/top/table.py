@@ -21,7 +21,7 @@ class Table(DataTable[Text]):
         super().__init__(id=title.lower(), cursor_type="row", cursor_foreground_priority="renderable")
         self.border_title = title
         self._columns, self._optional = columns, optional
-        self._titles = list(columns)
+        self._widths: dict[str, int] = {}
         self._shown: dict[str, list[Text]] | None = None
 
     @property
@@ -36,21 +36,25 @@ class Table(DataTable[Text]):
             if title not in self._optional or any(row[number] not in (None, "") for row in rows.values())
         ]
         texts = {key: [_text(row[number]) for number in used] for key, row in rows.items()}
-        titles_before, self._titles = self._titles, [self._columns[number] for number in used]
-        if self._shown is not None and list(texts) == list(self._shown) and self._titles == titles_before:
+        # Textual would measure the columns only when idle, and keep any cell that it had drawn too narrow by then.
+        columns = zip([Text(self._columns[number]) for number in used], *texts.values(), strict=True)
+        widths = {cells[0].plain: max(cell.cell_len for cell in cells) for cells in columns}
+        fits = list(widths) == list(self._widths) and all(widths[title] <= self._widths[title] for title in widths)
+        if self._shown is not None and list(texts) == list(self._shown) and fits:
             for key, row in texts.items():
-                for column, cell, before in zip(self._titles, row, self._shown[key], strict=True):
+                for column, cell, before in zip(widths, row, self._shown[key], strict=True):
                     if cell != before:
-                        self.update_cell(key, column, cell, update_width=len(cell) > len(before))
+                        self.update_cell(key, column, cell)
         else:
+            self._widths = widths
             self._refill(texts)
         self._shown = texts
 
     def _refill(self, texts: Mapping[str, list[Text]]) -> None:
         chosen, row_before, (x, y) = self.chosen, self.cursor_row, self.scroll_offset
         self.clear(columns=True)
-        for title in self._titles:
-            self.add_column(title, key=title)
+        for title, width in self._widths.items():
+            self.add_column(title, key=title, width=width)
         for key, row in texts.items():
             self.add_row(*row, key=key)
         self.move_cursor(row=self.get_row_index(chosen) if chosen and chosen in texts else row_before, scroll=False)

@@ -10,8 +10,10 @@ import threading
 import time
 
 import pytest
+from textual.app import App
 
 from pilotq.cli.top.app import Top
+from pilotq.cli.top.table import Table
 from pilotq.client.session import Purpose, Session
 from pilotq.config.errors import Unreachable
 from pilotq.config.settings import load_settings
@@ -156,6 +158,17 @@ async def test_waiting_has_its_reason_and_a_site_without_an_agent_is_not_ok(camp
         await sees(pilot, "held", "pending: at gpu, no agent is running")
         await sees(pilot, "gpu", "no agent", "1 job could run here")
         await sees(pilot, "Busy GPUs")
+
+
+@driving
+async def test_a_table_that_is_drawn_the_moment_it_is_filled_shows_whole_cells():
+    async with App().run_test(size=(80, 10)) as pilot:
+        await pilot.app.mount(table := Table("Jobs", "Job", "State"))
+        await pilot.pause()
+        for state in ("running", "cancelled by its user"):
+            table.fill({"1": ["the first job", state]})
+            table.render_line(1)
+            await sees(pilot, "the first job", state)
 
 
 def test_the_command_draws_on_a_terminal_and_q_ends_it(campaign):

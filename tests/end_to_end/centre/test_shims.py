@@ -66,15 +66,20 @@ def transcript(lab, folder):
     return text.splitlines()
 
 
+def batch_jobs(centre):
+    """A job that has given a node back has two records in the accounting, under one id."""
+    return set(centre.ask("sacct", "-nXP", "--format=JobID").split())
+
+
 @pytest.mark.timeout(600)  # It makes every call twice, and waits for Slurm and its accounting each time.
 def test_the_shims_answer_as_slurm_does_and_blocks_reach_the_real_commands(centre):
     lab = centre.lab
     lab.write("job.sh", JOB)
     lab.write("steps.sh", STEPS)
     real = transcript(lab, "real")
-    before = len(centre.ask("sacct", "-nX").splitlines())
+    before = batch_jobs(centre)
     # A login shell may well put the shims back on a block's PATH.
     centre.init("main", setup=[f"PATH={lab.dir.parent}/shims:{lab.env['PATH']}"], poll_interval="1s")
     with_shims(lab).run("down")
     assert transcript(lab, "shims") == real
-    assert len(centre.ask("sacct", "-nX").splitlines()) - before == len(lab.reader.blocks()) > 0
+    assert len(batch_jobs(centre) - before) == len(lab.reader.blocks()) > 0
