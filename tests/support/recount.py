@@ -46,6 +46,9 @@ def discrepancies(dump):
     stored, recounted = _stored(dump), _recounted(dump)
     differing = sorted(key for key in stored.keys() | recounted.keys() if stored[key] != recounted[key])
     found = [f"{' '.join(key)} is {stored[key]}, and a recount gives {recounted[key]}" for key in differing]
+    for site, _, queue in (name.partition("|") for name in dump.each("lane")):
+        if queue not in dump.get(f"lanes:{site}", ()):
+            found.append(f"the queue {queue} at {site} has jobs, and is not among those that agents look at")
     listed = {group: set(ids) for group, ids in dump.each("ready").items()}
     ends = dump.ends()
     for job_id, job in dump.each("job").items():

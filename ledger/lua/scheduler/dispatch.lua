@@ -31,6 +31,10 @@ for i, assignment in ipairs(request.assignments) do
       end
     end
   end
+  -- The queue may have been withdrawn since the scheduler looked, and then nobody would ever see these jobs.
+  if #jobs > 0 and call('SADD', site_queues_key(assignment.site), assignment.queue or shape) == 1 then
+    signal('site:' .. assignment.site)
+  end
 end
 if outdated_left <= 0 then signal('scheduler') end
 call('HSET', prefix .. 'serials', 'ticket', ticket)

@@ -122,6 +122,7 @@ class Play:
         batch = self.random.choice([None, *(job.id.partition("/")[0] for job in queued[:1])])
         newest = [job.id for job in queued if job.id.startswith(f"{batch}/" if batch else "")][:2]
         assert self.leader.recall(site, queue, 2, batch) == len(newest)
+        assert self.leader.list_queue(site, queue, listed=False) == (len(queued) > len(newest))
         self.seen["moved"] += len(newest)
         return [("recall", newest)]
 
