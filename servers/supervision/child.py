@@ -22,7 +22,7 @@ class Child:
     def __init__(self, home: Path, name: str, adopted: Process | None) -> None:
         self.name = name
         self.process = adopted
-        self.answers = False
+        self.answers = self.has_hung = False
         self.failed_starts = 0
         self._home = home
         self._popen: subprocess.Popen[bytes] | None = None

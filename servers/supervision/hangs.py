@@ -11,6 +11,7 @@ from .process import Process
 
 _PROBE_SECONDS = 5.0
 _SILENT_PROBES = 6
+_WORKING_SECONDS = 0.1  # A start that uses so much CPU time between two probes is getting on.
 # This runs in a process of its own, as the supervisor must go on while the disk stalls.
 _TIME_THE_DISK = """
 import os, sys, time
@@ -28,18 +29,20 @@ class HangDetector:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._process: Process | None = None
-        self._probed, self._silent = 0.0, 0
+        self._probed, self._silent, self._cpu_seconds = 0.0, 0, 0.0
         self._disk: subprocess.Popen[bytes] | None = None
 
-    def hangs(self, process: Process, answers: Callable[[], bool]) -> bool:
+    def hangs(self, process: Process, answers: Callable[[], bool], *, is_starting: bool) -> bool:
+        """A server that is starting may be silent for any time, as long as it works."""
         if process != self._process:
-            self._process, self._probed, self._silent = process, time.monotonic(), 0
+            self._process, self._probed, self._silent, self._cpu_seconds = process, time.monotonic(), 0, 0.0
         if time.monotonic() - self._probed < _PROBE_SECONDS:
             return False
         self._probed, disk_was_slow = time.monotonic(), bool(self._disk and self._disk.poll() != 0)
         if self._disk and self._disk.returncode is not None:
             self._disk = None
-        if answers():
+        before, self._cpu_seconds = self._cpu_seconds, process.cpu_seconds
+        if (is_starting and self._cpu_seconds - before >= _WORKING_SECONDS) or answers():
             self._silent = 0
             return False
         self._silent = 0 if disk_was_slow or _waits_for_a_disk(process) else self._silent + 1

@@ -58,6 +58,10 @@ class Process(NamedTuple):
             return False
         return not (int(fields[6]) & _EXITING or int(fields[28]) >> (signal.SIGKILL - 1) & 1)
 
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(map(int, _stat(self.pid)[11:15])) / os.sysconf("SC_CLK_TCK")
+
     def send(self, number: int) -> None:
         if self.exists:
             with contextlib.suppress(ProcessLookupError):

@@ -120,14 +120,16 @@ class Supervisor:
         for server in self.servers:
             if server.process and not server.answers:
                 self.try_server(server, server.process, bound)
-            elif server.process:
+            if server.process:
                 self.end_if_hung(server, server.process, bound)
 
     def end_if_hung(self, server: Child, process: Process, bound: list[str]) -> None:
         assert self.identity
         contact = self.identity.local_contact(self.home.name, bound)
-        if self.hang_detectors[server.name].hangs(process, lambda: probe.is_alive(server.name, contact)):
+        detector = self.hang_detectors[server.name]
+        if detector.hangs(process, lambda: probe.is_alive(server.name, contact), is_starting=not server.answers):
             log.warning("%s hangs, although its disk answers; killing it", server.name)
+            server.has_hung = True
             stopping.stop({server.name: process}, self.beat, force=True)
 
     def resolved(self) -> list[str]:
@@ -161,6 +163,7 @@ class Supervisor:
                         log.warning("Redis's log ended in zeros, as after a power cut; its copy is in %s", copy)
                     argv, env = redis_server.prepare(folder, program, self.identity, bound), {}
                 else:
+                    files.check_room(self.home)  # On a full disk, RabbitMQ may stall halfway through its start.
                     argv = rabbitmq_server.prepare(folder, program, self.identity, bound)
                     env = rabbitmq_server.environment(self.request.path, len(os.sched_getaffinity(0)))
                 env |= install.environment(program)
@@ -191,8 +194,9 @@ class Supervisor:
             server.failed_starts = 0
 
     def server_ended(self, server: Child, status: int, expected: bool) -> None:
-        failed_to_start = not server.answers and not expected and status not in (-signal.SIGKILL, -signal.SIGTERM)
-        server.answers = False
+        has_failed = server.has_hung or status not in (-signal.SIGKILL, -signal.SIGTERM)
+        failed_to_start = has_failed and not (server.answers or expected)
+        server.answers = server.has_hung = False
         if not expected:
             log.warning("%s ended with status %d", server.name, status)
             server.back_off()

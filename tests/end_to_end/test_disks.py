@@ -163,6 +163,19 @@ def test_a_hung_server_is_restarted_but_not_one_that_waits_for_its_disk(private_
     assert_carries_on(lab, blocks)
 
 
+@pytest.mark.slow
+def test_a_server_that_hangs_while_it_starts_is_restarted(private_lab):
+    lab = private_lab
+    lab.local(cores=2)
+    command = lab.start("run -- touch ran")
+    starting = psutil.Process(wait_for(lambda: service.processes(lab.home).get("rabbitmq"), "RabbitMQ", 150))
+    wait_for(lambda: starting.name().startswith("beam"), "Erlang", interval=0.01)
+    starting.suspend()
+    assert command.wait(150) == 0
+    assert (lab.dir / "ran").exists()
+    assert service.processes(lab.home)["rabbitmq"] != starting.pid
+
+
 def test_archive_keeps_jobs_and_output_and_frees_the_ledger(lab):
     command = """echo out{n}; echo err >&2; echo '{"loss": '{n}'}' > $PILOTQ_RESULT; exit $(({n} - 1))"""
     lab.run("run --batch b --param n=1-2 -- sh -c", command, status=1)
