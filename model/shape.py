@@ -46,6 +46,11 @@ class Shape(NamedTuple):
         """Says whether no other job may share its nodes."""
         return self.alone or self.nodes > 1
 
+    @property
+    def precedence(self) -> tuple[Any, ...]:
+        """Agents serve the queue with the greatest first: the higher priority, and then the wider job."""
+        return self.priority, self.nodes, self.alone, self.resources.gpus, self.resources, self.time
+
     def takes(self, node: Resources) -> Resources:
         """Returns the resources that the job occupies on each node. `takes` in jobs.lua must agree with this."""
         if self.whole_nodes:

@@ -1,7 +1,7 @@
 """Decides which work queues an agent takes jobs from, and how many."""
 
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...model.shape import Shape
 from .node_resources import NodeResources
@@ -25,7 +25,7 @@ def plan_claims(queues: Iterable[WorkQueue], node: NodeResources, running: Colle
     """Higher priority goes first, and then the wider job."""
     free, slots, ahead = node.free, {}, list[str]()
     outranked = False
-    for queue in sorted(queues, key=_precedence, reverse=True):
+    for queue in sorted(queues, key=lambda queue: queue.shape.precedence, reverse=True):
         shape, needs = queue.shape, queue.shape.takes(node.offered)
         slots[queue.name] = fits = needs.count_in(free) if queue.open else 0
         if not outranked and not shape.whole_nodes:
@@ -38,11 +38,6 @@ def plan_claims(queues: Iterable[WorkQueue], node: NodeResources, running: Colle
             if queue.may_reserve and not taken and not any(_covers(other, shape) for other in running):
                 return ClaimPlan(slots, ahead, queue.name)
     return ClaimPlan(slots, ahead, None)
-
-
-def _precedence(queue: WorkQueue) -> tuple[Any, ...]:
-    shape = queue.shape
-    return shape.priority, shape.nodes, shape.alone, shape.resources.gpus, shape.resources, shape.time
 
 
 def _covers(running: Shape, wanted: Shape) -> bool:

@@ -1,13 +1,16 @@
 """Shares a site's cores evenly among the batches of one priority. It does no I/O.
 
 A work queue hands out its jobs in order. So while batches compete, each has only a few jobs in the queues, and a batch
-that runs more than its share has none.
+that runs more than its share has none. Agents prefer some queues to others, and would give the cores that a batch is
+owed to any spare job in a preferred queue.
 """
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from ...model.shape import parse_shape
 
 _SHORT_JOB = 0.25
 _SECONDS_AHEAD, _MOST_AHEAD = 0.75, 2048
@@ -39,18 +42,25 @@ def queue_targets(competitors: Sequence[Competitor], used: Mapping[str, int]) ->
     shares = split_evenly(total, wanted, 0)
     spare = {batch: shares.get(batch, 0) - used.get(batch, 0) for batch in wanted}
     over = {batch for batch, cores in spare.items() if cores < 0}
-    is_starving = any(one.stalled and spare[one.batch] > 0 for one in moving)
+    owed = [one for one in moving if spare[one.batch] > 0]
+    is_starving = any(one.stalled for one in owed)
+    last_served = min(owed, key=_precedence, default=None)
     targets = {}
     for one in competitors:
         slots = shares.get(one.batch, 0) / one.cores
         ahead = min(max(math.ceil(slots * max(_SECONDS_AHEAD / one.run_time, one.staged)), 1), _MOST_AHEAD)
+        would_overtake = last_served and last_served.batch != one.batch and _precedence(one) > _precedence(last_served)
         # Short jobs give their cores back so soon that holding them up would only slow them.
-        if one.batch in over and (one.run_time >= _SHORT_JOB or is_starving):
+        if (one.batch in over or would_overtake) and (one.run_time >= _SHORT_JOB or is_starving):
             ahead = 0
         starting = min(max(math.ceil(spare[one.batch] / one.cores), 0), one.pending)
         spare[one.batch] -= starting * one.cores
         targets[one.batch, one.queue] = min(starting + ahead, one.pending)
     return targets
+
+
+def _precedence(competitor: Competitor) -> tuple[Any, ...]:
+    return parse_shape(competitor.queue).precedence
 
 
 def split_evenly(total: int, room: Mapping[str, int], turn: int) -> dict[str, int]:

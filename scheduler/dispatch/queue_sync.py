@@ -32,20 +32,22 @@ _EMPTY_QUEUE_SECONDS = 60.0
 class _QueueProgress:
     oldest_ticket: int
     since: float
-    had_no_room: float  # At this time, the site last had no free core.
+    had_room_since: float | None = None  # Every snapshot since this time has shown a free core at the site.
     blocked_until: float = 0.0
     notified: bool = False
     missing_up_to: int = 0  # If the previous sweep found the queue empty, this is the last ticket at that time.
     overtaken: tuple[int, float] | None = None  # A later ticket than the oldest had been claimed by that time.
 
-    def judge(self, now: float) -> None:
+    def judge(self, now: float, *, could_move: bool) -> None:
         """A blocked queue loses its share of the cores, and so could never move again. It gets more chances.
 
         They come further and further apart, because each leaves cores idle for a moment.
         """
-        if now < self.blocked_until:
-            self.had_no_room = now
-        elif now - self.had_no_room > _STALL_SECONDS:
+        if not could_move or now < self.blocked_until:
+            self.had_room_since = None
+        elif self.had_room_since is None:
+            self.had_room_since = now
+        elif now - self.had_room_since > _STALL_SECONDS:
             self.blocked_until = now + min(max(now - self.since, _LEAST_BLOCKED_SECONDS), _MOST_BLOCKED_SECONDS)
 
 
@@ -155,12 +157,10 @@ class QueueSync:
             for queue, backlog in capacity.queues.items():
                 old = self._progress.get((site, queue))
                 unmoved = old and old.oldest_ticket == backlog.oldest_ticket
-                by_queue[site, queue] = old if old and unmoved else _QueueProgress(backlog.oldest_ticket, now, now)
+                by_queue[site, queue] = old if old and unmoved else _QueueProgress(backlog.oldest_ticket, now)
                 progress = by_queue[site, queue]
                 progress.notified = bool(old and old.notified and backlog.jobs)
-                if busy[site] >= capacity.offered.cores or not backlog.jobs:
-                    progress.had_no_room = now
-                progress.judge(now)
+                progress.judge(now, could_move=bool(backlog.jobs) and busy[site] < capacity.offered.cores)
         self._progress = by_queue
 
     def _sweep(self, publisher: Publisher, snapshot: Snapshot, stage_ins: Mapping[str, StageIn], now: float) -> None:

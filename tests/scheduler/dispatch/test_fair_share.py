@@ -1,4 +1,4 @@
-"""Batches that compete for one work queue, played against a queue that hands out its jobs in order."""
+"""Batches that compete for a site's cores, played against queues that hand out their jobs in order."""
 
 from collections import Counter, deque
 from random import Random
@@ -8,7 +8,7 @@ import pytest
 from pilotq.config.site import Site
 from pilotq.model.records import Backlog, Capacity, Group, Snapshot
 from pilotq.model.resources import Resources
-from pilotq.scheduler.dispatch.dispatcher import Dispatcher
+from pilotq.scheduler.dispatch.dispatcher import Dispatcher, QueueStates
 from support.basics import examples
 
 QUEUE, SLOTS = "cores=1", 12
@@ -74,3 +74,30 @@ def test_a_small_batch_gets_the_next_slots_that_come_free():
     world.submit("small", 5, 1000)
     world.run(70)
     assert sum(batch == "small" for batch, _ in world.running) == 5
+
+
+def queued_for_an_empty_node(queues, run_time, stalled=()):
+    """The jobs that each batch is given when all that ran on 8 cores have ended at once."""
+    groups = [Group(batch, queue, 0, 1000, Counter(), Counter(), run_time) for batch, queue in queues.items()]
+    capacity = Capacity(1, Resources(8), 0, dict.fromkeys(queues.values(), Backlog(0, 0)))
+    dispatcher = Dispatcher(
+        {"s": Site("s", cores_per_node=8)},
+        Snapshot(0, groups, {"s": capacity}),
+        {queue: {"s": queue} for queue in queues.values()},
+        QueueStates(stalled=[("s", queue) for queue in stalled]),
+    )
+    return {assignment.batch: assignment.jobs for assignment in dispatcher.assignments}
+
+
+@pytest.mark.parametrize(("preferred", "share"), [("cores=2", 2), ("cores=4", 1), ("cores=1 time=600", 4)])
+@pytest.mark.parametrize(("run_time", "stalled"), [(0.3, []), (60, []), (0.01, [QUEUE])])
+def test_a_queue_that_agents_prefer_holds_only_its_share_while_another_batch_lacks_cores(
+    preferred, share, run_time, stalled
+):
+    queued = queued_for_an_empty_node({"first": preferred, "second": QUEUE}, run_time, stalled)
+    assert queued["first"] == share
+    assert queued["second"] > 4
+
+
+def test_short_jobs_are_queued_ahead_while_every_queue_moves():
+    assert queued_for_an_empty_node({"first": "cores=2", "second": QUEUE}, 0.01)["first"] > 100

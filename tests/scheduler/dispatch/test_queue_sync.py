@@ -21,3 +21,12 @@ def test_jobs_that_come_as_their_idle_queue_is_withdrawn_stay_in_sight_of_agents
     listed = play.reader.snapshot([east.name]).sites[east.name].queues
     assert {queue: backlog.jobs for queue, backlog in listed.items()} == {idle: len(jobs)}
     assert not discrepancies(Dump.of(play.store))
+
+
+def test_a_queue_is_blocked_only_when_cores_were_seen_free_for_a_while():
+    progress = queue_sync._QueueProgress(oldest_ticket=1, since=0)
+    progress.judge(0, could_move=False)
+    progress.judge(5, could_move=True)  # The scheduler was held up, and this core may have just come free.
+    assert not progress.blocked_until
+    progress.judge(6, could_move=True)
+    assert progress.blocked_until > 6
