@@ -58,6 +58,7 @@ class QueueView(NamedTuple):
     backlog: int
     may_reserve: bool  # This is true while too few other agents are reserving resources for the queue.
     open: bool  # This is false while the block has too few idle nodes for a multi-node job.
+    oldest_ticket: int  # Tickets only grow, so no older one can be claimed from the queue. It is 0 if that is empty.
 
 
 class Answer(NamedTuple):

@@ -199,11 +199,14 @@ class Claims:
     def _accept(self, plan: ClaimPlan, ahead: dict[str, int]) -> Iterator[Settle]:
         rank, slots = {queue: index for index, queue in enumerate(plan.slots)}, dict(plan.slots)
         deliveries = sorted(self._deliveries, key=lambda entry: rank.get(entry[1].queue, len(rank)))
+        oldest = {view.queue: view.oldest_ticket for view in self._views}
         self._deliveries = deque()
         for arrived, delivery in deliveries:
             queue, shape = delivery.queue, parse_shape(delivery.queue)
             free = slots.get(queue, 0) and min(slots[queue], self._node.fits(shape))
-            if self._known.issuperset(delivery.claims):
+            # A recall leaves many dead messages, and cores would idle while the ledger refused a few in each call.
+            is_dead = all(ticket < oldest.get(queue, 0) for _, ticket in delivery.claims)
+            if is_dead or self._known.issuperset(delivery.claims):
                 yield Settle(delivery, taken=True)
             elif free or self._prefetched_count[queue] < ahead.get(queue, 0):
                 claims = [claim for claim in dict.fromkeys(delivery.claims) if claim not in self._known]

@@ -30,6 +30,7 @@ class World:
         self.queues = {shape: deque() for shape in shapes}
         self.tickets, self.owned, self.unsettled, self.credits = {}, set(), {}, {}
         self.running, self.results, self.report, self.started = {}, [], None, []
+        self.refused = 0
         for job in self.shapes:
             self.publish(job)
 
@@ -108,8 +109,11 @@ class World:
         assert set(report.jobs) == self.owned, "the agent and the ledger disagree on what it has"
         granted = [(job, ticket) for job, ticket, _ in report.claims if self.tickets.get(job) == ticket]
         self.owned.update(granted)
-        backlog = Counter(self.shapes[job] for job, ticket in self.tickets.items() if (job, ticket) not in self.owned)
-        views = [QueueView(shape, backlog[shape], True, True) for shape in self.queues]
+        self.refused += len(report.claims) - len(granted)
+        backlog = {shape: [] for shape in self.queues}
+        for job, ticket in self.tickets.items() - self.owned:
+            backlog[self.shapes[job]].append(ticket)
+        views = [QueueView(shape, len(queued), True, True, min(queued, default=0)) for shape, queued in backlog.items()]
         grants = [Grant(job, ticket, {}, "", {}, 1, [], False, []) for job, ticket in granted]
         self.report = None
         self.handle(events.Answered(report, Answer("work", grants, [], views, True, False, []), may_start=True))
@@ -140,6 +144,16 @@ def test_a_wide_job_is_not_starved_by_narrow_ones_and_priority_goes_first(seed):
     world = World(seed, ["cores=1"] * 60 + ["cores=8", "cores=1 priority=2"], run_times=[0.3, 0.5])
     world.run(60)
     assert world.started.index("b/61") < world.started.index("b/60") < 20
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_messages_of_recalled_jobs_are_dropped_without_asking_the_ledger_for_each(seed):
+    world = World(seed, ["cores=1"] * 200, run_times=[0.5])
+    for job in world.shapes:
+        world.publish(job)
+    world.run(60)
+    assert sorted(world.started) == sorted(world.shapes)
+    assert world.refused < 50
 
 
 def test_a_job_that_needs_more_time_than_is_left_is_not_taken():
