@@ -196,9 +196,8 @@ local function view_queues(agent)
       local others = reserving - (backlog > 0 and agent.holding == shape and 1 or 0)
       local wanted = nodes == 1 and backlog or nodes * math.min(backlog, math.floor(block_size / nodes))
       local open = nodes == 1 or call('SCARD', prefix .. 'idle:' .. agent.block) >= nodes
-      local oldest = backlog > 0 and number(call('ZRANGE', queue_key(agent.site, shape), 0, 0, 'WITHSCORES')[2]) or 0
       queues[#queues + 1] = {queue = shape, backlog = backlog, may_reserve = others < wanted, open = open,
-        oldest_ticket = oldest}
+        oldest_ticket = backlog > 0 and oldest_ticket(agent.site, shape) or 0}
     end
   end
   return queues

@@ -22,10 +22,8 @@ for i, name in ipairs(request.sites) do
   sites[i] = {agents = number(site.agents), node_memory = number(site.node_memory), queues = {}}
   for _, resource in ipairs(resource_fields(site)) do sites[i][resource] = number(site[resource]) end
   for j, shape in ipairs(call('SMEMBERS', site_queues_key(name))) do
-    local key = queue_key(name, shape)
-    local oldest_ticket = number(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
-    sites[i].queues[j] = {shape = shape, jobs = call('ZCARD', key), oldest_ticket = oldest_ticket,
-      claimed_ticket = number(call('HGET', claimed_key(name), shape))}
+    sites[i].queues[j] = {shape = shape, jobs = call('ZCARD', queue_key(name, shape)),
+      oldest_ticket = oldest_ticket(name, shape), claimed_ticket = number(call('HGET', claimed_key(name), shape))}
   end
 end
 return cmsgpack.pack({

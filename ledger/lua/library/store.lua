@@ -133,6 +133,11 @@ local function stamp(seconds) return string.format('%.3f', seconds) end
 local now_stamp = stamp(now)
 local function number(text) return tonumber(text) or 0 end
 
+-- Returns 0 for an empty queue.
+local function oldest_ticket(site, shape)
+  return number(call('ZRANGE', queue_key(site, shape), 0, 0, 'WITHSCORES')[2])
+end
+
 local function read_hash(key)
   local flat, fields = redis.call('HGETALL', key), {}
   for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
