@@ -96,7 +96,7 @@ def test_discovery_finds_the_queue_and_an_environment_for_one_host(bench, monkey
 
 
 def test_an_outage_is_an_error_and_blocks_are_found_after_it(bench, cluster):
-    # The block is held, because the execution host takes a minute to find the master again.
+    # The block is held, because the execution host is slow to find the master again.
     system = bench.system("sge", directives=("-h",))
     lrm_id = system.submit(BlockRequest("pq-outage", 1, 300))
     wait_for(lambda: len(cluster.run(["qstat", "-s", "r"]).stdout) == 0, "the earlier blocks' end")
