@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from pilotq.client.hosting import server_job
 from pilotq.config.errors import BadInput
 from pilotq.config.settings import parse_settings
 from pilotq.servers import service
@@ -18,6 +19,7 @@ from pilotq.servers.programs import finding, install
 from pilotq.servers.supervision.state import current_state
 from support.basics import wait_for
 from support.faults.outage import assert_carries_on, start_work
+from support.handover import hand_over_at
 from support.lab import PILOTQ
 
 LOCAL = {"lrm": "local", "cores_per_node": 2}
@@ -44,7 +46,7 @@ def test_without_autostart_no_command_leaves_a_process(private_lab):
 
 def test_the_servers_job_hands_over_while_the_blocks_run_on(private_lab):
     lab = private_lab
-    service_site = {"lrm": "local", "max_block_time": "50s", "max_node_hours": 0}
+    service_site = {"lrm": "local"} | hand_over_at(lab, "successor")
     lab.configure({"site": "service", "idle_stop": "2s"}, local=LOCAL | {"idle_timeout": "2s"}, service=service_site)
     lab.run("status")
     assert not lab.processes()
@@ -54,8 +56,10 @@ def test_the_servers_job_hands_over_while_the_blocks_run_on(private_lab):
     wait_for(lambda: len(lab.lines("b.started")) == 2, "the jobs to start", 120)
     (first,), number = lab.processes("hosting.host"), current_state(lab.home).number
     blocks = [block["id"] for block in lab.rows("blocks")]
+    lab.open("successor")
     wait_for(lambda: (state := current_state(lab.home)).number > number and state.keeps_scheduler, "a successor", 120)
     wait_for(lambda: first not in lab.processes("hosting.host"), "the first job to end")
+    assert len(list(server_job.recorded(lab.home))) == 1  # The successor has most of its time left.
     lab.open("b")
     assert waiting.wait(120) == 0
     assert {(job["attempts"], job["block"]) for job in lab.rows("jobs b")} == {(1, *blocks)}

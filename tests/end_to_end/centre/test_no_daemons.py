@@ -11,6 +11,7 @@ from pilotq.servers.programs import finding
 from pilotq.servers.supervision.state import current_state
 from support import clusters
 from support.basics import wait_for
+from support.handover import hand_over_at
 from support.lab import PILOTQ, Lab
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(500)]
@@ -62,13 +63,14 @@ def test_here_resubmits_its_script_until_the_batch_is_done(lab, cluster):
 
 def test_the_servers_run_in_batch_jobs_and_any_login_node_finds_them(lab, cluster):
     site = {"lrm": "slurm", "cores_per_node": 2, "memory_per_node": "4000M", "poll_interval": "1s"}
-    service = site | {"max_block_time": "1m", "max_node_hours": 0}
+    service = site | hand_over_at(lab, "successor")
     lab.configure({"site": "service"}, cluster=site | {"max_nodes": 1}, service=service)
     lab.run("submit --batch b --array 1-2 -- sh -c", f"echo >> started; {lab.until()}")
     assert not on_login_nodes(lab, cluster)
     wait_for(lambda: len(lab.lines("started")) == 2, "the jobs to start", 120)
     first, lab.prefix = current_state(lab.home), cluster.on("login2")
     assert first.host.name.startswith("node")
+    lab.open("successor")
     wait_for(
         lambda: (state := current_state(lab.home)).number > first.number and state.keeps_scheduler, "a successor", 150
     )
