@@ -27,9 +27,11 @@ def pytest_terminal_summary(terminalreporter, config):
 def pytest_configure(config):
     if config.getoption("markexpr") == "fast":
         os.environ["FEWER_EXAMPLES"] = "1"
-    # A run in the background or under nohup ignores these, and so would the commands that the tests signal.
+    # A shell, nohup or a profiler may ignore or block these, and so would the commands that the tests signal.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
