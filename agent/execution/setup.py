@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ...remote.shell import quote
 
 _OF_ONE_JOB = "PILOTQ_|SLURM|PBS_|SGE_|LSB_|PARALLEL_|JOB_|S?RANDOM|BASHPID|EPOCH|SECONDS"
-_WORD = rf"""(?:[\w./:,@%+=~"'-]|\$\{{?+(?!{_OF_ONE_JOB})[A-Za-z_]\w*+\}}?)++"""
+# The group is atomic, since Python before 3.11.5 gives wrong matches for `(...)++`.
+_WORD = rf"""(?>(?:[\w./:,@%+=~"'-]|\$\{{?+(?!{_OF_ONE_JOB})[A-Za-z_]\w*+\}}?)+)"""
 _TOOLS = "module|ml|export|unset|spack (?:load|env activate)|(?:conda|mamba|micromamba) (?:de)?activate"
 _THEIR_FILES = r"activate|/(?:conda|mamba|lmod|modules|setup-env)\.sh|/init/(?:bash|sh)"
 # These commands only change variables, and do that in the same way for each job.

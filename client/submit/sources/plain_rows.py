@@ -12,7 +12,7 @@ from ....ledger.spool import PlainJob, encode_spec
 
 Row = tuple[str, list[str]]  # A row has its place in the input, and its cells.
 
-_PLAIN = re.compile(r"[\w./+-]++(?:\0[\w./+-]++)*+", re.ASCII)
+_PLAIN = re.compile(r"[\w./+-]++(?>(?:\0[\w./+-]++)*)", re.ASCII)
 
 
 class PlainRows:

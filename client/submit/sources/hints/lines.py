@@ -9,7 +9,7 @@ from .....config.errors import BadInput
 _PREPARES = re.compile(
     r"(?:(?:cd|pushd|export|source|\.|set|ulimit|umask|shopt|alias|module (?:load|add|purge)|ml|spack load"
     r"|(?:conda|mamba|micromamba) activate) [^;&|<>]*"
-    r"""|[A-Za-z_]\w*=(?:"[^"]*"|'[^']*'|\$\([^)]*\)|[^\s;&|])*+(?:\s+#.*)?)"""
+    r"""|[A-Za-z_]\w*=(?>(?:"[^"]*"|'[^']*'|\$\([^)]*\)|[^\s;&|])*)(?:\s+#.*)?)"""
 )
 _SPANS_LINES = re.compile(
     r"""(?:do|done|then|fi|esac|\}|.*;\s*(?:do|then)|.*\(\)\s*\{|.*[^<]<<-?\s*['"]?[A-Za-z]\w*['"]?)"""
