@@ -69,8 +69,9 @@ def test_each_break_is_found(lab, tmp_path):
         assert source.count(text) == 1, f"{name} has changed"
         (copy / name).write_text(source.replace(text, f"{addition}\n{text}"))
     # No block of this copy ever ends, and `down` would wait long for that.
-    lifecycle = copy / "client/control/lifecycle.py"
-    lifecycle.write_text(lifecycle.read_text().replace("_RELEASE_SECONDS = 90.0", "_RELEASE_SECONDS = 3.0"))
+    policy, patience = copy / "client/hosting/policy.py", "_RELEASE_SECONDS = 90.0"
+    assert patience in policy.read_text()
+    policy.write_text(policy.read_text().replace(patience, "_RELEASE_SECONDS = 3.0"))
     lab.env["PYTHONPATH"] = str(copy.parent)
     lab.local(cores=8)
     tasks = [Task("b/slow", 2), Task("b/early", parents=("b/slow",))]
