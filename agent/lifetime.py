@@ -27,6 +27,4 @@ class Lifetime:
         return self.site.offered_time(self.walltime)
 
     def left(self, now: float) -> float:
-        """A new agent offers what the planner counted on, or a slow set-up would bar the job that it came for."""
-        is_new = self.walltime and now - self.agent_started < min(self.site.startup_time(self.walltime) + 1, 10)
-        return max(self.deadline - now, self.fresh_offer if is_new else 0)
+        return max(self.site.agent_offer(self.walltime, self.deadline - now, now - self.agent_started), 0)

@@ -14,6 +14,7 @@ HERE = "here"
 # These high values stand for "any number" at a manual site, whose agents offer what they were granted.
 ANY_CORES, ANY_GPUS = 4096, 1000
 MOST_SMALL_BLOCKS = 100
+NEW_AGENT_SECONDS = 10.0  # An agent counts as new for at most this long.
 
 
 class Goal(StrEnum):
@@ -156,6 +157,14 @@ class Site:
     def offered_time(self, walltime: float | None) -> float:
         """Returns the longest time that a job can have in a block of this length, once its agents are up."""
         return math.inf if walltime is None else self.usable_time(walltime) - self.startup_time(walltime)
+
+    def agent_offer(self, walltime: float | None, left: float, age: float) -> float:
+        """Returns the time that an agent of this age offers to jobs, if its block has `left` seconds for them.
+
+        A new agent offers what the planner counted on, or a slow set-up would bar the job that it came for.
+        """
+        is_new = walltime and age < min(self.startup_time(walltime) + 1, NEW_AGENT_SECONDS)
+        return max(left, self.offered_time(walltime)) if is_new else left
 
     def startup_time(self, walltime: float) -> float:
         """Returns the time allowed for setting up a block and starting its agents."""

@@ -185,4 +185,5 @@ def _view(block: BlockRecord, site: Site, settings: str, now: float, idle: Mappi
         block.part,
         "fewest_nodes" in block.fields,
         tuple(idle.items()),
+        block.seconds("joined_at"),
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from ...config.jobs.fit import eligible
-from ...config.site import Site
+from ...config.site import NEW_AGENT_SECONDS, Site
 from ...ledger.leader import Leader
 from ...ledger.reader import Reader
 from ...model.records import Group, Snapshot
@@ -14,7 +14,7 @@ from ...model.shape import parse_shape
 from ..planning.demand.limits import is_limited
 from .work_queues import MOST_SEPARATE, Offer, distinct_offers, shared_queues, smaller_shape, within_limit
 
-_OFFERS_KEPT_SECONDS, _NEW_AGENT_SECONDS = 2.0, 10.0
+_OFFERS_KEPT_SECONDS = 2.0
 _SHARING_SECONDS = 10.0  # Shapes go on sharing queues this long after they have become few, which saves new queues.
 
 
@@ -111,7 +111,7 @@ class Routes:
     def _time_left(self, agent: Mapping[str, str], now: float) -> float:
         """A new agent offers what its block was planned for, however long its set-up took."""
         left, site = float(agent.get("ends", "inf")) - now, self._sites.get(agent["site"])
-        is_new = site and site.traits.submits_blocks and now - float(agent["started"]) < _NEW_AGENT_SECONDS
+        is_new = site and site.traits.submits_blocks and now - float(agent["started"]) < NEW_AGENT_SECONDS
         if site and is_new and (block := self._reader.block(agent["block"])):
             return max(left, site.offered_time(block.seconds("walltime")))
         return left

@@ -68,6 +68,7 @@ class BlockView:
     has_range: bool = False  # It may start with fewer nodes.
     # This has each node that the block could give back, and the time since which it has been idle.
     idle_nodes: tuple[tuple[str, float], ...] = ()
+    joined_at: float | None = None  # Its first agent came up then, which is after its set-up.
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ def supply_of(site: Site, block: BlockView, now: float) -> Supply:
     time_left = at_start = site.offered_time(block.walltime)
     if block.started is not None:
         time_left = block.started + site.usable_time(block.walltime) - now
+    if block.joined_at is not None:
+        time_left = site.agent_offer(block.walltime, time_left, now - block.joined_at)
     return Supply(block, max(block.nodes - block.lost_nodes, 0), block.part or site.node, time_left, at_start)
 
 

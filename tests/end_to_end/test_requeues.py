@@ -51,6 +51,14 @@ def test_a_job_cut_by_walltime_asks_for_more_and_fails_only_when_there_is_none(l
     assert "raise max_block_time, or give it a checkpoint" in ever["reason"]
 
 
+def test_a_block_whose_set_up_is_slow_still_runs_the_job_that_it_came_for(lab):
+    # The planner allows this block 10 seconds to start, and the job asks for all the rest.
+    lab.local(max_block_time="200s", setup="sleep 11")
+    lab.run("submit --batch b --time 170s -- true")
+    wait_for(lambda: lab.reader.batch("b").counts["done"] or len(lab.reader.blocks()) > 1, "the job, or another block")
+    assert len(lab.reader.blocks()) == 1
+
+
 def test_an_agent_takes_only_the_job_that_fits_its_time_left(lab):
     lab.configure(mine={"lrm": "manual"})
     jobs = [{"name": "long", "command": "true", "time": "40m"}, {"name": "short", "command": "true", "time": "5m"}]

@@ -39,6 +39,7 @@ local function join_block(agent, hello)
   end
   if block.joined == 1 and not block.given_back then
     set(block, 'started', stamp(ledger_time(hello.block_started)))
+    set(block, 'joined_at', now_stamp)
     set(block, 'idle_since', now_stamp)
     if not block.manual then note_grant(block, hello) end
   end

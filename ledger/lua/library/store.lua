@@ -80,6 +80,7 @@
 --   block.share          How much of a node it has, if that is less than all.
 --   block.fewest_nodes   With `shortest`, the least that the batch system may grant.
 --   block.given_back     How many nodes it has given back. `given_back_seconds` is how long it held them, in all.
+--   block.joined_at      When its first agent joined.
 --   block.first_agent    The agent of its first node.
 --   block.keeps_nodes_until  The batch system has refused to take nodes back, and is not asked again until then.
 --   block.last_pause     How long that pause was, until it takes one again.

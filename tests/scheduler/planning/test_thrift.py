@@ -114,3 +114,11 @@ def test_the_forecast_follows_dependencies_and_counts_the_empty_parts_of_nodes()
     )
     assert parts.ends == whole.ends == {"a": 1212, "b": 3012}
     assert (parts.node_hours, whole.node_hours) == pytest.approx((4 * 1212 / 3600 + 0.5 / 8, 4 * 1212 / 3600 + 0.5))
+
+
+@pytest.mark.parametrize("max_nodes", [1, 2])
+def test_a_block_whose_set_up_was_slow_gets_a_moment_to_take_the_job_that_it_came_for(max_nodes):
+    site = cluster(max_nodes=max_nodes, max_block_time=3600.0)
+    demand, block = [jobs(1, time=site.offered_time(3600.0))], idle("b", 1, since=120.0, joined_at=120.0)
+    assert not actions(plan_blocks(site, demand, [block], 121.0))
+    assert plan_blocks(site, demand, [block], 131.0).release.keys() == {"b"}
