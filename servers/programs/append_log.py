@@ -48,6 +48,13 @@ def is_called_damaged(said: str) -> bool:
     )
 
 
+def crashed_on_snapshot(log: str) -> bool:
+    """Takes Redis's whole log. Some damage makes it crash before it reaches the snapshot's checksum."""
+    last_start = log.rpartition("just started")[2]
+    loading, crash, _ = last_start.partition("Reading RDB base file")[2].partition("BUG REPORT START")
+    return bool(crash) and "Done loading RDB" not in loading and "Out Of Memory" not in loading
+
+
 def _last(said: str) -> str:
     return "\n".join(line for line in said.splitlines()[-4:] if " # " in line)
 

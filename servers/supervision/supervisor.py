@@ -212,8 +212,10 @@ class Supervisor:
         elif server.failed_starts % 3 == 0:
             if server.name == "rabbitmq":
                 rabbitmq_server.put_data_back(folder)
-            lines = files.last_lines(files.log_path(self.home, server.name))
-            if server.name == "redis" and append_log.is_called_damaged(lines):
+            lines = files.last_lines(path := files.log_path(self.home, server.name))
+            if server.name == "redis" and (
+                append_log.is_called_damaged(lines) or append_log.crashed_on_snapshot(path.read_text(errors="replace"))
+            ):
                 self.state.is_damaged = True
                 self.fail(f"Redis's log in {folder} is damaged. `pilotq repair` keeps a copy and recovers what it can")
             else:

@@ -103,6 +103,20 @@ def test_repair_recovers_what_came_after_a_damaged_snapshot(private_lab):
     assert lab.run("run -- echo new").stdout == "new\n"
 
 
+def test_a_snapshot_on_which_redis_crashes_is_called_damaged(private_lab):
+    lab = private_lab
+    lab.configure({"autostart": False}, local={"lrm": "local"})
+    lab.run("submit --batch b -- true")
+    data = (snapshot := max(append_log.folder(lab.home).glob("*.base.*"))).read_bytes()
+    snapshot.write_bytes(data[:9] + bytes(300) + data[9:])  # Redis reads these as the same empty key many times.
+    assert "`pilotq repair`" in lab.run("status", status=3).stderr
+    log = (lab.home / "logs/redis.log").read_text(errors="replace")
+    assert append_log.crashed_on_snapshot(log)
+    assert not append_log.crashed_on_snapshot(log.replace("RDB has duplicated key", "Out Of Memory allocating"))
+    assert "Lost: Redis's snapshot" in lab.run("repair").stdout
+    assert [batch["name"] for batch in lab.rows("batches")] == ["b"]
+
+
 def test_a_backup_of_a_running_campaign_is_restored_elsewhere_and_a_moved_home_works(private_lab, tmp_path):
     lab, first = private_lab, private_lab.home.parent
     lab.local(cores=2)
