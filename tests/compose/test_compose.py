@@ -101,8 +101,8 @@ def test_the_services_run_jobs_keep_them_through_a_crash_and_show_no_secret(runn
     seen = [shown, *(" ".join(process.cmdline()) for process in lab.processes()), *map(stack.log, stack.processes)]
     assert not [secret for secret in secrets for text in seen if secret in text]
 
-    lab.run("submit --batch b -- sh -c", lab.until())
-    lab.wait_until("b", running=1)
+    lab.run("submit --batch b -- sh -c", f"echo >> started; {lab.until()}")
+    wait_for(lambda: lab.lines("started"), "the job to start")  # One that is only claimed goes back with no requeue.
     stack.processes["agent"].terminate()
     assert stack.processes["agent"].wait(60) == 0 and not stack.is_healthy("agent")
     for name in ("web", "scheduler", "redis"):
