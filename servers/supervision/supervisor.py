@@ -214,7 +214,7 @@ class Supervisor:
                 rabbitmq_server.put_data_back(folder)
             lines = files.last_lines(path := files.log_path(self.home, server.name))
             if server.name == "redis" and (
-                append_log.is_called_damaged(lines) or append_log.crashed_on_snapshot(path.read_text(errors="replace"))
+                append_log.is_called_damaged(lines) or append_log.crashed_on_snapshot(files.read(path))
             ):
                 self.state.is_damaged = True
                 self.fail(f"Redis's log in {folder} is damaged. `pilotq repair` keeps a copy and recovers what it can")
