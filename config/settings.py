@@ -26,6 +26,10 @@ _LEAST = {
     **dict.fromkeys(("gpus_per_node", "max_node_hours"), 0),
     **dict.fromkeys(("poll_interval", "command_timeout"), 0.1),
 }
+# The parser's memory grows with the square of a dotted key's length.
+_DEEPEST_KEY = 32
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*+\."""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}){{{_DEEPEST_KEY}}}", re.M)
 _TABLES = ("broker", "resources", "sites")
 _SCHEMES = {"amqp": ("amqp://", "amqps://"), "redis": ("redis://", "rediss://", "unix://")}
 
@@ -71,6 +75,9 @@ def load_settings(path: str | os.PathLike[str] | None = None) -> Settings:
 
 
 def parse_settings(text: str, path: Path | None = None) -> Settings:
+    if deep := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, deep.end()) + 1
+        raise BadInput(f"line {line}: a key has more than {_DEEPEST_KEY} parts; no setting has more than four")
     try:
         data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

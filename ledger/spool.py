@@ -65,22 +65,6 @@ class NewJob(NamedTuple):
     reply: str | None = None
 
 
-class PlainJob(NamedTuple):
-    """A new job that is already encoded. It has no parents or output files, and the same shape as `like`."""
-
-    name: str
-    text: str
-    like: Spec
-    origin: str
-
-    @property
-    def spec(self) -> Spec:
-        return {**json.loads(self.text), **({"name": self.name} if self.name else {})}
-
-
-AnyJob = NewJob | PlainJob
-
-
 def encode_spec(spec: Spec) -> str:
     return _ENCODE(spec)
 
@@ -88,7 +72,7 @@ def encode_spec(spec: Spec) -> str:
 class Spool:
     """Each job has a row in `job`, and one in `link` for each entry of its `after` and `after_any`."""
 
-    def __init__(self, batch: str, new_jobs: Iterable[AnyJob], classifier: ShapeClassifier) -> None:
+    def __init__(self, batch: str, new_jobs: Iterable[NewJob], classifier: ShapeClassifier) -> None:
         self._batch, self._classifier = batch, classifier
         self._database = sqlite3.connect("")  # SQLite uses a temporary file, but only once its cache is full.
         self._database.executescript(_TABLES)
@@ -138,29 +122,20 @@ class Spool:
         )
         return self.chunks(query) if self.has_links else iter(())
 
-    def _rows(self, new_jobs: Iterable[AnyJob]) -> Iterator[tuple[str, str, str, str | None, str, str]]:
-        classified, shape_key, program = None, "", ""
-        for number, job in enumerate(new_jobs, 1):
+    def _rows(self, new_jobs: Iterable[NewJob]) -> Iterator[tuple[str, str, str, str | None, str, str]]:
+        for number, (spec, origin, reply) in enumerate(new_jobs, 1):
             self.size = number
-            if isinstance(job, PlainJob):
-                name, text, spec, origin = job
-                if spec is classified and number <= limits.BATCH_JOBS:
-                    yield name or str(number), text, shape_key, None, origin, program
-                    continue
-                reply = None
-            else:
-                spec, origin, reply = job
-                name, text = self._encoded(number, spec, origin)
+            name, text = self._encoded(number, spec, origin)
             try:
                 if number > limits.BATCH_JOBS:
                     raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
                 if len(text) > limits.JOB_BYTES:
                     raise BadInput("a job may take at most 1M; pass large data in files")
-                classified, shape_key = spec, self._classifier.shape_key(spec)
+                shape_key = self._classifier.shape_key(spec)
             except BadInput as error:
                 raise BadInput(f"{origin}: {error}") from None
             program = self._program(spec)
-            yield name or str(number), text, shape_key, reply, origin.encode(errors="replace").decode(), program
+            yield name, text, shape_key, reply, origin.encode(errors="replace").decode(), program
 
     def _program(self, spec: Spec) -> str:
         """Without dependencies, each program is a stage."""

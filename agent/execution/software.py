@@ -10,8 +10,6 @@ from . import setup
 from .container import in_container
 from .environment import Environments
 
-_OF_ONE_JOB = ("PILOTQ_VALUE_", "PARALLEL_SEQ")
-
 
 def prepared_command(run: Run, folder: str, environments: Environments) -> str | list[str]:
     spec = run.grant.spec
@@ -25,16 +23,8 @@ def prepared_command(run: Run, folder: str, environments: Environments) -> str |
     if not (lines := spec.get("setup")):
         return command
     words = ["/bin/bash", "-c", "--", command] if isinstance(command, str) else command
-    is_reusable = setup.is_reusable(lines) and not run.folder
-    text = setup.script(lines, prints_changes=is_reusable)
-    path = environments.write(f"setup/{_digest(text)}", text)
-    if not is_reusable:
-        return ["/bin/bash", path, *words]
-    # Jobs share the saved changes only if the lines would start from the same variables.
-    own = sorted(item for item in spec.get("env", {}).items() if not item[0].startswith(_OF_ONE_JOB))
-    start = (run.grant.context_id, folder, run.shape.resources, spec.get("tasks"), run.devices.gpus, run.grant.hosts)
-    saved = f"{path}-{_digest(repr((start, own, bool(script))))}"
-    return ["/bin/bash", environments.write("setup/reuse", setup.REUSE), saved, path, *words]
+    text = setup.script(lines)
+    return ["/bin/bash", environments.write(f"setup/{_digest(text)}", text), *words]
 
 
 def _interpreter(script: Mapping[str, Any]) -> list[str]:

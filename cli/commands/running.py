@@ -16,7 +16,7 @@ from ...config.errors import BadInput, PilotqError
 from ...config.site import HERE
 from ...config.units import parse_duration
 from ...ledger.admission import Admitted
-from ...ledger.spool import AnyJob
+from ...ledger.spool import NewJob
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import PENDING, JobState
 from ...model.text import counted
@@ -182,7 +182,7 @@ def _wait_for(session: Session, found: BatchRecord | JobRecord, timeout: float |
     return int(not job or job.state is not JobState.DONE)
 
 
-def _new_jobs(submit_target: SubmitTarget, name: str, options: dict[str, Any]) -> Iterator[AnyJob]:
+def _new_jobs(submit_target: SubmitTarget, name: str, options: dict[str, Any]) -> Iterator[NewJob]:
     fields, source = given_fields(options), given_source(options)
     if submit_target.here and "sites" in fields:
         raise BadInput("--sites has no meaning with --here; pass --not-here, or a settings file")
@@ -197,7 +197,7 @@ def _submit(
     connect: Callable[[], Session],
     name: str,
     options: dict[str, Any],
-    new_jobs: Iterable[AnyJob] | None = None,
+    new_jobs: Iterable[NewJob] | None = None,
 ) -> Admitted:
     of_batch = BatchOptions(options["max_fails"], given_max_running(options), options["on_end"])
     export = options["export"] == "all" and given_source(options).exports

@@ -9,7 +9,7 @@ from typing import Any
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import HERE, Goal, Site
 from ...ledger.groups import as_stored, groups_from
-from ...ledger.spool import AnyJob, Spool
+from ...ledger.spool import NewJob, Spool
 from ...lrm.batch_system import BatchSystem
 from ...model.records import Group
 from ...model.states import JobState
@@ -26,7 +26,7 @@ _WAITS = "exists (select 1 from link where child = job.rowid)"
 def plan(
     sites: Mapping[str, Site],
     home: Path,
-    new_jobs: Iterable[AnyJob],
+    new_jobs: Iterable[NewJob],
     *,
     script: bool = False,
     max_running: int | None = None,

@@ -9,7 +9,7 @@ from typing import Any
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import Site
 from ...ledger.admission import Admitted
-from ...ledger.spool import AnyJob, NewJob, Spool
+from ...ledger.spool import NewJob, Spool
 from ...model.text import format_duration, format_size
 from .submitting import check_max_fails, check_max_running
 
@@ -17,7 +17,7 @@ _HIDDEN = ("name", "command", "params", "script")
 
 
 class Preview:
-    def __init__(self, new_jobs: Iterable[AnyJob]) -> None:
+    def __init__(self, new_jobs: Iterable[NewJob]) -> None:
         self._file = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.size, self.waits = 0, False
         for job in new_jobs:

@@ -16,7 +16,7 @@ from ...config.jobs.placement import ShapeClassifier
 from ...config.site import Site
 from ...config.variables import without_private
 from ...ledger.admission import Admitted, admit
-from ...ledger.spool import AnyJob, Spool
+from ...ledger.spool import NewJob, Spool
 from ...lrm.allocation.environment import without_batch_variables
 from ..session import Session
 
@@ -73,7 +73,7 @@ def submit(
     connect: Callable[[], Session],
     sites: Mapping[str, Site],
     batch: str,
-    new_jobs: Iterable[AnyJob],
+    new_jobs: Iterable[NewJob],
     *,
     export: bool = True,
     options: BatchOptions | None = None,

@@ -1,6 +1,7 @@
 """Reads the input sources of a parallel line, and combines them into each job's arguments."""
 
 import itertools
+import math
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from ....config import limits
 from ....config.errors import BadInput
 from ..sources.text import label
+from ..sources.values import check_count
 
 _SEPARATORS = (":::", ":::+", "::::", "::::+")
 _SPACE = " \t\n\r\f\v"
@@ -50,7 +52,7 @@ def read_inputs(words: Sequence[str], options: InputOptions, notify: Callable[[s
     for _, records in sources if options.header and colsep else ():
         assert colsep
         columns += colsep.split(next(records, "").removesuffix("\r"))
-    rows: Iterable[Sequence[str]] = _combined(sources, options.link)
+    rows: Iterable[Sequence[str]] = _combined(sources, options.link, options.per_job or 1)
     if options.skip_empty:
         rows = (row for row in rows if "".join(row).strip(_SPACE))
     if colsep:
@@ -102,7 +104,7 @@ def _check_form(start: bytes, path: str, notify: Callable[[str], None]) -> None:
         )
 
 
-def _combined(sources: list[tuple[bool, Iterator[str]]], link_all: bool) -> Iterator[Sequence[str]]:
+def _combined(sources: list[tuple[bool, Iterator[str]]], link_all: bool, per_job: int) -> Iterator[Sequence[str]]:
     if len(sources) == 1:
         return ([record] for record in sources[0][1])
     lists = [list(records) for _, records in sources]
@@ -117,6 +119,7 @@ def _combined(sources: list[tuple[bool, Iterator[str]]], link_all: bool) -> Iter
             groups[-1].append(values)
         else:
             groups.append([values])
+    check_count("the product of the input sources", math.prod(min(map(len, group)) for group in groups) // per_job)
     product = itertools.product(*(zip(*group, strict=False) for group in groups))
     return ([value for part in parts for value in part] for parts in product)
 

@@ -12,7 +12,7 @@ from ....config import limits
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields, completed
 from ....config.site import Site
-from ....ledger.spool import AnyJob, NewJob
+from ....ledger.spool import NewJob
 from .job_file import read_jobs
 from .text import Input, label
 
@@ -81,7 +81,7 @@ class Source:
 
         return unread_input()
 
-    def new_jobs(self, fields: Mapping[str, Any], destination: Destination | None = None) -> Iterator[AnyJob]:
+    def new_jobs(self, fields: Mapping[str, Any], destination: Destination | None = None) -> Iterator[NewJob]:
         """Returns the jobs. `fields` holds the defaults from the command's options, which are not yet checked."""
         new_jobs = self._read(fields, destination or Destination("plan", {}))
         if not (first := next(new_jobs, None)):  # An empty file, as from a failed export, must not look like success.
@@ -96,7 +96,7 @@ class Source:
     def _input(self) -> Input:
         return Input(self.file or "", limits.SCRIPT_BYTES + 1)
 
-    def _read(self, fields: Mapping[str, Any], destination: Destination) -> Iterator[AnyJob]:
+    def _read(self, fields: Mapping[str, Any], destination: Destination) -> Iterator[NewJob]:
         sweeps = {name: value for name in _SWEEPS if (value := getattr(self, name)) is not None}
         if len(sweeps) > 1:
             raise BadInput("give only one of --array, --each, --files and --lines; --param multiplies any of them")
@@ -109,7 +109,7 @@ class Source:
             hint = "; put the pattern of --files in quotes" if self.files else hint
             raise BadInput(f"unexpected {self.file!r}: give a file of jobs, or -- COMMAND, but not both{hint}")
         if self.file:
-            return read_jobs(self._input, check_fields(fields), self.notify)
+            return read_jobs(self._input, check_fields(fields))
         if not self.command:
             raise BadInput("give a file of jobs, or - for stdin, or a command after --")
         from .hints.commands import command_notes

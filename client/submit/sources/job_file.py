@@ -2,19 +2,19 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from ....config.errors import BadInput
 from ....config.jobs.fields import Spec, check_fields, completed
 from ....ledger.spool import NewJob
-from .hints.lines import LINES_CHECKED, LineCheck
+from .hints.lines import LineCheck
 from .text import Input, label
 
 _OBJECT = re.compile(r'\{\s*"[^"]*"\s*:')
 
 
-def read_jobs(file: Input, defaults: Spec, notify: Callable[[str], None]) -> Iterator[NewJob]:
+def read_jobs(file: Input, defaults: Spec) -> Iterator[NewJob]:
     path, name = file.path, label(file.path)
     if path.lower().endswith((".csv", ".tsv")):
         raise BadInput(f"{path} is a table; run a command for each row with --each {path} -- COMMAND {{column}}")
@@ -22,13 +22,13 @@ def read_jobs(file: Input, defaults: Spec, notify: Callable[[str], None]) -> Ite
     for number, line in enumerate(file.lines(), 1):
         line = line.strip(" \t\n\ufeff")
         if number == 1:
-            check = LineCheck(name, line, notify)
+            check = LineCheck(name, line)
         if not line or line[0] == "#":
             continue
         if is_json is None:  # No shell command starts like a JSON object, so the first job shows the format.
             is_json = bool(_OBJECT.match(line))
         origin = f"{name}, line {number}"
-        if number <= LINES_CHECKED and not is_json:
+        if not is_json:
             check.see(line, origin)
         try:
             spec = completed(check_fields(_object(line) if is_json else _command(line)), defaults)

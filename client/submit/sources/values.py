@@ -1,6 +1,7 @@
 """Reads the values that --array and --param list."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,20 +14,21 @@ _LIKE_A_RANGE = re.compile(r"-?\d+(\.\d+)?(-|\.\.|:)\d+(\.\d+)?(:\d+(\.\d+)?)?",
 _NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
-def array_numbers(text: str) -> Iterator[str]:
+def array_numbers(text: str) -> tuple[Iterator[str], int]:
+    """Returns the numbers, and how many there are."""
     spans = []
     for part in text.partition("%")[0].split(","):
         if not (span := _span(part.strip())):
             raise BadInput(f"--array: can't read the range {part[:40]!r}. Write, for example, 1-12, 0-99:10 or 1,5-8")
         spans.append(span)
-    _check_count("--array", sum(len(numbers) for numbers, _ in spans))
-    return itertools.chain(*(map(f"{{:0{width}}}".format, numbers) for numbers, width in spans))
+    check_count("--array", size := sum(len(numbers) for numbers, _ in spans))
+    return itertools.chain(*(map(f"{{:0{width}}}".format, numbers) for numbers, width in spans)), size
 
 
 def read_params(texts: Sequence[str], notify: Callable[[str], None]) -> dict[str, list[str]]:
     """Reads texts such as `lr=0.1,0.01` and `seed=1-3`. A backslash makes a comma or a dash plain text."""
     params: dict[str, list[str]] = {}
-    count = 1
+    check_count("--param", math.prod(_count(text.partition("=")[2]) for text in texts))
     for text in texts:
         name, equals, listed = text.partition("=")
         if not equals or not _NAME.fullmatch(name):
@@ -34,11 +36,10 @@ def read_params(texts: Sequence[str], notify: Callable[[str], None]) -> dict[str
         if key(name) in map(key, params):
             raise BadInput(f"--param {name} is given twice; list all its values in one, as in {name}=a,b")
         values = params[name] = []
-        for item in (one.strip() for one in re.split(r"(?<!\\),", listed)):
+        for item in _items(listed):
             if not item:
                 raise BadInput(f"--param {name} has an empty value; list its values with commas and no spaces")
             if "-" in item and (span := _span(item)):
-                _check_count("--param", len(values) + len(span[0]))
                 values += (str(number).zfill(span[1]) for number in span[0])
                 continue
             if _LIKE_A_RANGE.fullmatch(item):
@@ -46,8 +47,15 @@ def read_params(texts: Sequence[str], notify: Callable[[str], None]) -> dict[str
             values.append(re.sub(r"\\([,-])", r"\1", item))
         if len(set(values)) < len(values):
             notify(f"--param {name} has a value twice, so some jobs are the same")
-        _check_count("--param", count := count * len(values))
     return params
+
+
+def _items(listed: str) -> list[str]:
+    return [item.strip() for item in re.split(r"(?<!\\),", listed)]
+
+
+def _count(listed: str) -> int:
+    return sum(len(span[0]) if (span := _span(item)) else 1 for item in _items(listed))
 
 
 def combinations(params: dict[str, list[str]]) -> Iterator[tuple[str, ...]]:
@@ -62,6 +70,6 @@ def _span(text: str) -> tuple[range, int] | None:
     return (numbers, len(match[1])) if match and numbers else None
 
 
-def _check_count(option: str, count: int) -> None:
+def check_count(option: str, count: int) -> None:
     if count > limits.BATCH_JOBS:
         raise BadInput(f"{option}: a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")

@@ -17,6 +17,8 @@ FILES = {
     "array.sh": "#SBATCH -a 1-2\n",
     "list.txt": "s1\ns2\ns3\n",
     "t.csv": "id,n\na,1\nTotal,1\n",
+    "rows.csv": "s1,10\ns2,20\n",
+    "methods.csv": "method,n\ntotal,1\nmean,1\ntotal,2\n",
     "a.1.fa": "",
     "a.2.fa": "",
 }
@@ -49,6 +51,13 @@ def notes(tmp_path, monkeypatch):
         ("echo {}", {"each": "list.txt"}, "--lines list.txt"),
         ("echo {line}", {"each": "list.txt"}, "--lines list.txt"),
         ("echo {}", {"lines": "list.txt"}, "write {line}"),
+        ("echo {}", {"files": "*.fa"}, "write {path}"),
+        ("echo {base}", {"files": "*.fa"}, "a.1.fa and a.2.fa have the same {base}"),
+        ("echo {index}", {"each": "rows.csv"}, "line 1 must be the header"),
+        ("echo", {"each": "t.csv"}, "no job uses a column"),
+        ("echo {id}", {"each": "t.csv"}, "line 3: 'Total' seems to sum up"),
+        ("sh -c 'echo $n'", {"each": "t.csv"}, r"write \{n\} without the \$"),
+        ("echo {line}", {"lines": "t.csv"}, "write --each t.csv"),
     ],
 )
 def test_refused(notes, line, source, said):
@@ -64,13 +73,8 @@ def test_refused(notes, line, source, said):
         ("echo a '>' b", {}, "sh -c"),
         ("echo ::: a", {}, "pilotq parallel"),
         ("echo {index}", {}, "--array"),
-        ("echo {}", {"files": "*.fa"}, "write {path}"),
-        ("echo {base}", {"files": "*.fa"}, "a.1.fa and a.2.fa have the same {base}"),
-        ("echo {s1}", {"each": "list.txt"}, "line 1 is taken as the header"),
-        ("echo {id}", {"each": "t.csv"}, "line 3: this last row, 'Total'"),
         ("sh -c 'echo ${index}'", {"array": "1-2"}, "write {index} without the $"),
         ("echo '$SLURM_ARRAY_TASK_ID'", {"array": "1-2"}, "stays plain text"),
-        ("echo {line}", {"lines": "t.csv"}, "write --each t.csv"),
         ("echo {a}", {"params": ["a=0.1-0.5"]}, "is one value"),
         ("echo", {"params": ["a=1"]}, "no job uses {a}"),
         ("./list.txt", {"fields": {"after": ["build"]}}, "chmod +x"),
@@ -88,13 +92,24 @@ def test_what_worked_is_left_alone(notes, line):
     assert notes(line) == ""
 
 
+def test_the_ways_round_a_refusal_work(notes):
+    assert notes("echo {base}", files="*.fa", fields={"name": "{index}"}) == ""
+    assert notes("echo {method}", each="methods.csv") == ""
+
+
 def test_a_program_on_another_machine_is_not_judged_from_this_one(notes):
     assert notes("./list.txt", Site("a", ssh="far")) == ""
 
 
 @pytest.mark.parametrize(
     "text",
-    ["#!/bin/sh\ncd data\nrm x\n", "for a in b; do\nls\ndone\n", "cat <<END\nx\nEND\n", "#!/usr/bin/python3\n1\n"],
+    [
+        "#!/bin/sh\nmake\nrm x\n",
+        "module load a\nb\n",
+        "for a in b; do\nls\ndone\n",
+        "cat <<END\nx\nEND\n",
+        "#!/usr/bin/python3\n1\n",
+    ],
 )
 def test_a_script_is_not_run_line_by_line(notes, tmp_path, text):
     (tmp_path / "jobs").write_text(text)
@@ -102,17 +117,12 @@ def test_a_script_is_not_run_line_by_line(notes, tmp_path, text):
         notes(file="jobs")
 
 
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("module load a\nb\n", "no effect"),
-        ("a &\n", "remove the &"),
-        ("cd a && b\nA=1 c\n#PBS is gone\nd 2>&1\n", None),
-    ],
-)
-def test_lines_of_a_file_of_jobs(notes, tmp_path, text, said):
-    (tmp_path / "jobs").write_text(text)
-    assert said in notes(file="jobs") if said else not notes(file="jobs")
+def test_lines_of_a_file_of_jobs(notes, tmp_path):
+    (tmp_path / "jobs").write_text(text := "cd a && b\nA=1 c\n#PBS is gone\nd 2>&1\n")
+    assert notes(file="jobs") == ""
+    (tmp_path / "jobs").write_text(text * 500 + "e &\n")
+    with pytest.raises(BadInput, match=r"line 2001: .* remove the &"):
+        notes(file="jobs")
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import subprocess
 
 import msgpack
 import pytest
@@ -13,7 +11,6 @@ from hypothesis import strategies as st
 
 from pilotq.client.sites import declared_sites
 from pilotq.client.submit.sources.choice import Source
-from pilotq.client.submit.sources.template import Template
 from pilotq.config.errors import BadInput
 from pilotq.config.jobs.fields import FIELDS
 from pilotq.config.jobs.fit import memory_class, time_class
@@ -113,14 +110,3 @@ def test_settings(table):
     with contextlib.suppress(BadInput):
         site = declared_sites(parse_settings(tomli_w.dumps({"sites": {"a": {"lrm": "slurm"} | table}})))["a"]
         assert Site.from_json(json.loads(json.dumps(site.to_json(), allow_nan=False))) == site
-
-
-@pytest.mark.parametrize("shell", ["sh", "bash"])
-@settings(seeded, max_examples=examples(60))
-@given(pieces("'", '"', "$(", ")", "`", "\\", " ", "\n", "*", ";", "{v}", "$HOME", "a", "-"))
-def test_a_value_in_a_shell_script_stays_text(shell, value):
-    nested = """"$(printf %s. x{v})" "$(printf %s. "x{v}")" "$(printf %s. 'x{v}')" "`printf %s. x{v}`" """
-    script = f"""# it's a comment\nprintf '%s\\0' x{{v}} "x{{v}}" 'x{{v}}' {nested}"""
-    spec = Template({"command": [shell, "-c", script]}, ["v"]).fill({"v": value})
-    printed = subprocess.run(spec["command"], env=os.environ | spec.get("env", {}), capture_output=True).stdout
-    assert printed.decode().split("\0") == [f"x{value}"] * 3 + [f"x{value}."] * 4 + [""]

@@ -6,6 +6,9 @@ import resource
 
 import pytest
 
+from pilotq.client.submit.parallel.inputs import InputOptions, read_inputs
+from pilotq.config.errors import BadInput
+from pilotq.config.settings import parse_settings
 from support.lab import Lab
 
 GOOD = '{"command": "true"}\n'
@@ -79,3 +82,16 @@ def test_bad_settings(refusal):
     for text, said in cases.items():
         refusal.lab.write("bad.toml", text)
         assert said in refusal("submit --config bad.toml -- true")
+
+
+@pytest.mark.parametrize("form", ["{} = 1", "[{}]", "x = {{{} = 1}}"])
+@pytest.mark.parametrize("part", ["a", '"a"', " 'a' "])
+def test_a_very_deep_key_is_refused_before_it_is_parsed(form, part):
+    with pytest.raises(BadInput, match="line 2: a key has more than 32 parts"):
+        parse_settings("\n" + form.format(".".join([part] * 100_000)))
+
+
+def test_too_large_a_product_is_refused_in_parallel_too():
+    values = [":::", *map(str, range(300))]
+    with pytest.raises(BadInput, match="at most 10,000,000"):
+        read_inputs(values * 3, InputOptions(), print)

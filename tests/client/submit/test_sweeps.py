@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from pilotq.client.submit.sources.choice import Source
-from pilotq.client.submit.sources.tables.display import displayed
+from pilotq.client.submit.sources.tables.workbook import cell_text
 from pilotq.config.errors import BadInput
 from support.scripts import jobs_of
 
@@ -54,7 +54,7 @@ def test_a_cell_may_be_as_long_as_a_line(tmp_path):
     assert job["command"] == ["echo", "1"] and len(str(job)) < 2000
 
 
-def test_a_workbook_is_read_as_it_is_displayed():
+def test_a_workbook_gives_its_stored_values():
     book = openpyxl.Workbook()
     sheet = book.active
     for row in (
@@ -71,9 +71,35 @@ def test_a_workbook_is_read_as_it_is_displayed():
     book.save("t.xlsx")
     notes = []
     assert words("{id} {day} {group}", each="t.xlsx", notify=notes.append) == ["007 2024-03-01 x", "8 soon x"]
-    assert len(notes) == 1 and "only its first sheet" in notes[0]
+    assert len(notes) == 1 and "only the first sheet" in notes[0]
     with pytest.raises(BadInput, match="D4 holds a formula that was never calculated"):
         words("{id} {sum}", each="t.xlsx")
+
+
+@pytest.mark.parametrize("cover", [["Read me", "The samples are on the next sheet"], ["id"]])
+def test_the_sheets_are_named_if_the_first_has_no_table(cover):
+    book = openpyxl.Workbook()
+    for line in cover:
+        book.active.append([line])
+    book.create_sheet("samples").append(["id"])
+    book["samples"].append([1])
+    book.save("t.xlsx")
+    with pytest.raises(BadInput, match=r"to use another \('samples'\)"):
+        words("{id}", each="t.xlsx")
+
+
+def test_a_list_drops_the_spaces_at_the_ends_of_its_lines(tmp_path):
+    (tmp_path / "l").write_bytes(b" a \r\nb\t\n")
+    assert words("[{line}]", lines="l") == ["[ a]", "[b]"]
+
+
+@pytest.mark.parametrize("source", [{"array": "1-9000000"}, {"lines": "l"}, {"each": "l"}, {"files": "*"}])
+def test_too_large_a_product_is_refused_before_a_job_is_made(tmp_path, source):
+    for name in "lmn":
+        (tmp_path / name).write_text("line\n1\n2\n3\n")
+    command = ["echo", "{index}", "{b}", "{line}" * ("l" in source.values())]
+    with pytest.raises(BadInput, match="at most 10,000,000"):
+        Source(command=command, params=["b=1-2000", "c=1-2000"], **source).new_jobs({})
 
 
 def test_a_damaged_workbook(tmp_path):
@@ -85,29 +111,27 @@ def test_a_damaged_workbook(tmp_path):
 @pytest.mark.parametrize(
     ("value", "number_format", "text"),
     [
-        (0.1 + 0.2, "General", "0.3"),
+        (0.0004, "0.00", "0.0004"),
+        (0.1 + 0.2, "General", "0.30000000000000004"),
         (1e-7, "General", "0.0000001"),
+        (1e22, "General", "10000000000000000000000"),
         (123456789012, "General", "123456789012"),
-        (2.5, "0", "3"),
-        (-1234.5, "#,##0.00", "-1,234.50"),
-        (-5, "0.0_);[Red](0.0)", "(5.0)"),
-        (0.1234, "0.0%", "12.3%"),
-        (0.5, "#.0#", ".5"),
-        (99999, "0.00E+00", "1.00E+05"),
-        (7, '"S"000', "S007"),
-        (5551234, r"000\-0000", "555-1234"),
-        (3, "0.00 [$€-407]", "3.00 €"),
+        (2.5, "0", "2.5"),
+        (8.0, "0.00", "8"),
+        (-1234.5, "#,##0.00", "-1234.5"),
+        (-5, "000_);[Red](000)", "-005"),
+        (0.1234, "00.0%", "0.1234"),
+        (99999, "0.00E+00", "99999"),
+        (7.25, '"S0"000', "007.25"),
+        (1.5, "# ?/?", "1.5"),
+        (1500, "0.0,", "1500"),
         (True, "General", "TRUE"),
-        (datetime.datetime(2024, 3, 1, 14, 5), "dd/mm/yy h:mm AM/PM", "01/03/24 2:05 PM"),
-        (datetime.datetime(2024, 3, 1), "d-mmm", "1-Mar"),
-        (datetime.timedelta(hours=30, seconds=7), "[h]:mm:ss", "30:00:07"),
+        (datetime.datetime(2024, 3, 1, 14, 5, 9), "d-mmm", "2024-03-01 14:05:09"),
+        (datetime.datetime(2024, 3, 1), "d-mmm", "2024-03-01"),
+        (datetime.datetime(2024, 3, 1), "dd/mm/yy h:mm", "2024-03-01 00:00:00"),
+        (datetime.time(1, 2, 3), "h:mm", "01:02:03"),
+        (datetime.timedelta(hours=30, seconds=7), "[h]:mm", "30:00:07"),
     ],
 )
-def test_number_formats(value, number_format, text):
-    assert displayed(value, number_format) == text
-
-
-@pytest.mark.parametrize("number_format", ["# ?/?", "0.0,", "[>5]0.0;0"])
-def test_a_format_that_is_not_known_is_not_guessed(number_format):
-    with pytest.raises(ValueError):
-        displayed(1.5, number_format)
+def test_a_format_drops_no_digit(value, number_format, text):
+    assert cell_text(value, number_format) == text

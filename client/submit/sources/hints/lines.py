@@ -1,7 +1,6 @@
-"""Finds a script that was given as a file of jobs, in which each line runs in a shell of its own."""
+"""Refuses a script that was given as a file of jobs, in which each line runs in a shell of its own."""
 
 import re
-from collections.abc import Callable
 
 from .....config.errors import BadInput
 
@@ -14,39 +13,38 @@ _PREPARES = re.compile(
 _SPANS_LINES = re.compile(
     r"""(?:do|done|then|fi|esac|\}|.*;\s*(?:do|then)|.*\(\)\s*\{|.*[^<]<<-?\s*['"]?[A-Za-z]\w*['"]?)"""
 )
+_IN_BACKGROUND = re.compile(r"[^&\\>]&")
 _SHELL = re.compile(r"#!.*\b(?:ba|da|z|k)?sh\b")
-LINES_CHECKED, _LONGEST_CHECKED = 1000, 1000
+_LONGEST_CHECKED = 1000
+_LINES_OF_A_SCRIPT = 1000  # A script shows one of the lines that span others long before this.
 
 
 class LineCheck:
-    """Looks at the first lines of a file of shell commands."""
+    """Looks at the lines of a file of shell commands."""
 
-    def __init__(self, name: str, first_line: str, notify: Callable[[str], None]) -> None:
-        self._notify, self._is_script = notify, first_line.startswith("#!")
+    def __init__(self, name: str, first_line: str) -> None:
         self._advice = f"to run it as one job, write: -- bash {name}" if name != "stdin" else "join them with ;"
         self._prepared: str | None = None
-        self._has_noted = False
-        if self._is_script and not _SHELL.match(first_line):
+        self._seen = 0
+        if _SHELL.match(first_line):
+            raise BadInput(
+                f"{name} starts with #!, so it is a script; {self._advice}. "
+                "For a job for each line, in no set order, remove the first line"
+            )
+        if first_line.startswith("#!"):
             raise BadInput(f"{name} is a program, and no list of commands; to run it as one job, write: -- ./{name}")
-        if self._is_script:
-            notify(f"{name} starts with #!, but each of its lines is a job, in no set order; {self._advice}")
 
     def see(self, line: str, origin: str) -> None:
-        if len(line) > _LONGEST_CHECKED:
-            return
-        if _SPANS_LINES.fullmatch(line):
+        self._seen += 1
+        if line[-1] == "&" and _IN_BACKGROUND.fullmatch(line[-2:]):
+            raise BadInput(f"{origin}: what a job leaves in the background is stopped as the job ends; remove the &")
+        is_short = len(line) <= _LONGEST_CHECKED
+        if is_short and self._seen <= _LINES_OF_A_SCRIPT and _SPANS_LINES.fullmatch(line):
             raise BadInput(f"{origin}: it needs the lines around it, but each line is a job; {self._advice}")
-        if self._prepared and not self._has_noted:
-            problem = f"{self._prepared}: it has no effect on the lines after it, because each line is a job"
-            if self._is_script:
-                raise BadInput(f"{problem}; {self._advice}")
-            self._note(f"{problem}; give it to --setup, or {self._advice}")
-        if _PREPARES.fullmatch(line):
-            self._prepared = origin
-        if re.search(r"[^&\\>]&$", line):
-            self._note(f"{origin}: what a job leaves in the background is stopped as the job ends; remove the &")
-
-    def _note(self, text: str) -> None:
-        if not self._has_noted:
-            self._has_noted = True
-            self._notify(text)
+        if is_short and _PREPARES.fullmatch(line):
+            self._prepared = self._prepared or origin
+        elif self._prepared:
+            raise BadInput(
+                f"{self._prepared}: it has no effect on the lines after it, because each line is a job; "
+                f"give it to --setup, or {self._advice}"
+            )

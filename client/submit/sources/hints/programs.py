@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .....config.errors import BadInput
 from .....config.jobs.fields import Spec
 from .....config.site import Site
-from .....ledger.spool import AnyJob
+from .....ledger.spool import NewJob
 
 _JOBS_CHECKED = 100  # A slip is nearly always in every job, and a million look-ups would take long.
 # With any of these, the program may be another, or be mended, by the time that the job starts.
@@ -24,8 +24,8 @@ class _Slip(NamedTuple):
 
 
 def with_programs_checked(
-    new_jobs: Iterable[AnyJob], sites: Mapping[str, Site], notify: Callable[[str], None]
-) -> Iterator[AnyJob]:
+    new_jobs: Iterable[NewJob], sites: Mapping[str, Site], notify: Callable[[str], None]
+) -> Iterator[NewJob]:
     """Refuses a job that surely can't start. It gives a notice where the job's node may differ from this host."""
     rest = iter(new_jobs)
     first, seen = list(itertools.islice(rest, _JOBS_CHECKED)), set[tuple[str, str]]()

@@ -13,7 +13,8 @@ from ..text import label, read_lines
 from .workbook import Unreadable, read_workbook
 
 _LINES_SEARCHED = 50
-_TOTALS = frozenset(("total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "average", "mean"))
+_TOTALS = frozenset(("total", "totals", "grand total", "subtotal", "summe", "gesamt"))
+_STATISTICS = frozenset(("sum", "average", "mean"))  # These are also the names of methods that a job may be given.
 
 
 class _Header(NamedTuple):
@@ -22,14 +23,37 @@ class _Header(NamedTuple):
     cells: list[str]
 
 
+class Totals:
+    """Finds a row that only sums up those above it."""
+
+    def __init__(self, width: int) -> None:
+        self._has_gaps = [False] * width
+        self._first: str | None = None
+
+    def see(self, cells: list[str]) -> str | None:
+        """Returns the row's label if it is such a row. The first row's label is an ordinary value everywhere."""
+        word = next(cell.strip() for cell in cells if cell.strip())
+        name = word.casefold().rstrip(":")
+        self._first = self._first or name
+        if name != self._first and (name in _TOTALS or (name in _STATISTICS and self._has_new_gap(cells))):
+            return word
+        if "" in cells:
+            self._has_gaps = [had or not cell for had, cell in zip(self._has_gaps, cells, strict=True)]
+        return None
+
+    def _has_new_gap(self, cells: list[str]) -> bool:
+        return any(not (cell or had) for cell, had in zip(cells, self._has_gaps, strict=True))
+
+
 class Table:
     """A table. `wanted` has the keys of the columns in use, which help to tell the header from a title above it."""
 
     def __init__(self, path: str, wanted: Collection[str], notify: Callable[[str], None]) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
-        self._name, self._notify = label(path), notify
+        self._name, self.other_sheets = label(path), ""
         if path.lower().endswith((".xlsx", ".xlsm")):
-            rows = list(enumerate(read_workbook(path, notify), 1))
+            sheet = read_workbook(path, notify)
+            rows, self.other_sheets = list(enumerate(sheet.rows, 1)), sheet.others
             self._choose((_Header(number, "", cells) for number, cells in rows[:_LINES_SEARCHED]), wanted)
             self._rows: Iterable[tuple[int, list[str]]] = rows[self._header.line :]
         else:
@@ -41,7 +65,8 @@ class Table:
 
     def rows(self, used: Collection[str]) -> Iterator[tuple[str, list[str]]]:
         """Yields the file position and the cells of each row that isn't empty."""
-        header, keys, origin, last = self._header, [key(column) for column in self.columns], "", [""]
+        header, keys, origin = self._header, [key(column) for column in self.columns], ""
+        totals = Totals(len(keys))
         for name in used:
             if keys.count(name) > 1:
                 raise BadInput(f"{self.header_origin}: two columns are named {name!r}; rename one")
@@ -50,7 +75,7 @@ class Table:
         for number, cells in self._rows:
             if not any(cell.strip() for cell in cells):
                 continue
-            origin, last = self._origin(number), cells
+            origin = self._origin(number)
             if len(cells) < needed or any(cell.strip() for cell in cells[len(keys) :]):
                 if is_workbook:
                     raise BadInput(f"{origin}: it has a value to the right of the header; give that column a name")
@@ -61,16 +86,18 @@ class Table:
             for cell in (cells[position] for position in positions) if is_workbook else ():
                 if isinstance(cell, Unreadable):
                     raise BadInput(f"{self._name}: {cell.problem}")
-            yield origin, (cells + [""] * len(keys))[: len(keys)]
-        if key(word := next((cell for cell in last if cell.strip()), "")).rstrip(":") in _TOTALS:
-            self._notify(
-                f"{origin}: this last row, {word.strip()!r}, is a job too; delete it if it only sums the others"
-            )
+            whole = (cells + [""] * len(keys))[: len(keys)]
+            if label_of_total := totals.see(whole):
+                raise BadInput(
+                    f"{origin}: {label_of_total!r} seems to sum up the rows above it, and would be a job too; "
+                    "delete that row, or move it to the top if it is a job"
+                )
+            yield origin, whole
 
     def _choose(self, candidates: Iterable[_Header], wanted: Collection[str]) -> None:
         filled = [header for header in candidates if any(cell.strip() for cell in header.cells)]
         if not filled:
-            raise BadInput(f"{self._name} has no header row")
+            raise BadInput(f"{self._name} has no header row{self.other_sheets}")
         self._header = max(filled, key=lambda header: _likelihood(header, wanted))
         self.header_origin = self._origin(self._header.line)
         self.columns = [str(cell.strip()) for cell in self._header.cells]

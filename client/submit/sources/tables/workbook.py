@@ -1,20 +1,28 @@
 """Reads the first sheet of an .xlsx workbook."""
 
+import datetime
+import re
 import warnings
 import zipfile
 from collections.abc import Callable
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 from .....config.errors import BadInput
 from .....model.text import counted
-from .display import displayed
 
 _UNPACKED_BYTES = 256 << 20
 _MOST_CELLS = 20_000_000
+_NOT_DIGITS = re.compile(r'"[^"]*"|\\.|[_*].|\[[^\]]*\]')  # In a format, these are text, spacing and colours.
+
+
+class Sheet(NamedTuple):
+    rows: list[list[str]]  # These start at row 1.
+    others: str = ""  # This names the other sheets, for the end of an error.
 
 
 class Unreadable(str):
-    """Stands for a cell that can't be shown. That is an error only if a job uses the cell."""
+    """Stands for a cell that has no value. That is an error only if a job uses the cell."""
 
     problem: str
 
@@ -25,17 +33,16 @@ class Unreadable(str):
         return cell
 
 
-def read_workbook(path: str, notify: Callable[[str], None]) -> list[list[str]]:
-    """Returns each row's cells as they are displayed, from row 1."""
+def read_workbook(path: str, notify: Callable[[str], None]) -> Sheet:
     sheets = [sheet for sheet in _load(path, values=False).worksheets if sheet.sheet_state == "visible"]
     sheets = [sheet for sheet in sheets if _size(sheet, path) > 1 or sheet["A1"].value is not None]
     if not sheets:
-        return []
-    sheet = sheets[0]
+        return Sheet([])
+    sheet, others = sheets[0], ""
     if len(sheets) > 1:
-        notify(
-            f"{path}: only its first sheet, {sheet.title!r}, is read; to use {sheets[1].title!r}, move it to the front"
-        )
+        titles = ", ".join(repr(other.title) for other in sheets[1:])
+        others = f"only the first sheet, {sheet.title!r}, is read; to use another ({titles}), move it to the front"
+        notify(f"{path}: {others}")
     if hidden := sum(row.hidden for row in sheet.row_dimensions.values()):
         notify(f"{path}: its {counted(hidden, 'hidden row')} will be jobs too; delete any that should not run")
     has_formulas = any(cell.data_type == "f" for row in sheet.iter_rows() for cell in row)
@@ -48,7 +55,7 @@ def read_workbook(path: str, notify: Callable[[str], None]) -> list[list[str]]:
     for merged in sheet.merged_cells.ranges:
         for row in rows[merged.min_row : merged.max_row]:
             row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
-    return rows
+    return Sheet(rows, others and f". Note that {others}")
 
 
 def _size(sheet: Any, path: str) -> int:
@@ -81,8 +88,29 @@ def _text(cell: Any, stored: Any) -> str:
         return Unreadable.because("=", f"the cell {cell.coordinate} {problem}")
     if stored.data_type == "e":
         return Unreadable.because(str(stored.value), f"the cell {cell.coordinate} holds the error {stored.value}")
-    try:
-        return displayed(stored.value, stored.number_format)
-    except (ValueError, ArithmeticError):
-        problem = f"has the format {stored.number_format[:40]!r}, which pilotq can't show; save the sheet as CSV UTF-8"
-        return Unreadable.because(str(stored.value), f"the cell {cell.coordinate} {problem}")
+    return cell_text(stored.value, stored.number_format)
+
+
+def cell_text(value: object, number_format: str) -> str:
+    """Returns the stored value with all its digits. The format can only add leading zeros, or a time of midnight."""
+    codes = _NOT_DIGITS.sub("", number_format).partition(";")[0].lower()
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).upper()
+        case int() | float():
+            return _number_text(value, codes)
+        case datetime.datetime() if value.time() == datetime.time() and "h" not in codes:
+            return str(value.date())
+        case datetime.timedelta():
+            hours, rest = divmod(abs(value), datetime.timedelta(hours=1))
+            return f"{'-' * (value.days < 0)}{hours}{str(rest).removeprefix('0')}"
+    return str(value)
+
+
+def _number_text(value: float, codes: str) -> str:
+    whole, point, decimals = f"{Decimal(repr(abs(value))):f}".removesuffix(".0").partition(".")
+    is_scaled = "%" in codes or "e+" in codes or "e-" in codes or "/" in codes
+    width = 0 if is_scaled else codes.partition(".")[0].count("0")
+    return "-" * (value < 0) + whole.zfill(width) + point + decimals
