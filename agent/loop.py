@@ -130,11 +130,11 @@ class Agent:
 
     def _report(self, run: Run) -> None:
         self._unreported.pop(run, None)
-        if run.stop and run.stop.outcome is RunOutcome.REVOKED:
-            return
         if run.stop and run.stop.outcome is RunOutcome.WALLTIME:
             longest = results.longest_offer(run, self._context.sites)
             self._results.append(results.result(run, longest, self._lifetime.fresh_offer))
+        elif run.stop and run.stop.outcome is RunOutcome.REVOKED:
+            self._results.append(results.result(run))
         elif run.status and "grow_memory" in run.grant.spec and run.grant.spec.get("memory"):
             sites, memory = self._context.sites, self._context.node.offered.memory
             self._results.append(results.with_more_memory(run, results.result(run), sites, memory))

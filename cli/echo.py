@@ -20,6 +20,7 @@ class Echo:
 
     def __init__(self, session: Session, batch: str, *, keep_order: bool = False, tag: bool = False) -> None:
         self._session, self._tags = session, tag
+        self.has_gaps = False  # Some output could not be read, so the command must not exit with 0.
         self.order = SubmittedOrder(session, batch) if keep_order else None
 
     def show(self, job: JobRecord, tag: bytes = b"") -> int:
@@ -33,6 +34,7 @@ class Echo:
                     size, within_line[stream] = size + len(data), not data.endswith(b"\n")
         except PilotqError as error:
             say(f"the output of {job.id} can't be shown: {error}")
+            self.has_gaps = True
         for stream in filter(within_line.get, within_line) if self._tags else ():
             _write(stream, b"\n")
         return size

@@ -18,7 +18,7 @@ from ..ledger.reader import ATTACHED, Reader
 from ..ledger.signals import listen
 from ..model.records import BatchRecord, JobRecord
 from ..model.states import RequestedState
-from ..servers import files, service
+from ..servers import files, going_back, service
 from ..servers.process_limits import describe_limits
 from ..servers.requirements import Mode, external_servers
 from .hosting.policy import Hosting, default_mode, has_scheduler
@@ -72,6 +72,8 @@ class Session:
             if not self.external_servers and "scheduler" not in service.processes(settings.home):
                 service.shut_down(settings)  # Without a scheduler, nothing else would ever stop the servers.
             raise
+        if going_back.is_noted(settings.home):
+            self._mend_earlier_state()
         # Without a settings file, users of shared servers and jobs that submit jobs keep the existing sites.
         insist = purpose is Purpose.SUBMIT and bool(
             settings.path or not (self.external_servers or "PILOTQ_JOB" in os.environ)
@@ -83,6 +85,18 @@ class Session:
                 self.resume()
         finally:
             self.keep_alive()
+
+    def _mend_earlier_state(self) -> None:
+        from ..ledger import relocation
+        from ..servers.backup import restored_logs
+
+        home = self.settings.home
+        script_id = relocation.renumber(self.store, going_back.last_script_id(home))
+        relocation.use_copies(self.store, restored_logs(home))
+        if going_back.is_restored(home):
+            relocation.end_blocks(self.store)
+            self.editor.finish_deferred_steps()
+        going_back.mended(home, script_id)
 
     def resume(self) -> None:
         if self.reader.requested_state() is RequestedState.DOWN:

@@ -66,7 +66,7 @@ class Site:
     address: str | None = None
     workdir: str = ""
     scratch: str | None = None
-    max_output: int = 100 << 20
+    max_output: int | None = None
     cores_per_node: int = 1
     memory_per_node: int | None = None
     gpus_per_node: int = 0

@@ -1,5 +1,6 @@
 """Checks spooled jobs against the ledger, and stores those that are new or have changed."""
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -7,14 +8,13 @@ from typing import Any, NamedTuple
 
 from ..config import limits
 from ..config.errors import BadInput
-from ..model.states import STARTED, JobState
 from .connection import Store
 from .dependencies.format1 import restore_links
 from .dependencies.resolving import Dependencies
 from .fields import Fields
 from .reader import Reader
 from .spool import Known, Spool
-from .submission import CHUNK, Entry, Submission
+from .submission import CHUNK, Contended, Entry, Submission
 
 
 class Admitted(NamedTuple):
@@ -40,40 +40,56 @@ def admit(
 
     `fields` are set on the batch. Only with `update` are jobs replaced, or run again.
     """
+    while True:
+        submission = Submission(store, batch, context, spool.stages)
+        submission.script = spool.script
+        with contextlib.suppress(Contended):
+            return _admit(submission, spool, fields or {}, update=update, dry_run=dry_run)
+
+
+def _admit(submission: Submission, spool: Spool, fields: Fields, *, update: bool, dry_run: bool) -> Admitted:
     spool.forget_marks()
-    if spool.size <= CHUNK and not (spool.has_links or dry_run):
+    is_simple = spool.size <= CHUNK and not spool.has_links
+    if is_simple and not dry_run:
         jobs = [job for page in _entries(spool, Known.NEW) for job in page]
-        if jobs and Submission(store, batch, context, spool.stages).store_at_once(jobs, fields or {}):
-            return Admitted(spool.size, 0)
-    if store.get("exists", f"batch:{batch}"):
-        restore_links(store)
-    with Submission(store, batch, context, spool.stages) as submission:
+        if jobs and submission.store_at_once(jobs, fields):
+            return Admitted(new=spool.size, known=0)
+
+    if submission.store.get("exists", f"batch:{submission.batch}"):
+        restore_links(submission.store)
+    with submission:
         known, changed = _mark_known(submission, spool, update) if submission.known else (0, {})
-        if submission.known + spool.size - known > limits.BATCH_JOBS:
+        new = spool.size - known
+        if submission.known + new > limits.BATCH_JOBS:
             raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; submit these under another name")
-        dependencies = Dependencies(submission, spool, changed)
-        later = dependencies.out_of_date(
-            (*STARTED, JobState.SKIPPED) if update else set(JobState) - {JobState.CANCELLED}
+        dependencies = Dependencies(submission, spool, changed, update=update)
+        has_others = submission.known > known
+        admitted = Admitted(
+            new=new,
+            known=known - len(changed),
+            changed=list(changed.items()),
+            rerun=dependencies.rerun() if update else [],
+            stale=[] if update else dependencies.stale(),
+            absent=_absent(submission, spool) if update and has_others else [],
         )
-        absent = _absent(submission, spool) if update and submission.known > known else []
         if not dry_run:
             _store(submission, spool, dependencies, update)
             submission.seal(fields, resume=bool(changed))
-    rerun, stale = (later, []) if update else ([], later)
-    return Admitted(spool.size - known, known - len(changed), [*changed.items()], rerun, stale, absent)
+    return admitted
 
 
 def _store(submission: Submission, spool: Spool, dependencies: Dependencies, update: bool) -> None:
-    barriers = [*dependencies.new_barriers, *(dependencies.outgrown if update else ())]
+    """The barriers come first, so that none opens while the jobs that it must wait for are being made."""
+    barriers = [*dependencies.new_barriers, *dependencies.stored_barriers]
+    submission.add_barriers(barrier.to_entry(catches_up=update) for barrier in barriers)
     for page in _entries(spool, Known.NEW):
         submission.add_jobs(page)
     if update:
         submission.replace_jobs(job for page in _entries(spool, Known.CHANGED) for job in page)
         submission.replace_params(spool.rows(f"select name, spec from job where known = {Known.OTHER_PARAMS:d}"))
-    submission.add_barriers(barrier.to_entry() for barrier in barriers)
     links = (link for rows in spool.link_chunks() for link in rows)
     submission.add_links((f"{submission.batch}/{name}", parent, bool(any_end)) for name, parent, any_end in links)
-    submission.add_links((one.id, parent, one.target.any_outcome) for one in barriers for parent in one.parents)
+    submission.add_links(link for barrier in barriers for link in barrier.links())
 
 
 def _entries(spool: Spool, known: Known) -> Iterator[list[Entry]]:

@@ -8,6 +8,7 @@ from ..model.output import IN_LOG
 from ..model.records import JobRecord
 from ..model.states import UNSUCCESSFUL, JobState
 from .connection import Store
+from .dependencies.barriers import Barriers
 from .fields import Fields
 from .reader import Reader
 from .submission import CHUNK, Entry, Submission
@@ -82,12 +83,15 @@ class CallWriter:
         return submission
 
     def _seal(self, submission: Submission, new: Sequence[NewCall], again: Sequence[NewCall]) -> None:
+        barriers = list(Barriers(submission, (call.entry.name for call in new)).stored(afresh=False))
+        submission.add_barriers(barrier.to_entry(catches_up=False) for barrier in barriers)
         submission.add_jobs([call.entry for call in new])
         submission.replace_jobs(call.entry for call in again)
         own = f"{self._batch}/"
         submission.add_links(
             (own + call.entry.name, own + parent, False) for call in (*new, *again) for parent in call.parents
         )
+        submission.add_links(link for barrier in barriers for link in barrier.links())
         submission.seal(self._fields, resume=bool(again))
         self._note_stored(submission)
 

@@ -11,13 +11,14 @@ from typing import NamedTuple
 from ..config.errors import BadInput
 from ..config.site import Site
 from ..model.reasons import Reason
-from ..model.records import Activity
+from ..model.records import Activity, BatchRecord
 from ..model.states import BlockState, RequestedState
 from .connection import Store
 from .fields import as_text
 from .reader import ATTACHED
 
 _POLLING_SECONDS = 60
+_CHANGES = ("serial", "tag", "edits", "last_end")  # Whatever happens to a batch's jobs changes one of these fields.
 
 
 class SettingsOrigin(NamedTuple):
@@ -50,10 +51,13 @@ class Editor:
         """Zero removes the limit."""
         self.store.script("client/steer", {"batch": batch, "fields": as_text({"max_running": most or None})})
 
-    def forget(self, batch: str) -> None:
-        """Removes a batch from the ledger. Raises `BadInput` if the batch is still in use."""
+    def forget(self, batch: str, unchanged_since: BatchRecord | None = None) -> None:
+        """Removes a batch from the ledger. Raises `BadInput` if the batch is still in use, or has changed."""
         self.finish_deferred_steps()
-        answer = self.store.script("client/forget", {"batch": batch})
+        expected = {name: unchanged_since.fields.get(name, False) for name in _CHANGES} if unchanged_since else {}
+        answer = self.store.script("client/forget", {"batch": batch, "expected": expected})
+        if answer.get("changed") or answer.get("stopping"):
+            raise BadInput(f"the batch {batch} has changed meanwhile; run the command again")
         if other := answer.get("needed_by"):
             raise BadInput(f"jobs that run after {batch} are being submitted to {other}; try again when that is over")
         if answer.get("unfinished"):
@@ -89,13 +93,6 @@ class Editor:
         """Clears the site's errors, and its list of nodes that were set aside."""
         self.retry_site(name)
         self.store.get("delete", f"aside:{name}")
-
-    def note_unused_logs(self, logs: Mapping[str, tuple[str, str]]) -> None:
-        if logs:
-            self.store.get("hset", "spare_logs", None, None, {agent: " ".join(place) for agent, place in logs.items()})
-
-    def drop_unused_logs(self, agents: list[str]) -> None:
-        self.store.get("hdel", "spare_logs", *agents)
 
     def settings_origin(self) -> SettingsOrigin:
         return SettingsOrigin(*self.store.command("HMGET", "settings", *SettingsOrigin._fields))

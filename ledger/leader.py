@@ -117,6 +117,11 @@ class Leader:
         wire = [one._asdict() | {"reason": one.reason and one.reason.to_wire()} for one in transfers]
         self._script("staged", transfers=wire)
 
+    def end_stopped_transfers(self, site: str) -> None:
+        """Call this between two transfers from the site."""
+        if self.store.get("exists", f"stopping:{STAGE_OUT_HOLDER}{site}"):
+            self._script("collected", site=site)
+
     def new_block_id(self) -> str:
         """Returns an id that is unique across a user's ledgers, as it is also the block's name in the batch system."""
         self.store.get("hsetnx", "serials", "tag", secrets.token_hex(3))

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ..config.errors import PilotqError
 from ..config.site import Site
 from ..model.records import Backlog, BatchRecord, BlockRecord, Capacity, JobRecord, SiteRecord, Snapshot
 from ..model.resources import Resources
@@ -140,7 +141,9 @@ class Reader:
         return self._places(f"logs:{batch}")
 
     def log_of(self, batch: str, agent: str) -> tuple[str, str]:
-        site, _, path = self.store.get("hget", f"logs:{batch}", agent).partition(" ")
+        if not (place := self.store.get("hget", f"logs:{batch}", agent)):
+            raise PilotqError(f"the batch {batch} has been forgotten")
+        site, _, path = place.partition(" ")
         return site, path
 
     def seconds_by_block(self, batch: str) -> dict[str, dict[str, float]]:
@@ -152,7 +155,7 @@ class Reader:
         return used
 
     def unused_logs(self) -> dict[str, tuple[str, str]]:
-        """Returns the logs of forgotten batches that have not been deleted yet."""
+        """Returns the logs that hold forgotten output, or that no batch needs."""
         return self._places("spare_logs")
 
     def _places(self, key: str) -> dict[str, tuple[str, str]]:
@@ -167,6 +170,13 @@ class Reader:
     def blocks(self, last: int = 0) -> list[BlockRecord]:
         """Returns the `last` most recent blocks, or all of them if it is 0, oldest first."""
         return self.blocks_by_id(self.store.get("lrange", "blocks", -last, -1))
+
+    def old_blocks(self) -> Iterator[BlockRecord]:
+        """Yields those that `blocks` no longer has, with only the fields that say what they used."""
+        for start in itertools.count(0, 10 * PAGE):
+            if not (page := self.store.get("lrange", "old_blocks", start, start + 10 * PAGE - 1)):
+                return
+            yield from (BlockRecord(fields.pop("id"), fields) for fields in map(json.loads, page))
 
     def live_blocks(self, site: str) -> list[BlockRecord]:
         blocks = self.blocks_by_id([*self.store.get("smembers", f"blocks:{site}")])
@@ -228,7 +238,8 @@ class Reader:
         reply = self.store.script("client/snapshot", {"sites": names})
         groups = groups_from(reply.pop("groups"), reply["now"])
         capacities = dict(zip(names, map(_capacity, reply.pop("sites")), strict=True))
-        return Snapshot(groups=groups, sites=capacities, **reply)
+        stopping = {key.partition("|")[::2]: int(runs) for key, runs in pairs(reply.pop("stopping")).items()}
+        return Snapshot(groups=groups, sites=capacities, stopping=stopping, **reply)
 
     def _hashes(self, kind: str, ids: list[str]) -> list[tuple[str, dict[str, str]]]:
         hashes = self.store.get_each("hgetall", [f"{kind}:{one}" for one in ids])

@@ -1,16 +1,54 @@
-"""Updates the paths in the ledger after its home has been moved, or restored in another place."""
+"""Mends the ledger after its home has been moved, or after it has gone back to an earlier state."""
 
 import json
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from ..config import limits
 from ..config.site import HERE, Site
 from ..model.reasons import Why
 from ..model.states import BlockState
 from .connection import Store
 from .fields import as_text
 from .reader import Reader
+from .script_ids import seconds_since_2026
+
+# No ledger gives out numbers as quickly as this, per second.
+_FASTEST = {"ticket": 50_000, "batch": 5_000, "hook": 5_000}
+
+
+def renumber(store: Store, earlier_script_id: int) -> int:
+    """Skips the numbers that may have been given out since the ledger's state. Returns the next script's id.
+
+    Tools keep scripts' ids in 32 bits, which leaves no room to follow the clock. So they skip as many as a batch can
+    have, and a random number more, because the same backup may be restored in several places.
+    """
+    seconds = seconds_since_2026()
+    last = max(int(store.get("hget", "serials", "script") or 0), earlier_script_id, seconds)
+    script_id = last + limits.BATCH_JOBS + secrets.randbelow(limits.BATCH_JOBS)
+    serials = {name: seconds * rate for name, rate in _FASTEST.items()} | {"script": script_id}
+    store.script("client/renumber", {"serials": serials})
+    return script_id
+
+
+def end_blocks(store: Store) -> None:
+    """The blocks may belong to a home that is still in use, so they are not cancelled."""
+    reader = Reader(store)
+    for block in (block for name in reader.site_names() for block in reader.live_blocks(name)):
+        change = {"state": BlockState.ENDED, "fields": as_text({"reason": Why.HOME_MOVED()})}
+        store.script("scheduler/block", {"id": block.id} | change)
+
+
+def use_copies(store: Store, copies: Mapping[str, Path]) -> None:
+    """Makes the batches read their output from these files on this machine. The keys are agents."""
+    reader = Reader(store)
+    for batch in reader.batches() if copies else ():
+        for agent in reader.logs(batch.name).keys() & copies.keys():
+            store.command("HSET", f"logs:{batch.name}", agent, f"{HERE} {copies[agent]}")
+    for agent in reader.unused_logs().keys() & copies.keys():
+        store.command("HSET", "spare_logs", agent, f"{HERE} {copies[agent]}")
 
 
 def stored_home(reader: Reader) -> Path | None:
@@ -35,11 +73,8 @@ def relocate(store: Store, old: Path, new: Path) -> None:
     store.send(
         [("HSET", store.key(key), agent, f"{site} {path}") for key, agent, site, path in moved_logs(reader, old, new)]
     )
-    # The blocks belong to the old home, which may still be in use. So they are not cancelled, and names start afresh.
-    for block in (block for name in reader.site_names() for block in reader.live_blocks(name)):
-        change = {"state": BlockState.ENDED, "fields": as_text({"reason": Why.HOME_MOVED()})}
-        store.script("scheduler/block", {"id": block.id} | change)
-    store.command("HDEL", "serials", "tag")
+    end_blocks(store)
+    store.command("HDEL", "serials", "tag")  # Blocks' names start afresh.
 
     def moved(site: Site) -> dict[str, object]:
         is_inside = not site.ssh and Path(site.workdir).is_relative_to(old)

@@ -92,6 +92,10 @@ def recover(store: Store, salvage: Salvage, warn: Callable[[str], None]) -> Reco
     for batch, record in salvage.of("batch"):
         if reader.batch(batch) and (fields := {name: record[name] for name in _BATCH_SETTINGS if name in record}):
             store.script("client/steer", {"batch": batch, "fields": fields})
+    # Output that was forgotten once may belong to a recovered job of the same name, so none is erased.
+    for agent in reader.unused_logs():
+        store.command("UNLINK", f"erasures:{agent}")
+    store.script("client/count_log_users", {})
     return recovery
 
 

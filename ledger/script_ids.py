@@ -1,6 +1,6 @@
-"""The numeric ids of the scripts that were submitted through the shims.
+"""The numeric ids of batch scripts, however they were submitted.
 
-The key `scripts` is a sorted set of each script's description, by its id.
+The key `scripts` is a sorted set of each script's description, by its id. A submission adds to it as it is accepted.
 """
 
 import time
@@ -13,6 +13,10 @@ _KEY = "scripts"
 _YEAR_2026 = 1_767_225_600
 
 
+def seconds_since_2026() -> int:
+    return max(int(time.time()) - _YEAR_2026, 0)
+
+
 class ScriptIds:
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -20,11 +24,14 @@ class ScriptIds:
     def reserve(self, count: int) -> int:
         """Returns the first of `count` numbers that no other script gets."""
         # The numbers start from the clock, because tools would take the files of an earlier ledger's jobs for new.
-        key, start = self.store.key("serials"), max(int(time.time()) - _YEAR_2026, 0)
-        return int(self.store.send([("HSETNX", key, "script", start), ("HINCRBY", key, "script", count)])[1]) - count
+        key = self.store.key("serials")
+        _, end = self.store.send([("HSETNX", key, "script", seconds_since_2026()), ("HINCRBY", key, "script", count)])
+        return int(end) - count
 
-    def add(self, script_id: int, description: str) -> None:
-        self.store.command("ZADD", _KEY, script_id, description)
+    def of_batch(self, batch: str, key: str) -> int | None:
+        """Returns the id under which the batch has accepted the script that this key describes."""
+        found = self.store.get("hget", f"scripts:{batch}", key)
+        return found and int(found)
 
     def remove(self, script_ids: Collection[int]) -> None:
         self.store.send([("ZREMRANGEBYSCORE", self.store.key(_KEY), one, one) for one in script_ids])

@@ -21,6 +21,7 @@ LIBRARY = (
     "run_times",
     "jobs",
     "dependencies",
+    "logs",
     "agents",
     "bulk",
     "edits",

@@ -18,7 +18,7 @@ from ..config.jobs.program import program_of
 from ..config.jobs.streams import written_paths
 from ..model.stage import MOST_STAGES, Stage
 from .dependencies.stages import mark_stages
-from .submission import CHUNK
+from .submission import CHUNK, NewScript
 
 _AFTER_SHOWN = 20
 _ENCODE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
@@ -63,6 +63,7 @@ class NewJob(NamedTuple):
     spec: Spec  # It has already been checked and completed.
     origin: str  # Error messages show this, such as "jobs.txt, line 7".
     reply: str | None = None
+    script: NewScript | None = None
 
 
 def encode_spec(spec: Spec) -> str:
@@ -79,6 +80,7 @@ class Spool:
         self._links: list[tuple[int, str, int]] = []
         self.has_links = self._is_marked = False
         self.size = 0
+        self.script: NewScript | None = None
         self.stages: dict[str, Stage] = {}
         try:
             self._database.executemany("insert into job values (?, ?, ?, ?, ?, ?, 0)", self._rows(new_jobs))
@@ -123,8 +125,8 @@ class Spool:
         return self.chunks(query) if self.has_links else iter(())
 
     def _rows(self, new_jobs: Iterable[NewJob]) -> Iterator[tuple[str, str, str, str | None, str, str]]:
-        for number, (spec, origin, reply) in enumerate(new_jobs, 1):
-            self.size = number
+        for number, (spec, origin, reply, script) in enumerate(new_jobs, 1):
+            self.size, self.script = number, script
             name, text = self._encoded(number, spec, origin)
             try:
                 if number > limits.BATCH_JOBS:

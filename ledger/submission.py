@@ -1,9 +1,11 @@
 """Stores new jobs, and changes to a batch's jobs, so that they take effect all together or not at all."""
 
 import contextlib
+import fnmatch
 import hashlib
 import itertools
 import json
+import random
 import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -14,6 +16,7 @@ from ..config import limits
 from ..config.errors import Unreachable
 from ..model.stage import Stage
 from .connection import Store, pack
+from .dependencies.names import is_glob
 from .editor import Editor
 from .fields import Fields, as_text
 from .groups import description_of
@@ -30,6 +33,14 @@ class Entry(NamedTuple):
     parents: int
     reply: str | None = None
     stage: str = ""
+
+
+class NewScript(NamedTuple):
+    """A batch script that the submission's jobs run."""
+
+    id: int
+    key: str  # This tells it from the batch's other scripts.
+    description: str
 
 
 class Edit(StrEnum):
@@ -49,8 +60,12 @@ class JobEdit(NamedTuple):
     position: int | None = None  # This is its place in the list of the batch's members.
 
 
+class Contended(Exception):
+    """Two submissions may be waiting for each other, so this one must let go of its batch and start again."""
+
+
 class Submission:
-    """A context in which the batch is locked. Add jobs and replacements, then barriers, then links."""
+    """A context in which the batch is locked. Add barriers, then jobs and replacements, then links."""
 
     def __init__(
         self, store: Store, batch: str, context: dict[str, Any] | None = None, stages: Mapping[str, Stage] | None = None
@@ -64,6 +79,9 @@ class Submission:
         self._chunks = self._jobs = 0
         self._sealed, self._renewed = False, time.monotonic()
         self.shared: dict[str, str] = {}  # Jobs refer to these texts by their keys. They are kept with the contexts.
+        self.script: NewScript | None = None
+        self.serial: str | None = None  # This tells the batch from an earlier one of the same name.
+        self._watched: set[str] = set()
         self.known = 0  # This is the number of jobs that the batch already has.
         self.members = 0  # This also counts those that were forgotten.
 
@@ -71,7 +89,8 @@ class Submission:
         while not (answer := self.store.script("client/open_submission", self._lock))["taken"]:
             if not Editor(self.store).run_deferred_step():
                 time.sleep(0.01)
-        self.known, self.members, self._renewed = answer["known"], answer["members"], time.monotonic()
+        self.known, self.members, self.serial = answer["known"], answer["members"], answer["serial"]
+        self._renewed = time.monotonic()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -96,6 +115,17 @@ class Submission:
         """Keeps those batches from being forgotten until the jobs are linked. Returns the ones that exist."""
         return set(self.store.script("client/depend_on", self._lock | {"parents": list(batches)}))
 
+    def watch(self, batches: str) -> None:
+        """Keeps jobs from joining the batches that match until the seal. Raises `Contended` if that takes long."""
+        request = self._lock | {"wanted": "*" if is_glob(batches) else batches}
+        deadline = time.monotonic() + random.uniform(0.2, 2)
+        while batches not in self._watched and fnmatch.filter(self.store.script("client/watch", request), batches):
+            if time.monotonic() > deadline:
+                raise Contended
+            if not Editor(self.store).run_deferred_step():
+                time.sleep(0.01)
+        self._watched.add(batches)
+
     def keep_lock(self) -> None:
         """Call this often during slow work."""
         if time.monotonic() - self._renewed > _LOCK_SECONDS / 5:
@@ -113,7 +143,7 @@ class Submission:
         """Takes pairs of name and spec. These jobs do not run again."""
         self._add("respec", jobs)
 
-    def add_barriers(self, barriers: Iterable[tuple[str, int, str, bool]]) -> None:
+    def add_barriers(self, barriers: Iterable[tuple[Any, ...]]) -> None:
         """Takes what `Barrier.to_entry` returns. A barrier is a hidden job that only waits."""
         self._add("gates", barriers)
 
@@ -136,8 +166,14 @@ class Submission:
         return int(self.store.get("get", f"sealed:{self.token}") or 0)
 
     def _seal(self, fields: Fields, request: dict[str, Any], *chunks: bytes) -> bool:
-        whole = {"index": self._chunks, "digest": self.digest, "context": self._context, "fields": as_text(fields)}
-        answer = self.store.script("client/seal", self._lock | whole | request | {"shared": self.shared}, *chunks)
+        whole: dict[str, Any] = {
+            "index": self._chunks,
+            "digest": self.digest,
+            "context": self._context,
+            "fields": as_text(fields),
+        }
+        whole |= {"serial": self.serial, "shared": self.shared, "script": self.script and self.script._asdict()}
+        answer = self.store.script("client/seal", self._lock | whole | request, *chunks)
         self._sealed = bool(answer)
         if answer and answer["more"]:
             Editor(self.store).finish_deferred_steps(self.batch, "admitting")

@@ -72,7 +72,6 @@ class Adapter(ABC):
     dying: ClassVar[str] = "(?!)"  # This matches a line of output that says a job is being cancelled.
     one_machine: ClassVar[bool] = False  # If this is true, one agent offers all of a block's nodes.
     submits_blocks: ClassVar[bool] = True  # If this is false, the user starts the agents.
-    passes_environment: ClassVar[bool] = False  # A block inherits the submit command's environment.
     several_queues: ClassVar[bool] = True  # `options` passes on a `queue` that lists several, with commas.
     allocation: ClassVar[type[Allocation] | None] = None  # A plug-in describes its allocations with this.
 

@@ -13,7 +13,7 @@ from ..remote.outcome import NOT_FOUND
 from ..remote.runner import Runner
 from .adapter import Adapter, Listed
 from .advice import is_permanent_refusal
-from .allocation.environment import block_environment, command_environment
+from .allocation.environment import block_environment
 from .commands import run_command
 from .errors import SubmitRefused
 from .model import BlockRequest, BlockStatus
@@ -73,7 +73,7 @@ class BatchSystem:
             raise SubmitRefused(str(error), permanent=error.permanent) from error
         text = adapter.for_request(request).submit_input(request, script)
         stdin = None if text is None else text.encode(errors="surrogateescape")
-        env = (command_environment if adapter.one_machine else block_environment)(os.environ)
+        env = block_environment(os.environ, on_this_machine=adapter.one_machine)
         outcome = self.runner.run(argv, stdin, cwd=f"{self.site.workdir}/blocks", env=env)
         if lrm_id := adapter.parse_id(outcome.stdout):
             return lrm_id

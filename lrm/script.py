@@ -6,6 +6,7 @@ itself again to get a login shell, and again on each node if the launcher doesn'
 
 import sys
 
+from ..config.login import LOGIN_PATH
 from ..config.site import Site
 from ..remote.shell import join, quote, quote_path
 from .adapter import Adapter
@@ -25,13 +26,26 @@ _NOTE_CLUSTER_VARIABLES = """\
 if [[ $PILOTQ_INHERITED ]]; then
     export PILOTQ_SET_BY_CLUSTER=
     for pq_name in $(compgen -e); do
-        [[ " $PILOTQ_INHERITED " == *" $pq_name "* ]] || PILOTQ_SET_BY_CLUSTER+=" $pq_name"
+        [[ " $PILOTQ_INHERITED PILOTQ_DROPPED " == *" $pq_name "* ]] || PILOTQ_SET_BY_CLUSTER+=" $pq_name"
     done
     unset PILOTQ_INHERITED
 fi"""
 
-_LOGIN = """\
+# What the set-up exports reaches jobs, so it must not build on the variables of the scheduler's shell.
+_LOGIN = f"""\
+if [[ $PILOTQ_DROPPED ]]; then
+    export PILOTQ_OWN_PATH=$PATH PILOTQ_OWN_PYTHONPATH=$PYTHONPATH PILOTQ_OWN_LD_LIBRARY_PATH=$LD_LIBRARY_PATH
+    exec /usr/bin/env -u PILOTQ_DROPPED $PILOTQ_DROPPED PATH={LOGIN_PATH} \\
+        /bin/bash -l "$pq_block.sh" "$pq_stage" "$pq_started" "$pq_nodes" "$pq_walltime"
+fi
 shopt -q login_shell || exec /bin/bash -l "$pq_block.sh" "$pq_stage" "$pq_started" "$pq_nodes" "$pq_walltime\""""
+
+# The agent and its launcher may need the scheduler's folders. The agent takes them off again for its jobs.
+_ADD_OWN_PATHS = """\
+for pq_name in PATH PYTHONPATH LD_LIBRARY_PATH; do
+    pq_own=PILOTQ_OWN_$pq_name
+    [[ -z ${!pq_own} ]] || export "$pq_name=${!pq_name:+${!pq_name}:}${!pq_own}"
+done"""
 
 # dd is used because head would buffer the last output of a set-up that hangs.
 # Lines are gathered until they parse, so that an `if` or a here-document may span several.
@@ -56,7 +70,14 @@ pq_flush() {{
 }}
 exec > >(pq_cap) 2>&1
 pq_capper=$! pq_number=0 pq_command=
-trap 'pq_status=$?; pq_flush; echo "pilotq: setup failed at line $pq_number, with status $pq_status"; exit 1' EXIT
+pq_outcome=
+pq_report() {{
+    pq_flush
+    echo "pilotq: setup ${{pq_outcome:-failed at line $pq_number, with status $1}}"
+    exit 1
+}}
+trap 'pq_report $?' EXIT
+trap 'pq_outcome="was stopped at line $pq_number, because the block is ending"; exit' TERM
 for pq_line in "${{pq_setup[@]}}"; do
     pq_number=$((pq_number + 1)) pq_command+=$pq_line$'\n'
     if ((pq_number < ${{#pq_setup[@]}})); then
@@ -65,7 +86,7 @@ for pq_line in "${{pq_setup[@]}}"; do
     eval "$pq_command" </dev/null || exit
     pq_command=
 done
-trap - EXIT
+trap - EXIT TERM
 set +eux
 pq_changed=
 while read -r pq_name; do
@@ -89,7 +110,7 @@ def render(adapter: Adapter, request: BlockRequest) -> str:
         f"pq_block=$pq_workdir/blocks/{quote(request.id)}",
         _OPEN_LOG,
         f"export {REAL_COMMANDS}=1",
-        *([_NOTE_CLUSTER_VARIABLES] if adapter.passes_environment else []),
+        _NOTE_CLUSTER_VARIABLES,
         *(["if [[ ! $pq_nodes$pq_walltime ]]; then", *grant, "fi"] if grant else []),
         *([_LOGIN] if site.setup else []),
         *(f"export {name}={quote(value)}" for name, value in site.env.items()),
@@ -115,7 +136,7 @@ def render(adapter: Adapter, request: BlockRequest) -> str:
 def _setup(site: Site) -> list[str]:
     if not site.setup:
         return []
-    return ["pq_setup=(", *(f"    {quote(line)}" for line in site.setup), ")" + _RUN_SETUP]
+    return ["pq_setup=(", *(f"    {quote(line)}" for line in site.setup), ")" + _RUN_SETUP, _ADD_OWN_PATHS]
 
 
 def _python(site: Site) -> list[str]:

@@ -49,6 +49,7 @@ class Why(ReasonCode):
     PARENT_FAILED = "it runs after {batch}/{name}, which failed"
     PARENT_UNSUCCESSFUL = "it runs after {batch}/{name}, which did not succeed"
     PARENT_BATCH_UNSUCCESSFUL = "it runs after a job of batch {batch}, which did not succeed"
+    NOTHING_MATCHED = "it runs after {glob}, which has matched no job; submit such a job, or --update this one"
     PARENT_UNKNOWN = "a job that it runs after did not succeed"
 
     # These say why a job was requeued, or why its agent left.
@@ -68,7 +69,7 @@ class Why(ReasonCode):
     AGENT_GAVE_UP = "its agent gave up after {waited:duration}: {error}"
     NO_HEARTBEAT = "the agent on {host} sent no heartbeat for {lease}s"
     NOT_ON_AGENT = "its agent did not have it"
-    REVOKED = "it was cancelled, or given to another agent"
+    REVOKED = "it was cancelled or replaced, or given to another agent"
     OUTPUTS_VANISHED = "its outputs vanished from the site: {error}"
     FAILED_ON_SUSPECT = "it failed on {host}, as every job has: {failure}"
     NODE_SUSPECT = "it failed its first {count} jobs; the last is being tried elsewhere"

@@ -173,6 +173,11 @@ class BatchRecord:
         return sum(self.counts[state] for state in UNFINISHED)
 
     @property
+    def stopping(self) -> int:
+        """Returns how many of its runs were told to stop, and may still have processes."""
+        return int(self.fields.get("stopping", 0))
+
+    @property
     def paused(self) -> str | None:
         return self.fields.get("paused")
 
@@ -184,7 +189,7 @@ class BatchRecord:
     @property
     def settled(self) -> bool:
         """Says whether the batch has finished, or is paused with no job running, and is not being changed."""
-        if "admitting" in self.fields:
+        if "admitting" in self.fields or self.stopping:
             return False
         return not self.unfinished or bool(self.paused and not self.counts[JobState.RUNNING])
 
@@ -384,3 +389,5 @@ class Snapshot:
     hooks: int = 0  # So many `--on-end` commands are due.
     last_ticket: int = 0
     settings_digest: str | None = None
+    # These runs were told to stop, and still count against a limit. The keys are a batch and a shape.
+    stopping: Mapping[tuple[str, str], int] = field(default_factory=dict)

@@ -35,7 +35,7 @@ class RunOutcome(StrEnum):
     LOST = "lost"
     BAD_NODE = "node"
     OUT_OF_MEMORY = "memory"  # It runs again with more.
-    # This one is never reported, because the job was cancelled or replaced, or now belongs to another agent.
+    # The job was cancelled or replaced, or now belongs to another agent.
     REVOKED = "stale"
 
 

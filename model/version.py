@@ -2,5 +2,5 @@
 
 VERSION = "0.2.0"
 
-FORMAT = 2  # This is the ledger's format.
+FORMAT = 3  # This is the ledger's format.
 FILE_FORMAT = 1  # This is the format of the work messages, the contact and state files, and the output logs.

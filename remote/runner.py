@@ -2,14 +2,15 @@
 
 import contextlib
 import os
-import pwd
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from ..config.login import user_name
 from ..config.site import Site
+from ..model.output import HEADER, MAGIC
 from .errors import SiteError, write_error
 from .outcome import Outcome
 from .process import execute
@@ -55,6 +56,10 @@ class Runner(ABC):
     def remove(self, *paths: str) -> None:
         """Deletes the files, and ignores any that don't exist."""
 
+    @abstractmethod
+    def erase_output(self, path: str, last_tickets: dict[str, int]) -> None:
+        """Erases output in an agent's log, up to the given ticket for each batch's name or job's id."""
+
 
 class LocalRunner(Runner):
     def run(
@@ -71,10 +76,7 @@ class LocalRunner(Runner):
         return Outcome(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
     def user(self) -> str:
-        try:
-            return pwd.getpwuid(os.getuid()).pw_name
-        except KeyError:  # A container may run under a user id that has no name.
-            return str(os.getuid())
+        return user_name()
 
     def path(self, path: str) -> str:
         return os.path.abspath(os.path.expanduser(path))
@@ -106,6 +108,14 @@ class LocalRunner(Runner):
                     os.unlink(self.path(path))
             except OSError as error:
                 raise SiteError(f"could not remove {path}: {error.strerror}") from None
+
+    def erase_output(self, path: str, last_tickets: dict[str, int]) -> None:
+        from .erase import erase
+
+        try:
+            erase(self.path(path), len(MAGIC), HEADER.format, last_tickets)
+        except OSError as error:
+            raise SiteError(f"could not erase output in {path}: {error.strerror}") from None
 
 
 def make_folders(folder: Path) -> None:

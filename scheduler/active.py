@@ -18,6 +18,7 @@ from .dispatch.queue_sync import QueueSync
 from .hooks import HookRunner
 from .ingest.amqp import AmqpIngest
 from .leases import LeaseMonitor
+from .log_cleanup import LogCleaner
 from .staging.call_files import CallFileSweeper
 from .staging.stage_in import StageIn
 from .staging.stage_out import StageOut
@@ -36,6 +37,7 @@ class ActiveScheduler:
         self._queue_sync = QueueSync(leader)
         self._lease_monitor, self._ingest = LeaseMonitor(leader, lambda: self._queue_sync.trouble), AmqpIngest(leader)
         self._hooks, self._sweeper = HookRunner(leader, home), CallFileSweeper(self._reader, home)
+        self._log_cleaner = LogCleaner(leader.store, home)
         self._managers: dict[str, BlockManager] = {}
         self._stage_ins: dict[str, StageIn] = {}
         self._stage_outs: dict[str, StageOut] = {}
@@ -50,12 +52,10 @@ class ActiveScheduler:
         subscription, trouble = Subscription(store, ["scheduler"]), None
         try:
             self._load_sites()
-            self._lease_monitor.start()
-            self._ingest.start()
-            self._hooks.start()
-            self._sweeper.start()
+            for worker in self._common_workers:
+                worker.start()
             handlers = {"blocks": self._wake_managers, "collect": self._wake_stage_outs, "replies": self._ingest.wake}
-            listen(store, handlers | {"hooks": self._hooks.wake}, ended)
+            listen(store, handlers | {"hooks": self._hooks.wake, "logs": self._log_cleaner.wake}, ended)
             while not self._lease_monitor.deposed.is_set():
                 try:
                     if over():
@@ -125,8 +125,12 @@ class ActiveScheduler:
         for stage_out in list(self._stage_outs.values()):
             stage_out.wake()
 
+    @property
+    def _common_workers(self) -> list[Worker]:
+        return [self._lease_monitor, self._ingest, self._hooks, self._sweeper, self._log_cleaner]
+
     def _workers(self) -> Iterator[Worker]:
-        yield from (self._lease_monitor, self._ingest, self._hooks, self._sweeper)
+        yield from self._common_workers
         for workers in (self._managers, self._stage_ins, self._stage_outs):
             yield from workers.values()
 

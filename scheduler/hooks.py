@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config.errors import BadInput
-from ..config.variables import without_private
+from ..config.login import login_environment
 from ..ledger.leader import Leader
 from ..model.states import JobState
 from .worker import Worker
@@ -43,7 +43,7 @@ class HookRunner(Worker):
         succeeded = hook[JobState.DONE] == hook["total"]
         counts = {name: hook[name] for name in _COUNTS}
         counts["unfinished"] = 2 * hook["total"] - sum(counts.values())
-        env = context.get("env", without_private(os.environ))
+        env = dict(context["env"] if "env" in context else login_environment())
         env |= {f"PILOTQ_{name.upper()}": str(count) for name, count in counts.items()}
         env |= {
             "PILOTQ_BATCH": batch,

@@ -1,38 +1,60 @@
 """Copies a home into one file while its servers run, and puts such a copy back."""
 
 import contextlib
+import functools
 import io
 import json
 import os
 import tarfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from ..config.call_files import call_folders
 from ..config.contact import CONTACT_FILE
 from ..config.errors import BadInput, PilotqError
 from ..model.version import FORMAT
-from . import archives, files
+from . import archives, files, going_back
 from .programs import append_log
 
 _MARK = "pilotq-backup.json"
 _TRIES = 20
-# A site's other folders hold only what the scheduler makes again.
-_KEPT = ("calls", "sites/*/logs", "sites/*/blocks", "sites/*/outbox", "servers/rabbitmq.extra.conf")
+# Outputs that have not been copied back are left out, so their jobs run again after a restore.
+_KEPT = ("calls", "sites/*/blocks", "servers/rabbitmq.extra.conf")
+_LOGS = "restored-logs"
 
 
-def back_up(home: Path, path: Path) -> None:
-    """The ledger is copied first, so that all the output that it refers to is in the copy too."""
+def log_name(agent: str) -> str:
+    return f"{_LOGS}/{agent}.log"
+
+
+def restored_logs(home: Path) -> dict[str, Path]:
+    """Returns the agents' logs that came from a backup, by agent."""
+    return {path.stem: path for path in (home / _LOGS).glob("*.log")}
+
+
+def check_exists(home: Path) -> None:
     if not (append_log.folder(home) / append_log.MANIFEST).exists():
         raise BadInput(f"there is nothing to back up in {home}; set $PILOTQ_HOME as for your other commands")
+
+
+@contextlib.contextmanager
+def writing(home: Path, path: Path) -> Iterator[Callable[[str, BinaryIO], None]]:
+    """Copies the ledger and the home's other files, and yields a function that adds a file under a name."""
     with archives.writing(path, _MARK) as archive, contextlib.ExitStack() as stack:
         _add(archive, _MARK, io.BytesIO(json.dumps({"format": FORMAT, "namespace": home.name}).encode()))
+        before = set(_kept_files(home))
         for name, file in _open_ledger(append_log.folder(home), stack).items():
             _add(archive, str(append_log.folder(home).relative_to(home) / name), file)
-        for found in _kept_files(home):
-            with contextlib.suppress(FileNotFoundError), found.open("rb") as file:
-                _add(archive, str(found.relative_to(home)), file)
+        for found in sorted(before.union(_kept_files(home))):
+            try:
+                with found.open("rb") as file:
+                    _add(archive, str(found.relative_to(home)), file)
+            except FileNotFoundError:
+                if found.is_relative_to(call_folders(home)):
+                    raise PilotqError(f"nothing was written, because {found} vanished; run the command again") from None
+        yield functools.partial(_add, archive)
 
 
 def restore(home: Path, path: Path) -> Path | None:
@@ -44,6 +66,7 @@ def restore(home: Path, path: Path) -> Path | None:
         if mark["namespace"] != home.name:
             raise BadInput(f'{path} is of another namespace; set namespace = "{mark["namespace"]}" under [broker]')
         (folder / _MARK).unlink()
+        going_back.note(folder, going_back.last_script_id(home), restored=True)
         for one in folder.rglob("*"):
             one.chmod(0o700 if one.is_dir() else 0o600)
         earlier = home.with_name(f"{home.name}.before-restore-{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}")

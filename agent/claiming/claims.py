@@ -135,7 +135,8 @@ class Claims:
             else:
                 self._abandon_claim(claim, queue, devices, granted=bool(grant))
         if revoked := set(answer.revoked):
-            self._known -= revoked
+            # Those that have started stay known until their results say that their processes are gone.
+            self._returns += (run.claim for run in self.prefetched if run.claim in revoked)
             self._prefetched_count.subtract(run.queue for run in self.prefetched if run.claim in revoked)
             self.prefetched = deque(run for run in self.prefetched if run.claim not in revoked)
         self._views = answer.queues

@@ -6,12 +6,13 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...config.attributes import own_attributes
 from ...config.jobs.tasks import stated_tasks
+from ...config.login import login_environment
 from ...config.site import Site
 from ...config.variables import without_private
 from ...lrm.allocation.base import Allocation, JobShare
@@ -42,8 +43,11 @@ class Environments:
         self._site, self._allocation, self._host, self._folder = site, allocation, host, folder
         agent = dict(os.environ)
         self._own = without_private(without_batch_variables(agent))
-        self._cluster_variables = self._own_named(agent.get("PILOTQ_SET_BY_CLUSTER", ""))
-        self._site_variables = site.env | self._own_named(" ".join([agent.get("PILOTQ_SET_BY_SETUP", ""), *site.env]))
+        for name in self._own.keys() & {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH"}:
+            self._own[name] = self._own[name].removesuffix(agent.get(f"PILOTQ_OWN_{name}", "")).removesuffix(":")
+        self._set_by_setup = agent.get("PILOTQ_SET_BY_SETUP", "").split()
+        self._cluster_variables = self._own_named(agent.get("PILOTQ_SET_BY_CLUSTER", "").split())
+        self._site_variables = site.env | self._own_named([*self._set_by_setup, *site.env])
         # Slurm sets both unless it knows the maker. AMD's runtime heeds both, one after the other.
         only_amd = "ROCR_VISIBLE_DEVICES" in agent and "CUDA_VISIBLE_DEVICES" not in agent
         self.gpu_variable = ("ROCR_VISIBLE_DEVICES" if only_amd else "CUDA_VISIBLE_DEVICES") if has_gpus else None
@@ -69,6 +73,12 @@ class Environments:
             self._kept[key] = self._build(run, folder, tasks, {}, without=indexed)
         kept = self._kept[key]
         return kept._replace(variables=[*kept.variables, *_entries(indexed).values()]) if indexed else kept
+
+    def needs_login(self, run: Run) -> bool:
+        """Says whether the run starts from the variables of a fresh login."""
+        context = run.grant.context
+        # A published job has no context. An agent that the user has started gives it the agent's own variables.
+        return not (self._site.ssh or "env" in context) and bool(context or self._site.traits.submits_blocks)
 
     def shared_folders(self, run: Run) -> list[str]:
         """Returns the folders that a job's variables lead to, which its container must see too."""
@@ -104,7 +114,7 @@ class Environments:
         if grant.context_id not in self._of_contexts:
             if len(self._of_contexts) >= _CONTEXTS_KEPT:
                 self._of_contexts.clear()
-            self._of_contexts[grant.context_id] = self._inherited(context), self._inheritance.attributes(context)
+            self._of_contexts[grant.context_id] = self._inherited(run), self._inheritance.attributes(context)
         inherited, attributes = self._of_contexts[grant.context_id]
         own = self._of_share(run, tasks)
         if "PATH" in own:  # A share only adds to the front of PATH.
@@ -120,14 +130,27 @@ class Environments:
         attributes = attributes._replace(cpus=run.devices.cpus) if run.devices.cpus else attributes
         return Environment(variables, attributes, os.fsdecode(entries.get("PATH", b"")[5:]))
 
-    def _own_named(self, names: str) -> dict[str, str]:
-        return {name: self._own[name] for name in names.split() if name in self._own}
+    def _own_named(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self._own[name] for name in names if name in self._own}
 
-    def _inherited(self, context: Mapping[str, Any]) -> dict[str, bytes]:
-        submitted: dict[str, str] | None = None if self._site.ssh else context.get("env")
-        env = (self._own if submitted is None else submitted | self._cluster_variables) | self._site_variables
-        if submitted and "PATH" in self._site_variables and "PATH" in submitted:
-            env["PATH"] = os.pathsep.join(dict.fromkeys(f"{env['PATH']}:{submitted['PATH']}".split(os.pathsep)))
+    def _start(self, run: Run) -> dict[str, str]:
+        """Returns the variables that the job has before the site adds its own."""
+        if self.needs_login(run):
+            kind = self._allocation or Allocation({})
+            locating = self._own_named(set(kind.user_settings).difference(kind.personal_settings))
+            return login_environment() | locating | self._cluster_variables
+        if self._site.ssh or "env" not in run.grant.context:
+            return self._own
+        submitted: dict[str, str] = run.grant.context["env"]
+        return submitted | self._cluster_variables
+
+    def _inherited(self, run: Run) -> dict[str, bytes]:
+        context, start = run.grant.context, self._start(run)
+        env = start | self._site_variables
+        for name in self._site_variables.keys() & start.keys() if "env" in context else ():
+            if name == "PATH" or (name.endswith("PATH") and name in self._set_by_setup):
+                folders = [*env[name].rstrip(":").split(":"), *start[name].split(":")]
+                env[name] = ":".join(dict.fromkeys(folders))
         if allocation := self._allocation:
             env |= scratch_variables(allocation, env.get("TMPDIR"), _is_usable)
             if not self._site.ssh:

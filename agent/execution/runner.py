@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
+from ...config.login import login_environment
 from ...model.reasons import Why
 from ...model.states import RunOutcome
 from ...queues.consumer import Loop
@@ -44,13 +45,14 @@ class JobRunner:
         self.processes = Processes(loop, log, self._watchdog, self._gone, on_signal, launcher)
         self._calls = Calls(loop, log, self.processes, context.workdir, context.node.offered.cores, self._finish)
         self._programs_since = 0.0
+        self._has_logged_in, self._logging_in = False, threading.Lock()
         self.runs: dict[Run, Process | None] = {}  # A run has no process while its files are being moved.
 
     def start(self, run: Run) -> None:
         run.started, run.log_from = time.monotonic(), self._log.size
         self.runs[run] = None
-        if run.shape.staged and "call" not in run.grant.spec:
-            self._in_thread(self._folders.prepare, run, self._launch)
+        if _has_own_folder(run) or (not self._has_logged_in and self._environments.needs_login(run)):
+            self._in_thread(self._prepare, run, self._launch)
         else:
             self._launch(run)
 
@@ -84,6 +86,18 @@ class JobRunner:
     def close(self) -> None:
         self._watchdog.close()
         shutil.rmtree(self._folders.root, ignore_errors=True)
+
+    def _prepare(self, run: Run) -> None:
+        """Does what may be slow."""
+        if self._environments.needs_login(run):
+            try:
+                with self._logging_in:
+                    login_environment()
+                self._has_logged_in = True
+            except OSError as error:
+                run.stop = run.stop or failure(Why.NOT_STARTED(error=error.strerror))
+        if _has_own_folder(run):
+            self._folders.prepare(run)
 
     def _launch(self, run: Run) -> None:
         try:
@@ -150,3 +164,7 @@ class JobRunner:
                 self._loop.add_callback_threadsafe(lambda: then(run))
 
         threading.Thread(target=work, daemon=True).start()
+
+
+def _has_own_folder(run: Run) -> bool:
+    return run.shape.staged and "call" not in run.grant.spec

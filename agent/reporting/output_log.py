@@ -1,6 +1,7 @@
 """An agent's log: the output of all its jobs in one file. docs/reference/formats.md describes it."""
 
 import os
+import sys
 
 from ...model.output import HEADER, MAGIC, Stream
 from ..run import Run
@@ -9,8 +10,8 @@ _TAIL_BYTES = 800
 
 
 class OutputLog:
-    def __init__(self, path: str, max_output: int) -> None:
-        self._max_output = max_output
+    def __init__(self, path: str, max_output: int | None) -> None:
+        self._max_output = sys.maxsize if max_output is None else max_output
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         self.path = path
         self.size = self._flushed = os.write(self._fd, MAGIC)

@@ -183,7 +183,8 @@ def _run(target: SubmitTarget, name: str, line: Line, **how: Any) -> int:
     try:
         target.open()
         with contextlib.closing(progress):
-            return follow(session, name, show=show, tick=tick, **how)
+            status = follow(session, name, show=show, tick=tick, **how)
+        return _ERROR if echo.has_gaps else status
     except (KeyboardInterrupt, BrokenPipeError):
         say(f"cancelled {counted(session.editor.cancel_batch(name), 'job')}")
         raise

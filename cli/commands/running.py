@@ -120,7 +120,7 @@ def run(quiet: bool, keep_order: bool, tag: bool, resubmit: bool, **options: Any
             submit_target.close()
         raise
     submit_target.close()
-    return _conclude(record)
+    return _conclude(record) or int(bool(echo and echo.has_gaps))
 
 
 @click.command("submit", cls=TakesCommand)
@@ -188,7 +188,8 @@ def _new_jobs(submit_target: SubmitTarget, name: str, options: dict[str, Any]) -
         raise BadInput("--sites has no meaning with --here; pass --not-here, or a settings file")
     if "stdin" not in fields and (note := source.unread_input()):
         say(note)
-    destination = Destination(name, submit_target.sites(), lambda: submit_target.session)
+    is_stored = bool(options["batch"]) or not options["dry_run"]
+    destination = Destination(name, submit_target.sites(), lambda: submit_target.session, is_stored)
     return source.new_jobs(fields | ({"sites": [HERE]} if submit_target.here else {}), destination)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sqlite3
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from ...config.errors import BadInput, PilotqError
 from ...model.output import Stream
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import JobState
-from ...remote.errors import SiteError
 from ..inspect.export import command_line
 from ..inspect.output import Outputs
 from ..inspect.usage import usage
@@ -21,6 +20,7 @@ from ..session import Session
 from . import changing
 
 _APPLICATION_ID = 0x70696C71  # SQLite keeps this in the file's header.
+_BUSY_SECONDS = 600.0
 _TABLES = f"""
 pragma application_id = {_APPLICATION_ID};
 pragma user_version = 1;
@@ -31,80 +31,119 @@ create table if not exists jobs (
     elapsed real, command text, cores integer, memory integer, gpus real, nodes integer, time real, priority integer,
     uses text, params text, result text, spec text, stdout blob, stderr blob, value blob
 );
+create table if not exists earlier_runs (
+    batch text, id text, attempt integer, block text, host text, started real, ended real, outcome text,
+    stdout blob, stderr blob
+)
 """
 
 
-@dataclass
-class _Gaps:
-    """The output that is not in the archive."""
-
-    has_own_files: bool = False
-    unread: list[str] = field(default_factory=list)  # These are the errors.
-
-
 def archive(session: Session, batch: BatchRecord, path: Path) -> None:
-    """The batch is forgotten only once the file is safe on disk. A file may hold several batches."""
+    """The batch is forgotten only once all of it is safe on disk. A file may hold several batches."""
     if batch.unfinished:
         raise BadInput(f"the batch {batch.name} is not finished; wait for it, or `pilotq cancel {batch.name}`")
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise BadInput(f"{path} can't be written; name a file in a folder that exists")
+    changing.await_stops(session, batch.name)
+    batch = session.batch(batch.name)
+    try:
+        with _opened(path) as database:
+            with _transaction(database):
+                _write(database, session, batch, path)
+            try:
+                changing.forget(session, batch, if_unchanged=True)
+            except BadInput:
+                with _transaction(database):
+                    _delete(database, batch)
+                raise
+    except (sqlite3.Error, OverflowError) as error:
+        raise BadInput(f"{path}: {error}; name another file. The batch is still there") from None
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    """A new file that gets no batch is removed again. SQLite refuses another command's writes to a removed file."""
     if is_new := not path.exists():
         path.touch(0o600)
-    try:
-        with contextlib.closing(sqlite3.connect(path)) as database:
-            _prepare(database, path, batch)
-            with database:
-                _write(database, session, batch)
-                if session.batch(batch.name) != batch:
-                    raise BadInput(f"the batch {batch.name} has changed meanwhile; run the command again")
-    except BaseException as error:
-        if is_new:
-            os.unlink(path)
-        if isinstance(error, sqlite3.Error | OverflowError):
-            raise BadInput(f"{path}: {error}; name another file. The batch is still there") from None
-        raise
-    changing.forget(session, batch)
+    with contextlib.closing(sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None)) as database:
+        if path.stat().st_size and database.execute("pragma application_id").fetchone() != (_APPLICATION_ID,):
+            raise BadInput(f"{path} is another program's database; name a new file, or one that `pilotq archive` wrote")
+        try:
+            yield database
+        finally:
+            with contextlib.suppress(sqlite3.Error), _transaction(database):
+                has_tables = database.execute("select 1 from sqlite_master where name = 'batches'").fetchone()
+                if is_new and not (has_tables and database.execute("select 1 from batches").fetchone()):
+                    os.unlink(path)
 
 
-def _prepare(database: sqlite3.Connection, path: Path, batch: BatchRecord) -> None:
-    if path.stat().st_size and database.execute("pragma application_id").fetchone() != (_APPLICATION_ID,):
-        raise BadInput(f"{path} is another program's database; name a new file, or one that `pilotq archive` wrote")
-    database.executescript(_TABLES)
+@contextlib.contextmanager
+def _transaction(database: sqlite3.Connection) -> Iterator[None]:
+    with database:
+        database.execute("begin immediate")
+        yield
+
+
+def _delete(database: sqlite3.Connection, batch: BatchRecord) -> None:
+    database.execute("delete from batches where name = ?", [batch.name])
+    for table in ("jobs", "earlier_runs"):
+        database.execute(f"delete from {table} where batch = ?", [batch.name])
+
+
+def _write(database: sqlite3.Connection, session: Session, batch: BatchRecord, path: Path) -> None:
+    for statement in _TABLES.split(";"):
+        database.execute(statement)
     stored = database.execute("select created from batches where name = ?", [batch.name]).fetchone()
     if stored and stored != (batch.number("created"),):  # The same batch is left by a command that was interrupted.
         raise BadInput(f"{path} already holds another batch named {batch.name}; name another file")
+    _delete(database, batch)
 
-
-def _write(database: sqlite3.Connection, session: Session, batch: BatchRecord) -> None:
-    summary, outputs, gaps = batch.to_json(), Outputs(session), _Gaps()
+    summary, outputs = batch.to_json(), Outputs(session)
     values = [*map(summary.get, ("name", "created", "ended", "total")), json.dumps(usage(session.reader, batch))]
-    database.execute("insert or replace into batches values (?, ?, ?, ?, ?)", values)
-    database.execute("delete from jobs where batch = ?", [batch.name])
+    database.execute("insert into batches values (?, ?, ?, ?, ?)", values)
     columns = ", ".join(f":{row[1]}" for row in database.execute("pragma table_info(jobs)"))
-    rows = (_row(job, outputs, gaps) for job in session.reader.batch_jobs(batch.name))
-    database.executemany(f"insert into jobs values ({columns})", rows)
-    if gaps.has_own_files:
-        session.warn("output that jobs wrote to files of their own stays in those files, and is not in the archive")
-    if unread := gaps.unread:
-        session.warn(f"{len(unread):,} of the jobs' outputs could not be read, and are NULL in the file: {unread[0]}")
+    written, has_own_files = 0, False
+    for job in session.reader.batch_jobs(batch.name):
+        try:
+            database.execute(f"insert into jobs values ({columns})", _row(job, outputs))
+            database.executemany("insert into earlier_runs values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", _runs(job, outputs))
+        except PilotqError as error:
+            raise PilotqError(
+                f"the output of {job.id} can't be read: {error}. Nothing was archived or deleted; "
+                f"make it readable, or give it up with `pilotq forget {job.id}`"
+            ) from None
+        written += 1
+        has_own_files |= "stdout" in job.spec or "stderr" in job.spec
+    # Once a job is forgotten, its output may be erased, and so may have been read as zeros.
+    if written != batch.total or session.reader.batch(batch.name) != batch:
+        raise BadInput(f"the batch {batch.name} has changed meanwhile; run the command again")
+    if has_own_files:
+        session.notify("output that jobs wrote to files of their own stays in those files, and is not in the archive")
 
 
-def _row(job: JobRecord, outputs: Outputs, gaps: _Gaps) -> dict[str, Any]:
-    row = job.to_json() | {"batch": job.batch, "stdout": None, "stderr": None, "value": None}
+def _row(job: JobRecord, outputs: Outputs) -> dict[str, Any]:
+    row = job.to_json() | {"batch": job.batch}
     spec = {name: value for name, value in job.spec.items() if name not in ("call", "shared")}
     texts = {name: json.dumps(row[name]) for name in ("uses", "params", "result") if row[name] is not None}
     row |= texts | {"spec": json.dumps(spec), "command": command_line(row["command"])}
     row |= {name: text.encode(errors="backslashreplace").decode() for name, text in row.items() if type(text) is str}
-    try:
-        for stream in (Stream.STDOUT, Stream.STDERR):
-            if stream.name.lower() in spec:
-                gaps.has_own_files = True
-            else:
-                row[stream.name.lower()] = b"".join(outputs.read(job, stream))
-        if job.state is JobState.DONE and "value" in job.fields:
-            row["value"] = pickled_value(job, outputs)
-    except SiteError:
-        raise  # The site may be back later, and its logs would be gone by then.
-    except PilotqError as error:
-        gaps.unread.append(str(error))
+    row["stdout"], row["stderr"] = _streams(job, outputs)
+    row["value"] = pickled_value(job, outputs) if job.state is JobState.DONE and "value" in job.fields else None
     return row
+
+
+def _runs(job: JobRecord, outputs: Outputs) -> Iterator[tuple[Any, ...]]:
+    for run in job.earlier_runs:
+        record = run.attempt and job.at_attempt(run.attempt)
+        streams = _streams(record, outputs) if record else (None, None)
+        yield job.batch, job.id, run.attempt, run.block, run.host, run.started, run.ended, run.outcome.value, *streams
+
+
+def _streams(job: JobRecord, outputs: Outputs) -> tuple[bytes | None, ...]:
+    """A stream that went to a file of its own is None."""
+    logged = [stream for stream in (Stream.STDOUT, Stream.STDERR) if stream.name.lower() not in job.spec]
+    pieces = list(outputs.logged(job)) if logged else []
+    return tuple(
+        b"".join(data for kind, data in pieces if kind == stream) if stream in logged else None
+        for stream in (Stream.STDOUT, Stream.STDERR)
+    )

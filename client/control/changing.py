@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -19,6 +20,7 @@ from ...ledger.submission import Edit, JobEdit, Submission
 from ...model.records import BatchRecord, JobRecord
 from ...model.shape import parse_shape
 from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState
+from ...model.text import counted
 from ..selection import Selected, Selection, Target
 from ..session import Session
 from ..submit.submitting import warn_of_stale
@@ -76,7 +78,7 @@ def retry(session: Session, target: Target, selection: Selection, resources: Spe
         graph.read(session.store, retried, (), submission.keep_lock)
         retried.update(graph.stored_jobs_below(retried, STARTED))
         with contextlib.closing(Spool(jobs.batch, (), classifier)) as nothing:
-            stale = Dependencies(submission, nothing, ()).out_of_date(tuple(JobState))
+            stale = Dependencies(submission, nothing, (), update=False).stale()
         warn_of_stale(session, [job for job in stale if job in retried])
         submission.seal(resume=True)
     session.editor.finish_deferred_steps()
@@ -120,13 +122,29 @@ def pause(session: Session, batch: str) -> BatchRecord:
     return session.batch(batch)
 
 
-def forget(session: Session, batch: BatchRecord) -> None:
-    logs = session.reader.logs(batch.name)
-    session.editor.forget(batch.name)
+def forget(session: Session, batch: BatchRecord, *, if_unchanged: bool = False) -> None:
+    if not batch.unfinished:
+        await_stops(session, batch.name)
+    session.editor.forget(batch.name, batch if if_unchanged else None)
     shutil.rmtree(call_folders(session.settings.home) / batch.name, ignore_errors=True)
-    from .log_cleanup import remove_unused_logs
+    _clean_logs(session)
 
-    remove_unused_logs(session, logs)
+
+def await_stops(session: Session, batch: str) -> None:
+    """Returns once the batch's stopped runs have no process left, or their agents have lost their leases."""
+    notice_at = time.monotonic() + _CLAIM_SECONDS
+    while (record := session.with_retry(lambda: session.reader.batch(batch))) and record.stopping:
+        session.hosting.is_waiting = True
+        if time.monotonic() > notice_at:
+            session.notify(f"waiting for {counted(record.stopping, 'stopped run')} of {batch} to end")
+            notice_at = math.inf
+        time.sleep(0.02)
+
+
+def _clean_logs(session: Session) -> None:
+    from ...scheduler.log_cleanup import clean_logs
+
+    clean_logs(session.store, session.settings.home, session.notify)
 
 
 def forget_jobs(session: Session, target: Target, selection: Selection) -> int:
@@ -140,12 +158,14 @@ def forget_jobs(session: Session, target: Target, selection: Selection) -> int:
     if selection.reason == "":
         raise BadInput("the reason to select by is empty, so it would select every job")
     restore_links(session.store)
+    await_stops(session, target.batch if isinstance(target, JobRecord) else target.name)
     with _editing(session, target, selection, tuple(JobState)) as (submission, jobs):
         submission.add_edits(Edit.FORGET, (edit(*found) for found in jobs.with_positions()))
         while session.editor.run_deferred_step():  # Their children must first hear how they ended.
             submission.keep_lock()
         submission.seal()
-        return submission.edited()
+    _clean_logs(session)
+    return submission.edited()
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from ...config.variables import without_secrets
 from ...model.records import BlockRecord
 from ...model.states import RequestedState
 from ...queues.publisher import open_intake
+from ...scheduler.log_cleanup import clean_logs
 from ...servers import files, service
 from ...servers.requirements import Mode, external_servers
 from ...servers.supervision.state import current_state
@@ -49,6 +50,8 @@ def down(settings: Settings, notify: Notify) -> list[BlockRecord]:
             session = Session(settings, Purpose.STOP, notify, mode=Mode.LEDGER, schedule=False)
             sites = session.reader.all_sites()
             left = release_blocks(session.reader, functools.partial(_keep_scheduler, session))
+            session.editor.finish_deferred_steps()
+            clean_logs(session.store, settings.home, notify)
             session.close()
         except (Unreachable, BadInput) as error:
             if external_servers(settings) and not service.processes(settings.home):

@@ -10,7 +10,7 @@ from ...config.errors import BadInput, DiskFull, PilotqError, Unreachable
 from ...config.settings import Settings
 from ...ledger.salvage import Recovery, Salvage, recover
 from ...model.text import counted, format_size
-from ...servers import files, service
+from ...servers import files, going_back, service
 from ...servers.programs import append_log, redis_server
 from ...servers.requirements import Mode, external_servers
 from ...servers.supervision.state import current_state
@@ -39,6 +39,7 @@ def repair(settings: Settings, notify: Notify) -> Iterator[str]:
         service.shut_down(settings)
         ((copy := append_log.keep_copy(home)) / _UNFINISHED).write_text(_SNAPSHOT * are_logs_whole)
     is_snapshot = files.read(copy / _UNFINISHED) == _SNAPSHOT
+    going_back.note(home, going_back.last_script_id(home), restored=False)
     _cut_at_damage(home, is_snapshot=is_snapshot)
     salvage, gaps = Salvage(), [_LOST_SNAPSHOT] * is_snapshot
     for commands in _after_damage(copy, gaps):

@@ -125,7 +125,9 @@ class Outputs:
 
     def _from_file(self, job: JobRecord, stream: Stream, position: int) -> Iterator[bytes]:
         name = stream_path(job.spec[stream.name.lower()], job.id, int(job.fields["attempts"]))
-        runner = self.runner(self._session.reader.log_of(job.batch, job.fields["agent"])[0])
+        # After a restore, a log may be on this machine although its job ran elsewhere.
+        block = self._session.reader.block(job.fields["block"])
+        runner = self.runner(block.site if block else self._session.reader.log_of(job.batch, job.fields["agent"])[0])
         folder = self._session.reader.folder_of(job)
         if job.shape.staged and not os.path.isabs(name):
             runner = LocalRunner(runner.site)

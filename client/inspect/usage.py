@@ -27,7 +27,8 @@ def usage(reader: Reader, batch: BatchRecord | None = None) -> dict[str, Any]:
 
     Batches share each block's idle time in proportion to their busy time in it, so their parts sum to the whole.
     """
-    now, blocks = reader.store.now(), {block.id: block for block in reader.blocks() if "started" in block.fields}
+    now, recent = reader.store.now(), reader.blocks()
+    blocks = {block.id: block for block in (*reader.old_blocks(), *recent) if "started" in block.fields}
     running = [job for job in reader.running_jobs() if job.fields["block"] in blocks]
     so_far = _of_running(running, blocks, now)
     uses = {name: _use(block, so_far[name], now) for name, block in blocks.items()}
@@ -37,6 +38,9 @@ def usage(reader: Reader, batch: BatchRecord | None = None) -> dict[str, Any]:
         busy = sum(own.values(), +Seconds(ended))
         for name, seconds in _of_ended(reader, batch, uses, now).items():
             own[name] += _seconds(blocks[name], seconds.get("core", 0), seconds.get("gpu", 0))
+        used = [uses[name] for name in own if own[name]]
+        first, last = min((use.start for use in used), default=0), max((use.end for use in used), default=0)
+        uses = {name: use for name, use in uses.items() if use.busy or _overlap(use, first, last)}
         shares = {name: _shares(use, own[name], uses, own) for name, use in uses.items()}
     else:
         busy = sum((use.busy for use in uses.values()), Seconds())

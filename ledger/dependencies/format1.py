@@ -12,7 +12,7 @@ from ...model.states import JobState
 from ..connection import Store
 from ..editor import Editor
 from ..reader import PAGE, Reader
-from .barriers import Target
+from .barriers import Seen, Target
 
 
 def restore_links(store: Store) -> None:
@@ -51,5 +51,5 @@ def _of_barrier(reader: Reader, barrier: str, children: Callable[[str], set[str]
         seen += 1
         yield barrier, job.id
     reader.store.command("SADD", f"barriers:{batch}", barrier)
-    target = Target(seen=seen, serial=record.fields["serial"])
+    target = Target(batches={batch: Seen(record.fields["serial"], seen)})
     reader.store.command("HSET", f"gate:{barrier}", "target", json.dumps(target._asdict()))

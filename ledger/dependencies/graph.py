@@ -13,6 +13,7 @@ class Graph:
     def __init__(self) -> None:
         self._children: dict[str, list[str]] = defaultdict(list)
         self._states: dict[str, str] = {}
+        self.outgrown: dict[str, None] = {}  # These had started when a batch or a glob before them got more jobs.
 
     def link(self, parent: str, child: str) -> None:
         self._children[parent].append(child)
@@ -24,10 +25,12 @@ class Graph:
         while wanted:
             children, left = store.script("client/children", {"parents": wanted[-PAGE:]})
             wanted[-PAGE:] = left
-            for parent, child, state in children:
+            for parent, child, state, is_outgrown in children:
                 if child not in skip:
                     self.link(parent, child)
                     self._states[child] = state
+                    if is_outgrown and state != JobState.CANCELLED:
+                        self.outgrown[child] = None
                     if child not in seen:
                         seen.add(child)
                         wanted.append((child, 0))

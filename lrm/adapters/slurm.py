@@ -50,7 +50,6 @@ class Slurm(Adapter):
     prefix = "#SBATCH"
     launchers = ("srun", "mpiexec", "aprun", "ssh", "single")
     wall_granularity = 60
-    passes_environment = True
     gone = "Invalid job id specified|already completing or completed"
     reserved: ClassVar[Mapping[str, str]] = {
         r"-J|--job-name": Reserved.NAMED,

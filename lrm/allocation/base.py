@@ -75,6 +75,7 @@ class Allocation:
     prefixes: ClassVar[tuple[str, ...]] = ()  # Variables with these prefixes belong to the allocation, not its jobs.
     unprefixed: ClassVar[tuple[str, ...]] = ()  # These variables belong to the allocation too.
     user_settings: ClassVar[tuple[str, ...]] = ()  # These have one of the prefixes, but are the user's own settings.
+    personal_settings: ClassVar[tuple[str, ...]] = ()  # Of those, a launcher can find the batch system without these.
     passed_to_jobs: ClassVar[tuple[str, ...]] = ()  # A job's own launcher needs these to find the allocation.
     node_file_variable: ClassVar[str] = ""  # It names a file with a line "HOST [SLOTS]" for each grant of slots.
     launcher_owns_tasks: ClassVar[bool] = False  # The tasks of a launcher that is killed go on running.

@@ -1,5 +1,6 @@
 """Keeps one allocation's environment variables out of another allocation's blocks and jobs."""
 
+import re
 from collections.abc import Callable, Mapping
 
 from ..real_commands import without_shims
@@ -7,6 +8,10 @@ from .base import MPI_HOSTFILE, Allocation, JobShare
 from .current import allocation_kinds
 
 _LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "ALPS_APP_")
+# A site's `setup` runs without the variables of the scheduler's shell, apart from these, which the agent needs.
+_DROPPED = re.compile(
+    r"(?!(HOME|USER|LOGNAME|SHELL|TMPDIR|KRB5CCNAME|LANG|LC_\w+|PILOTQ_\w+|PYTHON(?!PATH)\w+|\w+_VISIBLE_DEVICES)$)[\w%().-]+"
+)
 _SCRATCH = ("TMPDIR", "TMP", "TEMP")
 THREAD_COUNTS = frozenset(
     {"OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"}
@@ -56,10 +61,20 @@ def scratch_variables(allocation: Allocation, wanted: str | None, is_usable: Cal
     return given
 
 
-def block_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """Returns the environment to submit a block with. The block can then tell what the cluster has added to it."""
-    inherited = {name: value for name, value in command_environment(env).items() if name not in _SCRATCH}
-    return inherited | {"PILOTQ_INHERITED": " ".join(inherited)}
+def block_environment(env: Mapping[str, str], *, on_this_machine: bool) -> dict[str, str]:
+    """Returns the environment to submit a block with.
+
+    The block can then tell what the cluster has added to it, and what to keep from the site's `setup`.
+    """
+    inherited = {
+        name: value for name, value in command_environment(env).items() if on_this_machine or name not in _SCRATCH
+    }
+    settings = {name for kind in allocation_kinds() for name in kind.user_settings}
+    dropped = (name for name in inherited if name not in settings and _DROPPED.fullmatch(name))
+    return inherited | {
+        "PILOTQ_INHERITED": " ".join(inherited),
+        "PILOTQ_DROPPED": " ".join(f"-u{name}" for name in dropped),
+    }
 
 
 def command_environment(env: Mapping[str, str]) -> dict[str, str]:

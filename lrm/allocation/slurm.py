@@ -21,10 +21,8 @@ class SlurmAllocation(Allocation):
     launcher = "srun"
     launcher_owns_tasks = True
     prefixes = ("SLURM_", "SLURMD_", "SRUN_")
-    user_settings = (
-        *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"),
-        *("SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_TIME_FORMAT"),
-    )
+    personal_settings = ("SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_TIME_FORMAT")
+    user_settings = ("SLURM_CONF", "SLURM_CONF_SERVER", *personal_settings)
     passed_to_jobs = (
         *("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_JOB_NAME", "SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT"),
         *("SLURM_JOB_QOS", "SLURM_JOB_USER", "SLURM_JOB_UID", "SLURM_JOB_END_TIME", "SLURM_CLUSTER_NAME"),

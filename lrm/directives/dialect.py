@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -76,12 +75,6 @@ class Dialect(ABC):
     @abstractmethod
     def path(self, request: Request, stream: str, job: Identity) -> str:
         """Returns a stream's file, with its pattern filled in."""
-
-
-def user_name() -> str:
-    with contextlib.suppress(KeyError):
-        return pwd.getpwuid(os.getuid()).pw_name
-    return str(os.getuid())
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ...config.errors import BadInput
+from ...config.login import user_name
 from .dialect import (
     ALWAYS_REQUEUED,
     NO_MAIL,
@@ -19,7 +20,6 @@ from .dialect import (
     named_variables,
     reading,
     single_dash_options,
-    user_name,
     with_variables,
 )
 from .request import Amount, Dependency, Identity, Per, Request, Wait, read_array, read_clock, read_number, read_size

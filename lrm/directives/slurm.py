@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from ...config.errors import BadInput
+from ...config.login import user_name
 from ..allocation.slurm import size_variables
 from .dialect import (
     ALWAYS_REQUEUED,
@@ -19,7 +20,6 @@ from .dialect import (
     Place,
     named_variables,
     reading,
-    user_name,
 )
 from .getopt import Options, UsageError
 from .request import Amount, Dependency, Identity, Per, Request, Wait, read_array, read_number, read_size

@@ -22,6 +22,8 @@ class ScriptEntry(NamedTuple):
     streams: Mapping[str, str]
     folder: str
     command: str
+    batch: str | None = None  # Unless this and the next are given, they follow from its id.
+    job_name: str | None = None  # In an array's, {index} stands for each job's index.
 
 
 class ScriptJob(NamedTuple):

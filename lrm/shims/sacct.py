@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..directives.dialect import user_name
+from ...config.login import user_name
 from ..directives.getopt import Options
 from .errors import Refusal, supported, unsupported
 from .job import CLUSTER, Job, State, clock, date, size, with_pending_joined

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 
 from ...config import limits
+from ...config.login import user_name
 from ..allocation.hostlist import expand
-from ..directives.dialect import user_name
 from ..directives.getopt import Options
 from .errors import Refusal, no_such_job, supported, unsupported
 from .job import CLUSTER, MIN_JOB_AGE, Job, clock, date, size, with_pending_joined

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...config.errors import BadInput
-from ..directives.dialect import user_name
+from ...config.login import user_name
 from ..directives.request import read_array
 from .errors import Refusal
 from .job import PARTITION, Job, State

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 
-from ..directives.dialect import user_name
+from ...config.login import user_name
 from ..directives.getopt import Options
 from .columns import Fields, lines
 from .errors import Refusal, no_such_job, supported

@@ -1,5 +1,7 @@
 """Runs commands, and reads and writes files, on a site that is reached through the system's OpenSSH."""
 
+import inspect
+import json
 import os
 import posixpath
 import re
@@ -11,6 +13,8 @@ import tenacity
 
 from ...config.errors import BadInput
 from ...config.site import Site
+from ...model.output import HEADER, MAGIC
+from .. import erase
 from ..errors import SetupError, SiteError
 from ..outcome import Outcome
 from ..process import execute
@@ -91,6 +95,13 @@ class SshRunner(Runner):
         if paths:
             names = b"\0".join(os.fsencode(self.path(path)) for path in paths)
             _checked(self.bash("xargs -0 rm -f --", names, label="rm"), f"remove {paths[0]}")
+
+    def erase_output(self, path: str, last_tickets: dict[str, int]) -> None:
+        deployed = f"{self.path(self.site.workdir)}/agent/python"
+        python = find_python(self.site, (3, 9), [deployed, "python3"])
+        script = f'{as_in_a_block(self.site)}\n{python} && exec "$pq_python" -I -c {quote(inspect.getsource(erase))}'
+        arguments = json.dumps([self.path(path), len(MAGIC), HEADER.format, last_tickets])
+        _checked(self.bash(script, arguments.encode(), label="erasing output"), f"erase output in {path}")
 
     def bash(
         self, script: str, stdin: bytes | None = None, timeout: float | None = None, label: str = "bash"

@@ -66,6 +66,8 @@ class Dispatcher:
             {(name, queue): one.jobs for name, site in snapshot.sites.items() for queue, one in site.queues.items()}
         )
         self._limits = SharedLimits(snapshot.groups, next((site.pools for site in sites.values()), {}))
+        for (batch, shape_key), runs in snapshot.stopping.items():
+            self._limits.take(Group(batch, shape_key), runs)
         self.assignments: list[Assignment] = []
         self.recalls: list[Recall] = []
         routes: dict[Route, list[Group]] = defaultdict(list)

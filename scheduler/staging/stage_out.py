@@ -33,6 +33,7 @@ class StageOut(Worker):
 
     def step(self) -> float:
         site = self.site
+        self._leader.end_stopped_transfers(site.name)
         if not (jobs := self._reader.jobs(self._leader.awaiting_stage_out(site.name, _JOBS_PER_TRANSFER))):
             # The error is from jobs that have since been cancelled.
             if Activity.STAGE_OUT in self._reader.site(site.name).fields:

@@ -214,3 +214,27 @@ def test_archive_keeps_jobs_and_output_and_frees_the_ledger(lab):
         database.row_factory = sqlite3.Row
         first, _, call = database.execute("select * from jobs")
         assert set(first.keys()) >= next(iter(before.values())).keys() and pickle.loads(call["value"]) == bytes(5000)
+
+
+def test_archive_and_backup_copy_all_output_or_change_nothing(private_lab):
+    lab = private_lab
+    lab.local(workdir="scratch")
+    lab.write("job.sh", "#!/bin/sh\n#SBATCH -o id-%j\n")
+    lab.run("run --batch b --retries 1 -- sh -c", "echo run $PILOTQ_ATTEMPT; [ $PILOTQ_ATTEMPT = 2 ]")
+    lab.run("backup whole.tar.gz")
+    lab.run("run job.sh")
+    lab.run("down")
+    (lab.dir / "scratch").rename(lab.dir / "unmounted")
+    assert "Nothing was archived" in lab.run("archive b b.db", status=1).stderr
+    assert "holds output of the batch b" in lab.run("backup part.tar.gz", status=1).stderr
+    assert not (lab.dir / "b.db").exists() and not (lab.dir / "part.tar.gz").exists()
+
+    lab.run("down")
+    lab.run("restore whole.tar.gz")
+    assert lab.json("status")["sites"]["local"]["blocks"] == 0
+    lab.run("run job.sh")
+    assert len(list(lab.dir.glob("id-*"))) == 2
+    lab.run("archive b b.db")
+    with contextlib.closing(sqlite3.connect(lab.dir / "b.db")) as database:
+        outputs = database.execute("select stdout from earlier_runs union all select stdout from jobs").fetchall()
+    assert outputs == [(b"run 1\n",), (b"run 2\n",)]

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import pilotq
+from support.basics import wait_for
 from support.inheritance import in_other_shell, unexplained, write_probe
 from support.lab import PILOTQ
 
@@ -96,3 +97,23 @@ def test_under_pbs_a_job_stays_in_the_session_by_which_pbs_knows_it(lab):
     lab.local(env={"PBS_JOBID": "7"})
     session = lab.run("run --", sys.executable, "-c", "import os; print(os.getsid(0))").stdout
     assert [os.getsid(agent.pid) for agent in lab.agents()] == [int(session)]
+
+
+@pytest.mark.parametrize("setup", [[], ["export PATH=/site/bin:$PATH COPY=$SECRET"]], ids=["plain", "setup"])
+def test_nothing_of_the_schedulers_shell_reaches_a_job(lab, setup):
+    lab.write(".bash_profile", "echo noise; export FROM_PROFILE=yes\n")
+    lab.env["HOME"] = str(lab.dir)
+    lab.local(setup=setup)
+    lab.run("up", env=lab.env | {"SECRET": "hidden", "PATH": f"/hidden/bin:{lab.env['PATH']}"})
+    inherited = lab.run("run -- env").stdout
+    clean = lab.run("run --export none --on-end 'env > hook.txt' -- env", env=lab.env | {"MINE": "1"}).stdout
+    hook = wait_for(lambda: "\n".join(lab.lines("hook.txt")))
+    assert "hidden" not in inherited + clean + hook
+    assert "FROM_PROFILE=yes" in clean and "FROM_PROFILE=yes" in hook and "MINE=" not in clean
+    assert ("PATH=/site/bin:" in clean) == ("PATH=/site/bin:" in inherited) == bool(setup)
+
+
+def test_setup_lines_run_for_each_job(lab):
+    for word in ("old", "new"):
+        lab.write("env/activate", f"export WORD={word}; umask 027\n")
+        assert lab.run("run --setup 'source env/activate' -- sh -c 'echo $WORD; umask'").stdout == f"{word}\n0027\n"

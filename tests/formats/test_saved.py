@@ -13,6 +13,7 @@ def test_it_is_read_and_its_work_goes_on(private_lab, number):
     lab = private_lab
     queues, reports = restore(SAVED / f"format-{number}", lab)
     reader = lab.reader
+    reader.store.check_format()
     assert not discrepancies(Dump.of(reader.store))
     states = {name: job["state"] for name, job in lab.jobs("unfinished").items()}
     assert states == {"gated": "skipped"} | {name: name for name in ("running", "queued", "waiting", "cancelled")}

@@ -74,9 +74,10 @@ def play_against_the_model(servers, seed, moves, **options):
             found = (
                 stored["state"],
                 stored.get("holder", "").partition(":")[0] or None,
+                stored.get("stopping", "").partition(":")[0] or None,
                 *(int(stored.get(name, 0)) for name in TALLIES),
             )
-            expected = (job.state, job.holder, *(getattr(job, name) for name in TALLIES))
+            expected = (job.state, job.holder, job.stopping, *(getattr(job, name) for name in TALLIES))
             assert found == expected, f"seed {seed}, move {number}: {record.id} after {events}"
         if number % 25 == 24:
             assert not discrepancies(Dump.of(play.store)), f"seed {seed}, move {number}"
@@ -111,8 +112,9 @@ def test_blocks_change_only_as_their_table_says(servers, changes_seen):
         ("if not job or number(job.ticket) ~= ticket then return nil end", "if not job then return nil end"),
         ("request.serial < number(agent.serial) or ", ""),
         ("job.lost and not job.holder and", "job.lost and"),
+        ("job.stopping and not job.lingers and {lingers = 1} or nil", "nil"),
     ],
-    ids=["old tickets count", "late calls count", "a returning agent takes a claimed job"],
+    ids=["old tickets count", "late calls count", "a returning agent takes a claimed job", "a stopped run is over"],
 )
 def test_the_model_notices_a_ledger_that_is_wrong(servers, alter_scripts, old, new):
     alter_scripts(old, new)
@@ -133,10 +135,11 @@ def test_deferred_steps_may_lag_behind_everything_else(servers, alter_scripts, s
         play.editor.finish_deferred_steps()
         dump = Dump.of(play.store)
         assert not discrepancies(dump)
-        states = {job_id: job["state"] for job_id, job in dump.each("job").items()}
-        for job_id, state in states.items():
+        states = {job_id: (job["state"], "stopping" in job) for job_id, job in dump.each("job").items()}
+        for job_id, (state, is_stopping) in states.items():
             parents, any_outcome = play.parents[job_id]
             due = state_after([states[parent] for parent in parents], any_outcome)
+            due = "waiting" if is_stopping and due == "ready" else due
             assert state == "cancelled" or due == (state if state in ("waiting", "skipped") else "ready"), job_id
     assert lagged
 
@@ -171,8 +174,13 @@ def test_forgetting_frees_every_key_but_waits_for_a_submission(servers):
         play.editor.cancel_batch(batch)
     with Submission(play.store, batches[0], {}), pytest.raises(BadInput, match="is not finished"):
         play.editor.forget(batches[0])
+    for agent in play.reader.agents():
+        play.store.redis.zadd(play.store.key("leases"), {agent: 0})
+    play.lapse()
+    for site in ("east", "west"):
+        play.leader.end_stopped_transfers(site)
     for batch in batches:
         play.editor.forget(batch)
     dump = Dump.of(play.store)
     assert not discrepancies(dump)
-    assert not [key for key in dump if "batch" in key or key.startswith(("lane:", "held:"))]
+    assert not [key for key in dump if "batch" in key or key.startswith(("lane:", "held:", "stopping"))]

@@ -2,14 +2,16 @@
 
 import contextlib
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pilotq.config.errors import BadInput
 from pilotq.ledger.dependencies.format1 import restore_links
 from pilotq.ledger.leader import Assignment
-from pilotq.ledger.submission import Edit, JobEdit, Submission
+from pilotq.ledger.submission import Contended, Edit, JobEdit, Submission
 from pilotq.ledger.sync import Report
+from support.basics import wait_for
 from support.ledger.play import REASON, Play
 from support.recount import Dump, discrepancies
 
@@ -22,8 +24,8 @@ class Campaign(Play):
     def add(self, batch, *jobs, **options):
         return self.store_jobs(batch, [{"name": job} if isinstance(job, str) else job for job in jobs], **options)
 
-    def work(self, failing=()):
-        """Returns the ids that ran, a list for each round."""
+    def work(self, failing=(), meanwhile=lambda ids: None):
+        """Returns the ids that ran, a list for each round. `meanwhile` is called while they run."""
         rounds = []
         while True:
             self.editor.finish_deferred_steps()
@@ -35,6 +37,7 @@ class Campaign(Play):
                 assert not discrepancies(Dump.of(self.store))
                 return rounds
             self._agent.sync(Report(claims=[(job.id, job.ticket, True) for job in jobs]))
+            meanwhile([job.id for job in jobs])
             common = {"started": time.monotonic(), "ended": time.monotonic(), "log_from": 0, "reason": REASON.to_wire()}
             outcomes = [
                 {"id": job.id, "ticket": job.ticket, "outcome": "failed" if job.id in failing else "done"}
@@ -95,6 +98,84 @@ def test_a_glob_matches_in_the_batch_or_others_but_never_what_waits_for_it(ledge
     assert ledger.work() == [["b/align-3"], ["c/1"], ["b/align-summary"], ["b/all"], ["b/plot"], ["c/2"]]
     with pytest.raises(BadInput, match="matches no job"):
         ledger.add("d", after("1", "b/none-*"))
+
+
+@pytest.mark.parametrize("mention", ["a", "a/*", "[a]", "[a]/?"])
+def test_a_job_that_has_not_started_waits_for_jobs_that_join_later(ledger, mention):
+    ledger.add("a", "1")
+    ledger.add("merge", after("m", mention))
+    rounds = ledger.work(meanwhile=lambda ids: ids == ["a/1"] and ledger.add("a", "2"))
+    assert rounds == [["a/1"], ["a/2"], ["merge/m"]]
+
+
+def test_of_the_jobs_behind_one_barrier_only_those_that_have_started_are_stale(ledger):
+    ledger.add("a", "1")
+    ledger.add("merge", after("early", "a"), after("late", "a", "early"))
+    stale = []
+    rounds = ledger.work(meanwhile=lambda ids: ids == ["merge/early"] and stale.extend(ledger.add("a", "2").stale))
+    assert (rounds, stale) == ([["a/1"], ["merge/early"], ["a/2"], ["merge/late"]], ["merge/early"])
+    assert ledger.add("a", "2", update=True).rerun == ["merge/early", "merge/late"]
+    assert ledger.work() == [["merge/early"], ["merge/late"]]
+
+
+def test_a_glob_of_batches_takes_in_a_later_batch(ledger):
+    ledger.add("night-1", "x")
+    ledger.add("merge", after("m", "night-*"))
+    ledger.add("night-2", "x", after("y", "x"))
+    assert ledger.work() == [["night-1/x", "night-2/x"], ["night-2/y"], ["merge/m"]]
+
+
+def test_a_glob_may_match_nothing_yet_while_a_job_could_add_to_it(ledger):
+    added = {"b/make": ["helper"], "b/helper": ["part-1", after("part-2", "part-1")]}
+    ledger.add("b", "make", after("merge", "part-*"))
+    rounds = ledger.work(meanwhile=lambda ids: ids[0] in added and ledger.add("b", *added[ids[0]]))
+    assert rounds == [["b/make"], ["b/helper"], ["b/part-1"], ["b/part-2"], ["b/merge"]]
+
+
+def test_a_job_whose_glob_never_matches_is_skipped_until_it_does(ledger):
+    ledger.add("b", "make", after("merge", "part-*"))
+    assert ledger.work() == [["b/make"]]
+    assert "b/part-*, which has matched no job" in str(ledger.reader.job("b/merge").reason)
+    ledger.add("b", "part-1")
+    assert ledger.work() == [["b/part-1"], ["b/merge"]]
+
+
+def test_no_job_joins_unseen_while_a_barrier_is_being_made(ledger):
+    ledger.add("a", "1")
+    with ThreadPoolExecutor() as threads:
+        with Submission(ledger.store, "merge") as submission:
+            submission.watch("a")
+            joining = threads.submit(ledger.add, "a", "2")
+            wait_for(lambda: ledger.store.last_call[0] == "client/open_submission")
+            assert ledger.reader.batch("a").total == 1
+        assert joining.result().new == 1
+    with Submission(ledger.store, "a"), Submission(ledger.store, "merge") as submission, pytest.raises(Contended):
+        submission.watch("a")
+
+
+@pytest.mark.parametrize("mention", ["a/x", "a"])
+def test_a_batch_that_is_forgotten_and_run_anew_reruns_what_runs_after_it(ledger, mention):
+    ledger.add("a", "x")
+    ledger.add("b", after("y", mention))
+    for _ in range(3):
+        assert ledger.work() == [["a/x"], ["b/y"]]
+        ledger.editor.forget("a")
+        ledger.add("a", "x")
+    ledger.work()
+    for batch in "ab":
+        ledger.editor.forget(batch)
+    assert not [key for key in Dump.of(ledger.store) if key.startswith(("children:", "forg", "orphans:"))]
+
+
+def test_a_job_that_is_submitted_after_a_cancel_waits_until_the_run_has_stopped(ledger):
+    def cancel_and_add(ids):
+        if ids == ["b/x"]:
+            ledger.editor.cancel_jobs(ids)
+            ledger.add("b", {"name": "clean-up", "after_any": ["x"]})
+            assert ledger.reader.job("b/clean-up").state == "waiting" and not ledger.reader.batch("b").settled
+
+    ledger.add("b", "x")
+    assert ledger.work(meanwhile=cancel_and_add) == [["b/x"], ["b/clean-up"]]
 
 
 def test_after_any_runs_whatever_the_outcome_and_again_after_a_retry(ledger):

@@ -37,8 +37,9 @@ class Lab:
         self.home = folder / "home" / self.namespace
         self.env = {name: value for name, value in command_environment(os.environ).items() if "PILOTQ_" not in name}
         self.env |= {"PILOTQ_HOME": str(self.home.parent), "XDG_CONFIG_HOME": str(folder / "config")}
-        # Every process that the lab starts inherits this, which is how `processes` knows its own.
-        self.env["TEST_LAB"] = self._mark = secrets.token_hex(8)
+        # Every process that the lab starts inherits one of these, which is how `processes` knows its own.
+        self.env["TEST_LAB"] = secrets.token_hex(8)
+        self._marks = {(name, self.env[name]) for name in ("TEST_LAB", "PILOTQ_HOME")}
         if servers:
             self.env |= {"PILOTQ_AMQP_URL": servers.amqp, "PILOTQ_REDIS_URL": servers.redis}
         self._children = []
@@ -142,10 +143,8 @@ class Lab:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                mine = {
-                    *dict(variables).items(),
-                    ("TEST_LAB", self._mark),
-                } <= process.environ().items() and process.pid != os.getpid()
+                env = process.environ().items()
+                mine = dict(variables).items() <= env and self._marks & env and process.pid != os.getpid()
                 if mine and containing in " ".join(process.cmdline()) and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
         return found

@@ -69,7 +69,11 @@ def _group(job_id, job):
 
 def _stored(dump):
     stored = Counter({("count", state): int(count) for state, count in dump.get("counts", {}).items()})
-    tallies = {"batch": (*STATES, "total", "requeues"), "block": ("busy_cores", "agents"), "site": ("agents", "cores")}
+    tallies = {
+        "batch": (*STATES, "total", "requeues", "stopping"),
+        "block": ("busy_cores", "agents"),
+        "site": ("agents", "cores"),
+    }
     for kind, fields in tallies.items():
         for name, record in dump.each(kind).items():
             stored.update({(kind, name, field): int(record.get(field, 0)) for field in fields})
@@ -77,8 +81,9 @@ def _stored(dump):
         stored.update(
             {("group", name, field): int(record[field]) for field in record if field.split()[-1] not in RUN_TIMES}
         )
-    for kind in ("lane", "held", "failed", "members", "crew"):
+    for kind in ("lane", "held", "stopping", "failed", "members", "crew"):
         stored.update((kind, name, member) for name, members in dump.each(kind).items() for member in members if member)
+    stored.update({("log users", agent): int(users) for agent, users in dump.get("log_users", {}).items()})
     stored.update((kind, member) for kind in ("groups", "leases") for member in dump.get(kind, ()))
     return stored
 
@@ -98,12 +103,15 @@ def _recounted(dump):
             counted["held", job["holder"], job_id] = 1
         elif state == "queued":
             counted["lane", f"{job['site']}|{job.get('queue', job['shape'])}", job_id] = 1
+        if "stopping" in job:
+            counted.update([("stopping", job["stopping"], job_id), ("batch", batch, "stopping")])
         if state == "failed":
             counted["failed", batch, job_id] = 1
         if state == "running":
             shape = dict(re.findall(r"(\w+)=(\S+)", job["shape"]))
             whole_nodes = "alone" in shape or "nodes" in shape
             busy[job["block"]] += int(job.get("taken_cores", shape["cores"]) if whole_nodes else shape["cores"])
+    counted.update(("log users", agent) for agents in dump.each("logs").values() for agent in agents)
     counted.update({("block", block, "busy_cores"): cores for block, cores in busy.items()})
     for name, agent in dump.each("agent").items():
         if agent["state"] not in ("lost", "left"):

@@ -8,7 +8,7 @@ import pytest
 
 from .basics import ROOT
 
-FIRST_RELEASE = "60bf6a1"
+FIRST_RELEASE, SECOND_RELEASE = "60bf6a1", "ae07bde"
 
 
 class Installation:

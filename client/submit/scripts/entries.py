@@ -1,12 +1,16 @@
-"""Finds the scripts that the shims have submitted, and their jobs."""
+"""Gives batch scripts their ids, and finds a script's jobs by its id."""
 
 import json
+import os
 import time
-from collections.abc import Callable, Collection, Iterator
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from ....ledger.connection import Store
 from ....ledger.script_ids import ScriptIds
-from ....lrm.directives.request import Identity, identities, read_array
+from ....ledger.submission import NewScript
+from ....lrm.directives.request import FIRST_ID, Identity, Request, identities, ranges, read_array
 from ....lrm.shims.pool import ScriptEntry, ScriptJob
 from ....model.records import JobRecord
 
@@ -17,15 +21,55 @@ _FIELDS = (
     *("host", "hosts", "requeues", "max_rss", "cpu_time"),
 )
 _SUBMITTING_SECONDS = 3600.0
+_IDS_IN_FORMAT_2 = 1_000_000_000  # A script that `run` or `submit` stored had an id between this and its double.
 
 
 def batch_of(script_id: int, is_array: bool) -> str:
     return f"{BATCH}-{script_id}" if is_array else BATCH
 
 
-def job_id(job: Identity) -> str:
+def job_id(entry: ScriptEntry, job: Identity) -> str:
     is_array = job.array_index is not None
-    return f"{batch_of(job.script_id, is_array)}/{job.array_index if is_array else job.id}"
+    name = entry.job_name or ("{index}" if is_array else str(job.id))
+    return f"{entry.batch or batch_of(job.script_id, is_array)}/{name.replace('{index}', str(job.array_index))}"
+
+
+def entry_of(request: Request, command: Sequence[str], resources: Mapping[str, Any]) -> ScriptEntry:
+    """The entry has no id of its own yet."""
+    array = request.array
+    return ScriptEntry(
+        id=FIRST_ID,
+        name=request.name,
+        submitted=time.time(),
+        indexes=ranges(array.indexes) if array else None,
+        limit=array.limit if array else None,
+        resources=resources,
+        labels=request.labels,
+        streams=request.streams,
+        folder=os.path.abspath(request.cwd or "."),
+        command=os.path.abspath(command[0]) if os.path.isfile(command[0]) else "",
+    )
+
+
+def with_id(store: Store, entry: ScriptEntry) -> ScriptEntry:
+    """A script that its batch already has keeps its id, so that submitting it again changes no job."""
+    ids, jobs = ScriptIds(store), list(_identities(entry))
+    first_spec = store.get("hget", f"job:{job_id(entry, jobs[0])}", "spec") if entry.batch else None
+    if entry.batch and first_spec:
+        if known := ids.of_batch(entry.batch, _key(entry)):
+            return entry._replace(id=known)
+        earlier = _IDS_IN_FORMAT_2 + zlib.crc32(entry.batch.encode()) % _IDS_IN_FORMAT_2
+        if str(earlier) in first_spec:
+            return entry._replace(id=earlier)
+    return entry._replace(id=FIRST_ID + ids.reserve(len(jobs)))
+
+
+def to_store(entry: ScriptEntry) -> NewScript:
+    return NewScript(entry.id, _key(entry), json.dumps(entry))
+
+
+def _key(entry: ScriptEntry) -> str:
+    return f"{entry.job_name or entry.id} {entry.indexes}"
 
 
 def script_jobs(
@@ -35,9 +79,10 @@ def script_jobs(
     stored = (ScriptEntry(*json.loads(text)) for text in (scripts.all() if ids is None else scripts.covering(ids)))
     entries = list(filter(wanted, stored))
     pairs = [(entry, job) for entry in entries for job in _identities(entry)]
-    rows = scripts.job_fields([job_id(job) for _, job in pairs], _FIELDS)
-    jobs = [ScriptJob(*pair, JobRecord(job_id(pair[1]), row)) for pair, row in zip(pairs, rows, strict=True) if row]
-    # An entry without jobs was forgotten or refused, unless its submission is still going on.
+    job_ids = [job_id(entry, job) for entry, job in pairs]
+    found = zip(pairs, job_ids, scripts.job_fields(job_ids, _FIELDS), strict=True)
+    jobs = [ScriptJob(entry, job, JobRecord(name, row)) for (entry, job), name, row in found if row]
+    # An entry without jobs was forgotten, unless they are still being stored.
     known, old = {job.entry.id for job in jobs}, time.time() - _SUBMITTING_SECONDS
     scripts.remove([entry.id for entry in entries if entry.id not in known and entry.submitted < old])
     return jobs

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +11,11 @@ from ....config.jobs.fields import check_fields
 from ....ledger.spool import NewJob
 from ....lrm.directives.batch_script import BatchScript, has_directives, read_script, script_text, unmet_expectation
 from ....lrm.directives.request import read_array
+from . import entries
 from .jobs import Resolve, resources_of, script_jobs
 
 if TYPE_CHECKING:
     from ..sources.choice import Destination
-
-_IDS = 1_000_000_000  # The ids lie between this and its double, which is above those that the shims give.
 
 
 def script_in(data: bytes, label: str, array: str | None) -> BatchScript | None:
@@ -52,8 +50,15 @@ def file_jobs(
         from . import dependencies
 
         resolve = functools.partial(dependencies.resolve, destination.session(), batch)
-    # The same batch gives the same ids, so that submitting it again changes no job.
-    jobs = script_jobs(script, command, _IDS + zlib.crc32(batch.encode()) % _IDS, resources | dict(fields), resolve)
+    shown = resources | check_fields(
+        {key: fields[key] for key in resources.keys() & fields.keys() if "{" not in str(fields[key])}
+    )
+    name = fields.get("name", "{index}" if request.array else request.name)
+    entry = entries.entry_of(request, command, shown)._replace(batch=batch, job_name=name)
+    if destination.session and destination.is_stored:
+        session = destination.session()
+        entry = session.with_retry(functools.partial(entries.with_id, session.store, entry))
+    jobs = script_jobs(script, command, entry, resources | dict(fields), resolve)
     first = next(jobs)
     unmet = None if request.array else unmet_expectation(script.text, command[0], is_array=False, is_read=True)
     for note in filter(None, [*request.notes, unmet]):

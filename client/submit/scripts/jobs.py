@@ -11,6 +11,8 @@ from ....config.site import HERE, Site
 from ....ledger.spool import NewJob
 from ....lrm.directives.batch_script import BatchScript
 from ....lrm.directives.request import Dependency, Request, Wait
+from ....lrm.shims.pool import ScriptEntry
+from .entries import to_store
 
 Resolve = Callable[[Dependency, str], list[str]]  # It gets the job's name too, and returns batches or jobs.
 
@@ -23,10 +25,10 @@ def resources_of(request: Request, sites: Iterable[Site]) -> dict[str, Any]:
 
 
 def script_jobs(
-    script: BatchScript, command: Sequence[str], script_id: int, fields: Mapping[str, Any], resolve: Resolve | None
+    script: BatchScript, command: Sequence[str], entry: ScriptEntry, fields: Mapping[str, Any], resolve: Resolve | None
 ) -> Iterator[NewJob]:
     """`fields` has the resources, and whatever overrides the directives. Without `resolve`, nothing is waited for."""
-    request, origin = script.request, command[0]
+    request, origin, script_id, stored = script.request, command[0], entry.id, to_store(entry)
     waits = [(one, resolve(one, request.name)) for one in request.dependencies] if resolve else []
     if _share_a_file(script, script_id, fields):
         request.append = True
@@ -45,7 +47,7 @@ def script_jobs(
             raise BadInput(f"{origin}: {error}") from None
         if index:
             spec["params"] = [("index", index)]
-        yield NewJob(spec | {"script": script.stored(job)}, origin)
+        yield NewJob(spec | {"script": script.stored(job)}, origin, script=stored)
 
 
 def _with_index(value: Any, index: str) -> Any:

@@ -1,20 +1,15 @@
 """Carries out the shims' calls."""
 
 import functools
-import json
-import os
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from ....config.errors import BadInput
 from ....config.jobs.placement import ShapeClassifier
 from ....config.settings import Settings
 from ....config.site import HERE, Site
 from ....ledger.reader import PAGE
-from ....ledger.script_ids import ScriptIds
 from ....ledger.spool import Spool
 from ....lrm.directives.batch_script import BatchScript
-from ....lrm.directives.request import FIRST_ID, ranges
 from ....lrm.shims.pool import ScriptEntry, ScriptJob
 from ....model.states import UNFINISHED
 from ...inspect.watching import OUTAGE_SECONDS, watch
@@ -43,30 +38,20 @@ class ShimPool:
         target, request, array = self._target, script.request, script.request.array
         sites, session = self.sites(), target.session
         resources = resources_of(request, (site for name, site in sites.items() if name in (site_names or sites)))
-        ids = ScriptIds(session.store)
-        script_id = FIRST_ID + session.with_retry(lambda: ids.reserve(len(array.indexes) if array else 1))
+        entry = entries.entry_of(request, command, resources)
+        entry = session.with_retry(functools.partial(entries.with_id, session.store, entry))
+        script_id = entry.id
         batch = entries.batch_of(script_id, bool(array))
         fields = resources | {
             "sites": [HERE] if target.here else list(site_names),
             "name": None if array else script_id,
         }
-        new_jobs = script_jobs(script, command, script_id, fields, functools.partial(resolve, session, batch))
+        new_jobs = script_jobs(script, command, entry, fields, functools.partial(resolve, session, batch))
         if test:
             Spool(batch, new_jobs, ShapeClassifier(sites.values())).close()
             return script_id
-        entry = ScriptEntry(
-            *(script_id, request.name, time.time(), array and ranges(array.indexes), array and array.limit),
-            *(resources, request.labels, request.streams, os.path.abspath(request.cwd or ".")),
-            command=os.path.abspath(command[0]) if os.path.isfile(command[0]) else "",
-        )
-        # The entry comes first, so that no job ever runs that squeue doesn't list.
-        session.with_retry(lambda: ids.add(script_id, json.dumps(entry)))
         options = BatchOptions(max_running=entry.limit)
-        try:
-            submit(lambda: session, target.sites(), batch, new_jobs, export=request.export, options=options)
-        except BadInput:
-            ids.remove([script_id])
-            raise
+        submit(lambda: session, target.sites(), batch, new_jobs, export=request.export, options=options)
         target.open()
         return script_id
 

@@ -30,6 +30,7 @@ class Destination(NamedTuple):
     batch: str
     sites: Mapping[str, Site]
     session: Callable[[], "Session"] | None = None
+    is_stored: bool = True  # This is false for a dry run of a new batch, whose scripts need no ids of their own.
 
 
 @dataclass(frozen=True)

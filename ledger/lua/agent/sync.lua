@@ -81,6 +81,7 @@ local function start(agent, job, at, log_from)
   local batch = batch_of(job)
   if not log_is_listed[batch] then
     log_is_listed[batch] = call('HSETNX', prefix .. 'logs:' .. batch._id, agent._id, agent.site .. ' ' .. agent.log)
+    if log_is_listed[batch] == 1 then call('HINCRBY', prefix .. 'log_users', agent._id, 1) end
   end
   move(job, JobState.RUNNING, {agent = agent._id, block = agent.block, host = agent.host, run = job.ticket,
     started = stamp(at), attempts = number(job.attempts) + 1, log_from = log_from, log_last = false,
@@ -139,9 +140,7 @@ local function claim(agent, instruction, id, ticket, starts_now)
     local batch = batch_of(job)
     if instruction ~= Instruction.WORK or agent.lent or batch.paused or batch.cancelling then return give_back(job) end
     -- The limit may have been lowered since the job was queued.
-    if batch.max_running and number(batch.queued) + number(batch.running) > number(batch.max_running) then
-      return give_back(job)
-    end
+    if batch.max_running and against_limit(batch) > number(batch.max_running) then return give_back(job) end
     if ticket > (claimed_tickets[queue_of(job)] or 0) then claimed_tickets[queue_of(job)] = ticket end
     hand_over(job, agent._id)
     if not assign_peers(agent, job) then return give_back(job) end
@@ -155,10 +154,16 @@ end
 
 -- Returns the jobs that the agent reports but no longer owns. Jobs that it owns but doesn't report are taken back.
 local function reconcile(agent)
-  local known, revoked = {}, {}
+  local known, revoked, stopping = {}, {}, {}
   for _, pair in ipairs(request.jobs) do
-    if owned_job(agent, pair[1], pair[2]) then known[pair[1]] = true else revoked[#revoked + 1] = pair end
+    local id, ticket = unpack(pair)
+    if owned_job(agent, id, ticket) then
+      known[id] = true
+    else
+      revoked[#revoked + 1], stopping[id] = pair, math.max(ticket, stopping[id] or 0)
+    end
   end
+  end_stops(agent._id, stopping)
   for _, pair in ipairs(request.claims) do known[pair[1]] = true end
   for _, id in ipairs(call('SMEMBERS', prefix .. 'held:' .. agent._id)) do
     if not known[id] then take_back(load_job(id), new_reason(Why.NOT_ON_AGENT), false) end
@@ -204,6 +209,11 @@ local function view_queues(agent)
   return queues
 end
 
+local function note_gone(agent, id, ticket)
+  local job = load_job(id)
+  if job and job.stopping == agent._id and number(job.ticket) == ticket then end_stop(job) end
+end
+
 local function record_report(agent)
   for _, started in ipairs(request.starts) do
     local id, ticket, at, log_from = unpack(started)
@@ -219,6 +229,8 @@ local function record_report(agent)
         set(job, 'started', stamp(ledger_time(result.started)))
       end
       record_result(agent, job, result, ledger_time(result.ended))
+    else
+      note_gone(agent, result.id, result.ticket)
     end
   end
   for _, pair in ipairs(request.returns) do
@@ -226,6 +238,8 @@ local function record_report(agent)
     if job then
       if job.state == JobState.RUNNING then add(job, 'attempts', -1) end
       give_back(job)
+    else
+      note_gone(agent, pair[1], pair[2])
     end
   end
 end
@@ -274,6 +288,7 @@ end
 local available = reply.instruction == Instruction.WORK and not request.closing
 reply.children = available and not agent.lent and #request.freed > 0 and claim_children(agent) or nil
 local has_no_job = not agent.lent and call('EXISTS', prefix .. 'held:' .. agent._id) == 0
+  and call('EXISTS', prefix .. 'stopping:' .. agent._id) == 0
 local idle = available and has_no_job
 set(agent, 'idle_since', has_no_job and (#request.results == 0 and agent.idle_since or now_stamp) or nil)
 set_offering(agent, available)

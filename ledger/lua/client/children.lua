@@ -1,5 +1,5 @@
 -- Reads the jobs that run after others. Each request has a parent's id, and the place in its list to start from.
--- It returns each child's parent, id and state, and the requests that are left.
+-- It returns each child's parent, id and state and whether it is `outgrown`, and the requests that are left.
 
 local most, children, left = 2000, {}, {}
 for _, wanted in ipairs(request.parents) do
@@ -9,7 +9,7 @@ for _, wanted in ipairs(request.parents) do
   most = most - #entries
   for _, entry in ipairs(entries) do
     local child = linked_child(entry)
-    if child then children[#children + 1] = {id, child._id, child.state} end
+    if child then children[#children + 1] = {id, child._id, child.state, child.outgrown ~= nil} end
   end
 end
 return cmsgpack.pack({children, left})

@@ -1,10 +1,9 @@
--- Deletes a finished batch. It returns {unfinished = true} or {needed_by = BATCH} if it can't.
+-- Deletes a finished batch. If it can't, it returns `unfinished`, `stopping`, `changed`, or `needed_by` with a batch.
 
 local function submission_that_needs(batch)
   for _, entry in ipairs(call('SMEMBERS', prefix .. 'dependents:' .. batch._id)) do
     local name, token = entry:match('(%S+) (%S+)')
-    local locked = call('GET', prefix .. 'submitting:' .. name) == token
-    if locked or call('EXISTS', prefix .. 'staging:' .. token) == 1 then return name end
+    if is_submitting(name, token) then return name end
   end
 end
 
@@ -21,11 +20,19 @@ local changing = batch.cancelling or batch.admitting or call('EXISTS', prefix ..
 if unfinished(batch) > 0 or changing or must_still_tell_children(batch) then
   return cmsgpack.pack({unfinished = true})
 end
+if number(batch.stopping) > 0 then return cmsgpack.pack({stopping = true}) end
+for field, value in pairs(request.expected or {}) do
+  if (batch[field] or false) ~= value then return cmsgpack.pack({changed = true}) end
+end
 local needed_by = submission_that_needs(batch)
 if needed_by then return cmsgpack.pack({needed_by = needed_by}) end
 for state in pairs(FINAL) do counts[state] = -number(batch[state]) end
 set(batch, 'forgetting', 1)
 call('ZREM', prefix .. 'batches', batch._id)
+erase_output_of_batch(batch._id)
+if call('EXISTS', prefix .. 'forgotten:' .. batch._id) == 1 then
+  call('RENAME', prefix .. 'forgotten:' .. batch._id, prefix .. 'forgetting:' .. batch._id)
+end
 call('RPUSH', DEFERRED_STEPS, cmsgpack.pack({kind = 'forget', batch = batch._id}))
 event('batch forgotten', batch._id)
 return finish({forgotten = true})

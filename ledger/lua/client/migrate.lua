@@ -7,5 +7,6 @@ if format == '1' then
     call('HSET', prefix .. 'batch:' .. name, 'edits', now_stamp)  -- Its jobs may have been retried.
   end
 end
+if format == '1' or format == '2' then count_log_users() end
 call('SET', prefix .. 'format', Constant.FORMAT)
 return finish(true)

@@ -6,7 +6,8 @@ local receipt, batch = prefix .. 'sealed:' .. request.token, load('batch', reque
 
 -- A few jobs need no lock if nothing had to be looked up for them, which holds if all that is assumed here is true.
 local function is_simple()
-  if call('EXISTS', lock, prefix .. 'barriers:' .. request.batch) > 0 then return false end
+  if call('EXISTS', lock, prefix .. 'barriers:' .. request.batch, prefix .. 'batch_globs') > 0 then return false end
+  if is_watched(request.batch) then return false end
   if not batch then return true end
   if batch.admitting or batch.cancelling or batch.forgetting then return false end
   if number(batch.total) + request.jobs > request.most_jobs then return false end
@@ -25,9 +26,16 @@ call('SET', receipt, 0, 'EX', RECEIPT_SECONDS)
 
 if not batch then
   batch = blank('batch', request.batch)
-  set(batch, 'serial', tostring(next_serial('batch')))
+  set(batch, 'serial', request.serial or tostring(next_serial('batch')))
   set(batch, 'created', now_stamp)
   call('ZADD', prefix .. 'batches', now_stamp, batch._id)
+end
+if request.script then
+  local script, of_batch = request.script, prefix .. 'scripts:' .. batch._id
+  local replaced = call('HGET', of_batch, script.key)
+  if replaced then call('ZREMRANGEBYSCORE', prefix .. 'scripts', replaced, replaced) end
+  call('HSET', of_batch, script.key, script.id)
+  call('ZADD', prefix .. 'scripts', script.id, script.description)
 end
 set_all(batch, request.fields)
 add(batch, 'total', request.jobs)

@@ -30,6 +30,7 @@ return cmsgpack.pack({
   now = now,
   groups = groups,
   sites = sites,
+  stopping = call('HGETALL', prefix .. 'stopping'),
   deferred_steps = call('LLEN', DEFERRED_STEPS),
   submissions = number(call('HGET', prefix .. 'serials', 'batch')),
   hooks = call('LLEN', prefix .. 'hooks'),

@@ -56,7 +56,15 @@ end
 local function remove_agent(agent, state, reason, unexplained)
   local held = call('SMEMBERS', prefix .. 'held:' .. agent._id)
   for _, id in ipairs(held) do take_back(load_job(id), reason, unexplained) end
-  if agent.lent then take_back(load_job(agent.lent), reason, false) end
+  end_stops(agent._id, {})
+  local shared = agent.lent and load_job(agent.lent)
+  if shared and shared.holder then
+    begin_stop(shared)
+    take_back(shared, reason, false)
+  end
+  if state == AgentState.LEFT and call('HEXISTS', prefix .. 'log_users', agent._id) == 0 then
+    look_at_log(agent._id, agent.site .. ' ' .. agent.log)
+  end
   set_offering(agent, false)
   reserve_for(agent, nil)
   call('ZREM', prefix .. 'leases', agent._id)

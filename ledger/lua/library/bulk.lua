@@ -46,6 +46,7 @@ local function create_jobs(batch, chunk)
         context = context, pending = parents > 0 and parents, links = parents > 0 and batch.tag, reply = replies[i],
         life = life, stage = stage})
       if life then
+        set(batch, 'has_children', 1)
         undo_end(job, last_state)
         follow_parents(job)
       end

@@ -18,7 +18,7 @@ end
 function steps.tell(step)
   local parent = (step.blocked > 0 or step.holds) and load_job(step.parent) or nil
   for _, entry in ipairs(next_entries(step, 'children:' .. step.parent)) do
-    tell_child(entry, parent, step.pending, step.blocked)
+    tell_child(entry, parent, step)
   end
   if step.from < step.to then return true end
   if step.holds and parent then
@@ -98,28 +98,94 @@ function steps.cancel(step)
   set(batch, 'cancelling', nil)
 end
 
+-- Returns the other batches in which jobs run after this one.
+local function dependent_batches(id)
+  local own, found = batch_name_of(id), {}
+  for _, entry in ipairs(call('LRANGE', children_key(id), 0, -1)) do
+    local name = entry:match(' @?([^/]*)')
+    if name ~= own and not found[name] and linked_child(entry) then found[name] = true end
+  end
+  return found
+end
+
+-- Jobs of other batches stay linked to a forgotten one, so that a new job of its name makes them run again.
+local function forget_links(id, state)
+  local dependents, forgotten = dependent_batches(id), prefix .. 'forgotten:' .. batch_name_of(id)
+  for name in pairs(dependents) do call('SADD', prefix .. 'orphans:' .. name, id) end
+  if next(dependents) then
+    call('HSET', forgotten, id, '0 ' .. state)
+  else
+    call('UNLINK', children_key(id))
+    call('HDEL', forgotten, id)
+  end
+end
+
+-- Each of these deletes some of one kind of the batch's keys, and returns the entries that it has dealt with.
+local forgetting = {
+  function(name)
+    local key = prefix .. 'forgetting:' .. name
+    local ids = call('HRANDFIELD', key, STEP)
+    for _, id in ipairs(ids) do
+      if call('EXISTS', prefix .. 'job:' .. id) == 0 then forget_links(id, call('HGET', key, id):match(' (.*)')) end
+      call('HDEL', key, id)
+    end
+    return ids
+  end,
+  function(name)
+    local members, has_children = call('RPOP', members_key(name), STEP) or {}, load('batch', name).has_children
+    for _, member in ipairs(members) do
+      local id = name .. '/' .. member
+      if has_children and call('EXISTS', children_key(id)) == 1 then
+        forget_links(id, call('HGET', prefix .. 'job:' .. id, 'state'))
+      end
+      call('UNLINK', prefix .. 'job:' .. id)
+    end
+    return members
+  end,
+  function(name)
+    local ids = call('RPOP', barriers_key(name), STEP) or {}
+    for _, id in ipairs(ids) do
+      local waits_for = id:match('([^/]*)$')
+      call('UNLINK', prefix .. BARRIER .. ':' .. id, children_key(id))
+      call('SREM', prefix .. 'barriers:' .. waits_for, id)
+      local is_last = call('EXISTS', prefix .. 'barriers:' .. waits_for) == 0
+      if is_last then call('SREM', prefix .. 'batch_globs', waits_for) end
+    end
+    return ids
+  end,
+  function(name)
+    local ids = call('SPOP', prefix .. 'orphans:' .. name, STEP)
+    for _, id in ipairs(ids) do
+      local batch = batch_name_of(id)
+      local entry = not load('batch', batch) and call('HGET', prefix .. 'forgotten:' .. batch, id)
+      if entry then forget_links(id, entry:match(' (.*)')) end
+    end
+    return ids
+  end,
+  function(name)
+    local key = prefix .. 'scripts:' .. name
+    local scripts = call('HRANDFIELD', key, STEP)
+    for _, script in ipairs(scripts) do
+      local id = call('HGET', key, script)
+      call('ZREMRANGEBYSCORE', prefix .. 'scripts', id, id)
+      call('HDEL', key, script)
+    end
+    return scripts
+  end,
+}
+
 function steps.forget(step)
   local name = step.batch
-  local members = call('RPOP', members_key(name), STEP)
-  local entries = members or call('RPOP', barriers_key(name), STEP) or {}
-  for _, entry in ipairs(entries) do
-    local id = members and name .. '/' .. entry or entry
-    call('UNLINK', prefix .. (members and 'job' or BARRIER) .. ':' .. id, children_key(id))
-    if not members then call('SREM', prefix .. 'barriers:' .. id:match('([^/]*)$'), id) end
+  for _, forget_some in ipairs(forgetting) do
+    local entries = #forget_some(name)
+    budget = budget - entries
+    if entries > 0 then return true end
   end
-  if #entries == 0 then
-    entries = call('HRANDFIELD', prefix .. 'forgotten:' .. name, STEP)
-    for _, id in ipairs(entries) do
-      call('UNLINK', children_key(id))
-      call('HDEL', prefix .. 'forgotten:' .. name, id)
-    end
-  end
-  budget = budget - math.max(#entries, 1)
-  if #entries > 0 then return true end
   for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents', 'stages'}) do
     call('UNLINK', prefix .. kind .. ':' .. name)
   end
   call('SREM', prefix .. 'unlinked', name)
+  call('HDEL', prefix .. 'locked', name)
   discard(load('batch', name))
 end
 
@@ -148,11 +214,32 @@ local function run_deferred_steps()
   deferred_steps = {}
 end
 
+-- Says whether a submission still holds its batch's lock, or is still being applied.
+local function is_submitting(batch_name, token)
+  local has_lock = call('GET', prefix .. 'submitting:' .. batch_name) == token
+  return has_lock or call('EXISTS', prefix .. 'staging:' .. token) == 1
+end
+
+-- Says whether another batch's submission is making a barrier for this batch's jobs, so that none may join now.
+local function is_watched(name)
+  local watched = false
+  for _, entry in ipairs(call('SMEMBERS', prefix .. 'watching')) do
+    local watcher, token, wanted = entry:match('(%S+) (%S+) (%S+)')
+    if is_submitting(watcher, token) then
+      watched = watched or (watcher ~= name and (wanted == name or wanted == '*'))
+    else
+      call('SREM', prefix .. 'watching', entry)
+    end
+  end
+  return watched
+end
+
 -- The command of `--on-end` is due each time that the batch has ended, or has paused itself.
 local function announce_batch(batch)
   local has_paused = batch.paused and number(batch.running) == 0 and not is_paused_by_user(batch)
   local state = unfinished(batch) == 0 and 'ended' or has_paused and 'paused' or nil
-  if state == batch.announced or batch.forgetting or (state and batch.admitting) then return end
+  local is_changing = batch.admitting or number(batch.stopping) > 0
+  if state == batch.announced or batch.forgetting or (state and is_changing) then return end
   set(batch, 'announced', state)
   if not state then return end
   local hook = {batch = batch._id, number = next_serial('hook'), on_end = batch.on_end, paused = state == 'paused'}

@@ -3,6 +3,7 @@
 local function skip_reason(parent)
   if not parent then return new_reason(Why.PARENT_UNKNOWN) end
   if is_barrier(parent._id) then
+    if parent.unmatched then return new_reason(Why.NOTHING_MATCHED, {glob = parent.unmatched}) end
     return new_reason(Why.PARENT_BATCH_UNSUCCESSFUL, {batch = parent._id:match('([^/]*)$')})
   end
   local batch, name = parent._id:match('([^/]*)/(.*)')
@@ -13,22 +14,46 @@ end
 -- The job's state depends only on its `pending` and `blocked` counters, so its parents may end in any order.
 -- `parent` is the one to name if the job is skipped.
 local function follow_parents(job, parent)
-  local blocked, barrier = number(job.blocked) > 0, is_barrier(job._id)
+  local barrier = is_barrier(job._id)
+  local blocked = number(job.blocked) > 0 or (job.unmatched and number(job.pending) == 0)
   if job.state == JobState.SKIPPED and not blocked then move(job, JobState.WAITING, {reason = false, ended = false}) end
   if job.state ~= JobState.WAITING or number(job.holds) > 0 then return end
   if batch_of(job).cancelling and not barrier then
     cancel(job)
   elseif blocked then
     move(job, JobState.SKIPPED, {reason = skip_reason(parent), ended = now_stamp})
-  elseif number(job.pending) == 0 then
+  elseif number(job.pending) == 0 and not job.stopping then
     move(job, barrier and JobState.DONE or JobState.READY)
     if not barrier then unblocked[#unblocked + 1] = job end
+  end
+end
+
+-- The run that `begin_stop` marked has no process left.
+local function end_stop(job)
+  gather('SREM', prefix .. 'stopping:' .. job.stopping, job._id)
+  add(batch_of(job), 'stopping', -1)
+  if job.stopping_in and call('HINCRBY', prefix .. 'stopping', job.stopping_in, -1) == 0 then
+    call('HDEL', prefix .. 'stopping', job.stopping_in)
+  end
+  if job.peers then release_peers(job) end
+  if job.lingers then update_children(job, 0, 0, {lingers = -1}) end
+  set_all(job, {stopping = false, stopping_in = false, lingers = false})
+  follow_parents(job)
+  signal('scheduler')
+end
+
+-- Ends the stops of a holder's runs. `kept` has the tickets of those that it still has, by their jobs' ids.
+local function end_stops(holder, kept)
+  for _, id in ipairs(call('SMEMBERS', prefix .. 'stopping:' .. holder)) do
+    local job = load_job(id)
+    if kept[id] ~= number(job.ticket) then end_stop(job) end
   end
 end
 
 -- Makes a job wait again, as if it had never run. If it is running, its agent kills it.
 local function reset(job, changes)
   local state = job.state
+  begin_stop(job)
   if state == JobState.RUNNING then
     charge(job, now)
     add_to_history(job, RunOutcome.REVOKED, now)
@@ -37,7 +62,7 @@ local function reset(job, changes)
   end
   changes = changes or {}
   for _, field in ipairs({'reason', 'ended', 'exit_code', 'stderr', 'failures', 'losses', 'cuts', 'tests', 'lost',
-    'result', 'files'}) do
+    'result', 'files', 'outgrown'}) do
     changes[field] = false
   end
   if job.started and (state == JobState.RUNNING or state == JobState.DONE) then
@@ -52,6 +77,13 @@ local function add_parents(job, number_of_parents)
   add(job, 'pending', number_of_parents)
   local state = job.state
   if state ~= JobState.WAITING and state ~= JobState.SKIPPED and state ~= JobState.CANCELLED then reset(job) end
+end
+
+-- Runs the jobs again that had started when the barrier got more parents.
+local function catch_up(barrier)
+  if not barrier.behind then return end
+  set(barrier, 'behind', nil)
+  update_children(barrier, 0, 0, {catches_up = true})
 end
 
 local function link_tag(job) return job.links or batch_of(job).serial end
@@ -79,14 +111,33 @@ local function link(child, parent, any_outcome)
   elseif has_ended then
     add(child, 'blocked', 1)
   end
+  if any_outcome and parent and parent.lingers then add(child, 'pending', 1) end
   follow_parents(child, parent)
 end
 
-local function tell_child(entry, parent, pending, blocked)
+local STARTED = {[JobState.RUNNING] = true, [JobState.DONE] = true, [JobState.FAILED] = true}
+
+-- The step's `pending` and `blocked` are added to the child's. It may also have these:
+--   lingers     A child that any outcome will do for waits for a stopped run too (1), or no longer (-1).
+--   gently      The parent is a barrier that has grown. A child that has started goes on, and is marked.
+--   catches_up  The children that are marked so run again.
+local function tell_child(entry, parent, step)
   local child, any_outcome = linked_child(entry)
   if not child then return end
-  if any_outcome then pending, blocked = pending - blocked, 0 end
-  if pending > 0 then add_parents(child, pending) elseif pending < 0 then add(child, 'pending', pending) end
+  local pending, blocked = step.pending, step.blocked
+  if any_outcome then pending, blocked = pending - blocked + (step.lingers or 0), 0 end
+  if step.gently and pending > 0 and STARTED[child.state] then
+    add(child, 'pending', pending)
+    set(child, 'outgrown', 1)
+    if parent then set(parent, 'behind', 1) end
+  elseif pending > 0 then
+    add_parents(child, pending)
+    catch_up(child)
+  elseif pending < 0 then
+    add(child, 'pending', pending)
+  elseif step.catches_up and child.outgrown and child.state ~= JobState.CANCELLED then
+    reset(child)
+  end
   if blocked ~= 0 then add(child, 'blocked', blocked) end
   follow_parents(child, parent)
 end

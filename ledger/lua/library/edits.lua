@@ -49,7 +49,8 @@ function edits.respec(batch, entry) set(load_job(batch._id .. '/' .. entry[1]), 
 
 function edits.forget(batch, entry)
   local job = unchanged_job(entry)
-  if not (job and FINAL[job.state]) then return false end
+  if not (job and FINAL[job.state]) or job.stopping then return false end
+  erase_output_of_job(job)
   count(job, -1)
   add(batch, 'total', -1)
   add(batch, 'requeues', -number(job.requeues))
@@ -61,24 +62,26 @@ function edits.forget(batch, entry)
   return true
 end
 
--- Creates a barrier, or makes it wait for more jobs. Each entry has its id, its number of new parents, its target, and
--- whether those parents replace the ones that it has.
+-- Creates a barrier, or makes it wait for more jobs. `Barrier.to_entry` in Python lists the entry's fields.
 function edits.gates(batch, entry)
-  local id, parents, target, afresh = unpack(entry)
-  local barrier = load_job(id)
+  local id, parents, target, afresh, catches_up, unmatched = unpack(entry)
+  local barrier, waits_for = load_job(id), id:match('([^/]*)$')
   if not barrier then
     barrier = blank(BARRIER, id)
-    -- No link will ever update a barrier that has no parents, so that one is done from the start.
-    move(barrier, parents > 0 and JobState.WAITING or JobState.DONE, {pending = parents, links = batch.tag})
+    move(barrier, JobState.WAITING, {pending = parents, links = batch.tag})
     call('RPUSH', barriers_key(batch._id), id)
   elseif afresh then
     reset(barrier, {pending = parents, blocked = false, links = batch.tag})
-    follow_parents(barrier)
   elseif parents > 0 then
+    barrier._gently = not catches_up
     add_parents(barrier, parents)
+    barrier._gently = nil
   end
-  set(barrier, 'target', target)
-  if target then call('SADD', prefix .. 'barriers:' .. id:match('([^/]*)$'), id) end
+  if catches_up then catch_up(barrier) end
+  set_all(barrier, {target = target or false, unmatched = unmatched or false})
+  follow_parents(barrier)
+  if target then call('SADD', prefix .. 'barriers:' .. waits_for, id) end
+  if waits_for:find('[*?[]') then call('SADD', prefix .. 'batch_globs', waits_for) end
 end
 
 -- Each entry has the child's id, the parent's id, and whether any outcome will do.

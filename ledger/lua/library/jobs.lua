@@ -21,6 +21,9 @@ local function unfinished(batch)
   return number(batch.waiting) + number(batch.ready) + number(batch.queued) + number(batch.running)
 end
 
+-- Returns how many of the batch's jobs count against its `max_running`.
+local function against_limit(batch) return number(batch.queued) + number(batch.running) + number(batch.stopping) end
+
 local shapes = {}
 local function shape_of(text)
   if not shapes[text] then
@@ -92,7 +95,7 @@ local function change_holder(job, holder)
   if job.holder then
     gather('SREM', prefix .. 'held:' .. job.holder, job._id)
     if job.holder ~= request.agent then signal('agent:' .. job.holder) end
-    if job.peers then release_peers(job) end
+    if job.peers and not job.stopping then release_peers(job) end
   elseif job.state == JobState.QUEUED then
     gather('ZREM', queue_key(job.site, queue_of(job)), job._id)
   end
@@ -103,15 +106,29 @@ end
 -- Makes one of the two hidden transitions: an agent claims the job, or its outputs begin to be copied back.
 local function hand_over(job, holder) change_holder(job, holder) end
 
--- A job that runs again is held until all its children know, or they could hear of its next end first.
-local function update_children(job, pending, blocked)
-  local children = call('LLEN', children_key(job._id))
-  if children > 0 then
-    local holds = pending > blocked or nil
-    if holds then add(job, 'holds', 1) end
-    deferred_steps[#deferred_steps + 1] =
-      {kind = 'tell', parent = job._id, pending = pending, blocked = blocked, from = 0, to = children, holds = holds}
+-- A run is over only when its processes are. Until its holder says so or is lost, nothing that follows it may start.
+local function begin_stop(job)
+  if not job.holder then return end
+  set(job, 'stopping', job.holder)
+  add(batch_of(job), 'stopping', 1)
+  gather('SADD', prefix .. 'stopping:' .. job.holder, job._id)
+  if is_limited(job) then
+    set(job, 'stopping_in', batch_of(job)._id .. '|' .. job.shape)
+    call('HINCRBY', prefix .. 'stopping', job.stopping_in, 1)
   end
+  signal(job.holder == stage_out_holder(job.site) and 'collect' or 'agent:' .. job.holder)
+end
+
+-- A job that runs again is held until all its children know, or they could hear of its next end first.
+-- `tell_child` says what else the step may hold.
+local function update_children(job, pending, blocked, step)
+  local children = call('LLEN', children_key(job._id))
+  if children == 0 then return end
+  step = step or {}
+  step.kind, step.parent, step.from, step.to = 'tell', job._id, 0, children
+  step.pending, step.blocked, step.gently, step.holds = pending, blocked, job._gently, pending > blocked or nil
+  if step.holds then add(job, 'holds', 1) end
+  deferred_steps[#deferred_steps + 1] = step
 end
 
 local function undo_end(job, state)
@@ -141,6 +158,7 @@ local function move(job, state, changes, to_front)
       change_holder(job, nil)
     end
   end
+  if state == JobState.READY and job.stopping then state = JobState.WAITING end
   set(job, 'state', state)
   for field, value in pairs(changes or NO_CHANGES) do
     if field == 'reason' then
@@ -155,10 +173,10 @@ local function move(job, state, changes, to_front)
     if was == JobState.FAILED then call('SREM', prefix .. 'failed:' .. batch_of(job)._id, job._id) end
     undo_end(job, was)
   end
-  if state == JobState.DONE then
-    update_children(job, -1, 0)
-  elseif FINAL[state] then
-    update_children(job, 0, 1)
+  if FINAL[state] then
+    local step = job.stopping and not job.lingers and {lingers = 1} or nil
+    if step then set(job, 'lingers', 1) end
+    if state == JobState.DONE then update_children(job, -1, 0, step) else update_children(job, 0, 1, step) end
   end
   if barrier then return end
   local group = count(job, 1)
@@ -194,6 +212,7 @@ end
 local function cancel(job)
   if FINAL[job.state] then return false end
   if job.state == JobState.RUNNING then charge(job, now) end
+  begin_stop(job)
   move(job, JobState.CANCELLED, {reason = new_reason(Why.CANCELLED), ended = now_stamp})
   return true
 end

@@ -12,13 +12,21 @@
 --   members:BATCH        A list of the jobs' names, in the order submitted. A forgotten job leaves an empty entry.
 --   contexts:BATCH       A hash from a digest to the folder and environment of a submission, or what calls share.
 --   logs:BATCH           A hash from an agent to the place of its log.
+--   log_users            A hash from an agent to the number of batches that have output in its log.
+--   erasures:AGENT       A set of "TICKET OWNER" for forgotten output that is still in the agent's log.
+--   spare_logs           A hash from an agent to the place of its log, if that has erasures or no user.
+--   backups              A sorted set of the running backups, by the end of their lease. They keep all output.
 --   usage:BATCH          A hash from "BLOCK RESOURCE" to the resource-seconds that the batch used in that block.
 --   ended:BATCH          A stream of "GENERATION MARK ID" lines. The mark "." means done with no output.
 --   forgotten:BATCH      A hash from a forgotten job's id to the next generation of that id, and its last state.
+--   forgetting:BATCH     The same, while the whole batch is being forgotten.
+--   orphans:BATCH        A set of the forgotten jobs of other batches that its jobs run after.
+--   scripts:BATCH        A hash from the key of each of its batch scripts to the id that `scripts` has it under.
 --   failed:BATCH         A set of the ids of the failed jobs.
 --   gate:@ID             A barrier, which is a hidden job that waits for a batch, or for the jobs that match a glob.
 --   gates:BATCH          A list of the batch's barriers.
 --   barriers:BATCH       A set of the barriers that wait for this batch's jobs.
+--   batch_globs          A set of the globs of batches' names that barriers wait for, in place of a BATCH.
 --   children:ID          A list of "TAG ID" for each job that runs after this one, or "TAG* ID" whatever the outcome.
 --   unlinked             A set of the batches of format 1, which lack the links to parents that were done by then.
 --   hooks                A list of the commands of `--on-end` that are due.
@@ -32,18 +40,23 @@
 --   holders:QUEUE        A set of the agents that reserve resources for that queue.
 --   leases               A sorted set of agents, by the end of their lease.
 --   held:HOLDER          A set of the ids that an agent has claimed, or whose outputs are being copied back.
+--   stopping:HOLDER      A set of the ids whose runs it has been told to stop.
+--   stopping             A hash from "BATCH|SHAPE" to the number of such runs that count against a limit.
 --   crew:BLOCK           A set of the block's agents.
 --   idle:BLOCK           A set of those that have no job.
 --   blocks, blocks:SITE  A list of all blocks, and a set of a site's blocks that have not ended.
+--   old_blocks           A list of JSON, with the usage of each block that `blocks` has dropped.
 --   chores               A list of deferred steps.
 --   staging:TOKEN        A list of the chunks of a submission.
 --   sealed:TOKEN         How many jobs the edits of a sealed submission have changed.
 --   submitting:BATCH     The token of the submission that holds the batch's lock.
+--   locked               A hash from a batch to the token that last took its lock.
+--   watching             A set of "BATCH TOKEN WANTED" for each submission that is making a barrier for another batch.
 --   dependents:BATCH     A set of "BATCH TOKEN" for each submission whose jobs run after this batch's.
 --   attached             It exists for a while after a tool has polled. Clients listen on this channel too.
 --   replies              A list of ended jobs whose publisher wants the result.
 --   aside:SITE           A hash from a host to why it takes no jobs.
---   scheduler, settings, all_sites, spare_logs, serials, timeline, wish, client   See leader.py and editor.py.
+--   scheduler, settings, all_sites, serials, timeline, wish, client   See leader.py and editor.py.
 --
 -- These fields of the hashes are internal:
 --
@@ -54,6 +67,9 @@
 --   job.pending, blocked How many of its parents are not yet done, and how many ended without success.
 --   job.links            The tag of its entries in `children:`. In format 1, that is the serial of its batch.
 --   job.outdated         Its latest run no longer counts, so that run's output is shown only on request.
+--   job.stopping         The holder whose run of it may still have processes. `stopping_in` is its field in `stopping`.
+--   job.lingers          It has ended while it was stopping, so children that take any outcome still wait.
+--   job.outgrown         A batch or a glob that it runs after has got more jobs since it started.
 --   job.holds            It waits until its children have been told that it runs again.
 --   job.queue            The work queue that it was last put in, if that is not named after its own shape.
 --   job.lost, losses     Whether its lost agent may still come back for it, and how many agents died running it.
@@ -69,6 +85,8 @@
 --   batch.announced      The state for which the command of `--on-end` was last run.
 --   batch.edits          When jobs last changed in ways that `ended:` doesn't show.
 --   gate.target          JSON of the batch and the glob that it waits for, and of how many members it has looked at.
+--   gate.behind          Some of its children are `outgrown`.
+--   gate.unmatched       Its glob, while that has matched no job. Meanwhile it waits for the batch's other jobs.
 --   agent.failed         "GENERATION ID" lines of the jobs that it failed before any succeeded.
 --   agent.lent           The multi-node job of another agent that uses this agent's node.
 --   agent.idle_since     When its last job ended, while it has none.

@@ -2,6 +2,9 @@
 -- `expect` lists the states that the caller assumed, so a change that was made meanwhile is not overwritten.
 
 local ENDED_BLOCKS_KEPT = 10000
+-- These are kept of an older block too.
+local USAGE_FIELDS = {'site', 'state', 'started', 'ended', 'nodes', 'share', 'cores_per_node', 'gpus_per_node',
+  'given_back_seconds', 'busy_core_seconds', 'busy_gpu_seconds'}
 
 -- Agents that went silent while their site was unreachable may still run jobs, so they get one more lease to return.
 local function may_be_busy(block)
@@ -17,11 +20,18 @@ local function may_change(block)
   return not state or state == block.state or (Constant.BLOCK_TRANSITIONS)[block.state .. ' ' .. state]
 end
 
+local function keep_usage(block)
+  local kept = {id = block._id}
+  for _, field in ipairs(USAGE_FIELDS) do kept[field] = block[field] and tostring(block[field]) end
+  call('RPUSH', prefix .. 'old_blocks', cjson.encode(kept))
+end
+
 local function drop_oldest_ended(block)
   if call('LLEN', prefix .. 'blocks') <= ENDED_BLOCKS_KEPT then return end
   local oldest = load('block', call('LINDEX', prefix .. 'blocks', 0))
   if oldest.state == BlockState.ENDED and oldest ~= block and number(oldest.agents) == 0 then
     call('LPOP', prefix .. 'blocks')
+    if oldest.started then keep_usage(oldest) end
     discard(oldest)
   end
 end

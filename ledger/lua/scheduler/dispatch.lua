@@ -13,7 +13,7 @@ for i, assignment in ipairs(request.assignments) do
   -- The scheduler's view may be older than a pause, or than a lower limit.
   local wanted = (not batch or batch.paused) and 0 or assignment.jobs
   if wanted > 0 and batch.max_running then
-    wanted = math.min(wanted, batch.max_running - number(batch.queued) - number(batch.running))
+    wanted = math.min(wanted, batch.max_running - against_limit(batch))
   end
   while #jobs < wanted and outdated_left > 0 do
     local ids = call('LPOP', key, wanted - #jobs)

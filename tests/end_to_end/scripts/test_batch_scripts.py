@@ -89,3 +89,13 @@ def test_a_dry_run_prints_the_jobs_and_stores_nothing(lab):
     assert "only once" in lab.run("run --array 1-2 --array 1-3 -- true", status=2).stderr
     assert "no site can run" in lab.run("run --dry-run --cores 99 -- true", status=2).stderr
     assert "don't read pilotq's stdin" in lab.run("run --dry-run -- wc -l", input="a\n").stderr
+
+
+def test_every_script_has_an_id_of_its_own_which_it_keeps(lab):
+    for name in "ab":
+        lab.write(f"{name}.sh", f"#!/bin/sh\n#SBATCH -o out-%j.log\necho {name}\n")
+    for line in ("run --batch night a.sh", "run --batch night b.sh", "run --batch night a.sh", "forget night/a.sh"):
+        lab.run(line)
+    assert sorted(path.read_text() for path in lab.dir.glob("out-*")) == ["a\n", "b\n"]
+    lab.run("run --batch night a.sh")
+    assert sorted(path.read_text() for path in lab.dir.glob("out-*")) == ["a\n", "a\n", "b\n"]

@@ -18,11 +18,11 @@ def home(lab):
     return lab
 
 
-def test_lines_that_only_set_variables_run_once_on_a_node(home):
+def test_lines_run_in_a_login_shell_for_each_job(home):
     show = "echo $A ${GONE-unset} ${PATH%%:*} $PWD $PILOTQ_INDEX"
     done = home.run("run -k --array 1-8 --setup 'export A=\"a b\"' --setup 'unset GONE' -- sh -c", show)
     assert done.stdout.splitlines() == [f"a b unset /mine {home.dir} {index}" for index in range(1, 9)]
-    assert len(home.lines("logins")) == 1
+    assert len(home.lines("logins")) == 8
 
 
 def test_other_lines_run_for_each_job_and_values_stay_text(home):
@@ -63,7 +63,6 @@ def test_conda(home):
     assert (
         home.run("run --array 1-3 --setup", f"conda activate {prefix}", "--", "greet").stdout == f"hello {prefix}\n" * 3
     )
-    assert len(home.lines("logins")) == 1
 
 
 def test_apptainer(lab, tmp_path):

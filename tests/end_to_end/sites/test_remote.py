@@ -189,3 +189,17 @@ def test_an_agent_of_another_version_works_unless_its_format_is_older(lab):
     assert [agent["version"] for agent in lab.reader.agents().values()] == ["0.0.1"]
     lab.open()
     lab.wait_until("b", done=2)
+
+
+def test_output_over_ssh_is_backed_up_and_forgotten(server, private_lab):
+    far = reach(lab := private_lab, server)
+    for batch in ("kept", "gone"):
+        lab.run(f"run --batch {batch} -- printf %s-output {batch}")
+    lab.run("forget gone")
+    logs = b"".join(path.read_bytes() for path in far.glob("logs/*"))
+    assert b"kept-output" in logs and b"gone-output" not in logs
+    lab.run("backup b.tar.gz")
+    lab.run("down")
+    shutil.rmtree(far / "logs")
+    lab.run("restore b.tar.gz")
+    assert lab.run("logs kept").stdout == "kept-output"

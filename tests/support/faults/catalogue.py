@@ -16,6 +16,7 @@ from pilotq.servers import service
 from pilotq.servers.programs import append_log
 
 from ..basics import wait_for
+from . import errands
 from .disk import filled
 from .rig import BATCH_SITE, LEASE, LOGIN_NODE, SITES, patiently
 
@@ -218,6 +219,11 @@ FAULTS = {
     "signal block": _signal_block,
     "kill client": None,  # the trial does this as it submits
     "steer": _steer,
+    "update a lingering job": lambda rig, _: rig.problems.extend(errands.update(rig.lab)),
+    "cancel a lingering job": lambda rig, _: rig.problems.extend(errands.cancel(rig.lab)),
+    "forget": lambda rig, _: rig.problems.extend(errands.forget(rig.lab)),
+    "archive": lambda rig, _: rig.problems.extend(errands.archive(rig.lab)),
+    "backup": lambda rig, _: rig.problems.extend(errands.backup(rig.lab, rig.servers)),
     "cut connections": _cut,
     "half-open connections": _half_open,
     "stall scheduler": _stall_scheduler,

@@ -60,7 +60,7 @@ def patiently(action):
 class Rig(contextlib.ExitStack):
     def __init__(self, folder, megabytes):
         super().__init__()
-        self.disk, self.strikes = folder / "disk", []
+        self.disk, self.strikes, self.problems = folder / "disk", [], []
         with contextlib.ExitStack() as stack:
             self.can_fill = stack.enter_context(small_disk(self.disk, megabytes))
             self.servers = Settings(Broker(), {}, self.disk / "servers" / "pilotq")
@@ -133,6 +133,7 @@ class Rig(contextlib.ExitStack):
             for name in ("amqp", "redis")
         )
         lab = Lab(folder, Contact(f"{amqp}?heartbeat={HEARTBEAT}", redis))
+        lab.namespace = self.servers.home.name  # A backup is of the namespace that is named like its home.
         lab.home = self.disk / "home" / lab.namespace
         lab.env["PILOTQ_HOME"] = str(lab.home.parent)
         self._clock = lab.write("clock/sitecustomize.py", _SKEWED_CLOCK).parent

@@ -87,6 +87,7 @@ class _Trial:
 
     def finish(self):
         verdict = conclude(self._lab, self._rig.store, self._tasks, self._rig.strikes)
+        verdict.problems += self._rig.problems
         return Outcome(len(self._tasks), self._recoveries, verdict)
 
     def _kill_client(self, submit, batch):

@@ -19,6 +19,7 @@ class Job:
     requeues: int = 0
     failures: int = 0
     losses: int = 0
+    stopping: str | None = None  # the holder that may still run it
     lost_by: tuple[str, int, bool] | None = None  # the agent that may yet return for it, its ticket, and whether blamed
 
 
@@ -50,15 +51,21 @@ class Model:
             if job := self._owned(agent, result["id"], result["ticket"]):
                 self._start(job)
                 self._end_run(job, result["outcome"])
+            else:
+                self._gone(agent, result["id"], result["ticket"])
         for job_id, ticket in report.returns:
             if job := self._owned(agent, job_id, ticket):
                 job.attempts -= job.state == "running"
                 job.state, job.holder = "ready", None
+            else:
+                self._gone(agent, job_id, ticket)
         if report.jobs is not None:
+            self._end_stops(agent, kept=report.jobs)
             assert stale == [claim for claim in report.jobs if not self._owned(agent, *claim)]
             self._take_back(agent, False, {claim[0] for claim in report.claims + report.jobs if claim not in stale})
         assert grants == [claim[:2] for claim in report.claims if self._claim(agent, *claim)]
         if report.leaving:
+            self._end_stops(agent)
             self._take_back(agent, False)
         waiting = {job_id for job_id, job in self.jobs.items() if job.state in ("waiting", "skipped")}
         self._follow_parents()
@@ -82,13 +89,20 @@ class Model:
             self.dispatch(job_id, ticket)
             assert self._claim(agent, job_id, ticket, False)
 
+    def collected(self, ids):
+        for job in map(self.jobs.get, ids):
+            job.stopping = None if job.stopping == STAGE_OUT else job.stopping
+        self._follow_parents()
+
     def lapse(self, agent):
+        self._end_stops(agent)
         self._take_back(agent, True)
         self._follow_parents()
 
     def cancel(self, ids):
         for job in map(self.jobs.get, ids):
             if job.state not in FINAL:
+                job.stopping = job.holder or job.stopping
                 job.state, job.holder, job.lost_by = "cancelled", None, None
         self._follow_parents()
 
@@ -107,11 +121,23 @@ class Model:
         if not (job := self.jobs[job_id]).holder:
             job.state, job.lost_by = job.state.replace("queued", "ready"), None
 
+    def _gone(self, agent, job_id, ticket):
+        job = self.jobs[job_id]
+        if (job.stopping, job.ticket) == (agent, ticket):
+            job.stopping = None
+
+    def _end_stops(self, agent, kept=()):
+        for job_id, job in self.jobs.items():
+            if job.stopping == agent and (job_id, job.ticket) not in kept:
+                job.stopping = None
+
     def _reset(self, job):
+        job.stopping = job.holder or job.stopping
         job.state, job.failures, job.losses, job.holder, job.lost_by = "waiting", 0, 0, None, None
 
     def _due(self, job):
-        return state_after([self.jobs[parent].state for parent in job.parents], job.any_outcome)
+        parents = [(self.jobs[parent].state, self.jobs[parent].stopping) for parent in job.parents]
+        return state_after(parents, job.any_outcome)
 
     def _owned(self, agent, job_id, ticket):
         job = self.jobs[job_id]
@@ -154,13 +180,14 @@ class Model:
     def _follow_parents(self):
         for job in self.jobs.values():  # parents come first
             if job.state in ("waiting", "skipped"):
-                job.state = self._due(job)
+                job.state = "waiting" if job.stopping and self._due(job) == "ready" else self._due(job)
 
 
 def state_after(parents, any_outcome):
-    """Of a job that has not been made ready, given its parents' states."""
+    """Of a job that has not been made ready, given each parent's state and whether it is stopping."""
     if any_outcome:
-        return "ready" if all(state in FINAL for state in parents) else "waiting"
+        return "ready" if all(state in FINAL and not stopping for state, stopping in parents) else "waiting"
+    parents = [state for state, _ in parents]
     if any(state in FINAL and state != "done" for state in parents):
         return "skipped"
     return "ready" if all(state == "done" for state in parents) else "waiting"

@@ -58,7 +58,7 @@ class Play:
 
     def move(self):
         moves = {self.sync: 24, self.dispatch: 8, self.lapse: 3, self.recall: 1, self.cancel: 1, self.retry: 3}
-        moves |= {self.update: 1.5, self.change: 1, self.renew_tickets: 0.5}
+        moves |= {self.collected: 1, self.update: 1.5, self.change: 1, self.renew_tickets: 0.5}
         moves |= {self.transfer: self._transfers, self.change_block: self._block_changes}
         moves |= {self.replay: 2, self.submit: (8 if self._chains else 1) if self.parents else 1000}
         return self.random.choices(list(moves), list(moves.values()))[0]() or []
@@ -147,7 +147,9 @@ class Play:
                 self._agents[self._agents.index(agent)] = self.new_agent(agent.site)
                 break
         agent.has |= {claim[:2]: claim[2] for claim in report.claims if claim[:2] in grants}
-        agent.has = {claim: started for claim, started in agent.has.items() if claim not in answer.revoked}
+        # A revoked job may take a while to stop.
+        gone = [claim for claim in answer.revoked if random.random() < 0.5]
+        agent.has = {claim: started for claim, started in agent.has.items() if claim not in gone}
         agent.has |= dict.fromkeys(children, False)
         self.seen.update(stale=len(answer.revoked), refused=len(report.claims) - len(grants), granted=len(grants))
         self.seen["kept"] += answer.returning and bool(report.jobs) and len(answer.revoked) < len(report.jobs)
@@ -162,6 +164,13 @@ class Play:
         outcome, ticket = self.random.choice(("done", "done", "failed", "lost")), int(job.fields["ticket"])
         self.leader.end_transfers([Transfer(job.id, ticket, outcome, REASON)])
         return [("transfer", job.id, ticket, outcome)]
+
+    def collected(self):
+        site = self.random.choice(SITES).name
+        self.leader.end_stopped_transfers(site)
+        return [
+            ("collected", [job.id for job in self.reader.jobs(list(self.parents)) if job.fields.get("site") == site])
+        ]
 
     def change_block(self):
         """Asks for any state at all, so the ledger must refuse the illegal ones. `Model` knows nothing of blocks."""

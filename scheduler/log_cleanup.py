@@ -1,0 +1,43 @@
+"""Takes the output of forgotten jobs off the disk. A log that is still needed is erased in part."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from ..ledger.connection import Store
+from ..ledger.logs import Logs
+from ..ledger.reader import Reader
+from ..remote.connect import runner_for
+from ..remote.errors import SiteError
+from .worker import Worker
+
+log = logging.getLogger(__name__)
+
+_SWEEP_SECONDS = 30.0
+
+
+def clean_logs(store: Store, home: Path, notify: Callable[[str], None]) -> None:
+    """What can't be done now stays noted in the ledger."""
+    logs = Logs(store)
+    spare = logs.to_clean()
+    sites = Reader(store).all_sites() if spare else {}
+    for name in {one.site for one in spare} & sites.keys():
+        runner, own = runner_for(sites[name], home), [one for one in spare if one.site == name]
+        try:
+            runner.remove(*(one.path for one in own if one.is_removable))
+            for one in own:
+                if not one.is_removable:
+                    runner.erase_output(one.path, one.last_tickets)
+                logs.cleaned(one)
+        except SiteError as error:
+            notify(f"forgotten output at {name} will be removed later: {error}")
+
+
+class LogCleaner(Worker):
+    def __init__(self, store: Store, home: Path) -> None:
+        super().__init__("forgotten output")
+        self._store, self._home = store, home
+
+    def step(self) -> float:
+        clean_logs(self._store, self._home, log.info)
+        return _SWEEP_SECONDS
