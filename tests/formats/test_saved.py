@@ -1,5 +1,10 @@
 """State that was saved with any format opens whole. Never save a released format again to make this pass."""
 
+import contextlib
+import pickle
+import sqlite3
+import sys
+
 import pytest
 
 from pilotq.model.version import FORMAT
@@ -37,3 +42,27 @@ def test_it_is_read_and_its_work_goes_on(private_lab, number):
     assert lab.run("logs unfinished/running").stdout == "run 2\n"
     assert lab.run("logs unfinished/queued").stdout == "é\n"
     assert not discrepancies(Dump.of(lab.reader.store))
+
+
+@pytest.mark.parametrize("number", range(2, FORMAT + 1))
+def test_calls_scripts_an_archive_and_a_backup_open(private_lab, number):
+    lab = private_lab
+    restore(SAVED / f"format-{number}", lab)
+    assert "2 that it already has" in lab.run("submit --batch script array.sh").stderr
+    assert "shimmed|COMPLETED" in lab.run("shim sacct -X -P -S 2026-01-01 -o JobName,State").stdout
+
+    with contextlib.closing(sqlite3.connect(lab.dir / "archive.db")) as database:
+        archived = [pickle.loads(value) for (value,) in database.execute("select value from jobs")]
+    assert [(type(point).__name__, point.x) for point in archived] == [("Point", 1), ("Point", 2)]
+    lab.run("archive script archive.db")
+
+    if sys.version_info[:2] == (3, 11):  # A pickled function needs the version of Python that it was made with.
+        lab.run("resume calls")
+        lab.wait_until("calls", done=3)
+        reading = "from pilotq import Client; print(*(one.value().x for one in Client().batch('calls').results()))"
+        assert lab.python(reading) == "1 2 12\n"
+
+    lab.run("down")
+    if "RDB format version" in (restored := lab.run("restore backup.tar.gz", status=None)).stderr:
+        pytest.skip("this Redis is older than the one that wrote the backup")
+    assert restored.returncode == 0 and lab.run("logs script").stdout == "task 1\ntask 2\n"

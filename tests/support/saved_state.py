@@ -10,6 +10,7 @@ import json
 import os
 import re
 import socket
+import sys
 import tempfile
 from pathlib import Path
 
@@ -27,7 +28,7 @@ from .recount import Dump
 
 SAVED = ROOT / "tests" / "formats"
 REPORTS = ("jobs finished", "batches", "blocks")
-_HOME_FILES = ("contact.json", "nodes.json", "servers/identity.json", "servers/state.1.json")
+_HOME_FILES = ("contact.json", "nodes.json", "servers/identity.json")
 _WAIT = "until [ -e open ]; do sleep 0.2; done"
 _BATCHES = {
     "finished": [
@@ -45,10 +46,51 @@ _BATCHES = {
 }
 
 
+# Its values are of a class of its own. The second is too large for the ledger, and the last call stays unfinished.
+_CALLS = """
+import dataclasses, sys
+from pilotq import Executor
+
+@dataclasses.dataclass
+class Point:
+    x: int
+    note: str = ""
+
+def make(x, size=0):
+    return Point(x, "n" * size)
+
+def moved(point):
+    return Point(point.x + 10)
+
+with Executor(batch=sys.argv[1]) as executor:
+    first, second = executor.submit(make, 1), executor.submit(make, 2, 5000)
+    second.result()
+    if sys.argv[1] == "calls":
+        import os, subprocess
+        subprocess.run([sys.executable, "-m", "pilotq", "pause", "calls"], check=True)
+        executor.submit(moved, second)
+        os._exit(0)
+"""
+_SCRIPT = "#!/bin/sh\n#SBATCH --array=1-2 --export=NONE\necho task $SLURM_ARRAY_TASK_ID\n"
+
+
+def _other_ways_in(lab):
+    """Leaves a backup, an archive, a durable Executor's calls, a batch script's jobs and a shim's job."""
+    lab.run("run --batch script", lab.write("array.sh", _SCRIPT).name)
+    lab.run("down")  # The script of a running block names this machine's Python.
+    lab.run("backup backup.tar.gz")
+    lab.run("shim sbatch --wait --export=NONE -J shimmed --wrap true")
+    lab.env = {name: lab.env[name] for name in ("PILOTQ_HOME", "TEST_LAB", "PYTHONPATH") if name in lab.env}
+    for batch in ("archived", "calls"):
+        lab.python(_CALLS, batch)
+    lab.run("archive archived archive.db")
+
+
 def save(folder):
     with tempfile.TemporaryDirectory() as root, contextlib.closing(Lab(Path(root))) as lab:
         lab.local(cores=1, memory_per_node="1G")
         lab.run("run --export none --quiet --batch finished", lab.jsonl(_BATCHES["finished"]), status=1)
+        _other_ways_in(lab)
         lab.run("submit --export none --max-running 2 --batch unfinished", lab.jsonl(_BATCHES["unfinished"]))
         lab.run("cancel unfinished/cancelled")
         lab.wait_until("unfinished", running=1, queued=1)
@@ -66,12 +108,13 @@ def save(folder):
                     else dict(store.redis.zrange(store.key(key), 0, -1, withscores=True))
                 )
         texts = {f"home/pilotq/{name}": (lab.home / name).read_text() for name in _HOME_FILES}
-        texts["work/pilotq.toml"] = (lab.dir / "pilotq.toml").read_text()
+        texts |= {f"home/pilotq/servers/{path.name}": path.read_text() for path in lab.home.glob("servers/state.*")}
+        texts |= {f"work/{name}": (lab.dir / name).read_text() for name in ("pilotq.toml", "array.sh")}
         for name, value in {"redis": keys, "queues": _queues(lab), "reports": reports}.items():
             texts[f"{name}.json"] = json.dumps(value, indent=1)
         identity = json.loads(texts["home/pilotq/servers/identity.json"])
         files = {name: _impersonal(text, root, identity).encode() for name, text in texts.items()}
-        for log in lab.home.glob("sites/*/logs/*.log"):
+        for log in (*lab.home.glob("sites/*/logs/*.log"), lab.dir / "backup.tar.gz", lab.dir / "archive.db"):
             files[_impersonal(str(log.relative_to(root)), root, identity)] = log.read_bytes()
     folder.mkdir()
     for name, data in files.items():
@@ -90,7 +133,9 @@ def restore(folder, lab):
     for path in filter(Path.is_file, folder.rglob("*")):
         target = root / personal(str(path.relative_to(folder)))
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(path.read_bytes() if path.suffix == ".log" else personal(path.read_text()).encode())
+        target.write_bytes(
+            path.read_bytes() if path.suffix in (".log", ".gz", ".db") else personal(path.read_text()).encode()
+        )
         if path.parent == folder:
             loaded[path.stem] = json.loads(target.read_text())
     service.ensure_up(Settings(Broker(), {}, lab.home), None, print)
@@ -156,6 +201,7 @@ def _impersonal(text, root, identity):
     """With no secret, path or name of this machine, and naming no process that could exist."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     words = {root: "@ROOT@", boot: "an-earlier-boot"} | dict.fromkeys(identity["passwords"].values(), "@PASSWORD@")
+    words |= dict.fromkeys((sys.prefix, os.environ.get("PYTHONPATH") or sys.prefix, str(ROOT)), "/removed")
     words |= {json.dumps(identity[name]): '"unused"' for name in ("ca", "certificate", "key")}
     for word, replacement in words.items():
         text = text.replace(word, replacement)

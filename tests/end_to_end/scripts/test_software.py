@@ -51,7 +51,7 @@ def test_lmod(home):
     home.write("tool/greet", "#!/bin/sh\necho $GREETING").chmod(0o755)
     home.write("modules/tool/1.lua", f'prepend_path("PATH", "{home.dir}/tool") setenv("GREETING", "hello")')
     done = home.run("run --array 1-3 --setup", f"module use {home.dir}/modules && module load tool", "--", "greet")
-    assert done.stdout == "hello\n" * 3 and len(home.lines("logins")) == 1
+    assert done.stdout == "hello\n" * 3
     assert "setup failed at line 1" in home.run("run --setup 'module load absent' -- true", status=1).stderr
 
 

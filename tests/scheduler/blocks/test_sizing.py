@@ -95,6 +95,7 @@ def test_max_node_hours_is_never_overbooked_and_why_names_it(slurm, lab):
     assert 2 * 300 < sum(block["nodes"] * block["walltime"] for block in blocks) <= 0.26 * 3600
 
     lab.run("cancel b")
+    slurm.wait_for_blocks(2, "ended")
     slurm.open_queue()
     slurm.hold("long", 1, "--time", "20m")
     (cause,) = lab.json("why long")["causes"]
