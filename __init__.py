@@ -8,13 +8,13 @@ from .model.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from .client.api import Batch, Client, Result
-    from .client.submit.calls.executor import Executor
     from .config.job import Job
+    from .executor.executor import Executor
 
 __all__ = ["BadInput", "Batch", "Client", "Executor", "Job", "PilotqError", "Result", "Unreachable", "__version__"]
 
 # Imported on first use, because every agent imports this package and needs none of them.
-_HOMES = {"Job": "config.job", "Executor": "client.submit.calls.executor"} | dict.fromkeys(
+_HOMES = {"Job": "config.job", "Executor": "executor.executor"} | dict.fromkeys(
     ("Batch", "Client", "Result"), "client.api"
 )
 

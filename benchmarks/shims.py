@@ -13,8 +13,8 @@ import subprocess
 import time
 
 from pilotq.client.settings import effective_settings
-from pilotq.client.submit.scripts.pool import ShimPool
-from pilotq.lrm.shims.main import run_shim
+from pilotq.compat.slurm.backend import ShimPool
+from pilotq.compat.slurm.main import run_shim
 from tests.support import clusters
 
 from .pool import pool, wait_for

@@ -17,7 +17,7 @@ import click
 
 import pilotq
 from pilotq.cli.main import pilotq as command_line
-from pilotq.client.submit.calls.future import CallFuture
+from pilotq.executor.future import CallFuture
 
 REFERENCE = Path(__file__).parent / "reference"
 MARKER = "<!-- `python docs/generate.py` writes the rest of this page from the source code. Make changes there. -->"

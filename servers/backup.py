@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ..config.call_files import call_folders
+from ..calls.files import call_folders
 from ..config.contact import CONTACT_FILE
 from ..config.errors import BadInput, PilotqError
 from ..model.version import FORMAT

@@ -176,8 +176,8 @@ class Environments:
         return self._with_script(run, share, env) if "script" in run.grant.spec else env
 
     def _with_script(self, run: Run, share: JobShare, env: dict[str, str]) -> dict[str, str]:
-        from ...lrm.directives.dialect import Place
-        from ...lrm.directives.environment import script_variables
+        from ...batch_scripts.directives.dialect import Place
+        from ...batch_scripts.directives.environment import script_variables
 
         context = {} if self._site.ssh else run.grant.context
         origin = (context.get("cwd") or os.path.expanduser(self._site.workdir), context.get("host", self._host))
@@ -200,7 +200,7 @@ class Environments:
 
 @functools.cache
 def _index_names() -> list[str]:
-    from ...lrm.directives.environment import index_variables
+    from ...batch_scripts.directives.environment import index_variables
 
     return index_variables()
 

@@ -12,10 +12,10 @@ from ...model.reasons import Why
 from ...model.states import RunOutcome
 from ...queues.consumer import Loop
 from ..context import AgentContext
+from ..interpreter.workers import Calls
 from ..reporting.output_log import OutputLog
 from ..run import Run, Stop, failure
 from . import command, redirects
-from .calls import Calls
 from .environment import Environments
 from .folders import Folders
 from .process import Launch, Process

@@ -11,15 +11,15 @@ import traceback
 from types import FunctionType
 from typing import Any
 
+from ...calls.importer import Importer
+from ...calls.pickling import FILE_MARK, ScriptUnpickler
+from ...calls.protocol import DESCRIPTOR, REPLY, SIZE, Request, Status
+from ...calls.script import Script
+from ...calls.values import dump_failure, dump_value
 from ...model.output import Stream
 from ...remote.output_log import LogReader, read_local
-from .importer import Importer
 from .meter import Meter
-from .pickling import FILE_MARK, ScriptUnpickler
-from .protocol import DESCRIPTOR, REPLY, SIZE, Request, Status
-from .script import Script
 from .state import ProcessState
-from .values import dump_failure, dump_value
 
 
 class _Interpreter:

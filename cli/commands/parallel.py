@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
-from ...client.submit.parallel import joblog
-from ...client.submit.parallel.command import Style
-from ...client.submit.parallel.following import follow
-from ...client.submit.parallel.halting import read_halt
-from ...client.submit.parallel.inputs import InputOptions
-from ...client.submit.parallel.line import Line, read_jobs_limit, read_timeout, unescaped
 from ...client.submit.submitting import BatchOptions, batch_name, submit
 from ...client.submit.target import SubmitTarget
+from ...compat.parallel import joblog
+from ...compat.parallel.command import Style
+from ...compat.parallel.following import follow
+from ...compat.parallel.halting import read_halt
+from ...compat.parallel.inputs import InputOptions
+from ...compat.parallel.line import Line, read_jobs_limit, read_timeout, unescaped
 from ...config.errors import BadInput, PilotqError
 from ...config.jobs.fields import check_fields
 from ...config.site import HERE

@@ -37,7 +37,7 @@ def import_command(path: Path) -> None:
     Example:
       pilotq import sites.xml > pilotq.toml
     """
-    from ...config.coasters import import_sites
+    from ...compat.coasters import import_sites
 
     _print_settings(*import_sites(path))
 

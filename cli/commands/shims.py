@@ -6,10 +6,9 @@ import sys
 
 import click
 
-from ...client.submit.scripts.installing import install_shims
-from ...client.submit.scripts.pool import ShimPool
-from ...lrm.shims.folder import NAMES
-from ...lrm.shims.main import run_shim
+from ...compat.slurm.backend import Backend
+from ...compat.slurm.folder import NAMES, install_shims
+from ...compat.slurm.main import run_shim
 from ..common import config_option, say, settings, show
 
 
@@ -44,4 +43,4 @@ class _Verbatim(click.Command):
 def shim(name: str) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # Tools read paths from the output, byte for byte.
-    return run_shim(name, click.get_current_context().meta["arguments"], ShimPool(settings, say))
+    return run_shim(name, click.get_current_context().meta["arguments"], Backend(settings, say))

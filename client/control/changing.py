@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from ...config.call_files import call_folders
+from ...calls.files import call_folders
 from ...config.errors import BadInput
 from ...config.jobs.fields import Spec, completed
 from ...config.jobs.placement import ShapeClassifier

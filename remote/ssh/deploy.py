@@ -24,7 +24,7 @@ _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(20, _OLDEST[1] - 
 _LIBRARIES = ("pika", "redis", "msgpack", "tenacity", "cloudpickle")
 # The folders are listed, because in a checkout the package's folder also holds the tests and other files.
 _OWN_FOLDERS = (
-    *("agent", "cli", "client", "config", "ledger", "lrm"),
+    *("agent", "batch_scripts", "calls", "cli", "client", "compat", "config", "executor", "ledger", "lrm"),
     *("model", "queues", "remote", "scheduler", "servers", "web"),
 )
 _NO_PYTHON = 67

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from ...config.call_files import IN_USE, call_folders
+from ...calls.files import IN_USE, call_folders
 from ...config.site import Site
 from ...ledger.calls import CallReader, LoggedValue
 from ...ledger.reader import Reader

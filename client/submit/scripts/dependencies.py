@@ -2,8 +2,8 @@
 
 import re
 
+from ....batch_scripts.directives.request import Dependency, Wait
 from ....config.errors import BadInput
-from ....lrm.directives.request import Dependency, Wait
 from ....model.states import UNFINISHED
 from ...session import Session
 from ..submitting import batch_name

@@ -5,13 +5,12 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from ....batch_scripts.directives.request import FIRST_ID, Identity, Request, identities, ranges, read_array
 from ....ledger.connection import Store
 from ....ledger.script_ids import ScriptIds
 from ....ledger.submission import NewScript
-from ....lrm.directives.request import FIRST_ID, Identity, Request, identities, ranges, read_array
-from ....lrm.shims.pool import ScriptEntry, ScriptJob
 from ....model.records import JobRecord
 
 # Single jobs share a batch, because ten thousand batches would slow the scheduler. An array needs one for its limit.
@@ -22,6 +21,29 @@ _FIELDS = (
 )
 _SUBMITTING_SECONDS = 3600.0
 _IDS_IN_FORMAT_2 = 1_000_000_000  # A script that `run` or `submit` stored had an id between this and its double.
+
+
+class ScriptEntry(NamedTuple):
+    """One submission of a script. It holds what listings show, so that they need not read each job's script."""
+
+    id: int
+    name: str
+    submitted: float
+    indexes: str | None  # These are an array's ranges.
+    limit: int | None
+    resources: Mapping[str, Any]  # These are fields of its jobs.
+    labels: Mapping[str, str]
+    streams: Mapping[str, str]
+    folder: str
+    command: str
+    batch: str | None = None  # Unless this and the next are given, they follow from its id.
+    job_name: str | None = None  # In an array's, {index} stands for each job's index.
+
+
+class ScriptJob(NamedTuple):
+    entry: ScriptEntry
+    identity: Identity
+    record: JobRecord  # It has only the fields that describe its state and its latest run.
 
 
 def batch_of(script_id: int, is_array: bool) -> str:

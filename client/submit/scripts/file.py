@@ -6,11 +6,17 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ....batch_scripts.directives.batch_script import (
+    BatchScript,
+    has_directives,
+    read_script,
+    script_text,
+    unmet_expectation,
+)
+from ....batch_scripts.directives.request import read_array
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields
 from ....ledger.spool import NewJob
-from ....lrm.directives.batch_script import BatchScript, has_directives, read_script, script_text, unmet_expectation
-from ....lrm.directives.request import read_array
 from . import entries
 from .jobs import Resolve, resources_of, script_jobs
 

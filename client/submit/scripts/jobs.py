@@ -4,15 +4,14 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ....batch_scripts.directives.batch_script import BatchScript
+from ....batch_scripts.directives.request import Dependency, Request, Wait
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields, completed
 from ....config.jobs.streams import STREAMS
 from ....config.site import HERE, Site
 from ....ledger.spool import NewJob
-from ....lrm.directives.batch_script import BatchScript
-from ....lrm.directives.request import Dependency, Request, Wait
-from ....lrm.shims.pool import ScriptEntry
-from .entries import to_store
+from .entries import ScriptEntry, to_store
 
 Resolve = Callable[[Dependency, str], list[str]]  # It gets the job's name too, and returns batches or jobs.
 

@@ -17,7 +17,7 @@ from .job_file import read_jobs
 from .text import Input, label
 
 if TYPE_CHECKING:
-    from ....lrm.directives.batch_script import BatchScript
+    from ....batch_scripts.directives.batch_script import BatchScript
     from ...session import Session
 
 _SWEEPS = ("array", "each", "files", "lines")

@@ -6,7 +6,7 @@ import resource
 
 import pytest
 
-from pilotq.client.submit.parallel.inputs import InputOptions, read_inputs
+from pilotq.compat.parallel.inputs import InputOptions, read_inputs
 from pilotq.config.errors import BadInput
 from pilotq.config.settings import parse_settings
 from support.lab import Lab

@@ -11,9 +11,9 @@ import struct
 import termios
 from collections.abc import Iterator, Sequence
 
+from .....batch_scripts.directives.batch_script import unmet_expectation
 from .....config import limits
 from .....config.errors import BadInput
-from .....lrm.directives.batch_script import unmet_expectation
 
 _OF_PARALLEL = re.compile(r"\{(?:\d*(?:\.|/|//|/\.)?|#)\}")
 _RUNS_PARALLEL = re.compile(r"parallel\b|\b(sem|parset|rush)\b")

@@ -1,0 +1,1 @@
+"""How a Python call is packed and unpacked, for the Executor and the agent alike."""

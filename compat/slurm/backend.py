@@ -1,0 +1,93 @@
+"""Carries out the shims' calls."""
+
+import functools
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from ...batch_scripts.directives.batch_script import BatchScript
+from ...client.inspect.watching import OUTAGE_SECONDS, watch
+from ...client.session import Purpose, Session
+from ...client.submit.scripts import entries
+from ...client.submit.scripts.dependencies import resolve
+from ...client.submit.scripts.entries import ScriptEntry, ScriptJob
+from ...client.submit.scripts.jobs import resources_of, script_jobs
+from ...client.submit.submitting import BatchOptions, submit
+from ...client.submit.target import SubmitTarget
+from ...config.jobs.placement import ShapeClassifier
+from ...config.settings import Settings
+from ...config.site import HERE, Site
+from ...ledger.reader import PAGE
+from ...ledger.spool import Spool
+from ...model.states import UNFINISHED
+
+
+def _quietly(_message: str) -> None:
+    """Tools read all that a command prints, so notices such as the start of the servers are left out."""
+
+
+class Backend:
+    """`load` is called only when a shim needs the settings, so that a mistake in them is reported in its manner."""
+
+    def __init__(self, load: Callable[[], Settings], warn: Callable[[str], None]) -> None:
+        self._load, self._warn = functools.cache(load), warn
+
+    def sites(self) -> Mapping[str, Site]:
+        return {name: site for name, site in self._target.sites().items() if name != HERE or self._target.here}
+
+    def submit(self, script: BatchScript, command: Sequence[str], site_names: Sequence[str], *, test: bool) -> int:
+        target, request, array = self._target, script.request, script.request.array
+        sites, session = self.sites(), target.session
+        resources = resources_of(request, (site for name, site in sites.items() if name in (site_names or sites)))
+        entry = entries.entry_of(request, command, resources)
+        entry = session.with_retry(functools.partial(entries.with_id, session.store, entry))
+        script_id = entry.id
+        batch = entries.batch_of(script_id, bool(array))
+        fields = resources | {
+            "sites": [HERE] if target.here else list(site_names),
+            "name": None if array else script_id,
+        }
+        new_jobs = script_jobs(script, command, entry, fields, functools.partial(resolve, session, batch))
+        if test:
+            Spool(batch, new_jobs, ShapeClassifier(sites.values())).close()
+            return script_id
+        options = BatchOptions(max_running=entry.limit)
+        submit(lambda: session, target.sites(), batch, new_jobs, export=request.export, options=options)
+        target.open()
+        return script_id
+
+    def jobs(self, ids: Collection[int] | None, wanted: Callable[[ScriptEntry], bool]) -> list[ScriptJob]:
+        self._session.with_retry(self._session.editor.note_polling)
+        return self._session.with_retry(lambda: entries.script_jobs(self._session.store, ids, wanted))
+
+    def cancel(self, jobs: Sequence[ScriptJob]) -> None:
+        # The latest go first, so that none of them starts because an earlier one has ended.
+        ids = [job.record.id for job in reversed(jobs)]
+        for start in range(0, len(ids), PAGE):
+            self._session.with_retry(functools.partial(self._session.editor.cancel_jobs, ids[start : start + PAGE]))
+
+    def wait(self, script_id: int) -> list[ScriptJob]:
+        session = self._target.session
+
+        def look() -> list[ScriptJob]:
+            return session.with_retry(lambda: entries.script_jobs(session.store, [script_id]), OUTAGE_SECONDS)
+
+        while unfinished := [job.record for job in look() if job.record.state in UNFINISHED]:
+            batch, last = unfinished[-1].batch, unfinished[-1].id
+            for _ in watch(session, batch, session.reader.end_position(batch), notable=True):
+                job = session.with_retry(functools.partial(session.reader.job, last), OUTAGE_SECONDS)
+                if not job or job.state not in UNFINISHED:
+                    break
+            else:
+                time.sleep(1)  # The batch is paused, and may be resumed.
+        return look()
+
+    @functools.cached_property
+    def _target(self) -> SubmitTarget:
+        return SubmitTarget(self._load(), _quietly, warn=self._warn)
+
+    @functools.cached_property
+    def _session(self) -> Session:
+        session = Session(self._load(), Purpose.LOOK, _quietly, warn=self._warn)
+        # A tool that polls is waiting for its jobs, but each of its calls is too short to run the servers for.
+        session.hosting.is_waiting = session.settings.broker.autostart
+        return session

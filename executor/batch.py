@@ -1,0 +1,203 @@
+"""The batch behind an Executor: it makes jobs of calls, and cleans up after them."""
+
+import atexit
+import contextlib
+import itertools
+import json
+import logging
+import os
+import secrets
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..calls.files import call_folders
+from ..client.control import changing
+from ..client.settings import effective_settings
+from ..client.submit.submitting import batch_name, submitter_context
+from ..client.submit.target import SubmitTarget
+from ..config import limits
+from ..config.errors import BadInput, PilotqError, Unreachable
+from ..config.jobs.fields import Spec, completed
+from ..config.jobs.fit import eligible, jobs_per_node
+from ..config.jobs.placement import ShapeClassifier
+from ..config.site import HERE
+from ..ledger.calls import CallWriter, NewCall
+from ..ledger.submission import Entry
+from ..model.shape import parse_shape
+from ..model.states import JobState
+from ..model.text import counted
+from .future import CallFuture
+from .packing import PackedFunction, Packer
+from .pieces import CallFiles
+from .tracker import Tracker
+
+log = logging.getLogger("pilotq")
+
+_ABANDON_SECONDS = 5.0
+_WIDEST = 10_000
+
+
+class Template(NamedTuple):
+    """What the calls with the same resources have in common."""
+
+    spec: Spec
+    shape: str
+    staged_shape: str
+
+
+class Workers(NamedTuple):
+    """The settings that `ProcessPoolExecutor` has too."""
+
+    most: int | None
+    most_calls: int | None
+    initializer: Callable[..., object] | None
+    initargs: Sequence[Any]
+
+
+class CallBatch:
+    def __init__(self, config: str | os.PathLike[str] | None, here: bool | None, batch: str | None) -> None:
+        self._settings, self.is_durable = effective_settings(config), batch is not None
+        self._target = SubmitTarget(self._settings, log.info, here, warn=log.warning)
+        self._batch, self._numbers = batch_name(batch, "executor"), itertools.count(1)
+        self._sites = self._target.sites()
+        self._classifier = ShapeClassifier(self._sites.values())
+        self._used_sites: set[str] = set()
+        self._is_abandoned, self._pid = False, os.getpid()
+
+    def template(self, fields: Spec) -> Template:
+        spec = completed(fields | {"call": True} | ({"sites": [HERE]} if self._target.here else {}), {})
+        shape, staged = self._classifier.shape_key(spec), self._classifier.shape_key(spec | {"inputs": True})
+        self._used_sites.update(eligible(parse_shape(shape), self._sites.values()))
+        return Template({key: value for key, value in spec.items() if key != "call"}, shape, staged)
+
+    def width(self, template: Template) -> int:
+        """Returns how many such calls the sites could run at once."""
+        shape, width = parse_shape(template.shape), 0
+        for site in (self._sites[name] for name in eligible(shape, self._sites.values())):
+            width += min(site.max_nodes * jobs_per_node(shape, site), site.max_jobs or _WIDEST)
+        return max(min(width, _WIDEST), 1)
+
+    def start(self, workers: Workers) -> None:
+        session, context = self._target.session, submitter_context(export=True)
+        self._session, self._cwd = session, context["cwd"]
+        self._files = CallFiles(call_folders(self._settings.home) / self._batch, durable=self.is_durable)
+        self.tracker = Tracker(self._target, self._batch, self._files, durable=self.is_durable)
+        self.packer = Packer(self._files, self.tracker, context["env"] if self.is_durable else None)
+        initializer = workers.initializer and self.packer.initializer(workers.initializer, workers.initargs)
+        self._version = "{}.{}".format(*sys.version_info)
+        context["python"] = [sys.executable, self._version, []]
+        # The id makes the context differ from any other Executor's, so that they share no interpreter.
+        context["executor"] = {"id": secrets.token_hex(8), "most_calls": workers.most_calls, "initializer": initializer}
+        if workers.most and self.is_durable and session.reader.batch(self._batch):
+            session.editor.set_max_running(self._batch, workers.most)
+        fields = {"max_running": workers.most} if workers.most else {}
+        session.attach()
+        self.tracker.start(CallWriter(session.store, self._batch, context, fields), self._clean_up)
+        atexit.register(self._at_exit)
+
+    def submit(
+        self, template: Template, function: Callable[[], PackedFunction], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> CallFuture[Any]:
+        """An error in packing goes to the future."""
+        self.tracker.refuse_if_closed()
+        future: CallFuture[Any] = CallFuture(self.tracker, str(next(self._numbers)))
+        try:
+            call = self._new_call(future, template, function(), args, kwargs)
+        except Exception as error:
+            future.name = f"unsent-{secrets.token_hex(8)}"  # No job of an earlier run may pass for it.
+            future.set_exception(error)
+        else:
+            self.tracker.add(future, call)
+        return future
+
+    def shutdown(self, *, wait: bool, cancel: bool) -> None:
+        self.tracker.close(cancel=cancel)
+        if wait:
+            try:
+                self.tracker.join()
+            except BaseException:
+                self.abandon()
+                raise
+
+    def abandon(self) -> None:
+        """Cancels every call, unless the batch is durable. The program must be able to end without the servers."""
+        self._is_abandoned, left = True, self.tracker.abandon()
+        if left and self.is_durable:
+            log.warning("the calls go on in the batch %s; `pilotq cancel %s` ends them", self._batch, self._batch)
+        if not (self.tracker.join(_ABANDON_SECONDS) or self.is_durable):
+            log.warning("calls may still be running; `pilotq cancel %s` ends them", self._batch)
+        atexit.unregister(self._at_exit)
+
+    def _new_call(
+        self,
+        future: CallFuture[Any],
+        template: Template,
+        function: PackedFunction,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> NewCall:
+        place = self._version, self._cwd, template.spec.get("cwd"), sorted(template.spec.get("env", {}).items())
+        packed = self.packer.call(function, args, kwargs, place)
+        spec, parents = packed.fields | template.spec, list(packed.parents)
+        if packed.files:
+            future.files = list(dict.fromkeys(packed.files))
+            spec["inputs"] = [str(self._files.folder / name) for name in future.files]
+        if parents:
+            spec["after"], future.parents = parents, list(packed.parents.values())
+            for parent in future.parents:
+                parent.has_dependants = True
+        if len(text := json.dumps(spec)) > limits.JOB_BYTES:
+            raise BadInput(f"a call can't depend on {len(parents):,} others; combine them in steps of a few thousand")
+        # A large value that is at another site has to be copied first.
+        is_staged = packed.files or (parents and len(self._used_sites) > 1)
+        future.name, future.shape = packed.name or future.name, template.staged_shape if is_staged else template.shape
+        shared = [(one.digest, one.text) for one in packed.shared]
+        return NewCall(Entry(future.name, text, future.shape, len(parents)), parents, shared)
+
+    def _at_exit(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        # Python sets this when an exception that nobody caught is ending the program.
+        if self.is_durable or (hasattr(sys, "last_value") and not hasattr(sys, "ps1")):
+            self.abandon()
+        else:
+            self.shutdown(wait=True, cancel=False)
+            self._forget()
+
+    def _clean_up(self) -> None:
+        with contextlib.suppress(Unreachable):
+            if self.is_durable:
+                self._leave_batch()
+            else:
+                self._remove_batch()
+            self._target.close()
+        atexit.unregister(self._at_exit)
+
+    def _leave_batch(self) -> None:
+        if not (batch := self._session.reader.batch(self._batch)) or batch.counts[JobState.DONE] == batch.total:
+            self._files.remove_all()
+        elif batch.unfinished and not self._is_abandoned:
+            log.warning(
+                "the batch %s still has %s that this run did not submit; `pilotq cancel %s` ends them",
+                *(self._batch, counted(batch.unfinished, "unfinished call"), self._batch),
+            )
+
+    def _remove_batch(self) -> None:
+        """The futures first read their logs. A large value that was only passed on stays there until the exit."""
+        self._files.remove_all()
+        if batch := self._session.reader.batch(self._batch):
+            changing.cancel(self._session, batch)
+        futures = list(self.tracker.with_logs)
+        if not self._is_abandoned and any(one.has_dependants and one.has_unread_value for one in futures):
+            atexit.register(self._forget)
+            return
+        for future in futures:
+            with contextlib.suppress(PilotqError):
+                future.read_log()
+        self._forget()
+
+    def _forget(self) -> None:
+        with contextlib.suppress(PilotqError):
+            if os.getpid() == self._pid and (batch := self._session.reader.batch(self._batch)):
+                changing.forget(self._session, batch)
