@@ -17,8 +17,8 @@ from ..config.contact import Contact
 from ..config.errors import BadInput, Unreachable, unknown
 from ..config.queue_limits import learned_limits
 from ..config.site import Site
-from ..ledger.connection import Store
 from ..ledger.reader import Reader
+from ..ledger.store.connection import Store
 from ..lrm.allocation.current import current_allocation
 from ..model.resources import Resources
 from ..model.version import VERSION

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..config.site import Site
-from ..ledger.signals import listen
+from ..ledger.store.signals import listen
 from ..ledger.sync import AgentLedger, Answer, Report
 from ..model.reasons import Why
 from ..model.states import Instruction, RunOutcome
@@ -19,9 +19,9 @@ from ..queues.consumer import Consumer, Delivery, Loop
 from .claiming import events
 from .claiming.claims import Claims
 from .context import AgentContext
-from .execution.processes import GRACE
+from .execution.processes.spawner import STOP_SIGNALS
+from .execution.processes.table import GRACE
 from .execution.runner import JobRunner
-from .execution.spawner import STOP_SIGNALS
 from .reporting import results
 from .reporting.heartbeat import Heartbeat
 from .reporting.held_results import HeldResults

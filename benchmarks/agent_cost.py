@@ -9,8 +9,8 @@ from unittest import mock
 
 import psutil
 
-from pilotq.client.control.manual_agent import agent_argv
 from pilotq.client.session import Purpose, Session
+from pilotq.client.submit.target import agent_argv
 from pilotq.config.settings import load_settings
 
 from .pool import cpu_seconds, pool, wait_for

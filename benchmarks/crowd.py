@@ -10,8 +10,8 @@ import time
 
 from pilotq.agent.reporting.ledger_sync import LedgerSync
 from pilotq.config.site import Site
-from pilotq.ledger.connection import Store
-from pilotq.ledger.signals import listen
+from pilotq.ledger.store.connection import Store
+from pilotq.ledger.store.signals import listen
 from pilotq.ledger.sync import AgentLedger, Report
 from pilotq.model.reasons import Why
 from pilotq.model.version import VERSION

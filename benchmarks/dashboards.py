@@ -24,7 +24,7 @@ from pilotq.cli.top.app import Top
 from pilotq.client.session import Purpose, Session
 from pilotq.client.submit.submitting import submit
 from pilotq.config.settings import load_settings
-from pilotq.ledger.spool import NewJob
+from pilotq.ledger.submitting.spool import NewJob
 from pilotq.servers import service
 from pilotq.web.metrics import exposition
 

@@ -12,7 +12,7 @@ import statistics
 import subprocess
 import time
 
-from pilotq.client.settings import effective_settings
+from pilotq.client.sites import effective_settings
 from pilotq.compat.slurm.backend import ShimPool
 from pilotq.compat.slurm.main import run_shim
 from tests.support import clusters

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..config.errors import PilotqError
 from ..model.text import tally as tally
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def settings(*, with_sites: bool = True) -> "Settings":
-    from ..client.settings import effective_settings
+    from ..client.sites import effective_settings
 
     return effective_settings(click.get_current_context().meta.get("config"), with_sites=with_sites)
 
@@ -65,3 +66,18 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     widths = [max(len(row[column]) for row in first) for column in range(len(header))]
     for row in itertools.chain(first, texts):
         show("  ".join(cell.replace("\n", " ").ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def complete_batch(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    """Returns the batch names that start with `typed`. It never starts a server."""
+    from ..config.settings import load_settings
+    from ..ledger.reader import Reader
+    from ..ledger.store.connection import Store
+    from ..servers import service
+
+    try:
+        contact = service.running(load_settings(context.meta.get("config")))
+        batches = Reader(Store(contact, reply_seconds=2)).batches() if contact else []
+    except PilotqError:
+        return []
+    return [batch.name for batch in batches if batch.name.startswith(typed)]

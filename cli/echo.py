@@ -4,7 +4,7 @@ import functools
 import sys
 from typing import TYPE_CHECKING
 
-from ..client.inspect.ordering import SubmittedOrder, tagged
+from ..client.inspect.output.joining import SubmittedOrder, tagged
 from ..client.session import Session
 from ..config.errors import PilotqError
 from ..model.output import Stream
@@ -12,7 +12,7 @@ from ..model.records import JobRecord
 from .common import say
 
 if TYPE_CHECKING:
-    from ..client.inspect.output import Outputs
+    from ..client.inspect.output.reading import Outputs
 
 
 class Echo:
@@ -41,7 +41,7 @@ class Echo:
 
     @functools.cached_property
     def _outputs(self) -> "Outputs":
-        from ..client.inspect.output import Outputs
+        from ..client.inspect.output.reading import Outputs
 
         return Outputs(self._session)
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..client.inspect.columns import as_text
-from ..client.inspect.export import command_line, pairs_text
-from ..client.inspect.listing import Row
+from ..client.inspect.jobs.columns import as_text
+from ..client.inspect.jobs.export import command_line, pairs_text
+from ..client.inspect.jobs.listing import Row
 from ..model.states import shown_state
 from ..model.text import counted, format_duration, format_size
 from .common import show, show_table

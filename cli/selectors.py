@@ -56,7 +56,7 @@ def selectors(function: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(function)
     def with_selection(*, names: Any, states: Any, exit_codes: Any, reason: Any, where: Any, **others: Any) -> T:
-        from ..client.selection import Selection, parse_where
+        from ..client.inspect.jobs.selection import Selection, parse_where
 
         return function(selection=Selection(states, exit_codes, names, reason, parse_where(where)), **others)
 

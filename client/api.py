@@ -11,7 +11,7 @@ from ..config.errors import BadInput, PilotqError, unknown
 from ..config.job import Job, spec_of
 from ..config.jobs.fields import check_fields, completed
 from ..config.site import HERE
-from ..ledger.spool import NewJob
+from ..ledger.submitting.spool import NewJob
 from ..model.output import Stream
 from ..model.records import BatchRecord, JobRecord
 from ..model.states import (
@@ -20,17 +20,17 @@ from ..model.states import (
     JobState,
 )
 from .control import changing
-from .inspect.columns import as_text
-from .inspect.listing import Listing
-from .inspect.notebook import data_frame, display_progress, progress_html
-from .inspect.output import Outputs, attempt_of
+from .inspect.jobs.columns import as_text
+from .inspect.jobs.listing import Listing
+from .inspect.jobs.selection import Selected, Selection
+from .inspect.output.reading import Outputs, attempt_of
+from .inspect.output.values import value_of
 from .inspect.requests import requests
+from .inspect.status.notebook import data_frame, display_progress, progress_html
 from .inspect.usage import usage
-from .inspect.values import value_of
 from .inspect.watching import watch
-from .selection import Selected, Selection
 from .session import Session
-from .settings import effective_settings
+from .sites import effective_settings
 from .submit.submitting import BatchOptions, batch_name, check_max_running, submit
 from .submit.target import SubmitTarget
 

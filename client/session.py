@@ -12,13 +12,14 @@ from typing import TypeVar
 
 from ..config.errors import BadInput, DiskFull, ServerJobFailed, Unreachable, unknown
 from ..config.settings import Settings
-from ..ledger.connection import Store
 from ..ledger.editor import Editor
 from ..ledger.reader import ATTACHED, Reader
-from ..ledger.signals import listen
+from ..ledger.store.connection import Store
+from ..ledger.store.signals import listen
 from ..model.records import BatchRecord, JobRecord
 from ..model.states import RequestedState
-from ..servers import files, going_back, service
+from ..servers import files, service
+from ..servers.copies import going_back
 from ..servers.process_limits import describe_limits
 from ..servers.requirements import Mode, external_servers
 from .hosting.policy import Hosting, default_mode, has_scheduler
@@ -87,8 +88,8 @@ class Session:
             self.keep_alive()
 
     def _mend_earlier_state(self) -> None:
-        from ..ledger import relocation
-        from ..servers.backup import restored_logs
+        from ..ledger.recovery import relocation
+        from ..servers.copies.backup import restored_logs
 
         home = self.settings.home
         script_id = relocation.renumber(self.store, going_back.last_script_id(home))

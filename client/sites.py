@@ -7,12 +7,12 @@ from dataclasses import replace
 from ..config.digests import block_digest
 from ..config.errors import BadInput
 from ..config.jobs.fit import eligible, refusals
-from ..config.settings import Settings, here_site
+from ..config.settings import Settings, here_site, load_settings
 from ..config.site import HERE, Site
 from ..ledger.editor import Editor, sites_digest
 from ..ledger.reader import Reader
-from ..ledger.relocation import moved_logs, relocate, stored_home
-from ..lrm.registry import adapter_for
+from ..ledger.recovery.relocation import moved_logs, relocate, stored_home
+from ..lrm.registry import adapter_for, effective
 from ..scheduler.planning.reasons import Planned
 from ..servers.requirements import external_servers
 from ..servers.supervision.state import is_same_folder
@@ -97,3 +97,13 @@ def _refuse_if_jobs_lose_sites(sites: Mapping[str, Site], reader: Reader, old_pa
         reach = {(site.lrm, site.ssh, site.workdir) for site in (sites[name], old[name])}
         if len(reach) > 1 and reader.live_blocks(name):
             raise BadInput(f"the site {name} has blocks, so its lrm, ssh and workdir can't change; `pilotq down` first")
+
+
+def effective_settings(path: str | os.PathLike[str] | None = None, *, with_sites: bool = True) -> Settings:
+    """Returns the settings, with what each site's batch system implies.
+
+    A command that only stops things leaves the sites out, so that a mistake in one of them can't keep it from working.
+    """
+    settings = load_settings(path)
+    sites = settings.sites if with_sites else {}
+    return replace(settings, sites={name: effective(site) for name, site in sites.items()})

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from pilotq.config.errors import PilotqError
 from pilotq.config.settings import load_settings
-from pilotq.ledger.connection import Store
 from pilotq.ledger.reader import Reader
+from pilotq.ledger.store.connection import Store
 from pilotq.servers.requirements import external_servers
 
 

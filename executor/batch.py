@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ..calls.files import call_folders
 from ..client.control import changing
-from ..client.settings import effective_settings
+from ..client.sites import effective_settings
 from ..client.submit.submitting import batch_name, submitter_context
 from ..client.submit.target import SubmitTarget
 from ..config import limits
@@ -23,7 +23,7 @@ from ..config.jobs.fit import eligible, jobs_per_node
 from ..config.jobs.placement import ShapeClassifier
 from ..config.site import HERE
 from ..ledger.calls import CallWriter, NewCall
-from ..ledger.submission import Entry
+from ..ledger.submitting.submission import Entry
 from ..model.shape import parse_shape
 from ..model.states import JobState
 from ..model.text import counted

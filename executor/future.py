@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any, Protocol, TypeVar
 
-from ..client.inspect.output import Outputs
-from ..client.inspect.values import exception_of
+from ..client.inspect.output.reading import Outputs
+from ..client.inspect.output.values import exception_of
 from ..config.errors import PilotqError
 from ..model.output import IN_LOG, Stream
 from ..model.records import JobRecord

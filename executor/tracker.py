@@ -11,14 +11,14 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from ..calls.protocol import Status
-from ..client.inspect.blockers import Blockers
-from ..client.inspect.output import Outputs
-from ..client.inspect.values import exception_of
+from ..client.inspect.output.reading import Outputs
+from ..client.inspect.output.values import exception_of
 from ..client.inspect.watching import OUTAGE_SECONDS
+from ..client.inspect.why.blockers import Blockers
 from ..client.submit.target import SubmitTarget
 from ..config.errors import PilotqError
 from ..ledger.calls import CallWriter, NewCall
-from ..ledger.submission import CHUNK
+from ..ledger.submitting.submission import CHUNK
 from ..model.output import Stream
 from ..model.records import JobRecord
 from ..model.states import UNFINISHED, JobState

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from ..model.output import IN_LOG
 from ..model.records import JobRecord
 from ..model.states import UNSUCCESSFUL, JobState
-from .connection import Store
-from .dependencies.barriers import Barriers
-from .fields import Fields
 from .reader import Reader
-from .submission import CHUNK, Entry, Submission
+from .store.connection import Store
+from .store.fields import Fields
+from .submitting.dependencies.barriers import Barriers
+from .submitting.submission import CHUNK, Entry, Submission
 
 _SHARED_KEPT = 256
 # These fields may be pickled otherwise in each run of a script, although the call is the same.

@@ -13,9 +13,9 @@ from ..config.site import Site
 from ..model.reasons import Reason
 from ..model.records import Activity, BatchRecord
 from ..model.states import BlockState, RequestedState
-from .connection import Store
-from .fields import as_text
 from .reader import ATTACHED
+from .store.connection import Store
+from .store.fields import as_text
 
 _POLLING_SECONDS = 60
 _CHANGES = ("serial", "tag", "edits", "last_end")  # Whatever happens to a batch's jobs changes one of these fields.

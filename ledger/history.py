@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from ..config.errors import Unreachable
 from ..model.records import BatchRecord
-from .connection import Store
 from .reader import PAGE
+from .store.connection import Store
 from .transport.base import Refused
 
 _ENTRIES = 200

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ..model.reasons import Reason
 from ..model.records import STAGE_OUT_HOLDER, Activity
 from ..model.states import BlockState, RunOutcome
-from .connection import Store, pairs
-from .fields import Fields, as_text
+from .store.connection import Store, pairs
+from .store.fields import Fields, as_text
 
 LEASE_SECONDS = 5.0
 _TIMELINE_SAMPLES = 50_000

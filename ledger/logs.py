@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..config.errors import Unreachable
 from ..model.states import AgentState, BlockState
-from .connection import Store
 from .reader import Reader
+from .store.connection import Store
 
 _BACKUP_LEASE_SECONDS = 120.0
 

@@ -11,8 +11,8 @@ from ..config.site import Site
 from ..model.records import Backlog, BatchRecord, BlockRecord, Capacity, JobRecord, SiteRecord, Snapshot
 from ..model.resources import Resources
 from ..model.states import JobState, RequestedState
-from .connection import Store, pairs
 from .groups import groups_from
+from .store.connection import Store, pairs
 
 ATTACHED = "attached"
 PAGE = 500

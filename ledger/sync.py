@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from ..model.reasons import Reason
 from ..model.states import Instruction
 from .calls import CallData, CallReader
-from .connection import Store
 from .reader import Reader
+from .store.connection import Store
 
 Claim = tuple[str, int]  # A claim is a job's id and ticket.
 

@@ -9,12 +9,11 @@ from itertools import groupby
 from ..config.site import Site
 from ..model.resources import Resources
 from ..remote.errors import SetupError, SiteError
-from ..remote.outcome import NOT_FOUND
+from ..remote.outcome import NOT_FOUND, Outcome
 from ..remote.runner import Runner
 from .adapter import Adapter, Listed
 from .advice import is_permanent_refusal
-from .allocation.environment import block_environment
-from .commands import run_command
+from .allocation.environment import block_environment, command_environment
 from .errors import SubmitRefused
 from .model import BlockRequest, BlockStatus
 from .registry import adapter_for
@@ -165,3 +164,8 @@ def match_blocks(blocks: Mapping[str, str | None], listing: Sequence[Listed]) ->
         elif lrm_id in by_id and name.startswith(by_id[lrm_id].name):
             found[name] = by_id[lrm_id].status
     return found
+
+
+def run_command(runner: Runner, argv: Sequence[str], stdin: bytes | None = None) -> Outcome:
+    """Runs the command as if from outside any allocation."""
+    return runner.run(argv, stdin, env=command_environment(os.environ))

@@ -12,7 +12,7 @@ from ..config.site import Site
 from ..ledger.editor import Editor
 from ..ledger.leader import Leader
 from ..ledger.reader import Reader
-from ..ledger.signals import Subscription, listen
+from ..ledger.store.signals import Subscription, listen
 from .blocks.manager import BlockManager
 from .dispatch.queue_sync import QueueSync
 from .hooks import HookRunner

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Mapping
 
 from ..config.site import Site
-from ..ledger.connection import Deposed
 from ..ledger.leader import Leader
 from ..ledger.reader import Reader
+from ..ledger.store.connection import Deposed
 from .worker import Worker
 
 _SAMPLE_SECONDS = 1.0

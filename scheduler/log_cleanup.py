@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from ..ledger.connection import Store
 from ..ledger.logs import Logs
 from ..ledger.reader import Reader
+from ..ledger.store.connection import Store
 from ..remote.connect import runner_for
 from ..remote.errors import SiteError
 from .worker import Worker

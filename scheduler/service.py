@@ -12,12 +12,12 @@ from pathlib import Path
 
 from ..config.contact import Contact
 from ..config.errors import Unreachable
-from ..ledger.connection import Deposed, Store
 from ..ledger.editor import Editor
 from ..ledger.leader import Leader
 from ..ledger.reader import Reader
+from ..ledger.store.connection import Deposed, Store
 from ..model.states import RequestedState
-from ..servers.presence import has_died, own_process_id
+from ..servers.supervision.process import has_died, own_process_id
 from .active import ActiveScheduler
 from .leases import outage_threshold
 

@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 
 from ..config.errors import BadInput, PilotqError, Unreachable
-from ..ledger.connection import Deposed
+from ..ledger.store.connection import Deposed
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import numpy as np
 from markupsafe import Markup
 from numpy.typing import NDArray
 
-from ..client.inspect.timeline import within_capacity
+from ..client.inspect.status.dashboard import within_capacity
 from ..client.inspect.usage import usage
 from ..ledger.history import History
 from ..ledger.reader import Reader

@@ -6,8 +6,8 @@ from typing import Any
 
 from flask import url_for
 
-from ..client.inspect.job_query import JobQuery
-from ..client.inspect.job_search import JobPage
+from ..client.inspect.jobs.job_query import JobQuery
+from ..client.inspect.jobs.search import JobPage
 
 
 @dataclass(frozen=True)

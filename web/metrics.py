@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from ..client.inspect.dashboard import DashboardReader
+from ..client.inspect.status.dashboard import DashboardReader
 from ..ledger.reader import Reader
 from ..model.states import SiteHealth
 

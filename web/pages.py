@@ -10,9 +10,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ..client.inspect.dashboard import block_spans, ran_for
-from ..client.inspect.excerpts import command_of, result_of
-from ..client.inspect.terminal_codes import strip_codes
+from ..client.inspect.output.excerpts import command_of, result_of
+from ..client.inspect.status.dashboard import block_spans, ran_for
+from ..model.printable import strip_codes
 from ..model.states import SHOWN_STATES, shown_counts, shown_state
 from ..model.text import counted, format_duration, format_size
 from ..model.version import VERSION

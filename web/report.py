@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ..client.inspect.dashboard import Progress
-from ..client.inspect.waits import Waits
-from ..client.inspect.why import why
+from ..client.inspect.status.dashboard import Progress
+from ..client.inspect.why.causes import why
+from ..client.inspect.why.waits import Waits
 from ..client.session import Session
 from ..config.errors import BadInput
 from ..model.records import BatchRecord

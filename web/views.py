@@ -8,13 +8,13 @@ from urllib.parse import quote
 from flask import abort, current_app, redirect, request, url_for
 from werkzeug import Response
 
-from ..client.inspect import excerpts
-from ..client.inspect.dashboard import DashboardReader, batches_with
-from ..client.inspect.job_query import JobQuery, parse_number, parse_query
-from ..client.inspect.job_search import JobSearch
+from ..client.inspect.jobs.job_query import JobQuery, parse_number, parse_query
+from ..client.inspect.jobs.search import JobSearch
+from ..client.inspect.output import excerpts
 from ..client.inspect.read_only import ThrottledCache
-from ..client.inspect.waits import Waits
-from ..client.inspect.why import why
+from ..client.inspect.status.dashboard import DashboardReader, batches_with
+from ..client.inspect.why.causes import why
+from ..client.inspect.why.waits import Waits
 from ..client.session import Session
 from ..model.output import Stream
 from ..model.records import BatchRecord, JobRecord

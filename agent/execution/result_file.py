@@ -3,7 +3,7 @@
 import json
 import math
 
-from .spawner import RESULT_BYTES
+from .processes.spawner import RESULT_BYTES
 
 _DEEPEST = 100
 

@@ -15,12 +15,12 @@ from ..context import AgentContext
 from ..interpreter.workers import Calls
 from ..reporting.output_log import OutputLog
 from ..run import Run, Stop, failure
-from . import command, redirects
-from .environment import Environments
 from .folders import Folders
-from .process import Launch, Process
-from .processes import GRACE, Processes
-from .watchdog import Watchdog
+from .launch import command, redirects
+from .launch.environment import Environments
+from .processes.process import Launch, Process
+from .processes.table import GRACE, Processes
+from .processes.watchdog import Watchdog
 
 _PREPARED = frozenset(("script", "setup", "container"))
 
@@ -123,7 +123,7 @@ class JobRunner:
         environment = self._environments.of(run, folder := self._folder(run))
         words = run.grant.spec["command"]
         if not _PREPARED.isdisjoint(run.grant.spec):
-            from .software import prepared_command
+            from .launch.software import prepared_command
 
             words = prepared_command(run, folder, self._environments)
         programs = command.programs(words, environment.path)

@@ -20,8 +20,8 @@ from ...ledger.calls import LoggedValue
 from ...ledger.sync import Grant
 from ...model.output import IN_LOG, Stream
 from ...queues.consumer import Loop
-from ..execution.process import Launch, Process
-from ..execution.processes import Processes
+from ..execution.processes.process import Launch, Process
+from ..execution.processes.table import Processes
 from ..reporting.output_log import OutputLog
 from ..run import Devices, Run
 

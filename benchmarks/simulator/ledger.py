@@ -6,7 +6,7 @@ from collections import Counter, deque
 from pilotq.config.jobs.fit import time_class
 from pilotq.config.jobs.placement import ShapeClassifier
 from pilotq.ledger.groups import as_stored, groups_from
-from pilotq.ledger.spool import NewJob, Spool
+from pilotq.ledger.submitting.spool import NewJob, Spool
 from pilotq.model.shape import parse_shape
 
 _RUNS_REMEMBERED = 20

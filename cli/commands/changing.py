@@ -5,14 +5,13 @@ from typing import Any
 import click
 
 from ...client.control import changing
-from ...client.selection import Selected, Selection
+from ...client.inspect.jobs.selection import Selected, Selection
 from ...client.submit.submitting import check_max_running
 from ...config.jobs.fields import check_fields
 from ...model.records import BatchRecord
 from ...model.states import UNFINISHED, UNSUCCESSFUL, JobState
 from ...model.text import counted, tally
-from ..common import config_option, connect, say
-from ..completion import complete_batch
+from ..common import complete_batch, config_option, connect, say
 from ..job_options import field_options, given_fields, max_running_option
 from ..selectors import selectors
 

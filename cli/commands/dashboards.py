@@ -8,8 +8,7 @@ import click
 
 from ...config.errors import BadInput
 from ...model.text import format_size
-from ..common import config_option, connect, say, show
-from ..completion import complete_batch
+from ..common import complete_batch, config_option, connect, say, show
 
 _PORT = 8790
 _EXTRAS = {"top": ("textual",), "web": ("flask", "matplotlib", "prometheus_client", "waitress")}

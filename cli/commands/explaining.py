@@ -8,13 +8,12 @@ import click
 
 from ...config.errors import BadInput
 from ...model.text import counted, format_duration
-from ..common import config_option, connect, json_option, settings, show, show_json
-from ..completion import complete_batch
+from ..common import complete_batch, config_option, connect, json_option, settings, show, show_json
 from ..job_options import TakesCommand, given_fields, given_max_running, given_source, job_arguments
 from ..selectors import selectors
 
 if TYPE_CHECKING:
-    from ...client.selection import Selection
+    from ...client.inspect.jobs.selection import Selection
 
 _PICTURE_COLUMNS = 50
 
@@ -31,7 +30,7 @@ def why(target: str, as_json: bool) -> None:
       pilotq why night
       pilotq why night/17
     """
-    from ...client.inspect.why import why as ask
+    from ...client.inspect.why.causes import why as ask
 
     session = connect()
     report = ask(session, session.find(target))
@@ -83,8 +82,8 @@ def logs(target: str, selection: "Selection", stderr: bool, both: bool, follow: 
       pilotq logs -f night/merge --both
       pilotq logs night --state failed --tag
     """
-    from ...client.inspect.logs import job_logs
-    from ...client.inspect.output import Outputs
+    from ...client.inspect.output.joining import job_logs
+    from ...client.inspect.output.reading import Outputs
     from ...model.output import Stream
 
     session = connect()

@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from ...model.text import counted, format_size
-from ..common import config_option, connect, say, settings, show
-from ..completion import complete_batch
+from ..common import complete_batch, config_option, connect, say, settings, show
 
 _file_argument = click.argument("file", type=click.Path(path_type=Path))
 

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...client.inspect import overview
+from ...client.inspect.status import overview
 from ...config.errors import BadInput
 from ...model.text import format_duration, format_size, format_time_left
-from ..common import config_option, connect, json_option, say, show, show_json, show_table, tally
-from ..completion import complete_batch
+from ..common import complete_batch, config_option, connect, json_option, say, show, show_json, show_table, tally
 from ..selectors import selectors
 
 if TYPE_CHECKING:
-    from ...client.selection import Selection
+    from ...client.inspect.jobs.selection import Selection
 
 
 @click.command()
@@ -39,7 +38,7 @@ def status(target: str | None, as_json: bool) -> None:
         return
     show(f"{target or 'jobs'}: {tally(report['jobs'])}")
     if "job" in report:
-        from ...client.inspect.output import Outputs
+        from ...client.inspect.output.reading import Outputs
         from ..job_table import show_job
 
         job = session.reader.job(report["job"]["id"])
@@ -108,8 +107,8 @@ def jobs(
       pilotq jobs night --sort -elapsed --last-line
       pilotq jobs night --csv > results.csv
     """
-    from ...client.inspect.export import write_csv
-    from ...client.inspect.listing import Listing
+    from ...client.inspect.jobs.export import write_csv
+    from ...client.inspect.jobs.listing import Listing
     from ..job_table import show_jobs
 
     if as_csv and as_json:

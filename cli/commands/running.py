@@ -15,13 +15,12 @@ from ...client.submit.target import SubmitTarget
 from ...config.errors import BadInput, PilotqError
 from ...config.site import HERE
 from ...config.units import parse_duration
-from ...ledger.admission import Admitted
-from ...ledger.spool import NewJob
+from ...ledger.submitting.admission import Admitted
+from ...ledger.submitting.spool import NewJob
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import PENDING, JobState
 from ...model.text import counted
-from ..common import config_option, connect, json_option, say, settings, show, show_json, tally
-from ..completion import complete_batch
+from ..common import complete_batch, config_option, connect, json_option, say, settings, show, show_json, tally
 from ..echo import Echo
 from ..job_options import TakesCommand, given_fields, given_max_running, given_source, job_arguments
 from ..progress import Progress
@@ -101,7 +100,7 @@ def run(quiet: bool, keep_order: bool, tag: bool, resubmit: bool, **options: Any
         _report(name, submitted, options)
         if submitted.known and (record := session.batch(name)).counts[JobState.CANCELLED]:
             from ...client.control.changing import retry
-            from ...client.selection import Selection
+            from ...client.inspect.jobs.selection import Selection
 
             say(f"resuming {counted(retry(session, record, Selection([JobState.CANCELLED]), {}), 'cancelled job')}")
         echo = None if quiet else Echo(session, name, keep_order=keep_order, tag=tag)
@@ -284,7 +283,7 @@ def _follow(
 
 
 def wait_reason(session: Session, name: str) -> str:
-    from ...client.inspect.why import why
+    from ...client.inspect.why.causes import why
 
     report = session.with_retry(lambda: why(session, session.batch(name), ask_sites=False))
     waits = [cause for cause in report["causes"] if cause["state"] in (PENDING, JobState.WAITING)]

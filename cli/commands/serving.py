@@ -77,8 +77,8 @@ def agent(site: str, cores: int | None, walltime: str | None) -> None:
     Example:
       srun --ntasks-per-node=1 pilotq agent --site mine
     """
-    from ...client.control.manual_agent import agent_argv
     from ...client.session import Purpose, Session
+    from ...client.submit.target import agent_argv
     from ...lrm.allocation.current import current_allocation
     from ...servers.requirements import Mode, external_servers
 

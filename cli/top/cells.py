@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.text import Text
 
-from ...client.inspect.dashboard import Progress, block_spans, ran_for
-from ...client.inspect.job_query import SORTS, JobQuery
-from ...client.inspect.job_search import JobPage
-from ...client.inspect.site_status import NO_AGENT, SiteStatus
-from ...client.inspect.waits import Wait
+from ...client.inspect.jobs.job_query import SORTS, JobQuery
+from ...client.inspect.jobs.search import JobPage
+from ...client.inspect.status.dashboard import Progress, block_spans, ran_for
+from ...client.inspect.status.sites import NO_AGENT, SiteStatus
+from ...client.inspect.why.waits import Wait
 from ...model.records import BlockRecord, JobRecord
 from ...model.states import NOT_STARTED, PENDING, BlockState, JobState, SiteHealth, shown_state
 from ...model.text import format_duration

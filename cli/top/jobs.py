@@ -9,10 +9,10 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input, Static
 
-from ...client.inspect.job_query import SORTS, JobQuery
-from ...client.inspect.job_search import JobPage, JobSearch
+from ...client.inspect.jobs.job_query import SORTS, JobQuery
+from ...client.inspect.jobs.search import JobPage, JobSearch
 from ...client.inspect.read_only import ReadOnlySession
-from ...client.inspect.waits import Waits
+from ...client.inspect.why.waits import Waits
 from ...model.records import BatchRecord
 from ...model.states import SHOWN_STATES, JobState
 from ...model.text import tally

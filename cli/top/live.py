@@ -11,8 +11,8 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from ...client.inspect.read_only import ReadOnlySession, rest_after
-from ...client.inspect.terminal_codes import strip_codes
 from ...config.errors import PilotqError
+from ...model.printable import strip_codes
 from ..common import plain
 
 T = TypeVar("T")

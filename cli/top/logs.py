@@ -7,12 +7,12 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.widgets import Footer, Log, Static
 
-from ...client.inspect import excerpts
+from ...client.inspect.output import excerpts
 from ...client.inspect.read_only import ReadOnlySession
-from ...client.inspect.terminal_codes import strip_codes
-from ...client.inspect.why import why
+from ...client.inspect.why.causes import why
 from ...config.errors import BadInput
 from ...model.output import Stream
+from ...model.printable import strip_codes
 from ...model.records import JobRecord
 from ...model.states import UNFINISHED, JobState, shown_state
 from ..common import plain

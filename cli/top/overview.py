@@ -7,12 +7,12 @@ from textual import on
 from textual.app import ComposeResult
 from textual.widgets import Footer, Static
 
-from ...client.inspect.dashboard import Dashboard, DashboardReader
-from ...client.inspect.job_query import JobQuery
-from ...client.inspect.job_search import JobSearch
+from ...client.inspect.jobs.job_query import JobQuery
+from ...client.inspect.jobs.search import JobSearch
 from ...client.inspect.read_only import ReadOnlySession
-from ...client.inspect.terminal_codes import strip_codes
-from ...client.inspect.waits import Wait, Waits
+from ...client.inspect.status.dashboard import Dashboard, DashboardReader
+from ...client.inspect.why.waits import Wait, Waits
+from ...model.printable import strip_codes
 from ...model.states import JobState, shown_counts
 from ..common import plain
 from . import cells

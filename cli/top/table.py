@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from rich.text import Text
 from textual.widgets import DataTable
 
-from ...client.inspect.terminal_codes import strip_codes
+from ...model.printable import strip_codes
 from ..common import plain
 
 Cell = Text | str | int | None

@@ -12,10 +12,10 @@ from ...config.errors import BadInput, PilotqError
 from ...model.output import Stream
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import JobState
-from ..inspect.export import command_line
-from ..inspect.output import Outputs
+from ..inspect.jobs.export import command_line
+from ..inspect.output.reading import Outputs
+from ..inspect.output.values import pickled_value
 from ..inspect.usage import usage
-from ..inspect.values import pickled_value
 from ..session import Session
 from . import changing
 

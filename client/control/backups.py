@@ -10,10 +10,11 @@ from ...config.errors import BadInput, PilotqError
 from ...config.settings import Settings
 from ...ledger.logs import Logs
 from ...remote.errors import SiteError
-from ...servers import backup, files, other_host, service
+from ...servers import files, other_host, service
+from ...servers.copies import backup
 from ...servers.requirements import Mode, external_servers
 from ...servers.supervision.state import current_state
-from ..inspect.output import Outputs
+from ..inspect.output.reading import Outputs
 from ..session import Notify, Purpose, Session
 
 _READ_BYTES = 16 << 20

@@ -11,17 +11,17 @@ from ...calls.files import call_folders
 from ...config.errors import BadInput
 from ...config.jobs.fields import Spec, completed
 from ...config.jobs.placement import ShapeClassifier
-from ...ledger.dependencies.format1 import restore_links
-from ...ledger.dependencies.graph import Graph
-from ...ledger.dependencies.resolving import Dependencies
 from ...ledger.history import History
-from ...ledger.spool import Spool
-from ...ledger.submission import Edit, JobEdit, Submission
+from ...ledger.submitting.dependencies.format1 import restore_links
+from ...ledger.submitting.dependencies.graph import Graph
+from ...ledger.submitting.dependencies.resolving import Dependencies
+from ...ledger.submitting.spool import Spool
+from ...ledger.submitting.submission import Edit, JobEdit, Submission
 from ...model.records import BatchRecord, JobRecord
 from ...model.shape import parse_shape
 from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState
 from ...model.text import counted
-from ..selection import Selected, Selection, Target
+from ..inspect.jobs.selection import Selected, Selection, Target
 from ..session import Session
 from ..submit.submitting import warn_of_stale
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...config.errors import Unreachable, unknown
 from ...config.site import HERE, Site
-from ...ledger.spool import NewJob
+from ...ledger.submitting.spool import NewJob
 from ...lrm.discovery.limits import exceeded_limits, refusals
 from ...model.reasons import Why
 from ...model.records import JobRecord
@@ -24,7 +24,7 @@ from ...remote import rsync
 from ...remote.connect import runner_for
 from ...remote.errors import SiteError
 from ...remote.ssh.runner import SshRunner
-from ..inspect.why import why
+from ..inspect.why.causes import why
 from ..session import Session
 from ..submit.submitting import batch_name, submit
 from . import changing

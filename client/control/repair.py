@@ -8,9 +8,10 @@ from pathlib import Path
 
 from ...config.errors import BadInput, DiskFull, PilotqError, Unreachable
 from ...config.settings import Settings
-from ...ledger.salvage import Recovery, Salvage, recover
+from ...ledger.recovery.salvage import Recovery, Salvage, recover
 from ...model.text import counted, format_size
-from ...servers import files, going_back, service
+from ...servers import files, service
+from ...servers.copies import going_back
 from ...servers.programs import append_log, redis_server
 from ...servers.requirements import Mode, external_servers
 from ...servers.supervision.state import current_state

@@ -13,15 +13,15 @@ from ...config.errors import PilotqError
 from ...config.jobs.fit import eligible
 from ...config.settings import Settings
 from ...config.site import HERE
-from ...ledger.connection import Store
 from ...ledger.editor import Editor
 from ...ledger.reader import Reader
+from ...ledger.store.connection import Store
 from ...model.records import BlockRecord
 from ...model.states import BlockState, RequestedState
 from ...servers import files, service
-from ...servers.presence import has_died
 from ...servers.process_limits import describe_limits
 from ...servers.requirements import Mode, external_servers
+from ...servers.supervision.process import has_died
 from ...servers.supervision.state import current_state
 
 Notify = Callable[[str], None]

@@ -11,7 +11,7 @@ from ...model.states import (
 )
 from ...model.text import counted
 from ..session import Session
-from .blockers import Blockers
+from .why.blockers import Blockers
 
 _LOOK_SECONDS, _GATHER_SECONDS = 0.25, 0.05
 _FEW = 20

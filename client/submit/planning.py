@@ -9,7 +9,7 @@ from typing import Any
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import HERE, Goal, Site
 from ...ledger.groups import as_stored, groups_from
-from ...ledger.spool import NewJob, Spool
+from ...ledger.submitting.spool import NewJob, Spool
 from ...lrm.batch_system import BatchSystem
 from ...model.records import Group
 from ...model.states import JobState

@@ -8,8 +8,8 @@ from typing import Any
 
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import Site
-from ...ledger.admission import Admitted
-from ...ledger.spool import NewJob, Spool
+from ...ledger.submitting.admission import Admitted
+from ...ledger.submitting.spool import NewJob, Spool
 from ...model.text import format_duration, format_size
 from .submitting import check_max_fails, check_max_running
 

@@ -15,8 +15,8 @@ from ...config.jobs.fields import check_fields
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import Site
 from ...config.variables import without_private
-from ...ledger.admission import Admitted, admit
-from ...ledger.spool import NewJob, Spool
+from ...ledger.submitting.admission import Admitted, admit
+from ...ledger.submitting.spool import NewJob, Spool
 from ...lrm.allocation.environment import without_batch_variables
 from ..session import Session
 

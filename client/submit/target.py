@@ -3,10 +3,11 @@
 import functools
 import os
 import subprocess
+import sys
 import time
 from dataclasses import replace
 
-from ...config.errors import BadInput, PilotqError
+from ...config.errors import BadInput, PilotqError, unknown
 from ...config.settings import Settings
 from ...config.site import HERE, Site
 from ...config.variables import without_secrets
@@ -16,7 +17,6 @@ from ...model.reasons import Why
 from ...model.states import BlockState
 from ...servers import files, service
 from ...servers.requirements import Mode, external_servers
-from ..control.manual_agent import agent_argv
 from ..session import Notify, Purpose, Session
 from ..sites import declared_sites
 
@@ -117,3 +117,18 @@ class SubmitTarget:
     @property
     def _block(self) -> str:
         return f"{HERE}-{self.allocation.lrm}-{self.allocation.id}"
+
+
+def agent_argv(session: Session, name: str, *, cores: int | None = None, walltime: float | None = None) -> list[str]:
+    sites, home = session.reader.sites(), session.settings.home
+    if name not in sites:
+        raise unknown("site", name, sites.keys() - {HERE})
+    if sites[name].ssh:
+        raise BadInput(f"the site {name} is reached by ssh, so its agents are started there, by its blocks")
+    contact = files.nodes_contact_path(home)
+    if session.external_servers:
+        files.make_home(home)
+        files.write(contact, session.store.contact.dumps())
+    argv = [sys.executable, "-P", "-m", "pilotq.agent", "--contact", str(contact), "--site", name]
+    argv += ["--workdir", sites[name].workdir]
+    return argv + (["--cores", str(cores)] if cores else []) + (["--walltime", str(walltime)] if walltime else [])

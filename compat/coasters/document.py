@@ -1,7 +1,8 @@
-"""Parses the XML file into a tree of elements with line numbers, ignoring namespaces and letter case."""
+"""Parses the XML file into a tree of elements, fills in its placeholders, and reports by line."""
 
 import io
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from xml.parsers.expat import errors
@@ -15,7 +16,6 @@ from defusedxml.expatreader import create_parser
 from ...config.errors import BadInput
 from ...config.limits import SETTINGS_BYTES
 from ...model.text import format_size
-from .report import Report
 
 _PROLOG = re.compile(rb"(?:\xef\xbb\xbf)?(?:<\?xml[^>]*>)?")
 _CURES = {
@@ -27,6 +27,21 @@ _CURES = {
     errors.XML_ERROR_UNDEFINED_ENTITY: "write the character itself",
     errors.XML_ERROR_TAG_MISMATCH: "close each element before its parent, spelled as it was opened",
 }
+
+
+@dataclass
+class Report:
+    file: str
+    lines: list[tuple[int, str]] = field(default_factory=list)
+
+    def error(self, line: int, message: str) -> BadInput:
+        return BadInput(f"{self.file}:{line}: {message}")
+
+    def note(self, line: int, message: str) -> None:
+        self.lines.append((line, message))
+
+    def notices(self) -> list[str]:
+        return [f"{self.file}:{line}: {message}" for line, message in sorted(self.lines, key=lambda note: note[0])]
 
 
 @dataclass
@@ -107,3 +122,46 @@ class _Builder(ContentHandler):
 
     def characters(self, content: str) -> None:
         self._open[-1].pieces.append(content)
+
+
+def shown(text: str) -> str:
+    """Returns text from the file, shortened and quoted so that it is safe to print."""
+    return repr(text if len(text) <= 80 else text[:80] + "...")
+
+
+_TOKEN = re.compile(r"(?<![A-Za-z0-9_])_[A-Z][A-Z0-9_]{0,60}_(?![A-Za-z0-9_])")
+_VARIABLE = re.compile(r"\{env\.(\w+)\}|\$\{(\w+)\}|\$([A-Za-z_]\w*)|(\{[A-Za-z_][\w.]*\})", re.ASCII)
+
+
+class Unfilled(Exception):
+    """A variable can't be filled in. The message says why, and how to fix it."""
+
+
+def refuse_tokens(root: Element, report: Report) -> None:
+    lines: dict[str, int] = {}
+    stack = [root]
+    while stack:
+        element = stack.pop()
+        stack += reversed(element.children)
+        values = [value for name, value in element.attributes.items() if name != "key"]
+        for token in _TOKEN.findall(" ".join([element.text, *values])):
+            lines.setdefault(token, element.line)
+    if lines:
+        tokens = ", ".join(f"{token} (line {line})" for token, line in list(lines.items())[:20])
+        raise report.error(min(lines.values()), f"this is a template; put your own values in place of {tokens}")
+
+
+def expand(text: str, environment: Mapping[str, str]) -> tuple[str, list[str]]:
+    """Returns the text with its variables filled in, and the names of those variables."""
+    used = []
+
+    def value(match: re.Match[str]) -> str:
+        if match[4]:
+            raise Unfilled(f"{match[4][:80]} is a variable of Swift's; write its value in its place")
+        name = match[1] or match[2] or match[3]
+        if not environment.get(name):
+            raise Unfilled(f"${name[:80]} is not set; set it and import again, or write its value in its place")
+        used.append(name)
+        return environment[name]
+
+    return _VARIABLE.sub(value, text), used

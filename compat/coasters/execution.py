@@ -3,9 +3,8 @@
 import re
 from typing import Any
 
-from .document import Element
+from .document import Element, shown
 from .pool import Entry, Pool
-from .report import shown
 
 _BATCH_SYSTEMS = {name: name for name in ("local", "slurm", "pbs", "torque", "sge", "lsf", "cobalt", "htcondor")} | {
     "fork": "local",

@@ -10,16 +10,10 @@ import tomli_w
 from ...config.errors import BadInput
 from ...config.settings import parse_settings
 from ...config.site import HERE
-from .directives import map_directives
-from .document import Element, read_document
+from .document import Element, Report, read_document, refuse_tokens, shown
 from .execution import map_execution
-from .holes import refuse_tokens
-from .leftovers import name_leftovers
-from .places import map_places
+from .keys import map_directives, map_places, map_sizes, map_times, name_leftovers
 from .pool import Pool
-from .report import Report, shown
-from .sizes import map_sizes
-from .times import map_times
 
 MOST_POOLS = 1000
 

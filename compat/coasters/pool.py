@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
-from .document import Element
-from .holes import Unfilled, expand
-from .report import Report, shown
+from ...config.errors import BadInput
+from .document import Element, Report, Unfilled, expand, shown
 
 _OLDER_NAMES = {
     "workerspernode": "jobspernode",
@@ -108,3 +108,55 @@ class Pool:
         if earlier := entries.get(name):
             self.leave_out(earlier, f"line {entry.line} sets it again")
         entries[name] = entry
+
+
+_NUMBER = re.compile(r"\+?(?:\d{1,9}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][+-]?\d)?", re.ASCII)
+_CLOCK = re.compile(r"(\d{1,6}):(\d{1,3})(?::(\d{1,3}))?", re.ASCII)
+_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def read_number(pool: Pool, entry: Entry, least: float = 0, most: float = 1e9) -> Decimal:
+    if not (_NUMBER.fullmatch(entry.text) and least <= Decimal(entry.text) <= most):
+        raise _refused(pool, entry, f"a number from {least:g} to {most:,.0f}, with a point before any decimals")
+    return Decimal(entry.text)
+
+
+def read_count(pool: Pool, name: str) -> int | None:
+    if not (entry := pool.take(name)):
+        return None
+    value = Decimal(entry.text) if _NUMBER.fullmatch(entry.text) else Decimal()
+    if not 1 <= value <= 10**9 or value % 1:
+        raise _refused(pool, entry, "a whole number, 1 or more")
+    return int(value)
+
+
+def read_seconds(pool: Pool, name: str, least: int = 1) -> float | None:
+    entry = pool.take(name)
+    return _time(pool, entry, "seconds", least) if entry else None
+
+
+def read_walltime(pool: Pool, name: str) -> float | None:
+    entry = pool.take(name)
+    return _time(pool, entry, "minutes", 1) if entry else None
+
+
+def read_flag(pool: Pool, entry: Entry) -> bool:
+    if entry.text.lower() not in _FLAGS:
+        raise _refused(pool, entry, "true or false")
+    return _FLAGS[entry.text.lower()]
+
+
+def _time(pool: Pool, entry: Entry, unit: str, least: int) -> float:
+    value = -1.0
+    # A field in seconds refuses 30:00, which could mean thirty minutes or thirty hours.
+    if (clock := _CLOCK.fullmatch(entry.text)) and (clock[3] or unit == "minutes"):
+        value = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3] or 0)
+    elif _NUMBER.fullmatch(entry.text):
+        value = float(entry.text) * (60 if unit == "minutes" else 1)
+    if not least <= value <= 1e9:
+        raise _refused(pool, entry, f"{unit}{', H:MM' if unit == 'minutes' else ''} or H:MM:SS, of {least} s or more")
+    return value
+
+
+def _refused(pool: Pool, entry: Entry, expected: str) -> BadInput:
+    return pool.report.error(entry.line, f"{entry.key} is {shown(entry.text)}; write {expected}")

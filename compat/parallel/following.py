@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from ...client.control.changing import retry
-from ...client.inspect.ordering import SubmittedOrder
+from ...client.inspect.jobs.selection import Selection
+from ...client.inspect.output.joining import SubmittedOrder
 from ...client.inspect.watching import watch
-from ...client.selection import Selection
 from ...client.session import Session
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import JobState

@@ -9,7 +9,7 @@ from typing import Any
 from ...config.errors import BadInput
 from ...config.jobs.fields import check_fields, completed
 from ...config.units import parse_duration
-from ...ledger.spool import NewJob
+from ...ledger.submitting.spool import NewJob
 from ...model.records import JobRecord
 from .command import Command, Style
 from .inputs import InputOptions, read_inputs, split_command

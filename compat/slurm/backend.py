@@ -17,7 +17,7 @@ from ...config.jobs.placement import ShapeClassifier
 from ...config.settings import Settings
 from ...config.site import HERE, Site
 from ...ledger.reader import PAGE
-from ...ledger.spool import Spool
+from ...ledger.submitting.spool import Spool
 from ...model.states import UNFINISHED
 
 

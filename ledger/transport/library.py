@@ -11,8 +11,8 @@ from redis.retry import Retry
 
 from ...config.contact import Contact
 from ...config.trust import check_listener
+from ..store.tls import redis_options
 from .base import CONNECT_SECONDS, Broken, Command, Refused
-from .tls import redis_options
 
 
 class LibraryTransport:

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pilotq import Job, PilotqError
-from pilotq.client.inspect.blockers import Blockers
-from pilotq.client.inspect.output import Outputs
+from pilotq.client.inspect.output.reading import Outputs
 from pilotq.client.inspect.watching import OUTAGE_SECONDS
-from pilotq.client.inspect.why import why
-from pilotq.client.settings import effective_settings
+from pilotq.client.inspect.why.blockers import Blockers
+from pilotq.client.inspect.why.causes import why
+from pilotq.client.sites import effective_settings
 from pilotq.client.submit.submitting import batch_name, submit
 from pilotq.client.submit.target import SubmitTarget
 from pilotq.config.job import spec_of
 from pilotq.config.jobs.fields import completed
 from pilotq.config.site import HERE
-from pilotq.ledger.spool import NewJob
+from pilotq.ledger.submitting.spool import NewJob
 from pilotq.model.records import JobRecord
 from pilotq.model.states import PENDING, JobState
 

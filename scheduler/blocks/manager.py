@@ -9,9 +9,9 @@ from pathlib import Path
 from ...config.contact import Contact
 from ...config.digests import block_digest, site_digest
 from ...config.site import Site
-from ...ledger.fields import Fields
 from ...ledger.leader import Leader
 from ...ledger.reader import Reader
+from ...ledger.store.fields import Fields
 from ...lrm.advice import is_busy_refusal
 from ...lrm.batch_system import BatchSystem
 from ...lrm.discovery.limits import queue_limits, shares_nodes

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...config.site import Site
-from ...ledger.fields import Fields
+from ...ledger.store.fields import Fields
 from ...lrm.advice import ended_at_walltime, ended_on_purpose
 from ...lrm.model import BlockStatus
 from ...model.reasons import Reason, Why

@@ -8,10 +8,10 @@ from ...config import limits
 from ...config.errors import BadInput, Unreachable
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import HERE, Site
-from ...ledger.admission import admit
 from ...ledger.leader import Leader
 from ...ledger.reader import Reader
-from ...ledger.spool import NewJob, Spool
+from ...ledger.submitting.admission import admit
+from ...ledger.submitting.spool import NewJob, Spool
 from ...model.states import UNFINISHED
 from ...queues.publisher import IntakeConsumer, Message, Publisher
 from ..worker import Worker

@@ -11,7 +11,7 @@ from ...config import limits
 from ...config.checks import check_label
 from ...config.errors import BadInput, unknown
 from ...config.jobs.fields import check_fields, completed
-from ...ledger.spool import NewJob
+from ...ledger.submitting.spool import NewJob
 from ...model.records import JobRecord
 from ...queues.publisher import Message
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...config.site import Site
-from .length import shortest_walltime
 from .model import BlockView
+from .sizing.length import shortest_walltime
 from .supply import in_granules, size_of
 
 

@@ -12,7 +12,7 @@ from .demand.loads import Load, Source, loads_of
 from .demand.outlook import START_SECONDS, Outlook
 from .demand.timeline import ready_together, timeline
 from .model import Conditions, Demand
-from .parts import may_use_part
+from .sizing.parts import may_use_part
 
 
 class Forecast(NamedTuple):

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from ...config.site import Site
-from . import explain, grow, make_room, shrink
 from .demand.loads import loads_of
 from .demand.outlook import Outlook
 from .model import BlockView, Conditions, Demand, Plan
 from .reasons import Planned
 from .situation import Situation
+from .steps import explain, grow, make_room, shrink
 
 # Each step looks at the situation that the steps before it leave, and returns its part of the plan.
 _STEPS = (

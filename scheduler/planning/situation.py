@@ -13,8 +13,8 @@ from .caps import Headroom, headroom
 from .demand.loads import Jobs, Load
 from .demand.outlook import Outlook, Phase
 from .model import Allowance, BlockView, Plan
-from .parts import may_use_part
 from .placement import Occupants, Placement, occupants, place
+from .sizing.parts import may_use_part
 from .supply import Supply, size_of, supply_of
 
 _LEAST_STEP = 0.25  # Jobs that run in several waves get more cores only in steps of this part of what they want.

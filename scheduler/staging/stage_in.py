@@ -15,9 +15,9 @@ from typing import NamedTuple
 from ...config.errors import PilotqError, Unreachable
 from ...config.jobs.streams import stream_path
 from ...config.site import Site
-from ...ledger.connection import Deposed
 from ...ledger.leader import Leader, QueuedJob, Transfer
 from ...ledger.reader import Reader
+from ...ledger.store.connection import Deposed
 from ...model.reasons import Reason, Why
 from ...model.records import Activity, JobRecord
 from ...model.states import JobState, RunOutcome

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...config.errors import BadInput
-from .. import archives
+from ..copies import archives
 from . import install
 from .rabbitmq_server import SMALL_RESERVE
 

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from pilotq.ledger import signals
-from pilotq.ledger.connection import Store
+from pilotq.ledger.store import signals
+from pilotq.ledger.store.connection import Store
 from pilotq.servers import service
 from support.basics import wait_for
 from support.faults.catalogue import frozen

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from pilotq.config.jobs.placement import ShapeClassifier
-from pilotq.ledger.admission import admit
 from pilotq.ledger.leader import Assignment
-from pilotq.ledger.spool import NewJob, Spool
+from pilotq.ledger.submitting.admission import admit
+from pilotq.ledger.submitting.spool import NewJob, Spool
 from pilotq.ledger.sync import Report
 from support.ledger.play import SITES, Play
 from support.recount import Dump, discrepancies

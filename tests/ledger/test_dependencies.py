@@ -4,7 +4,7 @@ import pytest
 
 from pilotq.config.errors import BadInput
 from pilotq.ledger.editor import Editor
-from pilotq.ledger.submission import Submission
+from pilotq.ledger.submitting.submission import Submission
 from support.ledger.play import Play
 
 

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from pilotq.config.errors import BadInput
-from pilotq.ledger import scripts
-from pilotq.ledger.connection import Deposed
 from pilotq.ledger.leader import Leader
-from pilotq.ledger.submission import Submission
+from pilotq.ledger.store import scripts
+from pilotq.ledger.store.connection import Deposed
+from pilotq.ledger.submitting.submission import Submission
 from pilotq.model.transitions import BLOCK_TRANSITIONS, JOB_TRANSITIONS, legal_pairs
 from support.ledger.model import Model, state_after
 from support.ledger.play import Play

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from pilotq.ledger import scripts
+from pilotq.ledger.store import scripts
 from pilotq.model.reasons import Why
 from support.lua import FOLDER, script_names
 

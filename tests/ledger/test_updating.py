@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pilotq.config.errors import BadInput
-from pilotq.ledger.dependencies.format1 import restore_links
 from pilotq.ledger.leader import Assignment
-from pilotq.ledger.submission import Contended, Edit, JobEdit, Submission
+from pilotq.ledger.submitting.dependencies.format1 import restore_links
+from pilotq.ledger.submitting.submission import Contended, Edit, JobEdit, Submission
 from pilotq.ledger.sync import Report
 from support.basics import wait_for
 from support.ledger.play import REASON, Play
@@ -229,7 +229,7 @@ def test_a_large_update_whose_client_dies_is_whole_or_absent(ledger, monkeypatch
     ledger.work()
     jobs = [{"name": "first", "command": "new"}, *(job | {"command": "new"} for job in jobs[1:700]), *jobs[700:]]
     for step, rounds in (
-        ("pilotq.ledger.submission.Submission.seal", []),
+        ("pilotq.ledger.submitting.submission.Submission.seal", []),
         ("pilotq.ledger.editor.Editor.finish_deferred_steps", [1, 1200]),
     ):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

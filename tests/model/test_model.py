@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from pilotq.ledger.fields import as_text
+from pilotq.ledger.store.fields import as_text
 from pilotq.model.reasons import Why
 from pilotq.model.records import JobRecord, stored_reason
 from pilotq.model.resources import Resources

@@ -11,7 +11,7 @@ import pytest
 
 from pilotq.config.contact import Contact
 from pilotq.config.errors import Unreachable
-from pilotq.ledger.connection import Store
+from pilotq.ledger.store.connection import Store
 from pilotq.queues.consumer import Consumer, Loop
 from pilotq.queues.publisher import Publisher
 from pilotq.servers import service

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from pilotq.config.settings import Broker, Settings
-from pilotq.ledger.connection import Store
+from pilotq.ledger.store.connection import Store
 from pilotq.servers import service
 
 # What any command does first, in a process of its own. It then stays until its stdin ends.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pilotq.client.settings import effective_settings
+from pilotq.client.sites import effective_settings
 from pilotq.servers import listening
 
 

@@ -16,7 +16,7 @@ import trustme
 from pilotq.config.contact import Contact
 from pilotq.config.errors import Unreachable
 from pilotq.config.site import Site
-from pilotq.ledger.connection import Store
+from pilotq.ledger.store.connection import Store
 from pilotq.queues import amqp
 from pilotq.remote.ssh.tunnel import Tunnel
 from pilotq.servers import service

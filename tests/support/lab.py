@@ -14,8 +14,8 @@ import psutil
 import tomli_w
 
 from pilotq.config.contact import Contact
-from pilotq.ledger.connection import Store
 from pilotq.ledger.reader import Reader
+from pilotq.ledger.store.connection import Store
 from pilotq.lrm.allocation.environment import command_environment
 from pilotq.servers.files import contact_path
 

@@ -3,7 +3,7 @@
 The files share their local names, so a linter can check them only together.
 """
 
-from pilotq.ledger import scripts
+from pilotq.ledger.store import scripts
 
 from .basics import ROOT
 

@@ -7,7 +7,7 @@ import pytest
 from pilotq.client.session import Purpose, Session
 from pilotq.client.submit.submitting import submit
 from pilotq.config.settings import load_settings
-from pilotq.ledger.spool import NewJob
+from pilotq.ledger.submitting.spool import NewJob
 from support.basics import ROOT
 from support.browser import chromium
 from support.lab import Lab

@@ -6,19 +6,19 @@ from dataclasses import replace
 import pytest
 
 from pilotq.client.control import changing
-from pilotq.client.inspect import cause_keys, job_search
-from pilotq.client.inspect.dashboard import ran_for
-from pilotq.client.inspect.failures import failure_causes
-from pilotq.client.inspect.job_query import SORTS, STATES, JobQuery
-from pilotq.client.inspect.job_search import JobSearch
-from pilotq.client.inspect.terminal_codes import strip_codes
-from pilotq.client.inspect.waits import Waits
-from pilotq.client.selection import Selection
+from pilotq.client.inspect.jobs import cause_keys
+from pilotq.client.inspect.jobs.job_query import SORTS, STATES, JobQuery
+from pilotq.client.inspect.jobs.search import JobSearch
+from pilotq.client.inspect.jobs.selection import Selection
+from pilotq.client.inspect.status.dashboard import ran_for
+from pilotq.client.inspect.why.failures import failure_causes
+from pilotq.client.inspect.why.waits import Waits
 from pilotq.config.errors import Unreachable
-from pilotq.ledger.fields import as_text
 from pilotq.ledger.leader import Assignment, Leader
+from pilotq.ledger.store.fields import as_text
 from pilotq.ledger.sync import AgentLedger, Report
 from pilotq.ledger.transport.base import Refused
+from pilotq.model.printable import strip_codes
 from pilotq.model.reasons import Why
 from pilotq.model.records import JobRecord
 from pilotq.model.states import SHOWN_STATES, BlockState, JobState, shown_state
@@ -26,8 +26,8 @@ from pilotq.model.states import SHOWN_STATES, BlockState, JobState, shown_state
 
 @pytest.fixture(autouse=True)
 def small_and_never_resting(monkeypatch):
-    monkeypatch.setattr(job_search, "rest_after", lambda _: 0)
-    monkeypatch.setattr(job_search, "_CHUNK", 16)
+    monkeypatch.setattr(search, "rest_after", lambda _: 0)
+    monkeypatch.setattr(search, "_CHUNK", 16)
 
 
 def found(search, session, batch, query):

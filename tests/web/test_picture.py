@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from pilotq.client.control import changing
-from pilotq.client.inspect.forecast import Forecast
-from pilotq.client.inspect.timeline import within_capacity
-from pilotq.client.selection import Selection
+from pilotq.client.inspect.jobs.selection import Selection
+from pilotq.client.inspect.status.dashboard import within_capacity
+from pilotq.client.inspect.status.forecast import Forecast
 from pilotq.config.errors import Unreachable
 from pilotq.ledger.history import History
 from pilotq.model.records import BatchRecord, BlockRecord

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
-from ...client.inspect.timeline import Sample
+from ...client.inspect.status.dashboard import Sample
 from ...model.text import format_duration
 from . import drawing
 from .drawing import COLOURS, THEME

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from matplotlib.colors import to_rgba
 from matplotlib.image import imsave
 
-from ...client.inspect.dashboard import block_spans
+from ...client.inspect.status.dashboard import block_spans
 from ...model.records import BlockRecord
 from ...model.text import counted, format_duration
 from .. import pages

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ....batch_scripts.directives.request import FIRST_ID, Identity, Request, identities, ranges, read_array
-from ....ledger.connection import Store
-from ....ledger.script_ids import ScriptIds
-from ....ledger.submission import NewScript
+from ....ledger.store.connection import Store
+from ....ledger.submitting.script_ids import ScriptIds
+from ....ledger.submitting.submission import NewScript
 from ....model.records import JobRecord
 
 # Single jobs share a batch, because ten thousand batches would slow the scheduler. An array needs one for its limit.

@@ -16,7 +16,7 @@ from ....batch_scripts.directives.batch_script import (
 from ....batch_scripts.directives.request import read_array
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields
-from ....ledger.spool import NewJob
+from ....ledger.submitting.spool import NewJob
 from . import entries
 from .jobs import Resolve, resources_of, script_jobs
 

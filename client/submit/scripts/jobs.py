@@ -10,7 +10,7 @@ from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields, completed
 from ....config.jobs.streams import STREAMS
 from ....config.site import HERE, Site
-from ....ledger.spool import NewJob
+from ....ledger.submitting.spool import NewJob
 from .entries import ScriptEntry, to_store
 
 Resolve = Callable[[Dependency, str], list[str]]  # It gets the job's name too, and returns batches or jobs.

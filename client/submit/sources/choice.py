@@ -12,7 +12,7 @@ from ....config import limits
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields, completed
 from ....config.site import Site
-from ....ledger.spool import NewJob
+from ....ledger.submitting.spool import NewJob
 from .job_file import read_jobs
 from .text import Input, label
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....config.errors import BadInput
 from ....config.jobs.fields import Spec, check_fields, completed
-from ....ledger.spool import NewJob
+from ....ledger.submitting.spool import NewJob
 from .hints.lines import LineCheck
 from .text import Input, label
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ....config import limits
 from ....config.errors import BadInput
-from ....ledger.spool import NewJob
+from ....ledger.submitting.spool import NewJob
 from .hints import sweeps as hints
 from .template import Template, key, mentioned
 from .text import label, read_lines

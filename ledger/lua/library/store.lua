@@ -1,5 +1,5 @@
 -- Every script starts with this. It reads the request and the clock, and caches records so that each is read once and
--- written once. ledger/scripts.py joins the files, and replaces names such as JobState.READY by their values.
+-- written once. ledger/store/scripts.py joins the files, and replaces names such as JobState.READY by their values.
 --
 -- Every key starts with "NAMESPACE:". A group is "BATCH|SHAPE", and then "|HEIGHT" if other jobs wait for its jobs.
 -- A work queue is "SITE|SHAPE".

@@ -18,7 +18,7 @@ from pilotq.config.jobs.placement import ShapeClassifier
 from pilotq.config.settings import parse_settings
 from pilotq.config.site import Site
 from pilotq.config.units import parse_duration, parse_size
-from pilotq.ledger.spool import Spool
+from pilotq.ledger.submitting.spool import Spool
 from pilotq.model.shape import parse_shape
 from pilotq.model.text import format_duration
 from pilotq.queues.publisher import Message

@@ -8,7 +8,7 @@ import redis
 
 from pilotq.config.contact import Contact
 from pilotq.config.site import Site
-from pilotq.ledger.connection import Store
+from pilotq.ledger.store.connection import Store
 from pilotq.queues.amqp import parameters
 from pilotq.remote.connect import runner_for
 from pilotq.remote.errors import SiteError

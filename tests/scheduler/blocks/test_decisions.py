@@ -7,7 +7,7 @@ import pytest
 
 from pilotq.config.digests import block_digest
 from pilotq.config.queue_limits import QueueLimits
-from pilotq.ledger.fields import as_text
+from pilotq.ledger.store.fields import as_text
 from pilotq.lrm.errors import SiteError, SubmitRefused
 from pilotq.lrm.model import BlockRequest, BlockStatus
 from pilotq.model.records import BlockRecord, Capacity, Group, SiteRecord, Snapshot

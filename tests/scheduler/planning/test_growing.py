@@ -2,9 +2,9 @@
 
 import pytest
 
-from pilotq.scheduler.planning.length import overallocated
 from pilotq.scheduler.planning.model import Conditions
 from pilotq.scheduler.planning.planner import plan_blocks
+from pilotq.scheduler.planning.sizing.length import overallocated
 from support.planning import actions, busy, carried_out, cluster, idle, jobs, queued, sizes, words
 
 GIB = 1 << 30

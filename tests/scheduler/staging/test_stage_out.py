@@ -4,8 +4,8 @@ import contextlib
 import time
 
 from pilotq.config.site import Site
-from pilotq.ledger.connection import Deposed
 from pilotq.ledger.leader import Assignment, Leader
+from pilotq.ledger.store.connection import Deposed
 from pilotq.ledger.sync import Report
 from pilotq.scheduler.staging.stage_out import StageOut, put_in_place
 from support.ledger.play import Play

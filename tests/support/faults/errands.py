@@ -7,7 +7,7 @@ import sqlite3
 import subprocess
 
 from pilotq.client.control import backups
-from pilotq.client.inspect.output import Outputs
+from pilotq.client.inspect.output.reading import Outputs
 from pilotq.client.session import Purpose, Session
 from pilotq.config.settings import Broker, Settings
 from pilotq.model.output import Stream

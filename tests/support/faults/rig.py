@@ -11,8 +11,8 @@ import psutil
 from pilotq.config.contact import Contact
 from pilotq.config.errors import Unreachable
 from pilotq.config.settings import Broker, Settings
-from pilotq.ledger.connection import Store
 from pilotq.ledger.reader import Reader
+from pilotq.ledger.store.connection import Store
 from pilotq.servers import service
 
 from ..basics import wait_for

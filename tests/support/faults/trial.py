@@ -8,8 +8,8 @@ from random import Random
 
 from pilotq.config.jobs.fields import check_fields, completed
 from pilotq.config.jobs.placement import ShapeClassifier
-from pilotq.ledger.admission import admit
-from pilotq.ledger.spool import NewJob, Spool
+from pilotq.ledger.submitting.admission import admit
+from pilotq.ledger.submitting.spool import NewJob, Spool
 
 from ..basics import wait_for
 from ..recount import Dump

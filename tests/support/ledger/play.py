@@ -10,13 +10,13 @@ from random import Random
 
 from pilotq.config.jobs.placement import ShapeClassifier
 from pilotq.config.site import Site
-from pilotq.ledger.admission import admit
-from pilotq.ledger.connection import Store
 from pilotq.ledger.editor import Editor
 from pilotq.ledger.leader import Assignment, Leader, Transfer
 from pilotq.ledger.reader import Reader
-from pilotq.ledger.spool import NewJob, Spool
-from pilotq.ledger.submission import Edit, JobEdit, Submission
+from pilotq.ledger.store.connection import Store
+from pilotq.ledger.submitting.admission import admit
+from pilotq.ledger.submitting.spool import NewJob, Spool
+from pilotq.ledger.submitting.submission import Edit, JobEdit, Submission
 from pilotq.ledger.sync import AgentLedger, Report
 from pilotq.model.reasons import Why
 from pilotq.model.states import BlockState

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .....config.errors import BadInput
 from .....config.jobs.fields import Spec
 from .....config.site import Site
-from .....ledger.spool import NewJob
+from .....ledger.submitting.spool import NewJob
 
 _JOBS_CHECKED = 100  # A slip is nearly always in every job, and a million look-ups would take long.
 # With any of these, the program may be another, or be mended, by the time that the job starts.

@@ -1,0 +1,1 @@
+"""Works out what a job starts with: its command, variables, attributes and files."""

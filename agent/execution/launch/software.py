@@ -1,0 +1,72 @@
+"""Works out a job's command from its batch script, its container and its `setup`."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ...run import Run
+from . import setup
+from .environment import Environments
+
+
+def prepared_command(run: Run, folder: str, environments: Environments) -> str | list[str]:
+    spec = run.grant.spec
+    command: str | list[str] = spec["command"]
+    if script := spec.get("script"):
+        path = environments.write(f"scripts/{_digest(script['text'])}", script["text"])
+        command = [*_interpreter(script), path, *command[1:]]
+    if image := spec.get("container"):
+        gpus = environments.gpu_variable if run.devices.gpus else None
+        command = in_container(image, command, folder, environments.shared_folders(run), gpus)
+    if not (lines := spec.get("setup")):
+        return command
+    words = ["/bin/bash", "-c", "--", command] if isinstance(command, str) else command
+    text = setup.script(lines)
+    return ["/bin/bash", environments.write(f"setup/{_digest(text)}", text), *words]
+
+
+def _interpreter(script: Mapping[str, Any]) -> list[str]:
+    """The #! line is read here, because the agent's folder may not allow programs to be executed."""
+    line: str = script["text"].partition("\n")[0]
+    if "shell" in script:
+        return [script["shell"]]
+    return (line[2:].strip().split(None, 1) if line.startswith("#!") else []) or ["/bin/bash"]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:20]
+
+
+# The program is looked for only now, because the job's `setup` may load it. Singularity is its earlier name.
+_START = """\
+pq_program=$(command -v apptainer || command -v singularity) || {
+    echo "pilotq: apptainer is not on this node's PATH; load it with --setup, as in 'module load apptainer'" >&2
+    exit 127
+}
+exec "$pq_program" "$@\""""
+_IN_SHELL = 'if command -v bash >/dev/null; then exec bash -c -- "$0"; else exec sh -c -- "$0"; fi'
+_GPU_OPTIONS = {"CUDA_VISIBLE_DEVICES": "--nv", "ROCR_VISIBLE_DEVICES": "--rocm"}
+
+
+def in_container(
+    image: str, command: str | list[str], folder: str, shared: Iterable[str], gpu_variable: str | None
+) -> list[str]:
+    """The container sees the job's folder, and the `shared` folders, at their own paths."""
+    mounts = (word for path in dict.fromkeys([folder, *shared]) if path != "/" for word in ("--mount", _mount(path)))
+    gpus = [_GPU_OPTIONS[gpu_variable]] if gpu_variable else []
+    # Without --no-eval, Apptainer would read the values of variables as shell code.
+    options = ["--no-eval", "--pwd", folder, *mounts, *gpus]
+    path = image if ":" in image.partition("/")[0] else os.path.join(folder, os.path.expanduser(image))
+    words = ["/bin/sh", "-c", _IN_SHELL, command] if isinstance(command, str) else command
+    return ["/bin/sh", "-c", _START, "sh", "exec", *options, path, *words]
+
+
+def container_variables(own: Mapping[str, str]) -> dict[str, str]:
+    """Returns what makes the job's own variables override those that the image sets."""
+    return {f"{prefix}ENV_{name}": value for name, value in own.items() for prefix in ("APPTAINER", "SINGULARITY")}
+
+
+def _mount(path: str) -> str:
+    escaped = path.replace('"', '""')
+    return f'type=bind,"source={escaped}","destination={escaped}"'

@@ -1,0 +1,1 @@
+"""Starts, watches and stops whole trees of processes."""

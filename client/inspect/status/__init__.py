@@ -1,0 +1,1 @@
+"""Sums up batches and sites, and estimates when the work will end."""

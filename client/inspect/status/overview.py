@@ -1,0 +1,68 @@
+"""The state of jobs and sites, as `status` reports it."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from ....config.site import HERE
+from ....ledger.reader import Reader
+from ....model.records import BatchRecord, BlockRecord, JobRecord
+from ....model.states import NOT_STARTED, UNFINISHED, JobState, RequestedState
+
+
+def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dict[str, Any]:
+    report: dict[str, Any]
+    if isinstance(target, JobRecord):
+        report = {
+            "jobs": {state.value: int(state is target.state) for state in JobState},
+            "job": target.to_json(reader.store.now()),
+        }
+    elif target:
+        report = {"jobs": target.counts, "batch": target.to_json()}
+    else:
+        report = {"jobs": reader.counts()}
+    problem = trouble(reader)
+    if not isinstance(target, JobRecord):
+        report["expected_finish"] = None
+        if any(report["jobs"][state] for state in UNFINISHED) and not problem:
+            from .finish import expected_finish  # Only unfinished jobs are worth the time that this takes to load.
+
+            report["expected_finish"] = expected_finish(reader, target.name if target else None)
+    return report | {"sites": site_reports(reader), "trouble": problem}
+
+
+def trouble(reader: Reader) -> str | None:
+    """Returns the problem that holds up every site, if there is one."""
+    if reader.requested_state() is RequestedState.DOWN:
+        return "pilotq was stopped with `pilotq down`; `pilotq up` lets the jobs go on"
+    return (reader.scheduler() or {}).get("trouble") or None
+
+
+def site_reports(reader: Reader) -> dict[str, dict[str, Any]]:
+    sites = reader.sites()
+    snapshot, reports = reader.snapshot(sites), {}
+    for name, site in sites.items():
+        record, blocks, capacity = reader.site(name), reader.live_blocks(name), snapshot.sites[name]
+        if name == HERE and not blocks:
+            continue
+        started = [block for block in blocks if block.count("joined")]
+        reports[name] = {
+            "lrm": site.lrm,
+            "health": record.health.value,
+            "error": record.error,
+            "blocks": len(blocks),
+            "nodes": _nodes(started),
+            "nodes_queued": _nodes(block for block in blocks if block.state in NOT_STARTED),
+            "agents": capacity.agents,
+            "cores": capacity.offered.cores,
+            "busy_cores": sum(block.count("busy_cores") for block in blocks),
+            "queued": sum(group.queued.get(name, 0) for group in snapshot.groups),
+            "running": sum(group.running.get(name, 0) for group in snapshot.groups),
+            "nodes_aside": reader.nodes_aside(name),
+        }
+    return reports
+
+
+def _nodes(blocks: Iterable[BlockRecord]) -> int:
+    """Parts of nodes are added up, as they are for `max_nodes`."""
+    return math.ceil(sum(block.nodes * block.share for block in blocks) - 1e-6)

@@ -1,0 +1,1 @@
+"""Mends a ledger that was damaged, restored or moved."""

@@ -1,0 +1,1 @@
+"""The connection to Redis, and how scripts and values travel over it."""

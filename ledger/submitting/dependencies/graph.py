@@ -1,0 +1,57 @@
+"""The part of the dependency graph that a change reaches."""
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+
+from ....model.states import JobState
+from ...reader import PAGE
+from ...store.connection import Store
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._children: dict[str, list[str]] = defaultdict(list)
+        self._states: dict[str, str] = {}
+        self.outgrown: dict[str, None] = {}  # These had started when a batch or a glob before them got more jobs.
+
+    def link(self, parent: str, child: str) -> None:
+        self._children[parent].append(child)
+
+    def read(self, store: Store, roots: Iterable[str], skip: Collection[str], meanwhile: Callable[[], None]) -> None:
+        """Adds all the stored links below the roots, apart from those that lead to a job in `skip`."""
+        wanted = [(root, 0) for root in roots]
+        seen = {root for root, _ in wanted}
+        while wanted:
+            children, left = store.script("client/children", {"parents": wanted[-PAGE:]})
+            wanted[-PAGE:] = left
+            for parent, child, state, is_outgrown in children:
+                if child not in skip:
+                    self.link(parent, child)
+                    self._states[child] = state
+                    if is_outgrown and state != JobState.CANCELLED:
+                        self.outgrown[child] = None
+                    if child not in seen:
+                        seen.add(child)
+                        wanted.append((child, 0))
+            meanwhile()
+
+    def below(self, roots: Iterable[str]) -> dict[str, None]:
+        """Returns all that runs after the roots, nearest first."""
+        found, line = dict[str, None](), list(roots)
+        for parent in line:
+            for child in self._children.get(parent, ()):
+                if child not in found:
+                    found[child] = None
+                    line.append(child)
+        return found
+
+    def stored_jobs_below(self, roots: Iterable[str], states: Collection[JobState]) -> list[str]:
+        return [job for job in self.below(roots) if not job.startswith("@") and self._states.get(job) in states]
+
+    def cycle(self) -> list[str]:
+        try:
+            graphlib.TopologicalSorter(self._children).prepare()
+        except graphlib.CycleError as error:
+            return [job for job in error.args[1] if not job.startswith("@")]
+        return []

@@ -1,0 +1,1 @@
+"""Chooses the width and the length of new blocks."""

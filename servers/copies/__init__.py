@@ -1,0 +1,1 @@
+"""Copies of a home and of the servers' programs."""
