@@ -21,7 +21,7 @@ from ..ledger.reader import Reader
 from ..ledger.store.connection import Store
 from ..lrm.allocation.current import current_allocation
 from ..model.resources import Resources
-from ..model.version import VERSION
+from ..model.version import FORMAT, VERSION
 from .claiming.offer import offered_resources, within_part
 from .lifetime import Lifetime
 
@@ -96,8 +96,8 @@ class AgentContext:
         ):
             with attempt:
                 self.follow_servers()
-                self.store.check_format(migrate=False)  # A scheduler of the older release may still be leading.
                 reader = Reader(self.store)
+                _check_version(reader)
                 sites, now = reader.sites(), self.store.now()
                 learned = {name: learned_limits(site, reader.site(name)) for name, site in sites.items()}
         # A job that a walltime cuts short must not ask for more time than the batch system allows.
@@ -117,6 +117,21 @@ class AgentContext:
         # The start time may come from another node's clock. If it is in the future or past the end, it is ignored.
         age = time.time() - options.started if options.started else 0
         return Lifetime(self.site, now - (age if 0 < age < (walltime or math.inf) else 0), walltime, now)
+
+
+def _check_version(reader: Reader) -> None:
+    """The agent, the scheduler and the ledger's scripts are one program, so their versions can't be mixed."""
+    scheduler = reader.scheduler()
+    if scheduler and scheduler.get("version") != VERSION:
+        theirs = f"the scheduler is {scheduler.get('version', 'older')}"
+    elif (found := reader.store.get("get", "format")) not in (None, str(FORMAT)):
+        theirs = f"the ledger has format {found[:40]}, not {FORMAT}"
+    else:
+        return
+    raise BadInput(
+        f"this agent is pilotq {VERSION}, and {theirs}. Install one version everywhere, "
+        "and then run `pilotq down` and `pilotq up`"
+    )
 
 
 def _complain_once(state: tenacity.RetryCallState) -> None:

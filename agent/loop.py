@@ -201,26 +201,40 @@ class Agent:
         self._give_up_at = time.monotonic() + (1 if exit_status == 3 else _LAST_REPORT_SECONDS)
         self._runner.stop(list(self._runner.runs), stop, grace, plain_grace=plain_grace)
 
+    def _is_finished(self) -> bool:
+        has_jobs = self._runner.runs or self._held or not self._claims.is_empty
+        return bool(self._closing) and not has_jobs
+
+    def _has_news(self, waited: float) -> bool:
+        """Says whether there is something to report, so many seconds after the last report."""
+        if self._claims.has_news:
+            return True
+        if self._claims.prefetched:
+            # Nothing waits for the ledger meanwhile, so results gather and share one call.
+            return bool(self._results or self._unreported) and waited > _GATHER_SECONDS
+        if self._results:
+            return True
+        return bool(self._unreported) and waited > 2 * _FAST_TICK
+
     def _sync_if_due(self, now: float) -> None:
-        claims, since = self._claims, now - self._sent
-        heartbeat = now - self._reconciled > self._site.lease / 4
-        finished = self._closing and not (self._runner.runs or self._held) and claims.is_empty
-        # While jobs are prefetched nothing waits for the ledger, so results gather and share one call.
-        gathered = since > (_GATHER_SECONDS if claims.prefetched else 2 * _FAST_TICK)
-        news = (self._results and not claims.prefetched) or (gathered and (self._results or self._unreported))
+        waited = now - self._sent
         to_confirm = self._held.to_confirm(now)
-        looking = (claims.expecting or to_confirm) and since > _LOOK_AGAIN_SECONDS
-        if not (heartbeat or finished or news or looking or self._sync_requested or claims.has_news):
-            return
+        is_heartbeat_due = now - self._reconciled > self._site.lease / 4
+        reconcile = is_heartbeat_due or self._sync_requested
+        must_look_again = (self._claims.expecting or to_confirm) and waited > _LOOK_AGAIN_SECONDS
+        if reconcile or must_look_again or self._has_news(waited) or self._is_finished():
+            self._sync(now, to_confirm, reconcile=reconcile)
+
+    def _sync(self, now: float, to_confirm: list[tuple[str, int, float]], *, reconcile: bool) -> None:
+        is_finished = self._is_finished()
         report = Report(
             results=self._results, to_confirm=to_confirm, log_size=self._log.size, closing=bool(self._closing)
         )
         report.starts = [(*run.claim, run.started, run.log_from) for run in self._unreported]
-        reconcile = heartbeat or self._sync_requested
-        claims.fill(report, self._lifetime.left(now), reconcile=reconcile)
+        self._claims.fill(report, self._lifetime.left(now), reconcile=reconcile)
         if reconcile:
             self._reconciled = now - random.uniform(0, self._site.lease / 40)
-        if finished and self._closing:
+        if is_finished and self._closing:
             report.leaving = self._closing.reason
         self._results, self._unreported, self._sync_requested = [], {}, False
         self._in_flight, self._sent = report, now

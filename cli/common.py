@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
     from ..client.session import Session
     from ..config.settings import Settings
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from ..model.printable import plain
 
 
 def _keep_config(context: click.Context, _option: click.Parameter, path: str | None) -> None:
@@ -40,11 +39,6 @@ def connect(*, to_work: bool = False, to_stop: bool = False) -> "Session":
     from ..client.session import Purpose, Session
 
     return Session(settings(), Purpose.WORK if to_work else Purpose.STOP if to_stop else Purpose.LOOK, say)
-
-
-def plain(text: str) -> str:
-    """Escapes control characters, so that text from jobs and batch systems can't control the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(message: str) -> None:

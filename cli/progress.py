@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..model.printable import plain
 from ..model.records import BatchRecord
 from ..model.states import JobState, unfinished_state
-from .common import plain, say, tally
+from .common import say, tally
 
 _BAR_AFTER = 0.3  # A shorter run would end before the progress bar's library had loaded.
 _LINE_SECONDS = 10.0

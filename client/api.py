@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ..config.errors import BadInput, PilotqError, unknown
@@ -21,8 +21,8 @@ from ..model.states import (
 )
 from .control import changing
 from .inspect.jobs.columns import as_text
-from .inspect.jobs.listing import Listing
-from .inspect.jobs.selection import Selected, Selection
+from .inspect.jobs.listing import Listing, Selected
+from .inspect.jobs.selection import Selection
 from .inspect.output.reading import Outputs, attempt_of
 from .inspect.output.values import value_of
 from .inspect.requests import requests
@@ -145,7 +145,8 @@ class Batch:
     ) -> Iterator[Result]:
         """The selected jobs as they stand now, in the order submitted. `sort` names columns, such as "-elapsed"."""
         selection, record = _selection(states, exit_codes, name, reason, where), self._record()
-        listing, now = Listing(self._session, [record], selection, _each(sort)), self._session.store.now()
+        listing = Listing(self._session, [record], replace(selection, sort=_each(sort)))
+        now = self._session.store.now()
         return (self._result(job, now) for job in listing.jobs())
 
     def to_dataframe(self, **selectors: Any) -> Any:

@@ -16,12 +16,19 @@ def limit_number(name: str) -> int:
     return number
 
 
+def own_umask() -> int:
+    """It prefers /proc, because os.umask can only read the mask by changing it, which affects other threads."""
+    if found := re.search(rb"\nUmask:\s*(\d+)", Path("/proc/self/status").read_bytes()):
+        return int(found[1], 8)
+    mask = os.umask(0o077)  # Kernels before 4.7 don't show it there.
+    os.umask(mask)
+    return mask
+
+
 def own_attributes() -> dict[str, Any]:
     """Returns them as a job's context stores them. Each limit has a soft and a hard value, and -1 means none."""
-    # os.umask can only read the mask by changing it, which would affect other threads.
-    umask = re.search(rb"\nUmask:\s*(\d+)", Path("/proc/self/status").read_bytes())
     return {
-        "umask": int(umask[1], 8) if umask else 0o022,
+        "umask": own_umask(),
         "limits": {name: list(resource.getrlimit(limit_number(name))) for name in LIMITS},
         "nice": os.getpriority(os.PRIO_PROCESS, 0),
         "cpus": sorted(os.sched_getaffinity(0)),

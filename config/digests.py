@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from ..model import format1
+from ..model.version import VERSION
 from .site import SITE_KEYS, Site
 
 # Changing one of these settings does not outdate existing blocks.
@@ -20,13 +20,9 @@ def site_digest(site: Site) -> str:
 
 
 def block_digest(site: Site) -> str:
-    """Returns a digest of the settings that a block is made with.
-
-    A setting that a later release added counts only if it is stated, so that an upgrade outdates no block.
-    """
-    added = [key for key in SITE_KEYS if key in site.stated and key not in (*format1.BLOCK_SETTINGS, *_PLANNING_KEYS)]
-    added += ["submit_env"] if site.submit_env else []
-    return _digest({key: getattr(site, key) for key in (*format1.BLOCK_SETTINGS, *added)})
+    """Returns a digest of the settings that a block is made with, and of the version of its agents."""
+    keys = [key for key in SITE_KEYS if key not in _PLANNING_KEYS]
+    return _digest({key: getattr(site, key) for key in (*keys, "submit_env")} | {"version": VERSION})
 
 
 def _digest(fields: dict[str, Any]) -> str:

@@ -175,15 +175,16 @@ class Site:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Site":
-        """Reverses `to_json`. It ignores keys that a later release added, so that older agents keep working."""
-        known = {key: value for key, value in data.items() if key in cls.__dataclass_fields__}
-        known.update(directives=tuple(data["directives"]), setup=tuple(data["setup"]))
-        known["overallocation"] = Overallocation(**data["overallocation"])
-        traits = data.get("traits", format1.SITE_TRAITS.get(data["lrm"], {}))
-        known["traits"] = Traits(**{key: value for key, value in traits.items() if key in Traits.__dataclass_fields__})
-        known["goal"] = Goal(data.get("goal", Goal.BALANCED))
-        known["stated"] = tuple(data.get("stated", ()))
-        return cls(**known)
+        """Reverses `to_json`. What an earlier release stored lacks the keys that were added since."""
+        values: dict[str, Any] = data | {
+            "directives": tuple(data["directives"]),
+            "setup": tuple(data["setup"]),
+            "overallocation": Overallocation(**data["overallocation"]),
+            "traits": Traits(**data.get("traits", format1.SITE_TRAITS.get(data["lrm"], {}))),
+            "goal": Goal(data.get("goal", Goal.BALANCED)),
+            "stated": tuple(data.get("stated", ())),
+        }
+        return cls(**values)
 
 
 _NOT_SETTINGS = ("name", "pools", "stated", "traits", "submit_env")

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from ..config.errors import Unreachable
 from ..model.records import BatchRecord
 from .reader import PAGE
-from .store.connection import Store
-from .transport.base import Refused
+from .store.connection import Refused, Store
 
 _ENTRIES = 200
 _SAMPLES = 2000

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ..model.reasons import Reason
 from ..model.records import STAGE_OUT_HOLDER, Activity
 from ..model.states import BlockState, RunOutcome
+from ..model.version import VERSION
 from .store.connection import Store, pairs
 from .store.fields import Fields, as_text
 
@@ -55,9 +56,8 @@ class Leader:
         `dead` names a scheduler that is known to have died, so that its lease need not be waited for.
         """
         request = {"id": self._identity, "seconds": LEASE_SECONDS, "outage_after": outage_after, "trouble": trouble}
-        epoch = self.store.script(
-            "scheduler/lead", request | {"process": self._process, "own_epoch": self.epoch, "dead": dead}
-        )
+        request |= {"process": self._process, "version": VERSION, "own_epoch": self.epoch, "dead": dead}
+        epoch = self.store.script("scheduler/lead", request)
         self.epoch = epoch or self.epoch
         return bool(epoch)
 

@@ -184,10 +184,10 @@ class Reader:
 
     def idle_nodes(self, block: str) -> dict[str, float]:
         """Returns since when each agent has been idle whose node the block could do without."""
-        agents = self._hashes("agent", sorted(self.store.get("smembers", f"crew:{block}")))
-        return {
-            name: float(one["idle_since"]) for name, one in agents if "idle_since" in one and "first_node" not in one
-        }
+        crew = self.store.get("smembers", f"crew:{block}")
+        first = self.store.get("hget", f"block:{block}", "first_agent")
+        agents = self._hashes("agent", sorted(crew - {first}))
+        return {name: float(one["idle_since"]) for name, one in agents if "idle_since" in one}
 
     def has_attached_client(self) -> bool:
         """Says whether a program that may submit more jobs is connected, or has lately asked about its jobs."""

@@ -8,18 +8,15 @@ from itertools import groupby
 
 from ..config.site import Site
 from ..model.resources import Resources
-from ..remote.errors import SetupError, SiteError
+from ..remote.errors import SetupError, SiteError, SubmitRefused
 from ..remote.outcome import NOT_FOUND, Outcome
 from ..remote.runner import Runner
 from .adapter import Adapter, Listed
 from .advice import is_permanent_refusal
 from .allocation.environment import block_environment, command_environment
-from .errors import SubmitRefused
 from .model import BlockRequest, BlockStatus
 from .registry import adapter_for
 from .script import render
-
-__all__ = ["BatchSystem", "BlockRequest", "BlockStatus"]
 
 _TAIL_BYTES = 4000
 _TAIL_LINES = 20

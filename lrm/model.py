@@ -4,9 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..model.resources import Resources
-from ..remote.outcome import Outcome
-
-__all__ = ["BlockRequest", "BlockStatus", "Outcome", "State"]
 
 State = Literal["queued", "running", "ended", "stuck", "unknown"]
 

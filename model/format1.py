@@ -18,13 +18,6 @@ _REASONS = {
 # Release 0.1.0 did not store a site's traits. Only these two kinds of site differ from the defaults.
 SITE_TRAITS = {"local": {"one_machine": True}, "manual": {"submits_blocks": False}}
 
-# Release 0.1.0 stored a digest of these settings, in this order, with each block to detect changes.
-BLOCK_SETTINGS = (
-    *("name", "lrm", "queue", "project", "directives", "exclusive", "parallel_environment", "setup", "env"),
-    *("launcher", "python", "ssh", "address", "workdir", "scratch", "max_output", "cores_per_node"),
-    *("memory_per_node", "gpus_per_node", "max_block_time", "reserve", "job_time", "lease", "orphan_timeout"),
-)
-
 
 def reason_from_words(text: str) -> Reason:
     for code, pattern in _REASONS.items():

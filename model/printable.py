@@ -1,4 +1,4 @@
-"""Turns what a program wrote for a terminal into plain text. It does no I/O."""
+"""Makes text from jobs, users and batch systems fit to be shown or stored. It does no I/O."""
 
 import re
 
@@ -11,6 +11,19 @@ _CODES = re.compile(
     """,
     re.VERBOSE,
 )
+
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def encodable(text: str) -> str:
+    """Writes out the bytes that are not UTF-8, as in a file's name, so that the text can be encoded."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def plain(text: str) -> str:
+    """Writes out control characters too, so that the text can't control a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def strip_codes(text: str) -> str:

@@ -11,11 +11,17 @@ from .reasons import Reason, Why
 from .resources import BUILT_IN, Resources
 from .shape import Shape, parse_shape
 from .stage import Runs, Stage
-from .states import UNFINISHED, BlockState, JobState, RunOutcome, SiteHealth, shown_counts
+from .states import STARTED, UNFINISHED, BlockState, JobState, RunOutcome, SiteHealth, shown_counts
 
 # A job's `holder` is this prefix plus the site's name while its outputs are copied back.
 STAGE_OUT_HOLDER = "collector:"
+WAITS_KEPT = 9  # A site remembers how long so many of its latest blocks waited in the queue.
 
+# A job's JSON is made of these fields.
+JSON_FIELDS = (
+    *("state", "spec", "override", "result", "exit_code", "attempts", "requeues", "site", "block", "host", "holder"),
+    *("started", "ended", "max_rss", "cpu_time", "reason"),
+)
 _ASKED_FOR = {"cores": 1, "memory": None, "gpus": 0, "nodes": 1, "time": None, "priority": 0}
 
 
@@ -37,6 +43,14 @@ def _recorded(text: str) -> int | None:
 
 def _int(text: str | None) -> int | None:
     return None if text is None else int(float(text))
+
+
+def run_length(state: str, started: str | None, ended: str | None, now: float | None) -> float | None:
+    """Takes a job's fields. The length of a running job's run is known only if `now` is given."""
+    end = now if state == JobState.RUNNING else ended
+    if not (started and end and state in STARTED):
+        return None
+    return round(max(float(end) - float(started), 0), 3)
 
 
 class Run(NamedTuple):
@@ -117,12 +131,9 @@ class JobRecord:
         return JobRecord(self.id, kept | {name: str(value) for name, value in fields.items() if value is not None})
 
     def elapsed(self, now: float | None) -> float | None:
-        """Returns the length of the latest run. That of a running job is known only if `now` is given."""
-        started, state = _float(self.fields.get("started")), self.state
-        if started is None or state not in (JobState.RUNNING, JobState.DONE, JobState.FAILED):
-            return None
-        ended = now if state is JobState.RUNNING and not self.is_staging_out else _float(self.fields.get("ended"))
-        return None if ended is None else round(max(ended - started, 0), 3)
+        fields = self.fields
+        state = JobState.DONE if self.is_staging_out else self.state
+        return run_length(state, fields.get("started"), fields.get("ended"), now)
 
     def to_json(self, now: float | None = None) -> dict[str, Any]:
         get, spec = self.fields.get, self.spec if "spec" in self.fields else {}

@@ -18,7 +18,8 @@ class JobState(StrEnum):
 UNFINISHED = (JobState.WAITING, JobState.READY, JobState.QUEUED, JobState.RUNNING)
 STARTED = (JobState.RUNNING, JobState.DONE, JobState.FAILED)
 UNSUCCESSFUL = (JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED)
-PENDING = "pending"  # People see ready and queued jobs together under this word.
+PENDING_STATES = (JobState.READY, JobState.QUEUED)
+PENDING = "pending"  # People see those two together under this word.
 
 
 class RunOutcome(StrEnum):
@@ -85,7 +86,7 @@ class RequestedState(StrEnum):
 
 def shown_state(state: str) -> str:
     """People see `ready` and `queued` as one state, as the difference is of no use to them."""
-    return PENDING if state in (JobState.READY, JobState.QUEUED) else str(state)
+    return PENDING if state in PENDING_STATES else str(state)
 
 
 SHOWN_STATES = tuple(dict.fromkeys(map(shown_state, JobState)))

@@ -36,3 +36,11 @@ def write_error(path: str, error: OSError) -> SiteError:
     if error.errno in _LASTING:
         return SetupError(f"could not write {path}: {error.strerror}; set workdir to a folder that you may write")
     return SiteError(f"could not write {path}: {error.strerror}")
+
+
+class SubmitRefused(SiteError):
+    """The batch system definitely did not accept the block."""
+
+    def __init__(self, message: str, *, permanent: bool = False) -> None:
+        super().__init__(message)
+        self.permanent = permanent

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import filelock
 
+from ..config.attributes import own_umask
 from ..config.contact import Contact
 from ..config.errors import Unreachable
 from ..config.variables import without_secrets
@@ -135,7 +135,7 @@ class Startup:
         request.temporary &= not (is_here and wanted.mode is Mode.LASTING)
         request.ledger_only &= wanted.mode is Mode.LEDGER
         if wanted.scheduler and not request.scheduler:
-            request.scheduler, request.env, request.umask = wanted.scheduler, without_secrets(os.environ), _umask()
+            request.scheduler, request.env, request.umask = wanted.scheduler, without_secrets(os.environ), own_umask()
             request.in_allocation = wanted.in_allocation
 
     def launch(self, previous: State | None) -> None:
@@ -191,11 +191,3 @@ class Startup:
         if message not in self.said:
             self.said.add(message)
             self._notify(message)
-
-
-def _umask() -> int:
-    """Returns the umask, which local jobs inherit. It prefers /proc, as os.umask changes it for other threads too."""
-    if found := re.search(r"^Umask:\s+(\d+)", files.read(Path("/proc/self/status")), re.MULTILINE):
-        return int(found[1], 8)
-    os.umask(mask := os.umask(0o077))  # Kernels before 4.7 don't show the umask in /proc.
-    return mask

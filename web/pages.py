@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from ..client.inspect.output.excerpts import command_of, result_of
-from ..client.inspect.status.dashboard import block_spans, ran_for
+from ..client.inspect.status.dashboard import block_spans
 from ..model.printable import strip_codes
 from ..model.states import SHOWN_STATES, shown_counts, shown_state
 from ..model.text import counted, format_duration, format_size
@@ -59,7 +59,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"asset": _asset, "policy": policy, "version": VERSION, "colours": COLOURS}
-    environment.globals |= {"block_spans": block_spans, "ran_for": ran_for, "command_of": command_of}
+    environment.globals |= {"block_spans": block_spans, "command_of": command_of}
     environment.globals |= {"result_of": result_of, "state_filters": list(SHOWN_STATES)}
     environment.globals |= {"shown_state": shown_state, "shown_counts": shown_counts}
     environment.filters |= {

@@ -8,8 +8,8 @@ from urllib.parse import quote
 from flask import abort, current_app, redirect, request, url_for
 from werkzeug import Response
 
-from ..client.inspect.jobs.job_query import JobQuery, parse_number, parse_query
 from ..client.inspect.jobs.search import JobSearch
+from ..client.inspect.jobs.selection import Selection
 from ..client.inspect.output import excerpts
 from ..client.inspect.read_only import ThrottledCache
 from ..client.inspect.status.dashboard import DashboardReader, batches_with
@@ -18,9 +18,10 @@ from ..client.inspect.why.waits import Waits
 from ..client.session import Session
 from ..model.output import Stream
 from ..model.records import BatchRecord, JobRecord
+from ..model.states import JobState
 from ..model.text import counted
 from . import pages
-from .job_list import JobList, jobs_link
+from .job_list import JobList, jobs_link, read_number, read_query
 from .live_history import LiveHistory
 
 
@@ -42,13 +43,13 @@ class Views:
 
     def batch(self) -> bytes:
         batch = self._batch("name")
-        parts = {"causes": self._waits.causes(batch), "job_list": self._job_list(batch, JobQuery(), 1)}
+        parts = {"causes": self._waits.causes(batch), "job_list": self._job_list(batch, Selection(), 1)}
         return page("batch.html", **parts, **self._summary(batch), **self._pictures(batch))
 
     def jobs(self) -> bytes | Response:
-        query, number = parse_query(request.args), parse_number("page", request.args.get("page") or "1")
+        query, number = read_query(request.args), read_number("page", request.args.get("page") or "1")
         if "batch" not in request.args:
-            found = batches_with(self._reader, query.states)
+            found = batches_with(self._reader, query.job_states or set(JobState))
             if len(found) == 1:
                 return redirect(jobs_link(next(iter(found)), query))
             return page("batches.html", query=query, found=found)
@@ -59,7 +60,7 @@ class Views:
         job = self._reader.job(request.args.get("id", "")) or abort(404, "There is no such job.")
         (cause,) = why(self._session, job, ask_sites=False)["causes"]
         latest, asked = int(job.fields.get("attempts", 0)), request.args.get("attempt")
-        attempt = parse_number("attempt", asked) if asked else latest
+        attempt = read_number("attempt", asked) if asked else latest
         if attempt > latest:
             abort(404, f"There is no such run. This job has had {counted(latest, 'run')}.")
         logs = self._logs.get(
@@ -85,7 +86,7 @@ class Views:
             progress = self._dashboards.progress(batch, now)
         return {"progress": progress, "now": now, "wait": self._waits.of_batches([batch]).get(batch.name)}
 
-    def _job_list(self, batch: BatchRecord, query: JobQuery, number: int) -> JobList:
+    def _job_list(self, batch: BatchRecord, query: Selection, number: int) -> JobList:
         found = self._search.page(batch, query, number)
         return JobList(batch.name, query, found, self._waits.of_jobs(found.jobs))
 

@@ -61,12 +61,15 @@ def unmet_expectation(text: str, label: str, *, is_array: bool, is_read: bool = 
     return None
 
 
-def script_text(data: bytes, label: str) -> str:
-    """Returns the text without what an editor on Windows adds. Other bytes stay as they are, in any encoding."""
+def check_script(data: bytes, label: str) -> None:
     if len(data) > limits.SCRIPT_BYTES:
         raise BadInput(f"{label}: a batch script may have at most 512K; move its data into another file")
     if b"\0" in data:
         raise BadInput(f"{label}: a batch script must be text, and this holds a NUL character; save it as UTF-8")
+
+
+def script_text(data: bytes) -> str:
+    """Returns the text without what an editor on Windows adds. Other bytes stay as they are, in any encoding."""
     text = data.decode("utf-8-sig", "surrogateescape")
     return re.sub(r"\r\n?", "\n", text) if "\r" in text.partition("\n")[0] else text
 

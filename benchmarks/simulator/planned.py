@@ -1,5 +1,6 @@
 """pilotq: the real planner decides, and this carries its plans out."""
 
+from pilotq.model.records import WAITS_KEPT
 from pilotq.model.states import BlockState
 from pilotq.scheduler.planning.demand.limits import allowed_demand, by_stage, demand_of
 from pilotq.scheduler.planning.model import BlockView, Conditions
@@ -9,7 +10,6 @@ from .agents import Agents
 
 _TICK = 1.0
 _LONGEST_PAUSE = 30.0
-_WAITS_KEPT = 9
 
 
 class Planned:
@@ -44,7 +44,7 @@ class Planned:
             demand_of(group, group.running[site.name]) for group in groups if group.running
         ]
         spent = agents.cluster.charged / site.cores_per_node / 3600
-        conditions = Conditions(tuple(agents.waits[-_WAITS_KEPT:]), self._has_client and self.progress.left > 0, spent)
+        conditions = Conditions(tuple(agents.waits[-WAITS_KEPT:]), self._has_client and self.progress.left > 0, spent)
         return plan_blocks(
             site, demand, [self._view(block) for block in agents.blocks.values()], self.clock.now, conditions
         )

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from ...client.control import changing
-from ...client.inspect.jobs.selection import Selected, Selection
+from ...client.inspect.jobs.listing import Selected
+from ...client.inspect.jobs.selection import Selection
 from ...client.submit.submitting import check_max_running
 from ...config.jobs.fields import check_fields
 from ...model.records import BatchRecord

@@ -1,5 +1,6 @@
 """The commands `status`, `batches`, `jobs`, `blocks` and `usage`."""
 
+import dataclasses
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -115,7 +116,7 @@ def jobs(
         raise BadInput("give only one of --csv and --json")
     session, columns = connect(), [column for text in sort for column in text.split(",")]
     targets = [session.find(batch)] if batch else [*session.reader.batches()]
-    listing, count = Listing(session, targets, selection, columns, last_line=last_line), 0
+    listing, count = Listing(session, targets, dataclasses.replace(selection, sort=columns), last_line=last_line), 0
     if as_csv:
         count = write_csv(listing, sys.stdout, last_line=last_line)
     elif as_json:

@@ -9,7 +9,7 @@ import click
 
 from ...client.inspect.watching import wait_for_job, watch
 from ...client.session import Session
-from ...client.submit.sources.choice import Destination
+from ...client.submit.destination import Destination
 from ...client.submit.submitting import BatchOptions, batch_name, submit
 from ...client.submit.target import SubmitTarget
 from ...config.errors import BadInput, PilotqError

@@ -6,22 +6,23 @@ from typing import Any
 
 from rich.text import Text
 
-from ...client.inspect.jobs.job_query import SORTS, JobQuery
 from ...client.inspect.jobs.search import JobPage
-from ...client.inspect.status.dashboard import Progress, block_spans, ran_for
+from ...client.inspect.jobs.selection import Selection
+from ...client.inspect.status.dashboard import Progress, block_spans
 from ...client.inspect.status.sites import NO_AGENT, SiteStatus
 from ...client.inspect.why.waits import Wait
+from ...model.printable import plain
 from ...model.records import BlockRecord, JobRecord
 from ...model.states import NOT_STARTED, PENDING, BlockState, JobState, SiteHealth, shown_state
 from ...model.text import format_duration
-from ..common import plain
 from .table import Cell
 
 BATCH = ("Batch", "Progress", "Jobs", "Done", "Failed", "Running", "Status")
 CAUSE = ("Jobs", "State", "Cause", "Last words")
 SITE = ("Site", "System", "Health", "Blocks", "Nodes", "Queued", "Busy cores", "Busy GPUs", "Trouble")
 BLOCK = ("Block", "Site", "State", "Nodes", "Busy cores", "Waited", "Ran", "Reason")
-JOB = dict(zip(SORTS, ("Job", "State", "Exit", "Starts", "Host", "Ran", "Ended", "Reason"), strict=True))
+_TITLES = ("State", "Exit", "Starts", "Host", "Ran", "Ended", "Reason")
+JOB = {"job.name": "Job"} | {f"job.{title.lower()}": title for title in _TITLES}
 
 # These mid tones are readable on both light and dark backgrounds.
 _GOOD, _BUSY, _WAITING, _BAD, _OVER = "#2fa392", "#5b93f5", "#d9961f", "#ec5d62", "#8a939e"
@@ -73,18 +74,24 @@ def block(record: BlockRecord, now: float) -> list[Cell]:
 def job(record: JobRecord, reason: str, now: float) -> list[Cell]:
     row = record.to_json()
     ended = row["ended"] and _time_of_day(row["ended"], now)
-    facts = [row["exit_code"], row["attempts"], row["host"], _duration(ran_for(record, now)), ended, reason]
+    facts = [row["exit_code"], row["attempts"], row["host"], _duration(record.elapsed(now)), ended, reason]
     return [row["name"], state(shown_state(record.state)), *facts]
 
 
-def query_title(query: JobQuery) -> Text:
+def query_title(query: Selection) -> Text:
     words = [
-        query.state.replace(",", " or "),
-        query.cause and "one cause",
+        " or ".join(query.states),
+        "one cause" if query.causes else "",
         query.search and f"named {plain(query.search)}",
-        query.sort and f"by {query.sort_column}, {'descending' if query.descending else 'ascending'} (r reverses)",
+        *(plain("=".join(pair)) for pair in query.where),
+        *map(_order, query.sort),
     ]
     return Text(" · ".join(["Jobs", *filter(None, words)]))
+
+
+def _order(entry: str) -> str:
+    column = plain(entry.removeprefix("-").removeprefix("job."))
+    return f"by {column}, {'descending' if entry.startswith('-') else 'ascending'} (r reverses)"
 
 
 def page_note(page: JobPage) -> str:

@@ -9,8 +9,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input, Static
 
-from ...client.inspect.jobs.job_query import SORTS, JobQuery
+from ...client.inspect.jobs.columns import names_in
 from ...client.inspect.jobs.search import JobPage, JobSearch
+from ...client.inspect.jobs.selection import Selection, parse_where
 from ...client.inspect.read_only import ReadOnlySession
 from ...client.inspect.why.waits import Waits
 from ...model.records import BatchRecord
@@ -24,9 +25,12 @@ from .table import Table
 _SEARCH_SECONDS = 0.3  # A long search shows its progress, and notices a new query, this often.
 
 
+_PLACEHOLDERS = {"search": "Part of a name, or a pattern with * and ?", "where": "COLUMN=VALUE, such as lr=0.1"}
+
+
 class Listing(NamedTuple):
     batch: BatchRecord
-    asked: tuple[JobQuery, int]
+    asked: tuple[Selection, int]
     page: JobPage
     reasons: dict[str, str]
     now: float
@@ -37,6 +41,7 @@ class Jobs(LiveScreen[Listing]):
     BINDINGS: ClassVar[list[BindingType]] = [
         ("escape", "back", "Back"),
         ("slash", "search", "Search"),
+        ("w", "search('where')", "Where"),
         ("f", "failed", "Failed"),
         ("s", "state", "State"),
         ("o", "sort", "Sort"),
@@ -47,11 +52,11 @@ class Jobs(LiveScreen[Listing]):
         Binding("G", f"go_to({sys.maxsize})", "Last page", show=False),
     ]
 
-    def __init__(self, read_only: ReadOnlySession, search: JobSearch, batch: str, query: JobQuery) -> None:
+    def __init__(self, read_only: ReadOnlySession, search: JobSearch, batch: str, query: Selection) -> None:
         super().__init__(read_only)
         self._search, self._waits, self._batch = search, Waits(read_only.session), batch
         self._table = Table("Jobs", *cells.JOB.values(), optional=["Exit", "Host", "Ran", "Ended"])
-        self._input = Input(placeholder="Part of a name, or a pattern with * and ?", max_length=1000, compact=True)
+        self._input, self._typing = Input(max_length=1000, compact=True), "search"
         self._query, self._number = query, 1
         self._shown: Listing | None = None
 
@@ -69,36 +74,46 @@ class Jobs(LiveScreen[Listing]):
         else:
             self.app.pop_screen()
 
-    def action_search(self) -> None:
+    def action_search(self, typing: str = "search") -> None:
+        self._typing, self._input.placeholder = typing, _PLACEHOLDERS[typing]
+        self._input.value = self._query.search if typing == "search" else " ".join(map("=".join, self._query.where))
         self._input.display = True
         self.set_focus(self._input)
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        self._ask(replace(self._query, search=event.value.strip()))
+        if self._typing == "search":
+            self._ask(replace(self._query, search=event.value.strip()))
+        else:
+            whole = [word for word in event.value.split() if word.find("=") > 0]
+            self._ask(replace(self._query, where=parse_where(whole)))
 
     def on_input_submitted(self) -> None:
         self.set_focus(self._table)
         self._input.display = bool(self._input.value)
 
     def action_failed(self) -> None:
-        self._ask(replace(self._query, cause="", state="" if self._query.state == JobState.FAILED else JobState.FAILED))
+        self._show_state("" if self._state == JobState.FAILED else JobState.FAILED)
 
     def action_state(self) -> None:
         """Goes on to the next state that has jobs."""
         counts = self._shown.batch.shown_counts if self._shown else {}
-        names = [name for name in SHOWN_STATES if name == self._query.state or counts.get(name)]
-        self._ask(replace(self._query, cause="", state=_after(self._query.state, ["", *names])))
+        names = [name for name in SHOWN_STATES if name == self._state or counts.get(name)]
+        self._show_state(_after(self._state, ["", *names]))
 
     def action_sort(self) -> None:
-        self._ask(replace(self._query, sort=_after(self._query.sort_column, ["", *SORTS])))
+        """Goes on to the next column. After the table's own come the jobs' parameters and results."""
+        rows = [job.to_json() for job in self._shown.page.jobs] if self._shown else []
+        others = dict.fromkeys(name for row in rows for name in names_in(row) if name not in row)
+        column = _after("".join(self._query.sort_columns), ["", *cells.JOB, *others])
+        self._ask(replace(self._query, sort=(column,) if column else ()))
 
     def action_reverse(self) -> None:
-        column = self._query.sort_column or "name"
-        self._ask(replace(self._query, sort=column if self._query.descending else f"-{column}"))
+        (entry,) = self._query.sort or ["job.name"]
+        self._ask(replace(self._query, sort=(entry[1:] if entry.startswith("-") else f"-{entry}",)))
 
     def on_data_table_header_selected(self, event: Table.HeaderSelected) -> None:
         (column,) = (column for column, title in cells.JOB.items() if title == event.column_key.value)
-        self._ask(replace(self._query, sort=self._query.next_sort(column)))
+        self._ask(self._query.sorted_again(column))
 
     def action_turn(self, pages: int) -> None:
         self.action_go_to(min(self._number, self._shown.page.pages if self._shown else 1) + pages)
@@ -126,7 +141,14 @@ class Jobs(LiveScreen[Listing]):
     def on_data_table_row_selected(self, event: Table.RowSelected) -> None:
         self.app.push_screen(JobLog(self.read_only, str(event.row_key.value)))
 
-    def _ask(self, query: JobQuery, number: int = 1) -> None:
+    @property
+    def _state(self) -> str:
+        return ",".join(self._query.states)
+
+    def _show_state(self, state: str) -> None:
+        self._ask(replace(self._query, causes=(), states=(state,) if state else ()))
+
+    def _ask(self, query: Selection, number: int = 1) -> None:
         self._query, self._number = query, number
         self.read_again()
 

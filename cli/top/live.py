@@ -12,8 +12,7 @@ from textual.widgets import Static
 
 from ...client.inspect.read_only import ReadOnlySession, rest_after
 from ...config.errors import PilotqError
-from ...model.printable import strip_codes
-from ..common import plain
+from ...model.printable import plain, strip_codes
 
 T = TypeVar("T")
 

@@ -12,10 +12,9 @@ from ...client.inspect.read_only import ReadOnlySession
 from ...client.inspect.why.causes import why
 from ...config.errors import BadInput
 from ...model.output import Stream
-from ...model.printable import strip_codes
+from ...model.printable import plain, strip_codes
 from ...model.records import JobRecord
 from ...model.states import UNFINISHED, JobState, shown_state
-from ..common import plain
 from . import cells
 from .live import LiveScreen
 

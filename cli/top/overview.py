@@ -7,14 +7,13 @@ from textual import on
 from textual.app import ComposeResult
 from textual.widgets import Footer, Static
 
-from ...client.inspect.jobs.job_query import JobQuery
 from ...client.inspect.jobs.search import JobSearch
+from ...client.inspect.jobs.selection import Selection
 from ...client.inspect.read_only import ReadOnlySession
 from ...client.inspect.status.dashboard import Dashboard, DashboardReader
 from ...client.inspect.why.waits import Wait, Waits
-from ...model.printable import strip_codes
+from ...model.printable import plain, strip_codes
 from ...model.states import JobState, shown_counts
-from ..common import plain
 from . import cells
 from .jobs import Jobs
 from .live import LiveScreen
@@ -85,7 +84,7 @@ class Overview(LiveScreen[Look]):
 
     @on(Table.RowSelected, "#batches")
     def _open_batch(self, event: Table.RowSelected) -> None:
-        self.app.push_screen(Jobs(self.read_only, self._search, str(event.row_key.value), JobQuery()))
+        self.app.push_screen(Jobs(self.read_only, self._search, str(event.row_key.value), Selection()))
 
     @on(Table.RowSelected, "#why")
     def _open_cause(self, event: Table.RowSelected) -> None:

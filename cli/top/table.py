@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from rich.text import Text
 from textual.widgets import DataTable
 
-from ...model.printable import strip_codes
-from ..common import plain
+from ...model.printable import plain, strip_codes
 
 Cell = Text | str | int | None
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...config.errors import BadInput, PilotqError
 from ...model.output import Stream
+from ...model.printable import encodable
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import JobState
 from ..inspect.jobs.export import command_line
@@ -126,7 +127,7 @@ def _row(job: JobRecord, outputs: Outputs) -> dict[str, Any]:
     spec = {name: value for name, value in job.spec.items() if name not in ("call", "shared")}
     texts = {name: json.dumps(row[name]) for name in ("uses", "params", "result") if row[name] is not None}
     row |= texts | {"spec": json.dumps(spec), "command": command_line(row["command"])}
-    row |= {name: text.encode(errors="backslashreplace").decode() for name, text in row.items() if type(text) is str}
+    row |= {name: encodable(text) for name, text in row.items() if type(text) is str}
     row["stdout"], row["stderr"] = _streams(job, outputs)
     row["value"] = pickled_value(job, outputs) if job.state is JobState.DONE and "value" in job.fields else None
     return row

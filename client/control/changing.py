@@ -21,7 +21,8 @@ from ...model.records import BatchRecord, JobRecord
 from ...model.shape import parse_shape
 from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState
 from ...model.text import counted
-from ..inspect.jobs.selection import Selected, Selection, Target
+from ..inspect.jobs.listing import Selected, Target
+from ..inspect.jobs.selection import Selection
 from ..session import Session
 from ..submit.submitting import warn_of_stale
 

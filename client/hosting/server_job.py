@@ -16,11 +16,11 @@ from ...config.errors import ServerJobFailed
 from ...config.settings import Broker, Settings
 from ...config.site import Site
 from ...lrm.advice import advise
-from ...lrm.batch_system import BatchSystem, BlockStatus
-from ...lrm.errors import SubmitRefused
+from ...lrm.batch_system import BatchSystem
+from ...lrm.model import BlockStatus
 from ...model.resources import Resources
 from ...remote.connect import runner_for
-from ...remote.errors import SiteError
+from ...remote.errors import SiteError, SubmitRefused
 from ...servers import files
 
 _MEMORY = 2 << 30  # This is enough for five million jobs.

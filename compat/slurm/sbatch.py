@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ...batch_scripts.directives.batch_script import (
     BatchScript,
+    check_script,
     find_directives,
     has_directives,
     read_script,
@@ -90,9 +91,11 @@ def _script(options: Sequence[Option], command: list[str]) -> tuple[str, list[st
     try:
         path = command and (command[0] if os.path.exists(command[0]) else shutil.which(command[0], os.R_OK))
         with open(path or command[0] if command else sys.stdin.fileno(), "rb", closefd=bool(command)) as file:
-            text = script_text(file.read(limits.SCRIPT_BYTES + 1), command[0] if command else "stdin")
+            data = file.read(limits.SCRIPT_BYTES + 1)
     except OSError:
         raise Refusal(f"Unable to open file {command[0] if command else 'stdin'}") from None
+    check_script(data, command[0] if command else "stdin")
+    text = script_text(data)
     if not text.strip():
         raise Refusal("Batch script is empty!")
     if not text.startswith("#!"):

@@ -2,24 +2,26 @@
 
 import contextlib
 import functools
-import importlib.util
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgpack
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from ...config.contact import Contact, address_of
 from ...config.errors import BadInput, PilotqError, Unreachable
+from ...config.trust import check_listener
 from ...model.version import FORMAT
-from ..transport.base import Broken, Command, Refused, Transport
 from . import scripts
+from .tls import redis_options
 
-if TYPE_CHECKING:
-    from ..transport.library import LibraryTransport
+Command = Sequence[str | bytes | int | float]
 
+_CONNECT_SECONDS = 5.0
 _REPLY_SECONDS = 20.0
-_PLAIN_URL = re.compile(r"redis://([^/?#@]*@)?[\w.-]+(:\d{1,5})?(/\d*)?", re.ASCII)
 # These errors are temporary. They mean a full disk, another client's long script, a start, or a failover.
 _PASSING = re.compile(
     r"\b(MISCONF|BUSY|NOREPLICAS|UNBLOCKED|LOADING|READONLY|OOM|NOAUTH|NOPERM|MASTERDOWN|max number)\b"
@@ -30,13 +32,12 @@ def pairs(flat: Sequence[str]) -> dict[str, str]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
-# These commands take the same arguments in redis-py as in Redis, so they need no redis-py.
-_SIMPLE: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("get", "exists", "hget", "hexists", "llen", "lrange", "scard", "zcard"), lambda reply: reply),
-    **dict.fromkeys(("srandmember", "zrange"), list),
-    "smembers": set,
-    "hgetall": pairs,
-}
+class Refused(Exception):
+    """Redis answered a command with an error."""
+
+
+class _UnknownScript(Refused):
+    """Redis has not yet been sent the script's source."""
 
 
 class Deposed(PilotqError):
@@ -65,40 +66,24 @@ class Store:
         self._open()
 
     def _open(self) -> None:
-        vars(self).pop("_library", None)
-        self._transport: Transport
-        # hiredis is compiled, so an agent that was copied to another site may lack it.
-        plain = _PLAIN_URL.fullmatch(self.contact.redis)
-        if plain and int((plain[2] or ":0")[1:]) < 1 << 16 and importlib.util.find_spec("hiredis"):
-            from ..transport.plain import PlainTransport
-
-            self._transport = PlainTransport(self.contact, self._reply_seconds)
-        else:
-            self._transport = self._library
-        self.address = address_of(self.contact.redis)
-
-    @functools.cached_property
-    def _library(self) -> "LibraryTransport":
-        from ..transport.library import LibraryTransport
-
         try:
-            return LibraryTransport(self.contact, self._reply_seconds)
+            self.redis: Any = _client(self.contact, self._reply_seconds)  # Use it inside `guarded`.
         except ValueError:
             # The library's own message may quote the password.
             raise BadInput("the redis URL is malformed; write redis://:PASSWORD@HOST:PORT, with / # ? in %XX") from None
-
-    @property
-    def redis(self) -> Any:
-        """Returns redis-py's client. Use it inside `guarded`."""
-        return self._library.client
+        self._raw: Any = redis.Redis(connection_pool=self.redis.connection_pool)
+        self._raw.response_callbacks.clear()
+        self.address = address_of(self.contact.redis)
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
         """Turns every way in which Redis can be out of service into `Unreachable`."""
         try:
-            with self._library.own_errors():
-                yield
-        except (Refused, Broken) as error:
+            yield
+        except redis.RedisError as error:
+            if isinstance(error, redis.TimeoutError):
+                # The idle connections are probably dead too, and each would cost another timeout.
+                self.redis.connection_pool.disconnect(inuse_connections=False)
             raise self._meaning(error) from None
 
     def key(self, *parts: str) -> str:
@@ -106,10 +91,14 @@ class Store:
 
     def send(self, commands: Sequence[Command], *, decode: bool = True) -> list[Any]:
         """Runs commands in one round trip. Their keys are whole, and the replies are as Redis gives them."""
-        try:
-            return self._transport.send(commands, decode=decode) if commands else []
-        except (Refused, Broken) as error:
-            raise self._meaning(error) from None
+        options = {} if decode else {"NEVER_DECODE": True}
+        with self.guarded():
+            if len(commands) == 1:
+                return [self._raw.execute_command(*commands[0], **options)]
+            pipeline = self._raw.pipeline(transaction=False)
+            for words in commands:
+                pipeline.execute_command(*words, **options)
+            return list(pipeline.execute())
 
     def command(self, name: str, key: str, *arguments: str | float) -> Any:
         """Runs one command in Redis's own syntax. The key is without the namespace."""
@@ -117,22 +106,24 @@ class Store:
 
     def get(self, command: str, key: str, *arguments: Any) -> Any:
         """Runs one command by its name and arguments in redis-py. The key is without the namespace."""
-        if command in _SIMPLE:
-            return _SIMPLE[command](self.command(command, key, *arguments))
         with self.guarded():
             return getattr(self.redis, command)(self.key(key), *arguments)
 
     def get_each(self, command: str, keys: list[str], *arguments: Any) -> list[Any]:
-        """Runs the same simple command on many keys, in one round trip."""
-        replies = self.send([(command, f"{self.namespace}:{key}", *arguments) for key in keys])
-        return list(map(_SIMPLE[command], replies))
+        """Runs the same command on many keys, in one round trip."""
+        pipeline = self.redis.pipeline(transaction=False)
+        add = getattr(pipeline, command)
+        for key in keys:
+            add(f"{self.namespace}:{key}", *arguments)
+        with self.guarded():
+            return list(pipeline.execute())
 
-    def check_format(self, *, migrate: bool = True) -> None:
+    def check_format(self) -> None:
         """Refuses state that a newer release wrote, before anything could alter it, and migrates older state."""
         found = self.get("get", "format")
         if found is not None and (not found.isdecimal() or int(found) > FORMAT):
             raise _too_new(self.address, found)
-        if migrate and found != str(FORMAT):
+        if found != str(FORMAT):
             self.script("client/migrate", {})
 
     def script(self, name: str, request: dict[str, Any], *extra: bytes) -> Any:
@@ -140,9 +131,7 @@ class Store:
         arguments: Command = (0, self.namespace, pack(request), *extra)
         try:
             (reply,) = self.send([("EVALSHA", digest, *arguments)], decode=False)
-        except Refused as error:
-            if not str(error).startswith("NOSCRIPT"):
-                raise
+        except _UnknownScript:
             (reply,) = self.send([("EVAL", source, *arguments)], decode=False)
         return msgpack.unpackb(reply, unicode_errors="replace")
 
@@ -154,7 +143,8 @@ class Store:
         """Returns a warning for each Redis setting that could cause jobs to be lost."""
         wanted = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
         try:
-            found = pairs(self.send([("CONFIG", "GET", *wanted)])[0])
+            with self.guarded():
+                found = self.redis.config_get(*wanted)
         except Refused:
             return [f"its settings can't be read; they should be {', '.join(map(' '.join, wanted.items()))}"]
         return [
@@ -164,23 +154,46 @@ class Store:
         ]
 
     def close(self) -> None:
-        self._transport.close()
-        if "_library" in vars(self):
-            self._library.close()
+        self.redis.close()
 
-    def _meaning(self, error: Refused | Broken) -> Exception:
+    def _meaning(self, error: redis.RedisError) -> Exception:
         text = str(error)
+        if isinstance(error, redis.exceptions.NoScriptError):
+            return _UnknownScript(text)
         if text.startswith("DEPOSED"):
             return Deposed(text)
         if text.startswith("NEWER "):
             return _too_new(self.address, text.removeprefix("NEWER "))
-        if isinstance(error, Refused) and not _PASSING.search(text):
-            return error
+        if type(error) is redis.ResponseError and not _PASSING.search(text):
+            return Refused(text)
         try:
             self.check_cause()
         except Unreachable as cause:
             return cause
         return Unreachable(f"Redis at {self.address} is out of reach: {text}")
+
+
+def _client(contact: Contact, reply_seconds: float) -> Any:
+    return redis.Redis.from_url(
+        contact.redis,
+        protocol=2,
+        redis_connect_func=functools.partial(_greet, contact),
+        decode_responses=True,
+        encoding_errors="surrogateescape",
+        socket_connect_timeout=_CONNECT_SECONDS,
+        socket_timeout=reply_seconds,
+        retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+        **redis_options(contact),
+    )
+
+
+def _greet(contact: Contact, connection: Any) -> None:
+    """Checks who listens on the port before the password is sent."""
+    try:
+        check_listener(contact.redis, contact.owner)
+    except ConnectionError as error:
+        raise redis.ConnectionError(str(error)) from None
+    connection.on_connect()
 
 
 def _too_new(address: str, found: str) -> BadInput:

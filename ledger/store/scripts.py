@@ -8,6 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 from ...model.reasons import Why
+from ...model.records import WAITS_KEPT
 from ...model.resources import BUILT_IN
 from ...model.stage import MOST_STAGES
 from ...model.states import AgentState, BlockState, Instruction, JobState, RunOutcome
@@ -37,6 +38,7 @@ _NAMES: dict[str, dict[str, Any]] = {
         "FORMAT": FORMAT,
         "MOST_STAGES": MOST_STAGES,
         "RESOURCES": BUILT_IN,
+        "WAITS_KEPT": WAITS_KEPT,
         "BLOCK_TRANSITIONS": dict.fromkeys(sorted(map(" ".join, legal_pairs(BLOCK_TRANSITIONS))), True),
     },
 }

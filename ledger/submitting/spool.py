@@ -16,6 +16,7 @@ from ...config.jobs.fields import Spec
 from ...config.jobs.placement import ShapeClassifier
 from ...config.jobs.program import program_of
 from ...config.jobs.streams import written_paths
+from ...model.printable import encodable
 from ...model.stage import MOST_STAGES, Stage
 from .dependencies.stages import mark_stages
 from .submission import CHUNK, NewScript
@@ -137,7 +138,7 @@ class Spool:
             except BadInput as error:
                 raise BadInput(f"{origin}: {error}") from None
             program = self._program(spec)
-            yield name, text, shape_key, reply, origin.encode(errors="replace").decode(), program
+            yield name, text, shape_key, reply, encodable(origin), program
 
     def _program(self, spec: Spec) -> str:
         """Without dependencies, each program is a stage."""
@@ -172,9 +173,7 @@ class Spool:
                     f"{origin}: the job {name} would overwrite {path}, which the job {other} writes too ({where}). "
                     "Put {name} in the file's name, or leave the file out and read all the output with `pilotq logs`"
                 )
-            self.rows(
-                "insert or replace into written values (?, ?, ?)", key, name, origin.encode(errors="replace").decode()
-            )
+            self.rows("insert or replace into written values (?, ?, ?)", key, name, encodable(origin))
 
     def _store_links(self) -> None:
         if not self._links:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...config.site import ANY_CORES
+from ...remote.errors import SubmitRefused
 from ...remote.outcome import Outcome
 from ..adapter import Adapter, Listed
-from ..errors import SubmitRefused
 from ..model import BlockRequest
 
 

@@ -12,8 +12,9 @@ from ...model.text import counted, format_duration
 from ...remote.errors import SiteError
 from ...remote.runner import Runner
 from ..adapters.slurm import Slurm
-from ..batch_system import BatchSystem, BlockRequest, run_command
+from ..batch_system import BatchSystem
 from ..limits import Limit, limit_named
+from ..model import BlockRequest, run_command
 from .info import Choice, Node, QueueInfo
 from .queues import WITH_LIMITS
 

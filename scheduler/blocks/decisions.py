@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from ...config.queue_limits import LearnedLimits, QueueLimits
 from ...config.site import Site
-from ...lrm.errors import SubmitRefused
 from ...lrm.limits import Limit, limit_named, never_starts, objects_to_form
 from ...model.reasons import Reason, Why
 from ...model.records import BlockRecord
 from ...model.states import NOT_STARTED, WORKING, BlockState, RequestedState
-from ...remote.errors import SiteError
+from ...remote.errors import SiteError, SubmitRefused
 from ..planning.breaker import Breaker
 from ..planning.model import Allowance, NewBlock
 from . import events

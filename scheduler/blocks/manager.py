@@ -15,14 +15,13 @@ from ...ledger.store.fields import Fields
 from ...lrm.advice import is_busy_refusal
 from ...lrm.batch_system import BatchSystem
 from ...lrm.discovery.limits import queue_limits, shares_nodes
-from ...lrm.errors import SubmitRefused
 from ...model.reasons import Reason, Why
 from ...model.records import Activity, BlockRecord, SiteRecord
 from ...model.resources import BUILT_IN
 from ...model.states import BlockState, SiteHealth
 from ...remote import transfer
 from ...remote.connect import runner_for
-from ...remote.errors import LoginNeeded, SiteError
+from ...remote.errors import LoginNeeded, SiteError, SubmitRefused
 from ..planning.model import NewBlock
 from ..worker import Worker
 from . import events

@@ -33,21 +33,18 @@ class PlannerInput:
     attached: bool = False
 
     @classmethod
-    def take(cls, reader: Reader, sites: Mapping[str, Site]) -> "PlannerInput":
+    def take(cls, reader: Reader, sites: Mapping[str, Site], snapshot: Snapshot | None = None) -> "PlannerInput":
         blocks = {name: reader.live_blocks(name) for name in sites}
-        records, snapshot = {name: reader.site(name) for name in sites}, reader.snapshot(sites)
-        thinning = [
-            block
+        records = {name: reader.site(name) for name in sites}
+        snapshot = snapshot or reader.snapshot(sites)
+        idle_nodes = {
+            block.id: reader.idle_nodes(block.id)
             for name, site in sites.items()
             for block in blocks[name]
             if _may_have_idle_nodes(site, block, snapshot.now)
-        ]
-        attached = (
-            any(blocks[name] for name, site in sites.items() if site.traits.has_queue) and reader.has_attached_client()
-        )
-        return cls(
-            sites, snapshot, blocks, records, {block.id: reader.idle_nodes(block.id) for block in thinning}, attached
-        )
+        }
+        has_blocks_in_queues = any(blocks[name] for name, site in sites.items() if site.traits.has_queue)
+        return cls(sites, snapshot, blocks, records, idle_nodes, has_blocks_in_queues and reader.has_attached_client())
 
     def knows_sharing(self, name: str) -> bool:
         """Says whether the settings, or a recent answer of the batch system, say if jobs share nodes."""

@@ -109,9 +109,10 @@ class Routes:
         return self._agents.get(site, [])
 
     def _time_left(self, agent: Mapping[str, str], now: float) -> float:
-        """A new agent offers what its block was planned for, however long its set-up took."""
-        left, site = float(agent.get("ends", "inf")) - now, self._sites.get(agent["site"])
-        is_new = site and site.traits.submits_blocks and now - float(agent["started"]) < NEW_AGENT_SECONDS
-        if site and is_new and (block := self._reader.block(agent["block"])):
-            return max(left, site.offered_time(block.seconds("walltime")))
-        return left
+        left, age = float(agent.get("ends", "inf")) - now, now - float(agent["started"])
+        site = self._sites.get(agent["site"])
+        # Only a new agent's offer depends on its block, so the others' blocks need not be read.
+        if not (site and site.traits.submits_blocks and age < NEW_AGENT_SECONDS):
+            return left
+        block = self._reader.block(agent["block"])
+        return site.agent_offer(block.seconds("walltime") if block else None, left, age)

@@ -12,6 +12,7 @@ from ...ledger.leader import Leader
 from ...ledger.reader import Reader
 from ...ledger.submitting.admission import admit
 from ...ledger.submitting.spool import NewJob, Spool
+from ...model.printable import encodable
 from ...model.states import UNFINISHED
 from ...queues.publisher import IntakeConsumer, Message, Publisher
 from ..worker import Worker
@@ -105,5 +106,5 @@ class AmqpIngest(Worker):
 
 def _reject(publisher: Publisher, message: Message, error: BadInput) -> None:
     whole = len(message.body) <= limits.MESSAGE_BYTES
-    reason = str(error).encode(errors="replace").decode()[:2000]
+    reason = encodable(str(error))[:2000]
     publisher.reject(message, reason, message.body if whole else message.body[:_REJECTED_BODY_BYTES])

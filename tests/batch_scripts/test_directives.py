@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from pilotq.batch_scripts.directives.batch_script import has_directives, read_script
 from pilotq.batch_scripts.directives.request import identities, ranges, read_array
-from pilotq.client.submit.sources.choice import Destination, Source
+from pilotq.client.submit.destination import Destination
+from pilotq.client.submit.sources.choice import Source
 from pilotq.config.errors import BadInput
 from pilotq.config.site import Site
 from support.basics import examples

@@ -1,6 +1,7 @@
 """What the commands print for people."""
 
-from pilotq.cli.common import plain, show_table, tally
+from pilotq.cli.common import show_table, tally
+from pilotq.model.printable import plain
 
 
 def test_control_characters_are_shown_and_never_sent_to_the_terminal():

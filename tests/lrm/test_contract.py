@@ -10,10 +10,9 @@ import pytest
 
 from pilotq.config.errors import BadInput
 from pilotq.config.site import Site
-from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
 from pilotq.lrm.registry import BUILT_IN, adapter_for, check_site, effective
-from pilotq.remote.errors import SiteError
+from pilotq.remote.errors import SiteError, SubmitRefused
 from pilotq.remote.outcome import Outcome
 
 # This is written against the first release, so it must never change.

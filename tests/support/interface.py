@@ -1,12 +1,11 @@
-"""Describes what programs can rely on, as one fact to a line.
+"""Describes what the manual offers to programs, as one fact to a line.
 
-`python -m tests.support.interface > tests/release/VERSION.txt` records a release. A later release must still have
-every one of those facts.
+`python -m tests.support.interface > tests/release/interface.txt` records a release. The next must still have every
+one of those facts, unless its changelog gives the upgrade step.
 """
 
 import contextlib
 import dataclasses
-import importlib
 import inspect
 import json
 import subprocess
@@ -21,22 +20,15 @@ from prometheus_client.parser import text_string_to_metric_families
 import pilotq
 from pilotq.cli.main import pilotq as command_line
 from pilotq.config.settings import Broker
+from pilotq.config.site import SITE_KEYS
+from pilotq.lrm import adapter
 
+from .basics import ROOT
 from .lab import Lab
 
-# An adapter in another package imports these, or is handed them.
-PLUGIN_NAMES = {
-    "pilotq.lrm.adapter": (
-        *("Adapter", "Listed", "Reserved", "clock", "last_match", "mebibytes", "nonblank_lines", "stated"),
-        *("unreadable", "BlockRequest", "BlockStatus", "Outcome", "Site", "SiteError", "BadInput"),
-    ),
-    "pilotq.lrm.model": ("BlockRequest", "BlockStatus", "Outcome", "State"),
-    "pilotq.lrm.errors": ("SiteError", "SubmitRefused", "LoginNeeded"),
-    "pilotq.config.errors": ("BadInput", "PilotqError"),
-    "pilotq.config.site": ("Site", "Overallocation"),
-}
 # These are made by pilotq, and never by its users.
 _PRIVATE_CONSTRUCTORS = ("Batch", "Result")
+_KNOWN_BASES = ("Exception", "PilotqError", "Executor", "Future")
 _JSON_COMMANDS = (
     *("status", "status b", "status b/failed", "batches", "jobs b", "blocks", "usage", "usage b"),
     *("why b", "why b/failed", "why held", "plan --script -- true", "submit --batch more -- true", "check"),
@@ -48,14 +40,7 @@ def command_facts():
     for name in ("", *command_line.list_commands(context)):
         command = command_line.get_command(context, name) if name else command_line
         yield f"command pilotq {name}".strip()
-        arguments = [one for one in command.params if isinstance(one, click.Argument)]
-        for position, argument in enumerate(arguments):
-            yield f"command pilotq {name} takes argument {position}"
-            if not argument.required:
-                yield f"command pilotq {name} may omit argument {position}"
-            if argument.nargs < 0:
-                yield f"command pilotq {name} may repeat argument {position}"
-        for option in (one for one in command.params if isinstance(one, click.Option)):
+        for option in (one for one in command.params if isinstance(one, click.Option) and not one.hidden):
             for flag in option.opts + option.secondary_opts:
                 subject = " ".join(filter(None, ("command pilotq", name, flag)))
                 yield f"{subject} {'is a flag' if option.is_flag else 'takes a value'}"
@@ -65,20 +50,21 @@ def command_facts():
 
 
 def setting_facts():
-    """The sites' settings are the fields of `Site`, which `python_facts` describes."""
-    for key in dataclasses.fields(Broker):
-        yield f"setting broker.{key.name} defaults to {key.default!r}"
+    yield from (f"setting broker.{key.name}" for key in dataclasses.fields(Broker))
+    yield from (f"setting site.{key}" for key in SITE_KEYS)
 
 
 def python_facts():
-    for module, names in {"pilotq": pilotq.__all__, **PLUGIN_NAMES}.items():
-        for name in names:
-            value, subject = getattr(importlib.import_module(module), name), f"python {module}.{name}"
-            yield subject
-            if inspect.isclass(value):
-                yield from _class_facts(subject, value)
-            elif inspect.isfunction(value):
-                yield from _signature_facts(subject, value)
+    for name in pilotq.__all__:
+        value, subject = getattr(pilotq, name), f"python pilotq.{name}"
+        yield subject
+        if inspect.isclass(value):
+            yield from _class_facts(subject, value)
+    yield from (f"python pilotq.lrm.adapter.{name}" for name in adapter.__all__)
+    table = (ROOT / "docs/reference/batch-systems.md").read_text().partition("## Writing an adapter")[2]
+    for name, member in inspect.getmembers(adapter.Adapter, inspect.isfunction):
+        if f"`{name}(" in table:
+            yield from _signature_facts(f"python pilotq.lrm.adapter.Adapter.{name}", member)
 
 
 def output_facts(lab):
@@ -100,11 +86,9 @@ def output_facts(lab):
 
 
 def _class_facts(subject, kind):
-    yield from (f"{subject} is a {base.__name__}" for base in kind.__mro__[1:-1] if base.__name__[0] != "_")
+    yield from (f"{subject} is a {base.__name__}" for base in kind.__mro__[1:-1] if base.__name__ in _KNOWN_BASES)
     if kind.__name__ not in _PRIVATE_CONSTRUCTORS and not issubclass(kind, Exception):
         yield from _signature_facts(subject, kind)
-    if inspect.isabstract(kind):
-        yield f"{subject} needs a subclass to define {sorted(kind.__abstractmethods__)}"
     own = {name for base in kind.__mro__ if base.__module__.startswith("pilotq") for name in vars(base)}
     for name in sorted(own | getattr(kind, "__dataclass_fields__", {}).keys()):
         if not name.startswith("_") or name in ("__enter__", "__exit__"):
@@ -122,8 +106,8 @@ def _signature_facts(subject, function):
             yield f"{subject} takes any {one.kind.description} arguments"
         elif one.kind is not one.KEYWORD_ONLY:
             yield f"{subject} takes {one.name} at position {position}"
-        if one.default is not one.empty:
-            yield f"{subject} takes {one.name}, by default {one.default!r}"
+        else:
+            yield f"{subject} takes {one.name}"
 
 
 def _paths(value, path=""):

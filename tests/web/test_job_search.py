@@ -6,18 +6,16 @@ from dataclasses import replace
 import pytest
 
 from pilotq.client.control import changing
-from pilotq.client.inspect.jobs import cause_keys
-from pilotq.client.inspect.jobs.job_query import SORTS, STATES, JobQuery
+from pilotq.client.inspect.jobs import cause_keys, search
 from pilotq.client.inspect.jobs.search import JobSearch
 from pilotq.client.inspect.jobs.selection import Selection
-from pilotq.client.inspect.status.dashboard import ran_for
 from pilotq.client.inspect.why.failures import failure_causes
 from pilotq.client.inspect.why.waits import Waits
 from pilotq.config.errors import Unreachable
 from pilotq.ledger.leader import Assignment, Leader
+from pilotq.ledger.store.connection import Refused
 from pilotq.ledger.store.fields import as_text
 from pilotq.ledger.sync import AgentLedger, Report
-from pilotq.ledger.transport.base import Refused
 from pilotq.model.printable import strip_codes
 from pilotq.model.reasons import Why
 from pilotq.model.records import JobRecord
@@ -41,17 +39,20 @@ def found(search, session, batch, query):
 
 def expected(session, batch, query):
     """Names here are a letter and a number."""
-    now = session.store.now()
+    now, sort = session.store.now(), "".join(query.sort)
+    column = sort.removeprefix("-").removeprefix("job.")
     value = {
         "name": lambda job: (job.to_json()["name"][0], int(job.to_json()["name"][1:])),
         "state": lambda job: SHOWN_STATES.index(shown_state(job.state)),
         "exit": lambda job: job.to_json()["exit_code"],
         "starts": lambda job: job.to_json()["attempts"],
-        "ran": lambda job: ran_for(job, now),
+        "ran": lambda job: job.elapsed(now),
+        "size": lambda job: job.to_json()["params"].get("size"),
         "": lambda _: 0,
-    }.get(query.sort_column, lambda job: job.to_json()[query.sort_column])
-    jobs = [job for job in session.reader.batch_jobs(batch, query.states) if query.search in job.to_json()["name"]]
-    ordered = sorted((job for job in jobs if value(job) is not None), key=value, reverse=query.descending)
+    }.get(column, lambda job: job.to_json()[column])
+    jobs = [job for job in session.reader.batch_jobs(batch, query.job_states) if query.search in job.to_json()["name"]]
+    jobs = [job for job in jobs if all(str(job.to_json()["params"].get(name)) == text for name, text in query.where)]
+    ordered = sorted((job for job in jobs if value(job) is not None), key=value, reverse=sort.startswith("-"))
     return [job.id for job in (*ordered, *(job for job in jobs if value(job) is None))]
 
 
@@ -69,9 +70,11 @@ def block(played):
 def test_every_query_follows_every_kind_of_change(played, block):
     (session, add, _), (leader, block_id) = played, block
     search, narrow, seen = JobSearch(session.reader), JobSearch(session.reader), set()
-    queries = [JobQuery(), JobQuery("1"), JobQuery("1", "failed,pending", sort="-name")]
-    queries += [JobQuery(state=state) for state in STATES]
-    queries += [JobQuery(sort=sign + column) for sign, column in zip(itertools.cycle(["-", ""]), SORTS)]
+    queries = [Selection(), Selection(search="1"), Selection(("failed", "pending"), search="1", sort=("-job.name",))]
+    queries += [Selection((state,)) for state in SHOWN_STATES]
+    queries += [Selection(where=(("size", "3"),)), Selection(sort=("-size",))]
+    sorts = ("name", "state", "exit", "starts", "host", "ran", "ended")
+    queries += [Selection(sort=(f"{sign}job.{column}",)) for sign, column in zip(itertools.cycle(["-", ""]), sorts)]
 
     def check():
         session.editor.finish_deferred_steps()
@@ -79,7 +82,7 @@ def test_every_query_follows_every_kind_of_change(played, block):
         for query in queries:
             assert found(search, session, "b", query) == expected(session, "b", query), query
         # This one never reads the whole batch, so it can't tell from its own counts that a job has stopped waiting.
-        for query in JobQuery("c0", "waiting"), JobQuery("c1", "skipped"):
+        for query in Selection(("waiting",), search="c0"), Selection(("skipped",), search="c1"):
             assert found(narrow, session, "b", query) == expected(session, "b", query), query
 
     def result(number, job):
@@ -88,7 +91,8 @@ def test_every_query_follows_every_kind_of_change(played, block):
         failure = {"outcome": "failed", "exit_code": number, "reason": Why.EXITED(status=number).to_wire()}
         return ran | (failure if number % 3 == 1 else {"outcome": "done", "exit_code": 0})
 
-    add("b", [*({"name": f"p{n}"} for n in range(44)), *({"name": f"c{n}", "after": [f"p{n}"]} for n in range(12))])
+    parents = [{"name": f"p{n}", "params": {"size": n * 5 % 12}} for n in range(44)]
+    add("b", [*parents, *({"name": f"c{n}", "after": [f"p{n}"]} for n in range(12))])
     check()
     leader.list_queue("site", "cores=1", listed=True)
     parents, others = leader.dispatch(
@@ -131,7 +135,7 @@ def ended(played):
 
 
 def test_a_long_search_shows_its_progress_and_survives_an_outage(ended, monkeypatch):
-    search, query, batch = JobSearch(ended.reader), JobQuery(state="done"), ended.batch("ended")
+    search, query, batch = JobSearch(ended.reader), Selection(("done",)), ended.batch("ended")
     wanted, pages = expected(ended, "ended", query), [search.page(batch, query, 1, 0) for _ in range(4)]
     assert pages[-1].is_under_way and 0 < pages[-1].read < 1 and "so far" in pages[-1].summary
     assert [job.id for job in pages[-1].jobs] == wanted[: pages[-1].matches] != []
@@ -155,7 +159,7 @@ def test_an_account_that_may_not_sort_gets_the_same_answers(ended, monkeypatch):
         raise Refused("ERR GET option of SORT denied due to insufficient ACL permissions.")
 
     monkeypatch.setattr(ended.store, "command", restricted)
-    query = JobQuery(state="done", sort="-ran")
+    query = Selection(("done",), sort=("-job.ran",))
     assert found(JobSearch(ended.reader), ended, "ended", query) == expected(ended, "ended", query)
     assert len(refused) == 1
 
@@ -164,7 +168,7 @@ def test_each_cause_lists_as_many_jobs_as_it_counts(ended):
     causes, search = Waits(ended).causes(ended.batch("ended")), JobSearch(ended.reader)
     assert len(causes) == 4
     for cause in causes:
-        ids = found(search, ended, "ended", replace(cause["query"], sort="name"))
+        ids = found(search, ended, "ended", replace(cause["query"], sort=("job.name",)))
         assert (len(ids), ids[:3]) == (cause["count"], cause["examples"])
 
 
@@ -183,7 +187,7 @@ def test_failures_share_a_key_exactly_if_why_groups_them():
     [("A.1", ["xa.1"]), ("a*", ["ab1", "a[1]"]), ("*a?1", ["xa.1", "ab1"]), ("[1]", ["a[1]"]), ("*[1]", ["a[1]"])],
 )
 def test_a_search_is_a_part_of_the_name_unless_it_has_a_wildcard(search, names):
-    assert list(filter(JobQuery(search).name_test(), ["xa.1", "ab1", "a[1]"])) == names
+    assert list(filter(Selection(search=search).name_test(), ["xa.1", "ab1", "a[1]"])) == names
 
 
 @pytest.mark.parametrize(

@@ -114,9 +114,9 @@ def test_a_jobs_page_has_its_parameters_its_result_and_each_runs_output_without_
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("jobs?batch=night&state=faild", "Choose from waiting, pending, running,"),
-        ("jobs?state=,", "There is no state"),
-        ("jobs?batch=night&sort=-", "Choose from name, state,"),
+        ("jobs?batch=night&state=faild", "did you mean"),
+        ("jobs?batch=night&where=sample", "write COLUMN=VALUE"),
+        ("jobs?batch=night&sort=-", "No job has the column"),
         ("jobs?batch=night&cause=%ff", "read the cause"),
         ("jobs?batch=night&page=0", "Give a whole number"),
         (f"jobs?batch=night&page={'9' * 5000}", "Give a whole number"),

@@ -19,7 +19,6 @@ from ....lrm.allocation.base import Allocation, JobShare
 from ....lrm.allocation.environment import job_variables, scratch_variables, without_batch_variables
 from ...run import Run
 from .inheritance import Attributes, Inheritance
-from .software import container_variables
 
 _THREAD_COUNTS = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
@@ -124,8 +123,9 @@ class Environments:
             own["PYTHONUNBUFFERED"] = "1"
         stated = grant.spec.get("env", {})
         entries = inherited | _entries(own | indexed | stated)
-        if "container" in grant.spec:
-            entries |= _entries(container_variables(stated))
+        if "container" in grant.spec:  # These make the job's own variables override those that the image sets.
+            for prefix in ("APPTAINERENV_", "SINGULARITYENV_"):
+                entries |= _entries({prefix + name: value for name, value in stated.items()})
         variables = [entry for name, entry in entries.items() if name not in _IDENTITY and name not in without]
         attributes = attributes._replace(cpus=run.devices.cpus) if run.devices.cpus else attributes
         return Environment(variables, attributes, os.fsdecode(entries.get("PATH", b"")[5:]))

@@ -62,11 +62,6 @@ def in_container(
     return ["/bin/sh", "-c", _START, "sh", "exec", *options, path, *words]
 
 
-def container_variables(own: Mapping[str, str]) -> dict[str, str]:
-    """Returns what makes the job's own variables override those that the image sets."""
-    return {f"{prefix}ENV_{name}": value for name, value in own.items() for prefix in ("APPTAINER", "SINGULARITY")}
-
-
 def _mount(path: str) -> str:
     escaped = path.replace('"', '""')
     return f'type=bind,"source={escaped}","destination={escaped}"'

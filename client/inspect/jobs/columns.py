@@ -1,46 +1,133 @@
-"""Looks up a job's value by the name of a column, for `--where` and `--sort`. It does no I/O."""
+"""The columns that jobs are selected and sorted by, and how their values compare. It does no I/O."""
 
+import functools
 import json
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-_DIGITS = re.compile(r"(\d{1,18})")
+from ....model.records import JSON_FIELDS, JobRecord, run_length
+from ....model.states import SHOWN_STATES, UNFINISHED, JobState, shown_state
+from . import cause_keys
+
+ABSENT: Any = object()  # This is the value of a job that lacks the column.
+_DIGITS = re.compile(r"\d{1,18}")
+_PREFIXES = ("job", "result", "param")
+_SHORT_NAMES = {"exit": "exit_code", "starts": "attempts", "ran": "elapsed"}
+
+
+class Column(NamedTuple):
+    fields: tuple[str, ...]  # These are the ledger's fields that its value comes from.
+    value: Callable[..., Any]  # It takes the time, the job's id, and then those fields. A missing field is false.
+
+
+def _text(_now: float, _id: str, text: str | None) -> str | None:
+    return sys.intern(text) if text else None
+
+
+def _elapsed(now: float, _id: str, state: str, started: str | None, ended: str | None) -> float | None:
+    return run_length(state, started, ended, now)
+
+
+def _ended(_now: float, _id: str, state: str, at: str | None) -> float | None:
+    return float(at) if at and state not in UNFINISHED else None
+
+
+STATE = Column(("state",), _text)
+EXIT_CODE = Column(("exit_code",), lambda _now, _id, code: int(float(code)) if code else None)
+FAILURE = Column(cause_keys.FAILURE_FIELDS, lambda _now, _id, *fields: cause_keys.of_failure(*fields))
+SHAPE = Column(("shape",), lambda _now, _id, shape: cause_keys.of_shape(shape or ""))
+REASON_AND_STDERR = Column(("reason", "stderr"), lambda _now, _id, *texts: "\n".join(filter(None, texts)))
+# These need only a few of a job's fields, which makes them quick in a batch of millions.
+_OF_JOB = {
+    "name": Column((), lambda _now, job_id: job_id.partition("/")[2]),
+    "state": STATE,
+    "exit_code": EXIT_CODE,
+    "attempts": Column(("attempts",), lambda _now, _id, count: int(count or 0)),
+    "host": Column(("host",), _text),
+    "reason": Column(("reason",), _text),
+    "elapsed": Column(("state", "started", "ended"), _elapsed),
+    "ended": Column(("state", "ended"), _ended),
+}
 
 
 def column_key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def columns_of(row: Mapping[str, Any]) -> dict[str, Any]:
+@functools.lru_cache(maxsize=256)
+def column(name: str) -> Column:
+    key = column_key(name)
+    prefix, _, field = key.partition(".")
+    if prefix == "job" and (quick := _OF_JOB.get(_SHORT_NAMES.get(field, field))):
+        return quick
+
+    def value(now: float, job_id: str, *values: str | None) -> Any:
+        fields = {field: text for field, text in zip(JSON_FIELDS, values, strict=True) if text}
+        return value_in(JobRecord(job_id, fields).to_json(now), key) if fields else ABSENT
+
+    return Column(JSON_FIELDS, value)
+
+
+def value_in(row: Mapping[str, Any], key: str) -> Any:
     """Takes a job's JSON. A parameter hides a result or a field of the same name, which keep a longer name."""
-    result = row["result"] if isinstance(row["result"], dict) else {}
-    columns = {}
-    for prefix, values in (("job", row), ("result", result), ("param", row["params"])):
+    for prefix, values in reversed(_parts(row)):
         for name, value in values.items():
-            key = column_key(name)
-            columns[key] = columns[f"{prefix}_{key}"] = columns[f"{prefix}.{key}"] = value
-    return columns
+            if key in (own := column_key(name), f"{prefix}_{own}", f"{prefix}.{own}"):
+                return value
+    return row[_SHORT_NAMES[key]] if key in _SHORT_NAMES else ABSENT
+
+
+def names_in(row: Mapping[str, Any]) -> list[str]:
+    return [column_key(name) for _, values in _parts(row) for name in values]
+
+
+def _parts(row: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    result = row["result"] if isinstance(row["result"], dict) else {}
+    return list(zip(_PREFIXES, (row, result, row["params"]), strict=True))
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    return value if isinstance(value, str) else "" if value is None or value is ABSENT else json.dumps(value)
 
 
 def equals(value: Any, wanted: str) -> bool:
     """A table's cell is compared as text, as 007 and 7 may be two samples."""
     if type(value) in (int, float):
         return bool(value == _number(wanted))
-    return as_text(value).strip() == wanted.strip()
+    return value is not ABSENT and as_text(value).strip() == wanted.strip()
 
 
-def sort_key(value: Any) -> tuple[Any, ...]:
-    """Numbers come before text, also if they are written as text. In text, s2 comes before s10."""
-    number = value if type(value) in (int, float) else _number(as_text(value))
-    if number is not None:
-        return 0, number
-    return 1, [int(part) if index % 2 else part for index, part in enumerate(_DIGITS.split(as_text(value)))]
+def sorted_order(count: int, sort: Sequence[str], columns: Sequence[Sequence[Any]]) -> list[int]:
+    """Returns the positions of so many jobs in sorted order. Each entry of `sort` has its values in `columns`.
+
+    In either direction, numbers come before text, and jobs that lack a value come last. Equal ones keep their order.
+    """
+    order = list(range(count))
+    for entry, values in reversed(list(zip(sort, columns, strict=True))):
+        is_state = column_key(entry.removeprefix("-")) == "job.state"
+        keys = [_STATE_ORDER.get(value) for value in values] if is_state else list(map(_sort_key, values))
+        numbers = [position for position in order if isinstance(keys[position], int | float)]
+        texts = [position for position in order if isinstance(keys[position], str)]
+        for part in (numbers, texts):
+            part.sort(key=keys.__getitem__, reverse=entry.startswith("-"))  # type: ignore[arg-type]
+        order = [*numbers, *texts, *(position for position in order if keys[position] is None)]
+    return order
+
+
+_STATE_ORDER: dict[str, Any] = {state.value: SHOWN_STATES.index(shown_state(state)) for state in JobState}
+
+
+def _sort_key(value: Any) -> float | str | None:
+    """A number counts as one also if it is written as text. In text, s2 comes before s10."""
+    if type(value) in (int, float):
+        return value  # type: ignore[no-any-return]
+    if not (text := as_text(value)):
+        return None
+    number = _number(text) if not text[0].isalpha() else None
+    return _DIGITS.sub(lambda digits: digits[0].zfill(18), text) if number is None else number
 
 
 def _number(text: str) -> float | None:

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable
 from typing import Any, TextIO
 
+from ....model.printable import encodable
 from .listing import Listing
 
 _FIRST = (
@@ -62,5 +63,5 @@ def _as_text(cell: object) -> object:
     """Puts an apostrophe before text that starts like a formula, so that a spreadsheet won't run it."""
     if not isinstance(cell, str):
         return cell
-    text = cell.encode(errors="backslashreplace").decode()
+    text = encodable(cell)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

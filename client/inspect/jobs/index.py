@@ -1,76 +1,83 @@
-"""Keeps what a search has read of a batch's jobs, so that the next search reads only those that have changed."""
+"""Reads columns of a batch's jobs, and keeps them so that the next search reads only the jobs that have changed."""
 
 import itertools
-import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 from ....ledger.history import History
 from ....ledger.reader import Reader
-from ....model.records import BatchRecord, Group
-from ....model.states import UNFINISHED, JobState
-from ..status.dashboard import run_length
-from . import cause_keys
+from ....model.records import JSON_FIELDS, BatchRecord, Group
+from ....model.states import JobState
+from ..read_only import recently_used
+from .columns import SHAPE, STATE, Column
+from .selection import Condition
 
-BLANK = ""  # This is the value of a job that has none, such as the host of one that never ran.
+_UNREAD: Any = object()
 _MOST_ENDS = 200_000  # If more jobs than this have ended, it is quicker to read the batch afresh.
-
-
-class _Column(NamedTuple):
-    fields: tuple[str, ...]
-    value: Callable[..., Any]  # It takes the time, and then the fields.
-
-
-def _text(_now: float, text: str | None) -> str:
-    return sys.intern(text) if text else BLANK
-
-
-def _ran(now: float, state: str, started: str | None, ended: str | None) -> float | str:
-    seconds = run_length(state, started, ended, now)
-    return BLANK if seconds is None else seconds
-
-
-_COLUMNS = {
-    "state": _Column(("state",), _text),
-    "host": _Column(("host",), _text),
-    "reason": _Column(("reason",), _text),
-    "exit": _Column(("exit_code",), lambda _, code: int(float(code)) if code else BLANK),
-    "starts": _Column(("attempts",), lambda _, count: int(count or 0)),
-    "ran": _Column(("state", "started", "ended"), _ran),
-    "ended": _Column(("state", "ended"), lambda _, state, at: float(at) if at and state not in UNFINISHED else BLANK),
-    "failure": _Column(cause_keys.FAILURE_FIELDS, lambda _, *fields: cause_keys.of_failure(*fields)),
-    "shape": _Column(("shape",), lambda _, shape: cause_keys.of_shape(shape or "")),
-}
+_COLUMNS_KEPT = 16
 
 
 class JobIndex:
-    """Columns of values, by each job's position in its batch. None marks a value that has yet to be read.
+    """Columns of values for some of a batch's members, which start at the position `first`. It is not thread-safe."""
 
-    It holds until the batch's `edits` changes. It is not thread-safe.
-    """
+    def __init__(self, reader: Reader, batch: str, now: float, names: list[str], first: int = 0) -> None:
+        self._history, self._batch, self._now = History(reader.store), batch, now
+        self.names, self.first = names, first  # A forgotten job's name is empty.
+        self._columns: dict[Column, list[Any]] = {}
+
+    def id(self, position: int) -> str:
+        return f"{self._batch}/{self.names[position]}"
+
+    def matching(self, positions: Sequence[int], conditions: Iterable[Condition]) -> Sequence[int]:
+        for condition in conditions:
+            values = self.values(condition.column, positions)
+            positions = list(itertools.compress(positions, map(condition.holds, values)))
+        return positions
+
+    def values(self, column: Column, positions: Sequence[int]) -> list[Any]:
+        """Returns a column's values at these positions, which must be ascending, and few enough for one call."""
+        values = recently_used(self._columns, column, lambda: [_UNREAD] * len(self.names), _COLUMNS_KEPT)
+        if unread := [position for position in positions if values[position] is _UNREAD]:
+            self._read(values, column, unread)
+        return [values[position] for position in positions]
+
+    def _read(self, values: list[Any], column: Column, positions: Sequence[int]) -> None:
+        start, end = positions[0], positions[-1] + 1
+        if not column.fields:
+            fields = []
+        elif end - start <= 2 * len(positions):
+            positions = range(start, end)
+            fields = self._history.member_fields(self._batch, self.first + start, self.names[start:end], column.fields)
+        else:
+            fields = self._history.job_fields(self._batch, [self.names[at] for at in positions], column.fields)
+        read = map(column.value, itertools.repeat(self._now), map(self.id, positions), *fields)
+        for position, value in zip(positions, read, strict=True):
+            values[position] = value
+
+
+class LiveIndex(JobIndex):
+    """An index of a whole batch, which follows its changes until the batch's `edits` changes."""
 
     def __init__(self, reader: Reader, batch: str) -> None:
-        self._reader, self._history, self._batch = reader, History(reader.store), batch
-        self.names: list[str] = []  # A forgotten job's name is empty.
-        self._columns: dict[str, list[Any]] = {}
+        super().__init__(reader, batch, 0.0, [])
+        self._reader = reader
         self._ends = self._events = "0"
         self._active: set[str] = set()
         self._counted: BatchRecord | None = None
         self._groups: list[Group] = []
-        self._now = 0.0
 
     def refresh(self) -> Iterator[None]:
         """Adds new jobs, and drops the values of those that may have changed. It yields between long reads."""
         while names := self._history.member_names(self._batch, len(self.names)):
             self.names += names
             for column in self._columns.values():
-                column += [None] * len(names)
+                column += [_UNREAD] * len(names)
             yield
         snapshot = self._reader.snapshot(())
         groups = [group for group in snapshot.groups if group.batch == self._batch]
         if groups != self._groups:  # The scheduler may have given ready jobs another shape.
             self._groups = groups
-            self._columns.pop("shape", None)
+            self._columns.pop(SHAPE, None)
         sites = {site for group in groups for site in group.queued}
         # No stream tells when a job is queued or starts, but there are never many such jobs.
         active = {*self._history.queued_ids(sites), *self._history.held_ids(self._batch)}
@@ -84,25 +91,6 @@ class JobIndex:
         prefix = f"{self._batch}/"
         names = {job_id.removeprefix(prefix) for job_id in ids if job_id.startswith(prefix)}
         return list(itertools.compress(itertools.count(), map(names.__contains__, self.names))) if names else []
-
-    def values(self, name: str, positions: Sequence[int]) -> list[Any]:
-        """Returns a column's values at these positions, which must be ascending, and few enough for one call."""
-        if name not in self._columns:
-            self._columns[name] = [None] * len(self.names)
-        column = self._columns[name]
-        if unread := [position for position in positions if column[position] is None]:
-            self._read(column, _COLUMNS[name], unread)
-        return [column[position] for position in positions]
-
-    def _read(self, column: list[Any], kind: _Column, positions: Sequence[int]) -> None:
-        first, end = positions[0], positions[-1] + 1
-        if end - first <= 2 * len(positions):
-            positions = range(first, end)
-            fields = self._history.member_fields(self._batch, first, self.names[first:end], kind.fields)
-        else:
-            fields = self._history.job_fields(self._batch, [self.names[at] for at in positions], kind.fields)
-        for position, value in zip(positions, map(kind.value, itertools.repeat(self._now), *fields), strict=True):
-            column[position] = value
 
     def _ended_or_requeued(self) -> set[str]:
         ids: set[str] = set()
@@ -130,11 +118,12 @@ class JobIndex:
         doubtful = {JobState.QUEUED, JobState.RUNNING}
         if any(batch.number(name) != before.number(name) for name in ("total", JobState.WAITING, JobState.SKIPPED)):
             doubtful |= {JobState.WAITING, JobState.SKIPPED}
-        if states := self._columns.get("state"):
-            self._drop(list(itertools.compress(itertools.count(), map(doubtful.__contains__, states))), ["state"])
+        if states := self._columns.get(STATE):
+            self._drop(list(itertools.compress(itertools.count(), map(doubtful.__contains__, states))), [STATE])
+        self._columns = {column: values for column, values in self._columns.items() if column.fields != JSON_FIELDS}
 
-    def _drop(self, positions: Sequence[int], names: Collection[str]) -> None:
-        for name in names:
-            column = self._columns[name]
+    def _drop(self, positions: Sequence[int], columns: Collection[Column]) -> None:
+        for column in columns:
+            values = self._columns[column]
             for position in positions:
-                column[position] = None
+                values[position] = _UNREAD

@@ -1,14 +1,13 @@
 """Reads the end of a log, as text that is short enough for a screen."""
 
 import json
-import re
 import shlex
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ....config.errors import PilotqError, Unreachable
 from ....model.output import Stream
-from ....model.printable import strip_codes
+from ....model.printable import plain, strip_codes
 from ....model.records import BlockRecord, JobRecord
 from ....model.text import format_size
 from ...session import Session
@@ -16,7 +15,6 @@ from .reading import Outputs, attempt_of
 
 _BYTES = 32 << 10
 _COMMAND_LETTERS = 1000
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Excerpt(NamedTuple):
@@ -44,7 +42,7 @@ def command_of(job: JobRecord) -> str:
     command = job.spec.get("command", "a Python call")
     line: str = command if isinstance(command, str) else shlex.join(command)
     # A command must be shown as it is, so its control characters are written out rather than removed.
-    line = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], line)
+    line = plain(line)
     return line if len(line) <= _COMMAND_LETTERS else f"{line[:_COMMAND_LETTERS]} ..."
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from ....model.output import Stream
 from ....model.records import JobRecord
 from ...session import Session
-from ..jobs.selection import Selected, Selection, Target
+from ..jobs.listing import Selected, Target
+from ..jobs.selection import Selection
 from .reading import Outputs, attempt_of
 
 

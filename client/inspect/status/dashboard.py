@@ -6,8 +6,8 @@ from typing import Any
 
 from ....ledger.history import History
 from ....ledger.reader import Reader
-from ....model.records import BatchRecord, BlockRecord, JobRecord
-from ....model.states import BlockState, JobState, unfinished_state
+from ....model.records import BatchRecord, BlockRecord
+from ....model.states import BlockState, unfinished_state
 from ....model.text import format_duration, format_time_left
 from . import overview
 from .forecast import Forecast
@@ -15,8 +15,6 @@ from .sites import InUse, SiteStatus, in_use, site_status
 
 FINISHED_BATCHES = 50
 _ENDED_BLOCKS = 20
-_ENDED_RUN = frozenset({JobState.DONE, JobState.FAILED})
-_HAS_RUN = _ENDED_RUN | {JobState.RUNNING}
 
 
 @dataclass(frozen=True)
@@ -73,9 +71,10 @@ class DashboardReader:
     def look(self) -> Dashboard:
         reader, now = self._reader, self._reader.store.now()
         batches = [self.progress(batch, now) for batch in self._history.current_batches(FINISHED_BATCHES)]
-        sites, reports = reader.sites(), overview.site_reports(reader)
-        reports = {name: report for name, report in reports.items() if name in sites}
-        snapshot, blocks = reader.snapshot(sites), {name: reader.live_blocks(name) for name in reports}
+        sites = reader.sites()
+        snapshot = reader.snapshot(sites)
+        reports = overview.site_reports(reader, sites, snapshot)
+        blocks = {name: reader.live_blocks(name) for name in reports}
         statuses = {
             name: site_status(sites[name], reports[name], blocks[name], snapshot, sites.values()) for name in reports
         }
@@ -101,17 +100,6 @@ def batches_with(reader: Reader, states: Collection[str]) -> dict[str, int]:
 
 def _sum(each: list[InUse]) -> InUse:
     return InUse(sum(one.busy for one in each), sum(one.total for one in each))
-
-
-def ran_for(job: JobRecord, now: float) -> float | None:
-    return run_length(job.state, job.fields.get("started"), job.fields.get("ended"), now)
-
-
-def run_length(state: str, started: str | None, ended: str | None, now: float) -> float | None:
-    """Returns the length of a job's latest run, or None unless the job is running, done or failed."""
-    if state not in _HAS_RUN or not started:
-        return None
-    return max((float(ended) if ended and state in _ENDED_RUN else now) - float(started), 0.0)
 
 
 def block_spans(block: BlockRecord, now: float) -> tuple[float, float | None]:

@@ -1,17 +1,20 @@
 """Estimates when unfinished jobs will have ended, from the planner's forecast."""
 
 import math
+from collections.abc import Mapping
 
+from ....config.site import Site
 from ....ledger.reader import Reader
+from ....model.records import Snapshot
 from ....model.states import WORKING
 from ....scheduler.blocks.planner_input import PlannerInput
 from ....scheduler.planning.demand.limits import by_stage, whole_demand
 from ....scheduler.planning.forecast import forecast
 
 
-def expected_finish(reader: Reader, batch: str | None) -> float | None:
+def expected_finish(reader: Reader, sites: Mapping[str, Site], snapshot: Snapshot, batch: str | None) -> float | None:
     """Returns the time for one batch or for all, in epoch seconds. It is None if nobody can tell."""
-    given = PlannerInput.take(reader, reader.sites())
+    given = PlannerInput.take(reader, sites, snapshot)
     groups = given.snapshot.groups
     own = [group for group in groups if batch in (None, group.batch)]
     working = [given.sized(name) for name in given.sites if not (given.breaker(name).is_open or given.barred(name))]

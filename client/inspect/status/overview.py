@@ -1,12 +1,12 @@
 """The state of jobs and sites, as `status` reports it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ....config.site import HERE
+from ....config.site import HERE, Site
 from ....ledger.reader import Reader
-from ....model.records import BatchRecord, BlockRecord, JobRecord
+from ....model.records import BatchRecord, BlockRecord, JobRecord, Snapshot
 from ....model.states import NOT_STARTED, UNFINISHED, JobState, RequestedState
 
 
@@ -21,14 +21,15 @@ def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dic
         report = {"jobs": target.counts, "batch": target.to_json()}
     else:
         report = {"jobs": reader.counts()}
-    problem = trouble(reader)
+    problem, sites = trouble(reader), reader.sites()
+    snapshot = reader.snapshot(sites)
     if not isinstance(target, JobRecord):
         report["expected_finish"] = None
         if any(report["jobs"][state] for state in UNFINISHED) and not problem:
             from .finish import expected_finish  # Only unfinished jobs are worth the time that this takes to load.
 
-            report["expected_finish"] = expected_finish(reader, target.name if target else None)
-    return report | {"sites": site_reports(reader), "trouble": problem}
+            report["expected_finish"] = expected_finish(reader, sites, snapshot, target.name if target else None)
+    return report | {"sites": site_reports(reader, sites, snapshot), "trouble": problem}
 
 
 def trouble(reader: Reader) -> str | None:
@@ -38,9 +39,8 @@ def trouble(reader: Reader) -> str | None:
     return (reader.scheduler() or {}).get("trouble") or None
 
 
-def site_reports(reader: Reader) -> dict[str, dict[str, Any]]:
-    sites = reader.sites()
-    snapshot, reports = reader.snapshot(sites), {}
+def site_reports(reader: Reader, sites: Mapping[str, Site], snapshot: Snapshot) -> dict[str, dict[str, Any]]:
+    reports = {}
     for name, site in sites.items():
         record, blocks, capacity = reader.site(name), reader.live_blocks(name), snapshot.sites[name]
         if name == HERE and not blocks:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ....model.records import BatchRecord, Group, JobRecord
-from ....model.states import PENDING, JobState
+from ....model.states import PENDING, PENDING_STATES, JobState
 from ...session import Session
 from ..jobs import cause_keys
-from ..jobs.job_query import STATES, JobQuery
+from ..jobs.selection import Selection
 from ..read_only import ThrottledCache
 from .causes import why
 
@@ -45,14 +45,14 @@ class Waits:
 
     def of_jobs(self, jobs: Sequence[JobRecord]) -> dict[str, str]:
         """Returns the reason to show beside each job: why it waits, or else the one that the ledger has."""
-        shapes = dict.fromkeys((job.batch, job.fields["shape"]) for job in jobs if job.state in STATES[PENDING])
+        shapes = dict.fromkeys((job.batch, job.fields["shape"]) for job in jobs if job.state in PENDING_STATES)
         waits = {key: self._of_shape(*key).cause for key in list(shapes)[:_MOST_SHAPES]}
 
         def reason(job: JobRecord) -> str:
             stored = job.fields.get("reason", "")
             if job.state is JobState.WAITING:
                 return "it runs after jobs that have not ended"
-            wait = waits.get((job.batch, job.fields["shape"])) if job.state in STATES[PENDING] else None
+            wait = waits.get((job.batch, job.fields["shape"])) if job.state in PENDING_STATES else None
             return f"{wait} (earlier: {stored})" if wait and stored else wait or stored
 
         return {job.id: reason(job) for job in jobs}
@@ -69,10 +69,11 @@ class Waits:
         failures = {job.id: cause_keys.of_failed_job(job) for job in self._session.reader.jobs(firsts)}
         shapes = self._shapes_by_cause(batch) if sum(cause["state"] == PENDING for cause in causes) > 1 else {}
 
-        def query(cause: Mapping[str, Any]) -> JobQuery:
+        def query(cause: Mapping[str, Any]) -> Selection:
             if cause["state"] == PENDING:
-                return JobQuery(state=PENDING, cause=",".join(shapes.get(_gist(cause["cause"]), ())))
-            return JobQuery(state=cause["state"], cause=failures.get(next(iter(cause["examples"]), ""), ""))
+                return Selection((PENDING,), causes=tuple(shapes.get(_gist(cause["cause"]), ())))
+            failure = failures.get(next(iter(cause["examples"]), ""))
+            return Selection(tuple(cause["state"].split(",")), causes=(failure,) if failure else ())
 
         return [cause | {"query": query(cause)} for cause in causes]
 

@@ -4,10 +4,11 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ....batch_scripts.directives.batch_script import (
     BatchScript,
+    check_script,
     has_directives,
     read_script,
     script_text,
@@ -17,18 +18,18 @@ from ....batch_scripts.directives.request import read_array
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields
 from ....ledger.submitting.spool import NewJob
+from ..destination import Destination
 from . import entries
 from .jobs import Resolve, resources_of, script_jobs
-
-if TYPE_CHECKING:
-    from ..sources.choice import Destination
 
 
 def script_in(data: bytes, label: str, array: str | None) -> BatchScript | None:
     """Returns None if the data has no directive. `array` overrides the script's own."""
-    if not has_directives(data.decode("utf-8-sig", "replace").replace("\r", "\n")):
+    text = script_text(data)
+    if not has_directives(text):
         return None
-    script = read_script(script_text(data, label), label, os.environ)
+    check_script(data, label)
+    script = read_script(text, label, os.environ)
     if array is not None:
         try:
             script.request.array = read_array(array)
@@ -41,7 +42,7 @@ def file_jobs(
     script: BatchScript,
     command: Sequence[str],
     fields: Mapping[str, Any],
-    destination: "Destination",
+    destination: Destination,
     notify: Callable[[str], None],
 ) -> Iterator[NewJob]:
     """The command's options in `fields` override the directives, as those of sbatch would."""

@@ -6,31 +6,21 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ....config import limits
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields, completed
-from ....config.site import Site
 from ....ledger.submitting.spool import NewJob
+from ..destination import Destination
 from .job_file import read_jobs
 from .text import Input, label
 
 if TYPE_CHECKING:
     from ....batch_scripts.directives.batch_script import BatchScript
-    from ...session import Session
 
 _SWEEPS = ("array", "each", "files", "lines")
 _COMMENT = re.compile(rb"(?:^|[\r\n]|\xef\xbb\xbf)#[A-Z$]")  # Only such a line can be a directive.
-
-
-class Destination(NamedTuple):
-    """Where the jobs will go. Without a session, a batch script's dependencies are not looked up."""
-
-    batch: str
-    sites: Mapping[str, Site]
-    session: Callable[[], "Session"] | None = None
-    is_stored: bool = True  # This is false for a dry run of a new batch, whose scripts need no ids of their own.
 
 
 @dataclass(frozen=True)

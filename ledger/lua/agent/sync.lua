@@ -1,7 +1,7 @@
 -- This is an agent's regular call. It renews the lease, reports starts and results, gives jobs back, and claims more.
 -- Claims, starts and grants are arrays for speed, because there is one for each job and Redis must unpack them all.
 
-local SUSPECT_SECONDS, WAITS_KEPT = 300, 9
+local SUSPECT_SECONDS = 300
 
 -- The agent's times are on its own monotonic clock, so a wrong wall clock on a node changes nothing.
 local function ledger_time(agent_time) return now - (request.sent - agent_time) end
@@ -20,7 +20,9 @@ local function note_grant(block, hello)
   if block.fewest_nodes and hello.nodes then set(block, 'nodes', math.min(hello.nodes, number(block.nodes))) end
   if block.shortest and hello.walltime then set(block, 'walltime', hello.walltime) end
   local site, waits = site_record(block.site), {string.format('%.1f', now - block.submitted)}
-  for wait in (site.waits or ''):gmatch('%S+') do waits[#waits + 1] = #waits < WAITS_KEPT and wait or nil end
+  for wait in (site.waits or ''):gmatch('%S+') do
+    if #waits < Constant.WAITS_KEPT then waits[#waits + 1] = wait end
+  end
   set(site, 'waits', table.concat(waits, ' '))
 end
 
@@ -55,7 +57,6 @@ local function join(agent, hello)
   set_reason(agent, 'reason', nil)
   set(agent, 'started', agent.started or now_stamp)
   set(agent, 'ends', hello.deadline and stamp(ledger_time(hello.deadline)))
-  set(agent, 'first_node', hello.first_node and 1 or nil)
   if not hello.part then set(site_record(agent.site), 'node_memory', hello.memory) end
   call('PERSIST', agent._key)
   join_block(agent, hello)

@@ -90,7 +90,6 @@
 --   agent.failed         "GENERATION ID" lines of the jobs that it failed before any succeeded.
 --   agent.lent           The multi-node job of another agent that uses this agent's node.
 --   agent.idle_since     When its last job ended, while it has none.
---   agent.first_node     Its node runs the block's script, and so can't be given back.
 --   agent.returned_until It takes no jobs until then, because its node is being given back.
 --   agent.holding        The shape that it reserves resources for.
 --   site.limits          The batch system's limits that its blocks have met. `limits_with` is a digest of its settings.
@@ -99,7 +98,7 @@
 --   block.fewest_nodes   With `shortest`, the least that the batch system may grant.
 --   block.given_back     How many nodes it has given back. `given_back_seconds` is how long it held them, in all.
 --   block.joined_at      When its first agent joined.
---   block.first_agent    The agent of its first node.
+--   block.first_agent    The agent of its first node, which runs the block's script and so can't be given back.
 --   block.keeps_nodes_until  The batch system has refused to take nodes back, and is not asked again until then.
 --   block.last_pause     How long that pause was, until it takes one again.
 --   block.farewell       Why its last agent left.

@@ -15,5 +15,6 @@ if not mine then event('scheduler started', request.id) end
 -- A long gap means that Redis may have been down, and then agents could not renew their leases either.
 if now - number(leader.renewed) > request.outage_after then call('HSET', key, 'watching_since', now_stamp) end
 call('HSET', key, 'id', request.id, 'epoch', epoch, 'renewed', now_stamp, 'until', stamp(now + request.seconds),
-  'silence', request.outage_after, 'trouble', request.trouble or '', 'process', request.process or '')
+  'silence', request.outage_after, 'trouble', request.trouble or '', 'process', request.process or '',
+  'version', request.version)
 return cmsgpack.pack(epoch)

@@ -14,7 +14,7 @@ from ..demand.loads import Jobs, Load, Source
 from ..demand.outlook import Outlook
 from ..demand.packing import nodes_filled, packed
 from ..supply import in_granules
-from .sizes import split
+from .split import split
 
 _THIN_SPAN = 8  # A thin block that can start with fewer nodes asks for at least so many.
 _FEW_NODES = 4

@@ -4,7 +4,8 @@ import shlex
 
 import pytest
 
-from pilotq.client.submit.sources.choice import Destination, Source
+from pilotq.client.submit.destination import Destination
+from pilotq.client.submit.sources.choice import Source
 from pilotq.config.errors import BadInput
 from pilotq.config.jobs.fields import check_fields
 from pilotq.config.site import Site

@@ -12,7 +12,7 @@ import sys
 
 import pytest
 
-from pilotq.model.version import FILE_FORMAT, VERSION
+from pilotq.model.version import VERSION
 from support.basics import ROOT, wait_for
 from support.sshd import sshd
 
@@ -169,26 +169,16 @@ def test_a_site_with_no_python_for_the_agent_says_what_to_set(server, lab):
     lab.run("wait b")
 
 
-def test_an_agent_of_another_version_works_unless_its_format_is_older(lab):
-    def python_with(name, changes):
-        start = (
-            f"import runpy, pilotq.model.version as v; {changes}; runpy.run_module('pilotq.agent', {{}}, '__main__')"
-        )
-        path = lab.write(name, f'#!/bin/sh\nshift 2\nexec {sys.executable} -P -c "{start}" "$@"\n')
-        path.chmod(0o700)
-        return {"lrm": "local", "cores_per_node": 1, "python": str(path)}
-
-    lab.configure(
-        other=python_with("other", "v.VERSION = '0.0.1'"),
-        far=python_with("older", f"v.FILE_FORMAT = {FILE_FORMAT - 1}"),
-    )
-    lab.run("submit --batch b --array 1-2 -- sh -c", lab.until())
-    lab.wait_until("b", running=1)
-    wait_for(lambda: health(lab) == "broken", "the older agent to refuse")
-    assert f"reads up to {FILE_FORMAT - 1}; upgrade pilotq here" in lab.json("status")["sites"]["far"]["error"]
-    assert [agent["version"] for agent in lab.reader.agents().values()] == ["0.0.1"]
-    lab.open()
-    lab.wait_until("b", done=2)
+def test_an_agent_of_another_version_takes_no_job_and_says_why(lab):
+    change = "import pilotq.model.version as v; v.VERSION = '0.0.1'"
+    start = f"{change}; import runpy; runpy.run_module('pilotq.agent', {{}}, '__main__')"
+    python = lab.write("python", f'#!/bin/sh\nshift 2\nexec {sys.executable} -P -c "{start}" "$@"\n')
+    python.chmod(0o700)
+    lab.configure(far={"lrm": "local", "cores_per_node": 1, "python": str(python)})
+    lab.run("submit --batch b -- true")
+    wait_for(lambda: health(lab) == "broken", "the agent to refuse")
+    assert f"is pilotq 0.0.1, and the scheduler is {VERSION}" in lab.json("status")["sites"]["far"]["error"]
+    assert lab.jobs("b")["1"]["attempts"] == 0
 
 
 def test_output_over_ssh_is_backed_up_and_forgotten(server, private_lab):

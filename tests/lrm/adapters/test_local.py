@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
 from pilotq.lrm.script import SETUP_OUTPUT_KEPT
+from pilotq.remote.errors import SubmitRefused
 from support.basics import wait_for
 
 LEAVE = {"STAND_IN_RUNS": "exit"}

@@ -6,9 +6,8 @@ import pytest
 
 from pilotq.lrm.advice import advise
 from pilotq.lrm.allocation.current import current_allocation
-from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
-from pilotq.remote.errors import SiteError
+from pilotq.remote.errors import SiteError, SubmitRefused
 from support import clusters
 from support.basics import wait_for
 

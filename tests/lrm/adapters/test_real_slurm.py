@@ -11,10 +11,9 @@ from pilotq.lrm.advice import advise
 from pilotq.lrm.allocation.base import JobShare
 from pilotq.lrm.allocation.current import current_allocation
 from pilotq.lrm.allocation.environment import job_variables, without_batch_variables
-from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
 from pilotq.model.resources import Resources
-from pilotq.remote.errors import SiteError
+from pilotq.remote.errors import SiteError, SubmitRefused
 from support import clusters
 from support.basics import wait_for
 

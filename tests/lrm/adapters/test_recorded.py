@@ -7,10 +7,9 @@ import pytest
 from pilotq.config.site import Site
 from pilotq.lrm.advice import advise
 from pilotq.lrm.allocation.pbs import pbs_end
-from pilotq.lrm.errors import SubmitRefused
 from pilotq.lrm.model import BlockRequest
 from pilotq.lrm.registry import adapter_for
-from pilotq.remote.errors import SiteError
+from pilotq.remote.errors import SiteError, SubmitRefused
 from pilotq.remote.outcome import Outcome
 from support.basics import outside_data
 

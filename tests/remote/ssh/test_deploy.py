@@ -17,7 +17,7 @@ from support.sshd import HOST, sshd
 
 pytestmark = pytest.mark.cluster
 
-WHERE = "import os, pilotq.ledger.store.connection as c, pika, redis, msgpack, tenacity, cloudpickle as p; print(c.__file__)"
+WHERE = "import pilotq.ledger.store.connection as c, pika, redis, msgpack, tenacity, cloudpickle; print(c.__file__)"
 
 
 @pytest.fixture

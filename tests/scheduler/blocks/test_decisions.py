@@ -8,11 +8,11 @@ import pytest
 from pilotq.config.digests import block_digest
 from pilotq.config.queue_limits import QueueLimits
 from pilotq.ledger.store.fields import as_text
-from pilotq.lrm.errors import SiteError, SubmitRefused
 from pilotq.lrm.model import BlockRequest, BlockStatus
 from pilotq.model.records import BlockRecord, Capacity, Group, SiteRecord, Snapshot
 from pilotq.model.states import RequestedState
 from pilotq.model.transitions import BLOCK_TRANSITIONS, legal_pairs
+from pilotq.remote.errors import SiteError, SubmitRefused
 from pilotq.scheduler.blocks import events
 from pilotq.scheduler.blocks.decisions import FAILED_LOGS_KEPT, BlockDecisions
 from pilotq.scheduler.blocks.planner_input import PlannerInput

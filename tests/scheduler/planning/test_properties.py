@@ -13,7 +13,7 @@ from pilotq.model.shape import Shape
 from pilotq.scheduler.planning.demand.shares import share_demand
 from pilotq.scheduler.planning.model import Allowance, BlockView, Conditions, Demand, SiteStatus
 from pilotq.scheduler.planning.planner import plan_blocks
-from pilotq.scheduler.planning.sizing.sizes import split
+from pilotq.scheduler.planning.sizing.split import split
 from pilotq.scheduler.planning.supply import size_of
 from support.basics import examples
 from support.planning import actions, asked_for, carried_out, cluster

@@ -1,1 +1,0 @@
-"""The connections that carry commands to Redis."""
