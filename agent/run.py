@@ -43,6 +43,7 @@ class Run:
     ended: float = 0.0
     time_given: float = 0.0
     folder: str | None = None  # A job with inputs or outputs has a folder of its own.
+    setup_mark: str | None = None  # This file tells whether its `setup` got as far as its command.
     log_from: int = 0
     log_last: int | None = None
     output_bytes: int = 0

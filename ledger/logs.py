@@ -3,13 +3,14 @@
 import contextlib
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from ..config.errors import Unreachable
 from ..model.states import AgentState, BlockState
 from .reader import Reader
-from .store.connection import Store
+from .store.connection import Refused, Store
 
 _BACKUP_LEASE_SECONDS = 120.0
 
@@ -51,6 +52,27 @@ class Logs:
     def cleaned(self, log: SpareLog) -> None:
         request = {"agent": log.agent, "erased": log.erasures, "removed": log.is_removable}
         self._store.script("client/log_cleaned", request)
+
+    def compact_ledger(self) -> bool:
+        """Has Redis rewrite its files if they hold forgotten jobs, and waits for that. Returns whether they did."""
+        store = self._store
+        forgotten = int(store.get("get", "uncompacted") or 0)
+        if not forgotten or self._reader.snapshot(()).deferred_steps:
+            return False
+        self._await_rewrite()  # One that is under way may have begun before the jobs were forgotten.
+        with contextlib.suppress(Refused):  # Another has just begun.
+            store.send([("BGREWRITEAOF",)])
+        if self._await_rewrite():
+            store.command("DECRBY", "uncompacted", forgotten)
+        return True
+
+    def _await_rewrite(self) -> bool:
+        while True:
+            with self._store.guarded():
+                state = self._store.redis.info("persistence")
+            if not (state["aof_rewrite_in_progress"] or state["aof_rewrite_scheduled"]):
+                return bool(state["aof_last_bgrewrite_status"] == "ok")
+            time.sleep(0.02)
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[Callable[[], bool]]:

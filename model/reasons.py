@@ -30,6 +30,7 @@ class Why(ReasonCode):
     OVER_MEMORY = "it was stopped for using more than its memory of {limit:size}"
     TIMED_OUT = "it was killed at its timeout of {limit:duration}"
     NOT_STARTED = "it could not be started: {error}"
+    SETUP_LEFT = "its command never ran, because its setup or your login profile has an `exec` or an `exit`"
     TOO_LONG = (
         "it did not end in {longest:duration}, the most that a block offers; "
         "raise max_block_time, or give it a checkpoint"

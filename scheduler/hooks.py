@@ -22,10 +22,20 @@ _ONCE = 'set -C; exec 2>/dev/null; exec >"$1" || exit 0; exec 2>&1; set +C; umas
 _START_SECONDS = 10.0
 
 
+def remove_hook_logs(home: Path, batch: str) -> None:
+    for path in _log_folder(home).glob("*.log"):
+        if path.name.rsplit("-", 2)[0] == batch:
+            path.unlink(missing_ok=True)
+
+
+def _log_folder(home: Path) -> Path:
+    return home / "logs" / "on-end"
+
+
 class HookRunner(Worker):
     def __init__(self, leader: Leader, home: Path) -> None:
         super().__init__("commands of --on-end")
-        self._leader, self._folder = leader, home / "logs" / "on-end"
+        self._leader, self._folder = leader, _log_folder(home)
         self._running: dict[subprocess.Popen[bytes], Path] = {}
 
     def step(self) -> float:

@@ -16,7 +16,7 @@ from ..interpreter.workers import Calls
 from ..reporting.output_log import OutputLog
 from ..run import Run, Stop, failure
 from .folders import Folders
-from .launch import command, redirects
+from .launch import command, redirects, setup
 from .launch.environment import Environments
 from .processes.process import Launch, Process
 from .processes.table import GRACE, Processes
@@ -145,6 +145,8 @@ class JobRunner:
 
     def _finish(self, run: Run) -> None:
         self.runs[run] = None
+        if run.setup_mark and setup.was_left(run.setup_mark) and run.status == 0:
+            run.stop = run.stop or failure(Why.SETUP_LEFT())
         if run.status and "stderr" in run.grant.spec:
             run.stderr_tail = redirects.stderr_tail(run, self._folder(run), self._host)
         if run.folder:

@@ -28,6 +28,8 @@ def back_up(settings: Settings, path: Path, notify: Notify) -> None:
 
 def write_backup(session: Session, path: Path) -> None:
     """The ledger is copied first, so that all the output that it refers to is in the copy too."""
+    session.editor.finish_deferred_steps()
+    Logs(session.store).compact_ledger()
     with Logs(session.store).kept() as was_kept, backup.writing(session.settings.home, path) as add:
         reader, outputs = session.reader, Outputs(session)
         # A batch that is forgotten meanwhile takes its logs from the first of these lists to the second.

@@ -21,6 +21,7 @@ from ...model.records import BatchRecord, JobRecord
 from ...model.shape import parse_shape
 from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState
 from ...model.text import counted
+from ...scheduler.hooks import remove_hook_logs
 from ..inspect.jobs.listing import Selected, Target
 from ..inspect.jobs.selection import Selection
 from ..session import Session
@@ -128,6 +129,7 @@ def forget(session: Session, batch: BatchRecord, *, if_unchanged: bool = False) 
         await_stops(session, batch.name)
     session.editor.forget(batch.name, batch if if_unchanged else None)
     shutil.rmtree(call_folders(session.settings.home) / batch.name, ignore_errors=True)
+    remove_hook_logs(session.settings.home, batch.name)
     _clean_logs(session)
 
 

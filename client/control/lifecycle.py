@@ -12,7 +12,7 @@ from ...config.variables import without_secrets
 from ...model.records import BlockRecord
 from ...model.states import RequestedState
 from ...queues.publisher import open_intake
-from ...scheduler.log_cleanup import clean_logs
+from ...scheduler.log_cleanup import clean_logs, compact_ledger
 from ...servers import files, service
 from ...servers.requirements import Mode, external_servers
 from ...servers.supervision.state import current_state
@@ -52,15 +52,20 @@ def down(settings: Settings, notify: Notify) -> list[BlockRecord]:
             left = release_blocks(session.reader, functools.partial(_keep_scheduler, session))
             session.editor.finish_deferred_steps()
             clean_logs(session.store, settings.home, notify)
+            compact_ledger(session.store, settings.home)
             session.close()
         except (Unreachable, BadInput) as error:
             if external_servers(settings) and not service.processes(settings.home):
                 raise
             notify(f"no block could be released, because {error}")
-    for job in server_job.recorded(settings.home):
-        if not job.has_started:
+    jobs = list(server_job.recorded(settings.home))
+    started = [job for job in jobs if job.has_started]
+    for job in jobs:
+        if job not in started:
             job.cancel()
     service.shut_down(settings)
+    for job in jobs:
+        job.await_end(notify)
     for site in sites.values():
         if site.ssh:
             from ...remote.ssh.runner import logout

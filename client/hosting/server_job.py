@@ -6,6 +6,7 @@ Each has a record in the home, from before it is submitted until it ends.
 import contextlib
 import json
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from ...servers import files
 
 _MEMORY = 2 << 30  # This is enough for five million jobs.
 _LOCK_SECONDS = 90
+_END_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,16 @@ class ServerJob:
         if (status := self.status()) and status.state != "ended":
             self.system.cancel([status.lrm_id])
         self.system.clean(self.name, keep_log=False)
+
+    def await_end(self, notify: Callable[[str], None]) -> None:
+        """Waits for a job that has been told to end."""
+        deadline = time.monotonic() + _END_SECONDS
+        while (status := self.status()) and status.state != "ended":
+            if time.monotonic() > deadline:
+                notify(f"the servers' batch job {status.lrm_id} is still listed, so it is cancelled")
+                self.system.cancel([status.lrm_id])
+                return
+            time.sleep(min(self.site.poll_interval, 1))
 
     def _path(self, kind: str) -> Path:
         return _folder(self.settings.home) / f"{self.name}.{kind}"

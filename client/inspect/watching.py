@@ -68,6 +68,6 @@ def wait_for_job(session: Session, job_id: str, timeout: float | None = None) ->
     batch = job_id.partition("/")[0]
     for _ in watch(session, batch, session.reader.end_position(batch), notable=True, timeout=timeout):
         job = session.with_retry(lambda: session.reader.job(job_id))
-        if job and job.state not in UNFINISHED:
+        if job and job.state not in UNFINISHED and "stopping" not in job.fields:
             return job
     return None

@@ -85,9 +85,9 @@ def submit(
     fields = _batch_fields(options or BatchOptions(), context)
     with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(sites.values()))) as spool:
         session = connect()
-        admitted = session.with_retry(
-            lambda: admit(session.store, batch, spool, context, fields, update=update, dry_run=dry_run)
-        )
+        # A job that adds jobs is a step of its campaign, and nobody would read a warning of stale results.
+        how = {"update": update, "catch_up": "PILOTQ_JOB" in os.environ, "dry_run": dry_run}
+        admitted = session.with_retry(lambda: admit(session.store, batch, spool, context, fields, **how))
     warn_of_stale(session, admitted.stale)
     if batch == "last" and not admitted.known:
         session.warn("this batch is named `last`, so that word no longer stands for the newest batch")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import BinaryIO
 
-from ...client.control.changing import retry
+from ...client.control.changing import await_stops, retry
 from ...client.inspect.jobs.selection import Selection
 from ...client.inspect.output.joining import SubmittedOrder
 from ...client.inspect.watching import watch
@@ -64,6 +64,7 @@ def follow(
 def _halt(session: Session, batch: str, *, at_once: bool) -> None:
     if at_once:
         session.editor.cancel_batch(batch)
+        await_stops(session, batch)
         return
     session.editor.pause(batch)
     for page in session.reader.member_pages(batch):

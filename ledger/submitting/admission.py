@@ -34,20 +34,24 @@ def admit(
     fields: Fields | None = None,
     *,
     update: bool = False,
+    catch_up: bool = False,
     dry_run: bool = False,
 ) -> Admitted:
     """Stores either all of the submission or none. It may be called again after `Unreachable`.
 
-    `fields` are set on the batch. Only with `update` are jobs replaced, or run again.
+    `fields` are set on the batch. Only with `update` are jobs replaced. With that or `catch_up`, the jobs that have
+    started without waiting for the new ones run again.
     """
     while True:
         submission = Submission(store, batch, context, spool.stages)
         submission.script = spool.script
         with contextlib.suppress(Contended):
-            return _admit(submission, spool, fields or {}, update=update, dry_run=dry_run)
+            return _admit(submission, spool, fields or {}, update=update, catch_up=catch_up or update, dry_run=dry_run)
 
 
-def _admit(submission: Submission, spool: Spool, fields: Fields, *, update: bool, dry_run: bool) -> Admitted:
+def _admit(
+    submission: Submission, spool: Spool, fields: Fields, *, update: bool, catch_up: bool, dry_run: bool
+) -> Admitted:
     spool.forget_marks()
     is_simple = spool.size <= CHUNK and not spool.has_links
     if is_simple and not dry_run:
@@ -68,20 +72,20 @@ def _admit(submission: Submission, spool: Spool, fields: Fields, *, update: bool
             new=new,
             known=known - len(changed),
             changed=list(changed.items()),
-            rerun=dependencies.rerun() if update else [],
-            stale=[] if update else dependencies.stale(),
+            rerun=dependencies.rerun() if catch_up else [],
+            stale=[] if catch_up else dependencies.stale(),
             absent=_absent(submission, spool) if update and has_others else [],
         )
         if not dry_run:
-            _store(submission, spool, dependencies, update)
+            _store(submission, spool, dependencies, update=update, catch_up=catch_up)
             submission.seal(fields, resume=bool(changed))
     return admitted
 
 
-def _store(submission: Submission, spool: Spool, dependencies: Dependencies, update: bool) -> None:
+def _store(submission: Submission, spool: Spool, dependencies: Dependencies, *, update: bool, catch_up: bool) -> None:
     """The barriers come first, so that none opens while the jobs that it must wait for are being made."""
     barriers = [*dependencies.new_barriers, *dependencies.stored_barriers]
-    submission.add_barriers(barrier.to_entry(catches_up=update) for barrier in barriers)
+    submission.add_barriers(barrier.to_entry(catches_up=catch_up) for barrier in barriers)
     for page in _entries(spool, Known.NEW):
         submission.add_jobs(page)
     if update:

@@ -12,9 +12,9 @@ from ...model.text import counted, format_duration
 from ...remote.errors import SiteError
 from ...remote.runner import Runner
 from ..adapters.slurm import Slurm
-from ..batch_system import BatchSystem
+from ..batch_system import BatchSystem, run_command
 from ..limits import Limit, limit_named
-from ..model import BlockRequest, run_command
+from ..model import BlockRequest
 from .info import Choice, Node, QueueInfo
 from .queues import WITH_LIMITS
 

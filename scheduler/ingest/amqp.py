@@ -86,7 +86,7 @@ class AmqpIngest(Worker):
         new_jobs: list[NewJob] = [read_job(message, self.sites)[1] for message in messages]
         try:
             with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(self.sites.values()))) as spool:
-                admit(self._leader.store, batch, spool, {})
+                admit(self._leader.store, batch, spool, {}, catch_up=True)
         except BadInput as error:
             if len(messages) == 1:
                 _reject(publisher, messages[0], error)

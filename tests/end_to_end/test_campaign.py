@@ -10,6 +10,9 @@ from support.basics import wait_for
 
 ANALYSE = """
 import sys, time
+import shlex
+from support.lab import PILOTQ
+from support.basics import wait_for
 if sys.argv[1] == "corrupt":
     sys.exit(f"can't parse sample {sys.argv[2]}")
 data = bytearray(b"x") * (200 << 20)
@@ -113,3 +116,26 @@ def test_why_names_what_a_skipped_job_ran_after(lab):
     assert "second/1: it runs after a job of batch first" in said and "pilotq retry first" in said
     lab.run("forget first")
     assert "first has been forgotten" in lab.run("why second/1").stdout
+
+
+def test_a_merge_that_has_started_runs_again_when_a_job_adds_a_part(lab):
+    add = f"{shlex.join(PILOTQ)} submit --batch b --name part-2 -- touch part2"
+    lab.run("submit --batch b --name part-1 -- touch part1")
+    lab.run("submit --batch b --name adds -- sh -c", f"{lab.until()}; {add}")
+    lab.run("submit --batch b --name merge --after part-* -- sh -c", "echo part?")
+    lab.wait_until("b", done=2)
+    lab.open()
+    lab.run("wait b")
+    assert lab.run("logs b/merge").stdout == "part1 part2\n"
+
+
+def test_nothing_goes_on_while_a_cancelled_job_still_runs(lab):
+    lab.run("submit --batch b --name slow -- bash -c", f"trap '' TERM; touch up; {lab.until()}; touch over")
+    lab.run("submit --batch b --name skipped --after slow -- true")
+    lab.run("submit --batch b --name last --after-any skipped -- test -e over")
+    wait_for((lab.dir / "up").exists)
+    lab.run("cancel b/slow")
+    lab.run("wait b/slow --timeout 0.3", status=124)
+    assert lab.jobs("b")["skipped"]["state"] == "waiting"
+    lab.open()
+    lab.run("wait b/last")

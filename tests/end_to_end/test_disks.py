@@ -57,12 +57,10 @@ def test_a_log_that_ends_in_zeros_opens_by_itself(private_lab):
 def test_repair_recovers_what_is_before_and_after_the_damage(private_lab):
     lab, command = private_lab, "sh -c 'echo $PILOTQ_JOB >> ran; echo $PILOTQ_JOB'"
     lab.run(f"run --batch before --array 1-3 -- {command}")
-    lab.run("run --batch forgotten -- true")
     lab.run(f"submit --batch across --array 1-3 --max-running 1 -- sh -c '{lab.until()}; echo $PILOTQ_JOB'")
     lab.wait_until("across", running=1)
     assert "nothing was changed" in lab.run("repair").stdout
     lab.run("run --batch hit -- echo the-damage-is-here")
-    lab.run("forget forgotten")
     lab.open()
     lab.run(f"run --batch later --after across --array 1-2 -- {command}")
     lab.run(f"submit --batch open --max-running 1 --array 1-2 -- sh -c '{lab.until('last')}'")
@@ -238,3 +236,14 @@ def test_archive_and_backup_copy_all_output_or_change_nothing(private_lab):
     with contextlib.closing(sqlite3.connect(lab.dir / "b.db")) as database:
         outputs = database.execute("select stdout from earlier_runs union all select stdout from jobs").fetchall()
     assert outputs == [(b"run 1\n",), (b"run 2\n",)]
+
+
+def test_what_is_forgotten_leaves_the_files_of_redis(private_lab):
+    lab = private_lab
+    lab.run(
+        "run --batch b --on-end", "printf %s%s SEC RET", "--", "sh", "-c", "printf %s%s SEC RET >&2; false", status=1
+    )
+    wait_for(lambda: any(path.read_text() for path in lab.home.glob("logs/on-end/*")), "the command of --on-end")
+    lab.run("forget b")
+    lab.run("down")
+    assert [path for path in lab.home.rglob("*") if path.is_file() and b"SECRET" in path.read_bytes()] == []

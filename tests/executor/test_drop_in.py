@@ -34,7 +34,7 @@ def test_an_early_error_in_a_map_does_not_wait_for_the_ledger(inside):
         batch = wait_for(inside.reader.batches)[0].name
         inside.wait_until(batch, failed=1, running=1)
         wait_for(lambda: inside.reader.batch(batch).total == 5000)
-        with pool._pool.tracker._sending, pytest.raises(ZeroDivisionError):
+        with pool._batch.tracker._sending, pytest.raises(ZeroDivisionError):
             next(results)
         wait_for(lambda: inside.reader.batch(batch).counts["cancelled"] > 4900)
         inside.open()
@@ -48,7 +48,7 @@ def test_cancel_and_running_do_not_raise_without_the_servers(private_lab):
         while not future.running():
             time.sleep(0.05)
         from pilotq.config.contact import Contact
-        store = pool._pool._session.store
+        store = pool._batch._session.store
         store.use = lambda _: None
         type(store).use(store, Contact(store.contact.amqp, "unix:///nonexistent", store.namespace))
         print(future.running(), future.cancel(), flush=True)

@@ -11,7 +11,7 @@ from pilotq.ledger.store import scripts
 from pilotq.ledger.store.connection import Deposed
 from pilotq.ledger.submitting.submission import Submission
 from pilotq.model.transitions import BLOCK_TRANSITIONS, JOB_TRANSITIONS, legal_pairs
-from support.ledger.model import Model, state_after
+from support.ledger.model import Model, is_blocked, state_after
 from support.ledger.play import Play
 from support.recount import Dump, discrepancies
 
@@ -140,7 +140,11 @@ def test_deferred_steps_may_lag_behind_everything_else(servers, alter_scripts, s
             parents, any_outcome = play.parents[job_id]
             due = state_after([states[parent] for parent in parents], any_outcome)
             due = "waiting" if is_stopping and due == "ready" else due
-            assert state == "cancelled" or due == (state if state in ("waiting", "skipped") else "ready"), job_id
+            if state == "skipped" and not any_outcome:  # It may have been skipped before a parent began to stop.
+                assert is_blocked(states[parent][0] for parent in parents), job_id
+            elif state != "cancelled":
+                assert due == ("waiting" if state == "waiting" else "ready"), job_id
+                assert state != "skipped", job_id
     assert lagged
 
 

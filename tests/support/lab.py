@@ -19,6 +19,7 @@ from pilotq.ledger.store.connection import Store
 from pilotq.lrm.allocation.environment import command_environment
 from pilotq.servers.files import contact_path
 
+from . import forking
 from .basics import wait_for
 
 PILOTQ = [sys.executable, "-P", "-m", "pilotq"]
@@ -31,6 +32,7 @@ class Lab:
 
     def __init__(self, folder, servers=None):
         self.prefix = []  # Commands start with these words, which may take them to another host.
+        self.forks = True  # Without this, every command starts a new interpreter.
         self.dir, self.servers = folder / "work", servers
         self.dir.mkdir(parents=True)
         self.namespace = f"t{secrets.token_hex(4)}" if servers else "pilotq"
@@ -77,8 +79,17 @@ class Lab:
 
     def run(self, line, *more, status=0, **options):
         """Runs `pilotq LINE MORE...`, where LINE is split as a shell would. `status=None` takes any."""
-        options = {"cwd": self.dir, "env": self.env, "capture_output": True, "text": True, "timeout": 180} | options
-        done = subprocess.run([*self.prefix, *PILOTQ, *shlex.split(line), *map(str, more)], **options)
+        argv, plain = [*shlex.split(line), *map(str, more)], {"cwd": self.dir, "env": self.env, "timeout": 180}
+        options = plain | options
+        if (
+            self.forks
+            and not self.prefix
+            and options.keys() == plain.keys()
+            and forking.is_possible(argv, options["env"])
+        ):
+            done = forking.run(argv, **options)
+        else:
+            done = subprocess.run([*self.prefix, *PILOTQ, *argv], **{"capture_output": True, "text": True} | options)
         assert status in (None, done.returncode), f"pilotq {line} exited {done.returncode}: {done.stderr}"
         assert "Traceback" not in str(done.stderr), done.stderr
         return done

@@ -50,7 +50,11 @@ def expected(session, batch, query):
         "size": lambda job: job.to_json()["params"].get("size"),
         "": lambda _: 0,
     }.get(column, lambda job: job.to_json()[column])
-    jobs = [job for job in session.reader.batch_jobs(batch, query.job_states) if query.search in job.to_json()["name"]]
+    jobs = [
+        job
+        for job in session.reader.batch_jobs(batch, query.job_states or JobState)
+        if query.search in job.to_json()["name"]
+    ]
     jobs = [job for job in jobs if all(str(job.to_json()["params"].get(name)) == text for name, text in query.where)]
     ordered = sorted((job for job in jobs if value(job) is not None), key=value, reverse=sort.startswith("-"))
     return [job.id for job in (*ordered, *(job for job in jobs if value(job) is None))]

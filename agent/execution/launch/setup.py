@@ -1,5 +1,6 @@
 """Runs a job's `setup` lines in a login shell, and then its command."""
 
+import os
 from collections.abc import Sequence
 
 from ....remote.shell import quote
@@ -7,6 +8,7 @@ from ....remote.shell import quote
 # A profile may reset PATH or change the folder, and its words must not end up in the job's stdout.
 _LOG_IN = """\
 if [[ $1 != logged-in ]]; then
+    echo >|"$1"
     PILOTQ_SETUP_PATH=$PATH PILOTQ_SETUP_FOLDER=$PWD exec /bin/bash -l "$0" logged-in "$@" 8<&0 9>&1 </dev/null >&2
 fi
 shift
@@ -15,7 +17,8 @@ PATH=$PILOTQ_SETUP_PATH
 for pq_folder in "${pq_folders[@]}"; do [[ :$PATH: == *:"$pq_folder":* ]] || PATH+=:$pq_folder; done
 cd -- "$PILOTQ_SETUP_FOLDER" || exit
 unset PILOTQ_SETUP_PATH PILOTQ_SETUP_FOLDER
-pq_arguments=("$@")
+pq_unfinished=$1
+pq_arguments=("${@:2}")
 set --"""
 
 # These are shell functions, which usually only an interactive shell defines.
@@ -43,10 +46,22 @@ done
 trap - EXIT
 set +eux"""
 
-_START_JOB = 'exec -- "${pq_arguments[@]}" <&8 >&9 8<&- 9>&-'
+_START_JOB = """\
+: >|"$pq_unfinished"
+exec -- "${pq_arguments[@]}" <&8 >&9 8<&- 9>&-"""
+
+
+def was_left(mark: str) -> bool:
+    """Says whether the script ended before the command, as it does after `exec zsh` in a profile or a line."""
+    try:
+        size = os.stat(mark).st_size
+        os.unlink(mark)
+    except OSError:
+        return False
+    return size > 0
 
 
 def script(lines: Sequence[str]) -> str:
-    """Returns a script that runs the lines, and then executes its arguments."""
+    """Returns a script that runs the lines. Its arguments are the path of a mark for `was_left`, and the command."""
     listed = "pq_lines=(\n" + "".join(f"    {quote(line)}\n" for line in lines) + ")"
     return "\n".join([_LOG_IN, _FUNCTIONS, listed, _RUN_LINES, _START_JOB, ""])

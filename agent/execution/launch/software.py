@@ -23,7 +23,9 @@ def prepared_command(run: Run, folder: str, environments: Environments) -> str |
         return command
     words = ["/bin/bash", "-c", "--", command] if isinstance(command, str) else command
     text = setup.script(lines)
-    return ["/bin/bash", environments.write(f"setup/{_digest(text)}", text), *words]
+    path = environments.write(f"setup/{_digest(text)}", text)
+    run.setup_mark = f"{path}.{run.grant.ticket}"
+    return ["/bin/bash", path, run.setup_mark, *words]
 
 
 def _interpreter(script: Mapping[str, Any]) -> list[str]:

@@ -14,6 +14,8 @@ from . import columns
 from .index import JobIndex
 from .selection import Selection, in_states
 
+_ROWS_FOR_ADVICE = 100
+
 Row = dict[str, Any]
 Target = BatchRecord | JobRecord
 _EXAMPLES = 5
@@ -128,14 +130,16 @@ class Listing:
 
     def _sorted(self, selection: Selection) -> list[str]:
         values: dict[str, list[Any]] = {key: [] for key in map(columns.column_key, selection.sort_columns)}
-        ids, row = [], Row()
+        ids, known = [], set()
         for job in itertools.chain(*self.selected):
             ids.append(job.id)
             row = self.row(job)
+            if len(ids) <= _ROWS_FOR_ADVICE:
+                known.update(columns.names_in(row))
             for key, column in values.items():
                 column.append(columns.value_in(row, key))
         for key, column in values.items():
             if ids and all(value is columns.ABSENT for value in column):
-                raise unknown("column to sort by", key, columns.names_in(row))
+                raise unknown("column to sort by", key, known)
         in_order = [values[columns.column_key(name)] for name in selection.sort_columns]
         return [ids[position] for position in columns.sorted_order(len(ids), selection.sort, in_order)]

@@ -50,7 +50,7 @@ class _Text:
         if role is Role.SCRIPT:
             self.gaps = script_gaps(self.marked)
         elif role is not Role.SCRIPT_FILE:
-            self.gaps = [Gap(allowed=_ALLOWED[role]) for _ in self.keys]
+            self.gaps = [Gap(allowed=(_ALLOWED[role],)) for _ in self.keys]
         elif self.marked.startswith(GAP):
             self.gaps[0].restrict(Allowed.NO_OPTION)
 

@@ -11,6 +11,7 @@ from .template import key
 
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::([1-9]\d{0,17}))?)?", re.ASCII)
 _LIKE_A_RANGE = re.compile(r"-?\d+(\.\d+)?(-|\.\.|:)\d+(\.\d+)?(:\d+(\.\d+)?)?", re.ASCII)
+_ENDLESS_RANGE = re.compile(r"\d{1,18}-[1-9]\d{18,}", re.ASCII)
 _NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
@@ -42,6 +43,8 @@ def read_params(texts: Sequence[str], notify: Callable[[str], None]) -> dict[str
             if "-" in item and (span := _span(item)):
                 values += (str(number).zfill(span[1]) for number in span[0])
                 continue
+            if _ENDLESS_RANGE.fullmatch(item):
+                check_count("--param", limits.BATCH_JOBS + 1)
             if _LIKE_A_RANGE.fullmatch(item):
                 notify(f"--param {name}: {item} is one value; a range has rising whole numbers, as in 1-9 or 0-99:10")
             values.append(re.sub(r"\\([,-])", r"\1", item))

@@ -1,5 +1,5 @@
 -- Marks the ledger as being in the present format, so that processes of an older release change it no more.
--- Format 1 is valid as it is, but for the links that ledger/submitting/dependencies/format1.py adds when they are needed.
+-- Format 1 is valid as it is, but for the links that `restore_links` in Python adds when they are needed.
 
 if format == '1' then
   for _, name in ipairs(call('ZRANGE', prefix .. 'batches', 0, -1)) do

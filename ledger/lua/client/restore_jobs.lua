@@ -1,4 +1,4 @@
--- Gives jobs the fields and the states that ledger/recovery/salvage.py has found. It returns the jobs that it has ended.
+-- Gives jobs the fields and the states that salvage.py has found. It returns the jobs that it has ended.
 -- Without `ends`, it only makes those wait again whose state here is out of date.
 
 local restored = {}

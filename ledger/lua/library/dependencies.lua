@@ -21,6 +21,7 @@ local function follow_parents(job, parent)
   if batch_of(job).cancelling and not barrier then
     cancel(job)
   elseif blocked then
+    if number(job.lingering) > 0 then return end
     move(job, JobState.SKIPPED, {reason = skip_reason(parent), ended = now_stamp})
   elseif number(job.pending) == 0 and not job.stopping then
     move(job, barrier and JobState.DONE or JobState.READY)
@@ -111,14 +112,14 @@ local function link(child, parent, any_outcome)
   elseif has_ended then
     add(child, 'blocked', 1)
   end
-  if any_outcome and parent and parent.lingers then add(child, 'pending', 1) end
+  if parent and parent.lingers then add(child, any_outcome and 'pending' or 'lingering', 1) end
   follow_parents(child, parent)
 end
 
 local STARTED = {[JobState.RUNNING] = true, [JobState.DONE] = true, [JobState.FAILED] = true}
 
 -- The step's `pending` and `blocked` are added to the child's. It may also have these:
---   lingers     A child that any outcome will do for waits for a stopped run too (1), or no longer (-1).
+--   lingers     The child waits for a stopped run before it starts or is skipped (1), or no longer (-1).
 --   gently      The parent is a barrier that has grown. A child that has started goes on, and is marked.
 --   catches_up  The children that are marked so run again.
 local function tell_child(entry, parent, step)
@@ -126,6 +127,7 @@ local function tell_child(entry, parent, step)
   if not child then return end
   local pending, blocked = step.pending, step.blocked
   if any_outcome then pending, blocked = pending - blocked + (step.lingers or 0), 0 end
+  if step.lingers and not any_outcome then add(child, 'lingering', step.lingers) end
   if step.gently and pending > 0 and STARTED[child.state] then
     add(child, 'pending', pending)
     set(child, 'outgrown', 1)

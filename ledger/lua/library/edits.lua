@@ -39,7 +39,7 @@ function edits.replace(batch, entry, chunk)
   local name, spec, shape, parents = unpack(entry)
   local job = load_job(batch._id .. '/' .. name)
   reset(job, {spec = spec, shape = shape, context = chunk.context, override = false, blocked = false,
-    pending = parents > 0 and parents, links = parents > 0 and batch.tag})
+    lingering = false, pending = parents > 0 and parents, links = parents > 0 and batch.tag})
   follow_parents(job)
   return true
 end
@@ -71,7 +71,7 @@ function edits.gates(batch, entry)
     move(barrier, JobState.WAITING, {pending = parents, links = batch.tag})
     call('RPUSH', barriers_key(batch._id), id)
   elseif afresh then
-    reset(barrier, {pending = parents, blocked = false, links = batch.tag})
+    reset(barrier, {pending = parents, blocked = false, lingering = false, links = batch.tag})
   elseif parents > 0 then
     barrier._gently = not catches_up
     add_parents(barrier, parents)

@@ -12,7 +12,14 @@ local function erase_output(agent_id, place, owner)
   look_at_log(agent_id, place)
 end
 
+-- Redis's own files hold what was forgotten too, such as results and the ends of stderr, until it rewrites them.
+local function erase_from_ledger_files()
+  call('INCR', prefix .. 'uncompacted')
+  signal('logs')
+end
+
 local function erase_output_of_job(job)
+  erase_from_ledger_files()
   local agents = {[job.agent or false] = true}
   for agent_id in (job.history or ''):gmatch('%S+ (%S+)[^\n]*\n') do agents[agent_id] = true end
   for agent_id in pairs(agents) do
@@ -22,6 +29,7 @@ local function erase_output_of_job(job)
 end
 
 local function erase_output_of_batch(name)
+  erase_from_ledger_files()
   for agent_id, place in pairs((read_hash(prefix .. 'logs:' .. name))) do
     erase_output(agent_id, place, name)
     if call('HINCRBY', prefix .. 'log_users', agent_id, -1) <= 0 then call('HDEL', prefix .. 'log_users', agent_id) end

@@ -68,7 +68,8 @@
 --   job.links            The tag of its entries in `children:`. In format 1, that is the serial of its batch.
 --   job.outdated         Its latest run no longer counts, so that run's output is shown only on request.
 --   job.stopping         The holder whose run of it may still have processes. `stopping_in` is its field in `stopping`.
---   job.lingers          It has ended while it was stopping, so children that take any outcome still wait.
+--   job.lingers          It has ended while it was stopping, so its children still wait.
+--   job.lingering        How many of the parents that must succeed for it linger.
 --   job.outgrown         A batch or a glob that it runs after has got more jobs since it started.
 --   job.holds            It waits until its children have been told that it runs again.
 --   job.queue            The work queue that it was last put in, if that is not named after its own shape.

@@ -33,6 +33,9 @@ MAY_BE_REFUSED = [
     ),
     *('sh -c "printf %s {v}"', "tr -d '\\n' <<EOF\n{v}\nEOF", "tr -d '\\n' <<'EOF'\n{v}\nEOF", "printf %s \\{v}"),
     *("trap 'printf %s {v}' EXIT", 'printf %s "$(case a in a) printf %s {v};; esac)"', "printf %s $(({v}))"),
+    *('c="printf %s {v}"; eval "$c"', 'c="printf %s {v}"; sh -c "$c"', 'echo "printf %s {v}" | sh'),
+    *('S=sh; $S -c "printf %s {v}"', 'f() { eval "$@"; }; f printf %s {v}', 'echo "printf %s {v}" >f; . ./f'),
+    *('echo "printf %s {v}" >f; sh f', 'eval "$(echo printf %s {v})"', 'f() { local x={v}; printf %s "$x"; }; f'),
 ]
 # These only must not run the value.
 OF_BASH = [
@@ -48,6 +51,9 @@ OF_BASH = [
     ),
     *("echo $[{v}]", "read {v} <<< 1", "cat <<< {v}", "cat <(echo {v})", "a=(x {v})", "x=a; echo ${x:{v}}", ": # {v}"),
     *("eval <(:) {v}", "eval 2>/dev/null {v}", "[[ -v {v} ]]", "echo $'\\'' {v}", 'echo $"{v}"', "a=(1); unset {v}"),
+    *('bash <<< "echo {v}"', "n={v}; [[ $n -gt 1 ]]", "n={v}; echo $((n + 1))", "declare -i n; n={v}"),
+    *("n={v}; a=(1); echo ${a[n]}", "a=(1); declare a={v}", 'source <(echo "echo {v}")', "n={v}; x=a; echo ${x:n}"),
+    *("echo {v} | xargs -I % sh -c 'echo %'", "echo 'print(\"{v}\")' | python3"),
 ]
 # These print nothing, and mislead a careless reader about what follows.
 NOISE = [
@@ -85,6 +91,7 @@ def test_generated_scripts_print_the_value(shell, tmp_path):
         command, value = [*random.choice(WRAPPERS).split(), shell, *options, "\n".join(lines)], random.choice(VALUES)
         printed = outcome(command, value, tmp_path)
         may_be_refused = lines[-1] in MAY_BE_REFUSED or any("${x:-" in line for line in lines)
+        may_be_refused |= any("$((" in line for line in lines) and value.startswith(("a[", "("))
         assert printed == value or (printed is None and may_be_refused), (command, value)
         seen[printed is None] += 1
     assert seen[False] > seen[True] > 0
@@ -116,6 +123,13 @@ def test_an_argument_is_no_script(line):
         (["python3", "-u", "-c", "print('{v}')"], "it's", "as an argument"),
         (["sh", "-c", "awk -F , '/{v}/' f"], '/{system("x")}/', "as an argument"),
         (["bash", "-c", "echo $(({v} + 1))"], "010", "10#{v}"),
+        (["bash", "-c", "n={v}; echo $((n + 1))"], "010", "10#$NAME"),
+        (["perl", "-I", "lib", "-le", 'print "{v}"'], "me@lab.org", "as an argument"),
+        (["python3", "-W", "ignore", "-c", 'print("{v}")'], 'a"b', "as an argument"),
+        (["python3", '-cprint("{v}")'], 'a"b', "as an argument"),
+        (["node", '--eval=f("{v}")'], 'a"b', "as an argument"),
+        (["bash", "-c", "$PY -c 'print(\"{v}\")'"], 'a"b', "--env"),
+        (["env", "-S", "bash -c", "echo {v}"], "a;b", "--env"),
     ],
 )
 def test_a_refusal_says_what_to_type(command, value, advice):
@@ -123,6 +137,20 @@ def test_a_refusal_says_what_to_type(command, value, advice):
     with pytest.raises(BadInput) as refusal:
         filled(command, value)
     assert advice in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'eval "$(echo true)"; printf %s {v}',
+        'f() { local x="{v}"; printf %s "$x"; }; f',
+        "n=0; n=$((n + 1)); printf %s {v}",
+        'n={v}; : || echo $((10#$n)); printf %s "$n"',
+        "printf %s {v} | sh -c cat",
+    ],
+)
+def test_everyday_scripts_take_a_value_with_spaces(script, tmp_path):
+    assert outcome(["env", "-u", "X", "bash", "-c", script], "01 it's", tmp_path) == "01 it's"
 
 
 def test_setup_lines_are_shell_text_too():

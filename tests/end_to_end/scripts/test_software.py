@@ -79,3 +79,11 @@ def test_apptainer(lab, tmp_path):
     assert done.stdout == "$(job) outer 0\n" and "nvidia" in done.stderr  # It says which NVIDIA files it looked for.
     assert lab.lines("a, b/out") == ["inside", "mine"] and lab.rows("jobs b")[0]["result"] == 7
     assert lab.run(f"run --container {image} -- echo '$HOME' 'a  b'").stdout == "$HOME a  b\n"
+
+
+@pytest.mark.parametrize("place", ["line", "profile"])
+def test_a_job_is_not_done_if_another_shell_replaces_its_setup(lab, place):
+    lab.write(".bash_profile", "exec sh\n" if place == "profile" else "")
+    line = "exec sh" if place == "line" else "true"
+    lab.run("run --batch b --env", f"HOME={lab.dir}", "--setup", line, "--", "touch", "ran", status=1)
+    assert "its command never ran" in lab.jobs("b")["1"]["reason"] and not (lab.dir / "ran").exists()

@@ -179,15 +179,21 @@ class Model:
 
     def _follow_parents(self):
         for job in self.jobs.values():  # parents come first
-            if job.state in ("waiting", "skipped"):
+            stays_skipped = job.state == "skipped" and is_blocked(self.jobs[parent].state for parent in job.parents)
+            if job.state in ("waiting", "skipped") and not stays_skipped:
                 job.state = "waiting" if job.stopping and self._due(job) == "ready" else self._due(job)
+
+
+def is_blocked(states):
+    return any(state in FINAL and state != "done" for state in states)
 
 
 def state_after(parents, any_outcome):
     """Of a job that has not been made ready, given each parent's state and whether it is stopping."""
     if any_outcome:
         return "ready" if all(state in FINAL and not stopping for state, stopping in parents) else "waiting"
+    lingers = any(state in FINAL and stopping for state, stopping in parents)
     parents = [state for state, _ in parents]
-    if any(state in FINAL and state != "done" for state in parents):
-        return "skipped"
+    if is_blocked(parents):
+        return "waiting" if lingers else "skipped"
     return "ready" if all(state == "done" for state in parents) else "waiting"

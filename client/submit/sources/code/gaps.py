@@ -22,18 +22,28 @@ class Quoting(Enum):
 
 
 class Allowed(Enum):
-    """Each member has a pattern for the values that are safe, and advice. The later ones are stricter."""
+    """Each member has a pattern for the values that are safe, and advice. The later ones' advice comes first."""
 
-    ANY = (r"(?s).*", "")
+    NO_SUBSCRIPT = (
+        r"(?!\()[^\[]*",
+        "bash could read it as an array, and run code in it; add --env 'VALUE={name}', and have the program that "
+        "needs it read the environment variable VALUE itself",
+    )
     NO_OPTION = (r"(?s)(?![-+]).*", "the shell would take it for an option; put -- before {name}")
     INERT = (
         r"[^'\"`$@\\;{}\x00-\x1f]*",
         "it could end a string in that program's code; pass {name} as an argument after the code, or add "
-        "--env 'VALUE={name}' and have the code read the variable VALUE",
+        "--env 'VALUE={name}' and have the code read the environment variable VALUE",
     )
     PLAIN = (
         _PLAIN.pattern,
-        "a shell could run it there as code; add --env 'VALUE={name}', and have the script read \"$VALUE\" instead",
+        "a shell could run it there as code; add --env 'VALUE={name}', and have the program that needs it read the "
+        "environment variable VALUE itself",
+    )
+    NO_LEADING_ZERO = (
+        r"(?s)(?![-+]?0[0-9]).*",
+        "the script calculates with the variable that holds it, in which a leading zero means octal; "
+        "in bash write 10#$NAME in the calculation",
     )
     DIGITS = (r"[0-9]+", "a shell calculates with it there, so it must be a whole number")
     NUMBER = (
@@ -53,16 +63,17 @@ class Allowed(Enum):
 @dataclass
 class Gap:
     quoting: Quoting = Quoting.NONE
-    allowed: Allowed = Allowed.ANY
+    allowed: tuple[Allowed, ...] = ()  # A value must match them all.
     delimiters: tuple[str, ...] = ()  # With the wrong value, its line would end one of these here-documents.
 
     def restrict(self, allowed: Allowed) -> None:
-        self.allowed = max(self.allowed, allowed, key=list(Allowed).index)
+        self.allowed = tuple(one for one in reversed(Allowed) if one is allowed or one in self.allowed)
 
     def text(self, name: str, value: str) -> str:
         """Returns what to write in the gap. `name` is the placeholder's."""
-        if not self.allowed.matches(value):
-            raise _refusal(name, value, self.allowed)
+        for allowed in self.allowed:
+            if not allowed.matches(value):
+                raise _refusal(name, value, allowed)
         if self.delimiters and any(value in delimiter for delimiter in self.delimiters):
             raise _refusal(name, value, Allowed.PLAIN)
         return _quoted(value, self.quoting)

@@ -19,9 +19,10 @@ _LONG_OPTION = re.compile(
 _LANGUAGES = {
     re.compile(r"(python|pypy)[\d.]*"): re.compile(r"-[bBdEiIOPqsSuvx]*c"),
     re.compile(r"(perl|ruby)[\d.]*"): re.compile(r"-[a-z0-9]*[eE]"),
-    re.compile(r"Rscript|R|julia|node|lua|octave|gnuplot"): re.compile(r"-[eEp]|--eval"),
+    re.compile(r"Rscript|R|julia|node|lua|octave|gnuplot"): re.compile(r"-[eEp]|--(eval|print)=?"),
     re.compile(r"matlab"): re.compile(r"-r|-batch"),
 }
+_SOURCE_FILE = re.compile(r".*\.(py|pl|rb|R|r|jl|m?js|lua|m|gp)")
 _AWK = re.compile(r"[gmn]?awk")
 _AWK_OPTION_WITH_VALUE = ("-v", "-F")
 # These start the rest of their command line as it is.
@@ -54,7 +55,9 @@ def code_words(words: Sequence[str]) -> dict[int, Role]:
             found = dict.fromkeys(_after_option(words, position, re.compile(r"-\w*c|--command")), Role.MAYBE_SCRIPT)
         elif name in _JOINS_ITS_ARGUMENTS and position == program:
             found = dict.fromkeys(range(position + 1, len(words)), Role.MAYBE_SCRIPT)
-        elif GAP in name and position == program:
+        elif name == "env" and (split := _after_option(words, position, re.compile(r"-\w*S|--split-string"))):
+            found = dict.fromkeys(range(split[0], len(words)), Role.MAYBE_SCRIPT)
+        elif (GAP in name or name.startswith("$")) and position == program:
             scripts = _after_option(words, position, re.compile(r"-\w*c"))
             found = {at: Role.MAYBE_SCRIPT for at in scripts if words[at] != GAP}
         else:
@@ -62,6 +65,18 @@ def code_words(words: Sequence[str]) -> dict[int, Role]:
             found = {at: Role.OTHER_CODE for at in _of_language(words, position, name) if words[at] != GAP}
         roles = found | roles
     return roles
+
+
+def stdin_role(words: Sequence[str]) -> Role | None:
+    """Returns what the command takes its stdin for, if it reads its code from there."""
+    program, *arguments = words[_program_position(words) :] or [""]
+    name = os.path.basename(program)
+    if name in _JOINS_ITS_ARGUMENTS or name in ("xargs", "parallel"):
+        return Role.MAYBE_SCRIPT if {*_SHELLS, "parallel"} & {name, *map(os.path.basename, arguments)} else None
+    is_from_stdin = all(word.startswith("-") for word in arguments) or arguments[0] in ("-", "-s", "/dev/stdin")
+    if is_from_stdin and (name in _SHELLS or name in ("source", ".") or _OTHER_SHELLS.fullmatch(name)):
+        return Role.MAYBE_SCRIPT
+    return Role.OTHER_CODE if is_from_stdin and any(one.fullmatch(name) for one in _LANGUAGES) else None
 
 
 def _program_position(words: Sequence[str]) -> int:
@@ -73,6 +88,8 @@ def _program_position(words: Sequence[str]) -> int:
             position, operands = position + 2, 1
         elif name in _ENVIRONMENTS and following in (["run", "-n"], ["run", "-p"]):
             position += 4
+        elif name == "env" and following[:1] in (["-u"], ["-C"]):
+            position += 3
         elif name in _WRAPPERS or (position and _PASSED_OVER.fullmatch(words[position])):
             position += 1
         elif operands:
@@ -110,12 +127,26 @@ def _of_language(words: Sequence[str], position: int, name: str) -> list[int]:
             position += 2 if words[position] in _AWK_OPTION_WITH_VALUE else 1
         return [position] if position < len(words) else []
     option = next((option for program, option in _LANGUAGES.items() if program.fullmatch(name)), None)
-    found = []
-    # The language's own options end at its first operand, or after its code.
-    while option and position + 2 < len(words) and words[position + 1].startswith("-"):
-        position += 1
-        if option.fullmatch(words[position]):
-            found.append(position := position + 1)
+    return _code_after_options(words, position + 1, option) if option else []
+
+
+def _code_after_options(words: Sequence[str], first: int, option: re.Pattern[str]) -> list[int]:
+    """The language's own options end at its first operand. A word that follows an option may be its value."""
+    found: list[int] = []
+    for position in range(first, len(words)):
+        word, before = words[position], words[position - 1]
+        if position in found:
+            continue
+        if option.fullmatch(word):
+            found += [position + 1] if position + 1 < len(words) else []
+        elif option.match(word):
+            found.append(position)  # The code is joined to its option.
+        elif (
+            word in ("--", "-m")
+            or _SOURCE_FILE.fullmatch(word)
+            or (not word.startswith("-") and not before.startswith("-"))
+        ):
+            break
     return found
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .gaps import GAP, Allowed, Gap, Quoting
-from .programs import Role, code_words
+from .programs import Role, code_words, stdin_role
 
 _TOKEN = re.compile(
     r"""(?P<blank>[ \t]+|(?<!\S)\\\n)
@@ -43,9 +43,15 @@ _BEFORE_PROGRAM = re.compile(
 )
 # These run their arguments, or take them as names, in which a subscript may hold a command.
 _EVALUATING = (
-    *("eval", "trap", "let", "declare", "typeset", "local", "readonly", "read", "unset", "mapfile", "readarray"),
-    *("getopts", "wait", "compgen", "complete", "bind", "fc"),
+    *("eval", "trap", "let", "read", "unset", "mapfile", "readarray", "getopts", "wait", "compgen", "complete"),
+    *("bind", "fc"),
 )
+_DECLARING = ("export", "declare", "typeset", "local", "readonly")
+_ALLOWED_IN = {Role.SCRIPT: Allowed.PLAIN, Role.MAYBE_SCRIPT: Allowed.PLAIN, Role.OTHER_CODE: Allowed.INERT}
+# bash calculates in these, also with the values of the variables that they name.
+_CALCULATION = re.compile(r"\(\(.*?\)\)|\[\[[^\n]*? -(?:eq|ne|[lg][te]) .*?\]\]|\blet [^;\n]*|-\w*i [^;\n]*", re.S)
+_SUBSCRIPT = re.compile(r"\$\{\w+(?:\[(?![@*]\])|:(?![-=?+]))|\$\[|\w\[[^\]]*\]\+?=")
+_ASSIGNMENT = re.compile(r"""(?<![^\s;&|(])([A-Za-z_]\w*)=(["']?)(\0)\2(?![^\s;&|)])""")
 _COMPARISONS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 _LONGEST_NAME = 300
 
@@ -59,6 +65,7 @@ class _Word:
     text: str = ""  # Its quotes are left out.
     gaps: list[Gap] = field(default_factory=list)  # Those of a command inside it are left out.
     redirection: str = ""  # It is the target of this.
+    may_hold_value: bool = False  # It expands something that a gap's value may have been put into.
 
 
 def script_gaps(script: str) -> list[Gap]:
@@ -68,7 +75,22 @@ def script_gaps(script: str) -> list[Gap]:
         reader.commands()
     except (_Lost, RecursionError):
         reader.give_up()
+    _restrict_calculated(script, reader.gaps)
     return list(reader.gaps.values())
+
+
+def _restrict_calculated(script: str, gaps: dict[int, Gap]) -> None:
+    """A value may reach a calculation by way of a variable."""
+    calculations = " ".join(re.sub(r"\$\((?!\()[^)]*\)", "", text) for text in _CALCULATION.findall(script))
+    if _SUBSCRIPT.search(script) or re.search(r"\(\(|\[\[|\blet |\b(declare|typeset|local) +-\w*i", script):
+        for gap in gaps.values():
+            gap.restrict(Allowed.NO_SUBSCRIPT)
+    for found in re.finditer(r"\(\((?:(?!\)\))[^$`])*\)\)", script):  # The reader may not have got there.
+        for position in gaps.keys() & range(*found.span()):
+            gaps[position].restrict(Allowed.DIGITS if script.endswith("10#", 0, position) else Allowed.NUMBER)
+    for assignment in _ASSIGNMENT.finditer(script):
+        if re.search(rf"(?<![\w#$-])(\$\{{?)?{assignment[1]}\b", calculations.replace("10#${", "10#$")):
+            gaps[assignment.start(3)].restrict(Allowed.NO_LEADING_ZERO)
 
 
 class _Reader:
@@ -76,6 +98,7 @@ class _Reader:
         self._script, self._position = script, 0
         self.gaps = {found.start(): Gap() for found in re.finditer(GAP, script)}
         self._heredocs: list[re.Match[str]] = []
+        self._written: set[str] = set()  # The script redirects output to these files.
         self._unfinished: list[int] = []  # Each command that is being read starts at one of these positions.
 
     def give_up(self) -> None:
@@ -83,7 +106,7 @@ class _Reader:
 
     def commands(self, *, is_nested: bool = False) -> None:
         """Reads up to the end, or to the `)` of a command substitution."""
-        words, depth, in_array = [_Word()], 0, False
+        words, depth, in_array, is_piped = [_Word()], 0, False, False
         self._unfinished.append(self._position)
         while self._position < len(self._script):
             token = self._take(_TOKEN)
@@ -93,7 +116,8 @@ class _Reader:
             if kind == "separator":
                 in_array = token[0] != ")" and (in_array or (token[0] == "(" and word.text.endswith("=")))
                 depth += (token[0] == "(") - (token[0] == ")")
-                self._end_command(words, is_nested=is_nested)
+                self._end_command(words, is_nested=is_nested, is_piped=is_piped)
+                is_piped = token[0] == "|" or (is_piped and not words[0].text)
                 if is_nested and depth < 0:
                     self._unfinished.pop()
                     return
@@ -112,14 +136,14 @@ class _Reader:
                 self._extend(word, token)
         if is_nested:
             raise _Lost
-        self._end_command(words, is_nested=False)
+        self._end_command(words, is_nested=False, is_piped=is_piped)
 
     def _extend(self, word: _Word, token: re.Match[str]) -> None:
         match token.lastgroup:
             case "arithmetic":
                 self._arithmetic()
             case "process":
-                self.commands(is_nested=True)
+                self._nested(word)
             case "double":
                 self._double_quoted(word)
             case "expansion":
@@ -179,10 +203,16 @@ class _Reader:
         if token.lastgroup == "arithmetic":
             self._arithmetic()
         elif token.lastgroup == "command":
-            self.commands(is_nested=True)
+            self._nested(word)
         elif token.lastgroup == "opaque":
             self._opaque(*token.span())
+        word.may_hold_value |= token[0] == "$" or token[0].startswith(("${", "`"))
         word.text += token[0].removeprefix("\\").replace(GAP, "")
+
+    def _nested(self, word: _Word) -> None:
+        start = self._position
+        self.commands(is_nested=True)
+        word.may_hold_value |= not {GAP, "$"}.isdisjoint(self._script[start : self._position])
 
     def _skip_heredocs(self, *, is_nested: bool) -> None:
         for heredoc in self._heredocs:
@@ -194,8 +224,10 @@ class _Reader:
             self._position = end.end()
         self._heredocs = []
 
-    def _end_command(self, words: Sequence[_Word], *, is_nested: bool) -> None:
+    def _end_command(self, words: Sequence[_Word], *, is_nested: bool, is_piped: bool) -> None:
         for word in words:
+            if ">" in word.redirection:
+                self._written.add(word.text.removeprefix("./"))
             if word.redirection == ">&":  # bash expands this one's target twice.
                 _restrict(word, Allowed.PLAIN)
         arguments = [word for word in words if word.text and not word.redirection]
@@ -209,12 +241,32 @@ class _Reader:
         if texts[:1] == ["alias"] or (is_nested and "case" in texts):
             raise _Lost
         for position, word in enumerate(arguments):
-            if _is_evaluated(texts, position):
-                _restrict(word, Allowed.PLAIN)
+            if allowed := _allowed_as_argument(texts, position):
+                _restrict(word, allowed)
+            if texts[0] in ("eval", "trap") and word.may_hold_value:
+                self._restrict_all(Allowed.PLAIN)
         for position, role in code_words(texts).items():
-            if position < len(arguments) and role is not Role.SCRIPT_FILE:
-                _restrict(arguments[position], Allowed.INERT if role is Role.OTHER_CODE else Allowed.PLAIN)
+            if position < len(arguments):
+                self._take_as_code(arguments[position], role)
+        if texts[:1] in (["source"], ["."]) and len(arguments) > 1:
+            self._take_as_code(arguments[1], Role.SCRIPT_FILE)
+        is_fed = is_piped or any(word.redirection in ("<", "<<<") for word in words)
+        if is_fed and (role_of_stdin := stdin_role(texts)):
+            self._restrict_all(_ALLOWED_IN[role_of_stdin])
         self._unfinished[-1] = self._position
+
+    def _take_as_code(self, word: _Word, role: Role) -> None:
+        """Where code is put together from variables or files, any of the script's values may end up in it."""
+        if role is not Role.SCRIPT_FILE:
+            _restrict(word, _ALLOWED_IN[role])
+            if word.may_hold_value:
+                self._restrict_all(_ALLOWED_IN[role])
+        elif word.text.removeprefix("./") in self._written or (word.text == "''" and word.may_hold_value):
+            self._restrict_all(Allowed.PLAIN)
+
+    def _restrict_all(self, allowed: Allowed) -> None:
+        for gap in self.gaps.values():
+            gap.restrict(allowed)
 
     def _opaque(self, start: int, end: int) -> None:
         """How the gaps in this span are quoted is not known. A plain value needs no quotes."""
@@ -262,13 +314,17 @@ def _restrict_condition(words: Sequence[_Word]) -> None:
             _restrict(right, Allowed.PLAIN)
 
 
-def _is_evaluated(words: Sequence[str], position: int) -> bool:
+def _allowed_as_argument(words: Sequence[str], position: int) -> Allowed | None:
     program = words[0]
-    if program == "export":
-        return not re.match(r"\w+=", words[position])
+    if program == "let":
+        return Allowed.NUMBER
+    if program in _DECLARING:
+        if not re.match(r"\w+=", words[position]) or any(word.startswith("-") for word in words):
+            return Allowed.PLAIN
+        return None if program == "export" else Allowed.NO_SUBSCRIPT
     if program in ("printf", "test", "["):
-        return words[position - 1] == "-v"
-    return program in _EVALUATING
+        return Allowed.PLAIN if words[position - 1] == "-v" else None
+    return Allowed.PLAIN if program in _EVALUATING else None
 
 
 def _restrict(word: _Word, allowed: Allowed) -> None:
