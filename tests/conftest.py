@@ -7,6 +7,7 @@ import pytest
 from support import clusters
 from support.campaign import campaign  # noqa: F401 (a fixture)
 from support.lab import Lab
+from support.played import played  # noqa: F401 (a fixture)
 from support.servers import real_servers
 
 pytest.register_assert_rewrite("support.as_sbatch")

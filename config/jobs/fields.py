@@ -5,7 +5,7 @@ import numbers
 import os
 import re
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ...model.resources import tidy
@@ -29,21 +29,27 @@ def check_fields(fields: Mapping[str, Any]) -> Spec:
     """Checks each field, and converts times to seconds and sizes to bytes. A field that is None is left out."""
     spec = {}
     for key, value in fields.items():
-        if key not in _CHECKS:
-            raise unknown("field", str(key), _CHECKS)
-        if value is not None:
-            try:
-                spec[key] = _CHECKS[key](value)
-            except BadInput as error:
-                raise BadInput(str(error) if str(error).startswith(key) else f"{key}: {error}") from None
+        (checked,) = checked_values(key, [value])
+        if checked is not None:
+            spec[key] = checked
     return spec
+
+
+def checked_values(key: str, values: Iterable[Any]) -> list[Any]:
+    """Checks and converts values of one field. None stays as it is."""
+    if not (check := _CHECKS.get(key)):
+        raise unknown("field", str(key), _CHECKS)
+    try:
+        return [None if value is None else check(value) for value in values]
+    except BadInput as error:
+        raise BadInput(str(error) if str(error).startswith(key) else f"{key}: {error}") from None
 
 
 def completed(spec: Spec, defaults: Spec) -> Spec:
     """Merges checked fields over `defaults`, and drops those that equal pilotq's own defaults."""
     whole = defaults | spec
-    for key in ("env", "uses"):
-        if key in defaults and key in spec:
+    if len(whole) < len(defaults) + len(spec):
+        for key in {"env", "uses"} & defaults.keys() & spec.keys():
             whole[key] = defaults[key] | spec[key]
     if "command" not in whole and "call" not in whole:
         raise BadInput('command is missing; a job is like {"command": ["echo", "hello"]}')
@@ -60,6 +66,8 @@ def completed(spec: Spec, defaults: Spec) -> Spec:
 
 
 def _text(value: Any) -> str:
+    if type(value) is str and value.isascii() and "\0" not in value and len(value) <= limits.COMMAND_BYTES:
+        return value
     if type(value) is not str:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(value, str):
@@ -67,7 +75,7 @@ def _text(value: Any) -> str:
     if "\0" in value:
         raise BadInput("it holds a NUL character; a file saved as UTF-16 has those, so save it as UTF-8")
     try:
-        size = len(value) if value.isascii() else len(value.encode(errors="surrogateescape"))
+        size = len(value.encode(errors="surrogateescape"))
     except UnicodeEncodeError:
         raise BadInput("it holds half of a surrogate pair, which is no character") from None
     if size > limits.COMMAND_BYTES:
@@ -90,7 +98,7 @@ def _each(check: Callable[[Any], str]) -> Callable[[Any], list[str]]:
 
 
 def _command(value: Any) -> str | list[str]:
-    command = [_text(word) for word in value] if isinstance(value, list | tuple) else _text(value)
+    command = list(map(_text, value)) if isinstance(value, (list, tuple)) else _text(value)
     if not (command and command[0] if isinstance(command, list) else command.strip()):
         raise BadInput("it is empty")
     if isinstance(command, list):

@@ -11,6 +11,7 @@ from .fields import Spec
 from .fit import eligible, memory_class, refusals, time_class
 
 _MOST_FINE_SHAPES = 32
+_OF_SHAPE = ("cores", "memory", "gpus", "nodes", "time", "priority", "sites", "uses", "checkpoint")
 
 
 class ShapeClassifier:
@@ -19,19 +20,26 @@ class ShapeClassifier:
     def __init__(self, sites: Collection[Site]) -> None:
         self._sites = sites
         self._fine: set[Shape] = set()
+        self._last: tuple[tuple[object, ...], str] = (), ""
         self._pools = {name for site in sites for name in site.pools}
         self._usable = functools.lru_cache(maxsize=4096)(self._usable_sites)
         self._shape_of = functools.lru_cache(maxsize=4096)(self._classify)
 
     def shape_key(self, spec: Spec, *, alone: bool = False) -> str:
+        stated = (alone, *map(spec.get, _OF_SHAPE), "inputs" in spec or "outputs" in spec)
+        before, key = self._last
+        if stated != before:  # Most jobs of a submission are like the one before.
+            key = self._shape_of(self._shape(spec, alone))
+            self._last = stated, key
+        return key
+
+    def _shape(self, spec: Spec, alone: bool) -> Shape:
         get = spec.get
         named, pools = self._split(spec["uses"]) if "uses" in spec else ((), ())
         resources = Resources(get("cores", 1), get("memory", 0), get("gpus", 0), named)
         sites = tuple(sorted(set(spec["sites"]))) if "sites" in spec else ()
         kinds = ("checkpoint" in spec, "inputs" in spec or "outputs" in spec, alone)
-        return self._shape_of(
-            Shape(resources, get("nodes", 1), get("time", 0), get("priority", 0), sites, *kinds, pools)
-        )
+        return Shape(resources, get("nodes", 1), get("time", 0), get("priority", 0), sites, *kinds, pools)
 
     def _split(self, uses: Mapping[str, float]) -> tuple[Amounts, Amounts]:
         """Returns the amounts that the job needs on each node, and those that it needs from pools."""

@@ -17,15 +17,13 @@ def program_of(spec: Spec) -> str:
     """Returns a name without digits, so that `part_1.sh` and `part_2.sh` count as one program."""
     command = spec.get("command", "")
     text = command if isinstance(command, str) else " ".join(command[:_WORDS])
-    return _first_program(text[: 4 * _LONGEST].translate(_NO_DIGITS))
-
-
-_NO_DIGITS = str.maketrans("", "", "0123456789")
+    # Bytes drop their digits several times faster than text.
+    return _first_program(text[: 4 * _LONGEST].encode(errors="replace").translate(None, b"0123456789"))
 
 
 @functools.lru_cache(maxsize=1024)
-def _first_program(text: str) -> str:
-    words = text.split()[:_WORDS]
+def _first_program(text: bytes) -> str:
+    words = text.decode().split()[:_WORDS]
     for before, word in zip(["", *words], words, strict=False):
         name = os.path.basename(word).rstrip(".;")
         if before != "cd" and not (_RUNS_ANOTHER.fullmatch(name) or _RUNS_ANOTHER.fullmatch(word)):

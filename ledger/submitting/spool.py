@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import msgspec
+
 from ...config import limits
 from ...config.errors import BadInput
 from ...config.jobs.fields import Spec
@@ -23,11 +25,13 @@ from .submission import CHUNK, NewScript
 
 _AFTER_SHOWN = 20
 _ENCODE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+_QUICK_ENCODE = msgspec.json.Encoder(order="sorted").encode
 _AFTER = ("after", "after_any")
 # `link` has a parent only for a job of the same submission. `found` has those of the other entries.
 _TABLES = """
 pragma journal_mode = off;
 create table job (name text, spec text, shape text, reply text, origin text, stage text, known integer default 0);
+create table written (path blob primary key, name text, origin text) without rowid;
 """
 _FIRST_DUPLICATE = """
 select name, origin, earlier from (
@@ -68,7 +72,12 @@ class NewJob(NamedTuple):
 
 
 def encode_spec(spec: Spec) -> str:
-    return _ENCODE(spec)
+    try:
+        text = _QUICK_ENCODE(spec)
+    except UnicodeEncodeError:
+        return _ENCODE(spec)
+    # Only the standard library writes ASCII, which keeps the bytes of a file's name that are not UTF-8.
+    return text.decode() if text.isascii() else _ENCODE(spec)
 
 
 class Spool:
@@ -126,8 +135,9 @@ class Spool:
         return self.chunks(query) if self.has_links else iter(())
 
     def _rows(self, new_jobs: Iterable[NewJob]) -> Iterator[tuple[str, str, str, str | None, str, str]]:
-        for number, (spec, origin, reply, script) in enumerate(new_jobs, 1):
+        for number, (spec, given_origin, reply, script) in enumerate(new_jobs, 1):
             self.size, self.script = number, script
+            origin = encodable(given_origin)
             name, text = self._encoded(number, spec, origin)
             try:
                 if number > limits.BATCH_JOBS:
@@ -138,7 +148,7 @@ class Spool:
             except BadInput as error:
                 raise BadInput(f"{origin}: {error}") from None
             program = self._program(spec)
-            yield name, text, shape_key, reply, encodable(origin), program
+            yield name, text, shape_key, reply, origin, program
 
     def _program(self, spec: Spec) -> str:
         """Without dependencies, each program is a stage."""
@@ -151,20 +161,26 @@ class Spool:
         name = spec.pop("name", None) or str(number)
         if "stdout" in spec or "stderr" in spec:
             self._refuse_shared_file(name, spec, origin)
+        if "after" in spec or "after_any" in spec:
+            spec = self._with_links_noted(number, spec)
+        return name, encode_spec(spec)
+
+    def _with_links_noted(self, number: int, spec: Spec) -> Spec:
         for any_outcome, field in enumerate(_AFTER):
             if field in spec:
                 self._links += ((number, mention, any_outcome) for mention in spec[field])
                 spec = _shortened(spec, field)
         if len(self._links) > 10 * CHUNK:
             self._store_links()
-        return name, _ENCODE(spec)
+        return spec
 
     def _refuse_shared_file(self, name: str, spec: Spec, origin: str) -> None:
         """Each job empties its file as it starts. That is surely meant only if it runs after the job that wrote it."""
-        self.rows("create table if not exists written (path blob primary key, name text, origin text) without rowid")
         for path in written_paths(spec, f"{self._batch}/{name}"):
             key = os.fsencode(path)
-            other, where = next(self.rows("select name, origin from written where path = ?", key), (name, ""))
+            if self._database.execute("insert or ignore into written values (?, ?, ?)", (key, name, origin)).rowcount:
+                continue
+            other, where = next(self.rows("select name, origin from written where path = ?", key))
             if other != name and not {other, f"{self._batch}/{other}"} & {
                 *spec.get("after", ()),
                 *spec.get("after_any", ()),
@@ -173,7 +189,7 @@ class Spool:
                     f"{origin}: the job {name} would overwrite {path}, which the job {other} writes too ({where}). "
                     "Put {name} in the file's name, or leave the file out and read all the output with `pilotq logs`"
                 )
-            self.rows("insert or replace into written values (?, ?, ?)", key, name, encodable(origin))
+            self.rows("replace into written values (?, ?, ?)", key, name, origin)
 
     def _store_links(self) -> None:
         if not self._links:

@@ -3,16 +3,15 @@
 import csv
 import io
 import re
+import shlex
 import subprocess
 import sys
 
 from support.basics import wait_for
+from support.lab import PILOTQ
 
 ANALYSE = """
 import sys, time
-import shlex
-from support.lab import PILOTQ
-from support.basics import wait_for
 if sys.argv[1] == "corrupt":
     sys.exit(f"can't parse sample {sys.argv[2]}")
 data = bytearray(b"x") * (200 << 20)
@@ -135,7 +134,7 @@ def test_nothing_goes_on_while_a_cancelled_job_still_runs(lab):
     lab.run("submit --batch b --name last --after-any skipped -- test -e over")
     wait_for((lab.dir / "up").exists)
     lab.run("cancel b/slow")
-    lab.run("wait b/slow --timeout 0.3", status=124)
+    lab.run("wait b/slow --timeout 0.3s", status=124)
     assert lab.jobs("b")["skipped"]["state"] == "waiting"
     lab.open()
     lab.run("wait b/last")

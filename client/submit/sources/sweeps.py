@@ -137,15 +137,32 @@ def _with_params(rows: Rows, params: dict[str, list[str]], cut: int) -> Rows:
 
 
 def _new_jobs(template: Template, columns: list[str], rows: Rows, kept: int | None) -> Iterator[NewJob]:
-    keys = [key(column) for column in columns]
+    unread, first = iter(rows), 1
+    while page := list(itertools.islice(unread, _PAGE)):
+        yield from _page_of_jobs(template, columns, page, kept, first)
+        first += len(page)
 
-    for number, (origin, cells) in enumerate(rows, 1):
-        try:
-            spec = template.fill({"index": str(number), **dict(zip(keys, cells, strict=True))})
-        except BadInput as error:
-            raise BadInput(f"{origin}: {error}") from None
-        spec["params"] = [(name, _short(cell)) for name, cell in zip(columns[:kept], cells, strict=False) if name]
-        yield NewJob(spec, origin)
+
+def _page_of_jobs(
+    template: Template, columns: list[str], page: list[tuple[str, list[str]]], kept: int | None, first: int
+) -> Iterator[NewJob]:
+    """`first` is the number of the page's first row."""
+    origins, rows = zip(*page, strict=True)
+    cells = list(zip(*rows, strict=True))
+    numbers = list(map(str, range(first, first + len(page))))
+    try:
+        specs = template.fill({"index": numbers, **dict(zip(map(key, columns), cells, strict=True))})
+    except BadInput as error:
+        if len(page) == 1:
+            raise BadInput(f"{origins[0]}: {error}") from None
+        for offset, row in enumerate(page):  # This finds the row that is at fault.
+            yield from _page_of_jobs(template, columns, [row], kept, first + offset)
+        return
+    named = [(name, column) for name, column in zip(columns[:kept], cells, strict=False) if name]
+    params = zip(*(zip(itertools.repeat(name), map(_short, column)) for name, column in named), strict=True)
+    for spec, pairs in zip(specs, params, strict=True):
+        spec["params"] = pairs
+    yield from map(NewJob, specs, origins)
 
 
 def _short(cell: str) -> str:

@@ -1,11 +1,13 @@
-"""A job with `{placeholders}`, filled in once for each row of a sweep."""
+"""A job with `{placeholders}`, filled in for the rows of a sweep. It works on whole columns, which is quicker."""
 
+import functools
+import itertools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ....config.errors import BadInput
-from ....config.jobs.fields import Spec, check_fields, completed
+from ....config.jobs.fields import Spec, check_fields, checked_values, completed
 from ....config.jobs.streams import STREAM_FIELDS, STREAMS
 from .code.gaps import GAP, Allowed, Gap
 from .code.programs import Role, code_words
@@ -15,6 +17,9 @@ _BRACES = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([^{}]+)\}")
 # Other text in braces, such as an awk program or JSON, is left alone unless a column has exactly that name.
 _LIKE_A_NAME = re.compile(r"[^\W\d][\w .-]*")
 _ALLOWED = {Role.MAYBE_SCRIPT: Allowed.PLAIN, Role.OTHER_CODE: Allowed.INERT}
+
+
+Columns = Mapping[str, Sequence[str]]  # These are the cells of some rows, by their columns' keys. One is "index".
 
 
 def key(column: str) -> str:
@@ -37,7 +42,7 @@ class _Text:
     def __init__(self, text: str, keys: Collection[str]) -> None:
         self.keys: list[str] = []
         self.marked = _BRACES.sub(lambda match: self._mark(match, keys), text)
-        self._pieces = self.marked.split(GAP)
+        self._format = self.marked.replace("%", "%%").replace(GAP, "%s")
         self.gaps = [Gap() for _ in self.keys]
 
     def _mark(self, match: re.Match[str], keys: Collection[str]) -> str:
@@ -54,11 +59,14 @@ class _Text:
         elif self.marked.startswith(GAP):
             self.gaps[0].restrict(Allowed.NO_OPTION)
 
-    def fill(self, row: Mapping[str, str]) -> str:
-        text = self._pieces[0]
-        for name, gap, piece in zip(self.keys, self.gaps, self._pieces[1:], strict=False):
-            text += gap.text(name, row[name]) + piece
-        return text
+    def fill(self, columns: Columns) -> Iterable[str]:
+        if not self.keys:
+            return itertools.repeat(self.marked, len(columns["index"]))
+        values = [
+            columns[name] if gap == Gap() else map(functools.partial(gap.text, name), columns[name])
+            for name, gap in zip(self.keys, self.gaps, strict=True)
+        ]
+        return map(self._format.__mod__, zip(*values, strict=True))
 
 
 class Template:
@@ -81,23 +89,29 @@ class Template:
         for line in self._texts.get("setup", ()):
             line.take_role(Role.SCRIPT)
 
-    def fill(self, row: Mapping[str, str]) -> Spec:
-        fields: dict[str, Any] = {}
-        for field, value in self._varying.items():
-            values = _with_braces_doubled(row) if field in STREAMS else row
-            filled = [text.fill(values) for text in self._texts[field]]
-            if isinstance(value, str):
-                fields[field] = filled[0] or ("" if field == "name" else None)
-            elif isinstance(value, dict):
-                fields[field] = dict(zip(value, filled, strict=True))
-            else:
-                fields[field] = [word for word in filled if word or field == "command"]
-        return completed(check_fields(fields), self._fixed)
+    def fill(self, columns: Columns) -> list[Spec]:
+        """Returns a job for each row."""
+        specs: list[Spec] = [{} for _ in columns["index"]]
+        for field in self._varying:
+            for spec, value in zip(specs, checked_values(field, list(self._values(field, columns))), strict=True):
+                if value is not None:
+                    spec[field] = value
+        return [completed(spec, self._fixed) for spec in specs]
+
+    def _values(self, field: str, columns: Columns) -> Iterable[Any]:
+        if field in STREAMS:  # A stream's path has placeholders of its own, which are filled in when the job starts.
+            columns = {name: list(_with_braces_doubled(columns[name])) for name in {"index", *self.used}}
+        given, filled = self._varying[field], [text.fill(columns) for text in self._texts[field]]
+        if isinstance(given, str):
+            return filled[0] if field == "name" else (text or None for text in filled[0])
+        rows = zip(*filled, strict=True)
+        if isinstance(given, dict):
+            return (dict(zip(given, row, strict=True)) for row in rows)
+        return rows if field == "command" else (list(filter(None, row)) for row in rows)
 
 
-def _with_braces_doubled(row: Mapping[str, str]) -> dict[str, str]:
-    """A stream's path has placeholders of its own, which are filled in when the job starts."""
-    return {name: value.replace("{", "{{").replace("}", "}}") for name, value in row.items()}
+def _with_braces_doubled(values: Iterable[str]) -> Iterator[str]:
+    return (value.replace("{", "{{").replace("}", "}}") for value in values)
 
 
 def _texts(value: Any) -> list[str]:

@@ -21,7 +21,7 @@ local function follow_parents(job, parent)
   if batch_of(job).cancelling and not barrier then
     cancel(job)
   elseif blocked then
-    if number(job.lingering) > 0 then return end
+    if number(job.lingering) >= math.max(number(job.blocked), 1) then return end
     move(job, JobState.SKIPPED, {reason = skip_reason(parent), ended = now_stamp})
   elseif number(job.pending) == 0 and not job.stopping then
     move(job, barrier and JobState.DONE or JobState.READY)

@@ -66,7 +66,7 @@ WRAPPERS = ["", "", "env", "env -i A=1", "timeout 60", "nice -n 1 env"]
 
 
 def filled(command, value, **fields):
-    return Template({"command": command, **fields}, ["v"]).fill({"v": value})
+    return Template({"command": command, **fields}, ["v"]).fill({"index": ["1"], "v": [value]})[0]
 
 
 def outcome(command, value, folder):

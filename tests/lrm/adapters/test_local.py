@@ -102,6 +102,7 @@ def test_a_hung_setup_shows_its_last_words_and_can_be_cancelled(bench):
     system.cancel([lrm_id])
     wait_for(lambda: state(system, "pq-1") == "ended", timeout=20)
     assert list((bench.dir / "agents").iterdir()) == []
+    assert "setup was stopped at line 2, because the block is ending" in system.log_tail("pq-1")
 
 
 def test_a_workdir_that_cannot_be_made_is_a_refusal(bench):

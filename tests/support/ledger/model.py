@@ -192,8 +192,8 @@ def state_after(parents, any_outcome):
     """Of a job that has not been made ready, given each parent's state and whether it is stopping."""
     if any_outcome:
         return "ready" if all(state in FINAL and not stopping for state, stopping in parents) else "waiting"
-    lingers = any(state in FINAL and stopping for state, stopping in parents)
+    is_settled = is_blocked(state for state, stopping in parents if not stopping)
     parents = [state for state, _ in parents]
     if is_blocked(parents):
-        return "waiting" if lingers else "skipped"
+        return "skipped" if is_settled else "waiting"
     return "ready" if all(state == "done" for state in parents) else "waiting"
