@@ -115,6 +115,7 @@ class Editor:
     def request_state(self, requested_state: RequestedState | None) -> None:
         """Records whether the user asked the scheduler to stay "up", to go "down", or neither."""
         self.store.command("SET", "wish", requested_state or "")
+        self.store.command("PUBLISH", "blocks", "")
 
 
 def sites_digest(sites: Mapping[str, Site]) -> str:

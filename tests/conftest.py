@@ -12,10 +12,11 @@ from support.servers import real_servers
 
 pytest.register_assert_rewrite("support.as_sbatch")
 
-WITH_SERVERS = {"servers", "private_lab", "new_home"}
+WITH_OWN_SERVERS = {"private_lab", "new_home"}
 
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run tests that start servers of their own, or take long")
     parser.addoption("--clusters", action="store_true", help="also run tests on real batch systems and sshd")
     parser.addoption("--only-skipped", action="store_true", help="run only the tests that the last run skipped")
 
@@ -41,13 +42,15 @@ def pytest_collection_modifyitems(config, items):
         skipped = set(config.cache.get("skipped", ()))
         items[:] = [item for item in items if item.nodeid in skipped]
     for item in items:
-        marked = any(item.get_closest_marker(name) for name in ("cluster", "slow"))
-        if not marked and not WITH_SERVERS.intersection(item.fixturenames):
-            item.add_marker(pytest.mark.fast)
-    if not config.getoption("--clusters"):
-        for item in items:
-            if item.get_closest_marker("cluster"):
+        if item.get_closest_marker("cluster"):
+            if not config.getoption("--clusters"):
                 item.add_marker(pytest.mark.skip(reason="starts daemons that open ports; pass --clusters"))
+        elif item.get_closest_marker("slow") or WITH_OWN_SERVERS.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+            if not config.getoption("--slow"):
+                item.add_marker(pytest.mark.skip(reason="starts servers of its own, or takes long; pass --slow"))
+        elif "servers" not in item.fixturenames:
+            item.add_marker(pytest.mark.fast)
 
 
 @pytest.fixture(scope="session")

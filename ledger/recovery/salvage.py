@@ -92,6 +92,9 @@ def recover(store: Store, salvage: Salvage, warn: Callable[[str], None]) -> Reco
     for batch, record in salvage.of("batch"):
         if reader.batch(batch) and (fields := {name: record[name] for name in _BATCH_SETTINGS if name in record}):
             store.script("client/steer", {"batch": batch, "fields": fields})
+    for kind in ("logs", "contexts"):  # A later batch of a lost one's name must not take these for its own.
+        for batch in (batch for batch, _ in salvage.of(kind) if not reader.batch(batch)):
+            store.command("UNLINK", f"{kind}:{batch}")
     # Output that was forgotten once may belong to a recovered job of the same name, so none is erased.
     for agent in reader.unused_logs():
         store.command("UNLINK", f"erasures:{agent}")

@@ -71,7 +71,7 @@ class NewJob(NamedTuple):
     script: NewScript | None = None
 
 
-def encode_spec(spec: Spec) -> str:
+def _as_json(spec: Spec) -> str:
     try:
         text = _QUICK_ENCODE(spec)
     except UnicodeEncodeError:
@@ -163,7 +163,7 @@ class Spool:
             self._refuse_shared_file(name, spec, origin)
         if "after" in spec or "after_any" in spec:
             spec = self._with_links_noted(number, spec)
-        return name, encode_spec(spec)
+        return name, _as_json(spec)
 
     def _with_links_noted(self, number: int, spec: Spec) -> Spec:
         for any_outcome, field in enumerate(_AFTER):

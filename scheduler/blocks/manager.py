@@ -31,7 +31,7 @@ from .planner_input import PlannerInput, sharing_fields
 
 log = logging.getLogger(__name__)
 
-_TICK = 1.0
+_TICK, _CLOSING_TICK = 1.0, 0.1
 _IDLE_SHARE, _LONGEST_REST = 0.01, 20.0
 _MANY_BLOCKS = 50
 _BUSY_SECONDS, _REFUSED_SECONDS = 3.0, 600.0
@@ -87,15 +87,16 @@ class BlockManager(Worker):
             error = self._decisions.listing_error
         except SiteError as raised:
             error = raised
-        self._record(
-            record, [closing] if (closing := closing_reason(read)) else plan.reasons, error, given.barred(name)
-        )
+        closing = closing_reason(read)
+        self._record(record, [closing] if closing else plan.reasons, error, given.barred(name))
         # Reading thousands of blocks is costly, so while nothing else changes it takes only a small part of the time.
         self._has_many_blocks = sum(map(len, (*given.blocks.values(), *given.idle_nodes.values()))) > _MANY_BLOCKS
         if self._has_many_blocks and not (self._decisions.look_again or error) and wakes == self._wakes:
             self._rest_until = began + min((time.thread_time() - cpu_before) / _IDLE_SHARE, _LONGEST_REST)
         if self._decisions.look_again:
             return 0
+        if closing and read.blocks and not error:  # `down` is waiting.
+            return _CLOSING_TICK
         return min(_TICK, self._site.poll_interval, self._site.idle_timeout / 2 + 0.05)
 
     def _summary(self) -> object:

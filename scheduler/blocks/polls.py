@@ -10,7 +10,7 @@ from ...remote.errors import SiteError
 from . import events
 from .reconcile import Absence
 
-_QUICKEST_POLL = 0.5
+_QUICKEST_POLL, _QUICKEST_LOCAL_POLL = 0.5, 0.05
 
 
 class Polls:
@@ -18,6 +18,7 @@ class Polls:
 
     def __init__(self, site: Site) -> None:
         self._interval, self._least = site.poll_interval, site.min_poll_interval
+        self._quickest = _QUICKEST_POLL if site.traits.has_queue or site.ssh else _QUICKEST_LOCAL_POLL
         self._is_urgent = False
         self._polled_at = self._changed_at = 0.0
         self._just_polled = False
@@ -38,7 +39,7 @@ class Polls:
         # The round after a listing acts on it, however short the interval is.
         just_polled, self._just_polled = self._just_polled, False
         settled = all(block.state in WORKING and block.count("agents") for block in blocks)
-        pause = self._interval if settled else max(self._polled_at - self._changed_at, _QUICKEST_POLL)
+        pause = self._interval if settled else max(self._polled_at - self._changed_at, self._quickest)
         pause = max(0 if self._is_urgent else min(pause, self._interval), self._least)
         # The difference is negative if the clock was set back.
         return bool(blocks) and not just_polled and not 0 <= now - self._polled_at < pause

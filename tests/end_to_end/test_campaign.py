@@ -118,7 +118,8 @@ def test_why_names_what_a_skipped_job_ran_after(lab):
 
 
 def test_a_merge_that_has_started_runs_again_when_a_job_adds_a_part(lab):
-    add = f"{shlex.join(PILOTQ)} submit --batch b --name part-2 -- touch part2"
+    urls = [f"{name}={value}" for name, value in lab.env.items() if name.endswith("_URL") and "PILOTQ" in name]
+    add = f"{shlex.join(['env', *urls, *PILOTQ])} submit --batch b --name part-2 -- touch part2"
     lab.run("submit --batch b --name part-1 -- touch part1")
     lab.run("submit --batch b --name adds -- sh -c", f"{lab.until()}; {add}")
     lab.run("submit --batch b --name merge --after part-* -- sh -c", "echo part?")

@@ -47,14 +47,10 @@ class Barrier:
     others: list[str] = field(default_factory=list)
     joined: list[tuple[str, NameIndex]] = field(default_factory=list)  # Each is a batch, and its names that are new.
     afresh: bool = False  # `parents` replace all that it has.
-    is_behind: bool = False  # Some jobs after it had started when it got more parents.
 
     @property
     def batch(self) -> str:
         return self.id.rpartition("/")[2]
-
-    def covers(self, batch: str) -> bool:
-        return fnmatch.fnmatchcase(batch, self.batch)
 
     @property
     def gains_parents(self) -> bool:
@@ -113,7 +109,6 @@ class Barriers:
                 if afresh and barrier.target.has_lost_jobs:
                     barrier = self._grown(name, target._replace(batches={}, has_lost_jobs=False))
                     barrier.afresh = True
-                barrier.is_behind = bool(behind)
                 is_open = not target.has_matched and any(index.names for _, index in barrier.joined)
                 # Looking at many names again and again would cost more than storing how far it has got.
                 is_far_on = any(len(index.names) > PAGE for _, index in barrier.joined)

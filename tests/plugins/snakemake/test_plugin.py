@@ -10,6 +10,8 @@ from snakemake_executor_plugin_pilotq.resources import job_fields
 
 from support.basics import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 class TestSnakemakesOwnWorkflows(snakemakes_own.TestWorkflowsLocalStorageBase):
     __test__ = True
