@@ -23,6 +23,7 @@ from .execution.processes.spawner import STOP_SIGNALS
 from .execution.processes.table import GRACE
 from .execution.runner import JobRunner
 from .reporting import results
+from .reporting.entries import Entries
 from .reporting.heartbeat import Heartbeat
 from .reporting.held_results import HeldResults
 from .reporting.ledger_sync import LedgerSync
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 
 _FAST_TICK, _PREFETCHING_TICK, _BUSY_TICK, _IDLE_TICK = 0.02, 0.05, 0.1, 0.5
 _LOOK_AGAIN_SECONDS = 0.25
-_GATHER_SECONDS = 0.25
+_GATHER_SECONDS = _ANNOUNCE_SECONDS = 0.25
 _LAST_REPORT_SECONDS = 10.0
 
 
@@ -53,6 +54,7 @@ class Agent:
         self._unreported: dict[Run, None] = {}  # These were prefetched, and have started since the last report.
         self._held = HeldResults(in_allocation=context.allocation is not None)
         self._results: list[dict[str, Any]] = []
+        self._entries, self._openings = Entries(), list[tuple[str, int, str]]()
         self._instruction = Instruction.PAUSE
         self._closing: Stop | None = None
         self._in_flight: Report | None = None
@@ -140,6 +142,16 @@ class Agent:
             self._results.append(results.with_more_memory(run, results.result(run), sites, memory))
         else:
             self._results.append(results.result(run))
+        if run.record:
+            self._results[-1]["record"] = self._entries.record(run.grant, run.record)
+
+    def _announce(self, now: float) -> None:
+        """The files of a longer run may be edited before it ends, and an update must then see that."""
+        for run in self._runner.runs:
+            is_due = not run.is_announced and now - run.started > _ANNOUNCE_SECONDS
+            if is_due and (entries := self._runner.recorder.so_far(run)):
+                run.is_announced = True
+                self._openings.append((*run.claim, self._entries.record(run.grant, entries)))
 
     def _soon(self, delay: float = 0) -> None:
         if (at := time.monotonic() + delay) < self._wakes:
@@ -160,6 +172,7 @@ class Agent:
             results_pending = bool(self._results or (self._in_flight and self._in_flight.results))
             self._handle(events.Tick(runner.runs, self._lifetime.left(now), results_pending), now)
         if not self._in_flight:
+            self._announce(now)
             self._sync_if_due(now)
         urgent = runner.processes.need_attention or self._unreported or not claims.is_empty
         quick = _PREFETCHING_TICK if claims.prefetched else _FAST_TICK
@@ -214,7 +227,7 @@ class Agent:
             return bool(self._results or self._unreported) and waited > _GATHER_SECONDS
         if self._results:
             return True
-        return bool(self._unreported) and waited > 2 * _FAST_TICK
+        return bool(self._unreported or self._openings) and waited > 2 * _FAST_TICK
 
     def _sync_if_due(self, now: float) -> None:
         waited = now - self._sent
@@ -231,6 +244,7 @@ class Agent:
             results=self._results, to_confirm=to_confirm, log_size=self._log.size, closing=bool(self._closing)
         )
         report.starts = [(*run.claim, run.started, run.log_from) for run in self._unreported]
+        report.entries, report.openings, self._openings = self._entries.take(), self._openings, []
         self._claims.fill(report, self._lifetime.left(now), reconcile=reconcile)
         if reconcile:
             self._reconciled = now - random.uniform(0, self._site.lease / 40)

@@ -1,5 +1,6 @@
 """One run of a job, from its claim to its result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,6 +57,10 @@ class Run:
     exception: str = ""  # This is what it raised, in one line.
     result: str | None = None  # This is the JSON that a command wrote to $PILOTQ_RESULT.
     stop: Stop | None = None
+    # Each of these entries of its record is a token and a text. See provenance/record.py.
+    inputs_record: Sequence[tuple[str, str]] = ()
+    record: Sequence[tuple[str, str]] = ()
+    is_announced: bool = False  # The ledger has been sent its record so far.
 
     @property
     def claim(self) -> tuple[str, int]:

@@ -45,6 +45,8 @@ _FIELDS = {
     "stdin": ("FILE", "Give the job this file as its stdin."),
     "stdout": ("FILE", "Write the job's stdout to this file. {name}, {batch}, {attempt} and {host} are filled in."),
     "stderr": ("FILE", "Write the job's stderr to this file."),
+    "reads": ("PATH", "The job reads this file, folder or glob, which its command doesn't name. May be repeated."),
+    "writes": ("PATH", "The job writes this file, folder or glob, and is stale if it is gone. May be repeated."),
     "inputs": ("PATH", "Copy this file, folder or glob to where the job runs. May be repeated."),
     "outputs": ("PATH", "Copy this file, folder or glob back when the job has succeeded. May be repeated."),
     "checkpoint": (
@@ -54,7 +56,7 @@ _FIELDS = {
     "setup": ("LINE", "Run this in a login shell first, such as 'module load gcc'. May be repeated."),
     "container": ("IMAGE", "Run the job in this image, with Apptainer."),
 }
-_REPEATED = ("after", "after_any", "env", "sites", "inputs", "outputs", "uses", "setup")
+_REPEATED = ("after", "after_any", "env", "sites", "reads", "writes", "inputs", "outputs", "uses", "setup")
 _ONLY_ONCE = {
     "array": "join the ranges with a comma, or multiply them with --param a=1-2 --param b=1-3",
     **dict.fromkeys(("each", "lines"), "join the files into one, or add values with --param"),
@@ -63,6 +65,12 @@ _ONLY_ONCE = {
 
 max_running_option = click.option(
     "--max-running", metavar="N", help="Run at most this many of the batch's jobs at a time; 0 removes the limit."
+)
+
+
+stale_options = (
+    click.option("--update", is_flag=True, help="Run again the jobs that are changed or stale, and all after them."),
+    click.option("--keep-stale", is_flag=True, help="Go on with the results that the batch has, even if stale."),
 )
 
 

@@ -1,6 +1,7 @@
 """Shows jobs to people: one job's fields, or a table of many."""
 
 import itertools
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,10 +14,15 @@ from ..model.text import counted, format_duration, format_size
 from .common import show, show_table
 
 _WIDEST = 60
+_LISTS = ("program", "files", "environment")
 _IN_WORDS: dict[str, Callable[[Any], str | None]] = {
     **dict.fromkeys(("started", "ended"), lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))),
-    **dict.fromkeys(("elapsed", "cpu_time", "time"), format_duration),
-    **dict.fromkeys(("params", "uses"), pairs_text),
+    **dict.fromkeys(("elapsed", "cpu_time", "time", "timeout"), format_duration),
+    **dict.fromkeys(("params", "uses", "env"), pairs_text),
+    **dict.fromkeys(("after", "after_any", "sites", "reads", "writes", "inputs", "outputs"), ", ".join),
+    "setup": "; ".join,
+    "script": lambda text: "\n" + textwrap.indent(text.rstrip("\n"), "    "),
+    "git": lambda git: git["commit"] + (", dirty" if git["dirty"] else ", clean"),
     "state": shown_state,
     "memory": format_size,
     "command": command_line,
@@ -28,6 +34,25 @@ def show_job(row: Row) -> None:
     for name in row:
         if name not in ("id", "name", "state") and (text := _cell(row, name)) is not None:
             show(f"  {name}: {text}")
+
+
+def show_run(run: Row, *, with_environment: bool) -> None:
+    show(f"run {run['attempt']}: {run['outcome']}")
+    show_job({name: run[name] for name in run if name not in ("attempt", "outcome", "is_recorded", *_LISTS)})
+    if not run["is_recorded"]:
+        show("  files: unknown, as this run has no record")
+    for one in run["files"] or ():
+        digest = (
+            f"sha256 {one['sha256']}"
+            if one["sha256"]
+            else one["modified"] and _cell({"ended": one["modified"]}, "ended")
+        )
+        facts = "" if one["size"] is None else f"  ({counted(one['size'], 'byte')}, {digest})"
+        show(f"  {one['use']}: {one['path']}{facts}")
+    if with_environment:
+        show("  environment:")
+        for name, value in run["environment"].items():
+            show(f"    {name}={value}".replace("\n", "\\n"))
 
 
 def show_jobs(rows: Iterator[Row], *, last_line: bool) -> int:

@@ -22,6 +22,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "Look": {
         "listing": ("status", "batches", "jobs", "blocks", "usage"),
+        "showing": ("show",),
         "explaining": ("why", "logs", "plan"),
         "dashboards": ("top", "web", "report"),
     },

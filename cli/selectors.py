@@ -48,6 +48,7 @@ _OPTIONS = (
         multiple=True,
         help="Only jobs whose parameter, result or field has this value, such as species=pine.",
     ),
+    click.option("--stale", is_flag=True, help="Only jobs that succeeded, but whose files have changed since."),
 )
 
 
@@ -58,7 +59,8 @@ def selectors(function: Callable[..., T]) -> Callable[..., T]:
     def with_selection(*, names: Any, states: Any, exit_codes: Any, reason: Any, where: Any, **others: Any) -> T:
         from ..client.inspect.jobs.selection import Selection, parse_where
 
-        return function(selection=Selection(states, exit_codes, names, reason, parse_where(where)), **others)
+        selection = Selection(states, exit_codes, names, reason, parse_where(where), stale=others.pop("stale"))
+        return function(selection=selection, **others)
 
     decorated: Callable[..., T] = with_selection
     for option in reversed(_OPTIONS):

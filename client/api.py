@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ..config.errors import BadInput, PilotqError, unknown
 from ..config.job import Job, spec_of
-from ..config.jobs.fields import check_fields, completed
+from ..config.jobs.fields import RESOURCES, check_fields, completed
 from ..config.site import HERE
 from ..ledger.submitting.spool import NewJob
 from ..model.output import Stream
@@ -31,7 +31,7 @@ from .inspect.usage import usage
 from .inspect.watching import watch
 from .session import Session
 from .sites import effective_settings
-from .submit.submitting import BatchOptions, batch_name, check_max_running, submit
+from .submit.submitting import BatchOptions, batch_name, check_max_running, on_change_of, submit
 from .submit.target import SubmitTarget
 
 log = logging.getLogger("pilotq")
@@ -96,6 +96,7 @@ class Batch:
 
     Several methods take the same selectors: `name` is a glob, `states` may include "pending", `exit_codes` lists codes,
     `reason` is text in the job's reason or stderr, and `where` maps a parameter or a result's key to a value or a list.
+    With `stale`, only jobs count that succeeded, but whose files have changed since.
     """
 
     def __init__(self, session: Session, name: str) -> None:
@@ -141,10 +142,11 @@ class Batch:
         name: str | None = None,
         reason: str | None = None,
         where: Mapping[str, Any] | None = None,
+        stale: bool = False,
         sort: str | Sequence[str] = (),
     ) -> Iterator[Result]:
         """The selected jobs as they stand now, in the order submitted. `sort` names columns, such as "-elapsed"."""
-        selection, record = _selection(states, exit_codes, name, reason, where), self._record()
+        selection, record = _selection(states, exit_codes, name, reason, where, stale), self._record()
         listing = Listing(self._session, [record], replace(selection, sort=_each(sort)))
         now = self._session.store.now()
         return (self._result(job, now) for job in listing.jobs())
@@ -174,9 +176,10 @@ class Batch:
         name: str | None = None,
         reason: str | None = None,
         where: Mapping[str, Any] | None = None,
+        stale: bool = False,
     ) -> int:
         """Cancels the selected jobs that are unfinished, and returns how many there were."""
-        session, selection = self._session, _selection(states, exit_codes, name, reason, where)
+        session, selection = self._session, _selection(states, exit_codes, name, reason, where, stale)
         count = session.with_retry(lambda: changing.cancel(session, session.batch(self.name), selection))
         return self._explained(count, selection, UNFINISHED)
 
@@ -188,12 +191,23 @@ class Batch:
         name: str | None = None,
         reason: str | None = None,
         where: Mapping[str, Any] | None = None,
+        stale: bool = False,
+        env: Mapping[str, str] | None = None,
+        dry_run: bool = False,
         **resources: Any,
     ) -> int:
-        """Runs the selected jobs again, perhaps with other resources such as `memory="8G"`, and returns how many."""
-        session, selection = self._session, _selection(states, exit_codes, name, reason, where)
+        """Runs the selected jobs again, perhaps with other resources such as `memory="8G"`, and returns how many.
+
+        `env` adds variables. With `dry_run` nothing changes, and `rerun` has the ids.
+        """
+        states = () if stale and states is _TO_RETRY else states
+        session, selection = self._session, _selection(states, exit_codes, name, reason, where, stale)
+        fields = _checked(resources) | check_fields({"env": env})
+        if dry_run:
+            self.rerun = changing.would_retry(session, self._record(), selection, fields)
+            return len(self.rerun)
         session.with_retry(session.resume)
-        count = changing.retry(session, self._record(), selection, _checked(resources))
+        count = changing.retry(session, self._record(), selection, fields)
         return self._explained(count, selection, UNSUCCESSFUL) if name or where else count
 
     def change(
@@ -204,6 +218,7 @@ class Batch:
         name: str | None = None,
         reason: str | None = None,
         where: Mapping[str, Any] | None = None,
+        stale: bool = False,
         max_running: int | None = None,
         **resources: Any,
     ) -> int:
@@ -211,7 +226,7 @@ class Batch:
 
         `max_running` is for the whole batch, and 0 removes that limit.
         """
-        selection, checked = _selection(states, exit_codes, name, reason, where), _checked(resources)
+        selection, checked = _selection(states, exit_codes, name, reason, where, stale), _checked(resources)
         most = None if max_running is None else check_max_running(max_running)
         count = changing.change(self._session, self._record(), selection, checked, most)
         return self._explained(count, selection, changing.NOT_STARTED) if checked else count
@@ -224,9 +239,10 @@ class Batch:
         name: str | None = None,
         reason: str | None = None,
         where: Mapping[str, Any] | None = None,
+        stale: bool = False,
     ) -> None:
         """Frees a finished batch's state and output. With selectors, it removes only those jobs."""
-        if selection := _selection(states, exit_codes, name, reason, where):
+        if selection := _selection(states, exit_codes, name, reason, where, stale):
             self._explained(changing.forget_jobs(self._session, self._record(), selection), selection, tuple(JobState))
         else:
             changing.forget(self._session, self._record())
@@ -236,7 +252,7 @@ class Batch:
 
     def _explained(self, count: int, selection: Selection, states: Collection[JobState]) -> int:
         if not count and (selection or states is changing.NOT_STARTED):
-            log.warning("%s", Selected(self._session.reader, self._record(), selection, states).why_none())
+            log.warning("%s", Selected(self._session, self._record(), selection, states).why_none())
         return count
 
     def _result(self, job: JobRecord, now: float | None = None) -> Result:
@@ -266,20 +282,21 @@ class Client:
         max_running: int | None = None,
         on_end: str | None = None,
         update: bool = False,
+        keep_stale: bool = False,
         dry_run: bool = False,
     ) -> Batch:
         """Stores all the jobs, or raises `BadInput` and stores none. Jobs that the batch already has are skipped.
 
-        With `update`, changed jobs are replaced, and run again with all that runs after them. With `dry_run`, nothing
-        is stored, and the batch's `rerun` says what would run again.
+        If some of those are changed or stale, it needs `update` to run them again, with all that runs after them, or
+        `keep_stale` to keep their results. With `dry_run`, nothing is stored, and the batch's `rerun` says what would
+        run again.
         """
         session, submit_target, name = self._session, self._submit_target, batch_name(batch, "python", update=update)
         session.with_retry(session.resume)
         new_jobs = _new_jobs([jobs] if isinstance(jobs, Job) else jobs, {"sites": [HERE]} if submit_target.here else {})
         options = BatchOptions(max_fails, max_running, on_end)
-        admitted = submit(
-            lambda: session, submit_target.sites(), name, new_jobs, options=options, update=update, dry_run=dry_run
-        )
+        on_change, sites = on_change_of(update=update, keep_stale=keep_stale), submit_target.sites()
+        admitted = submit(lambda: session, sites, name, new_jobs, options=options, on_change=on_change, dry_run=dry_run)
         if not dry_run:
             submit_target.open()
         submitted = Batch(session, name)
@@ -317,6 +334,7 @@ def _selection(
     name: str | None,
     reason: str | None,
     where: Mapping[str, Any] | None,
+    stale: bool,
 ) -> Selection:
     if not (isinstance(name, str | None) and isinstance(reason, str | None) and isinstance(where, Mapping | None)):
         raise BadInput('name and reason are text, and where is a dict such as {"sample": "s1"}')
@@ -324,10 +342,10 @@ def _selection(
     if where is not None and not (choices and all(choices.values())):
         raise BadInput("where is empty, or has an empty list; leave it out to select every job")
     pairs = [(str(column), as_text(value)) for column, values in choices.items() for value in values]
-    return Selection(_each(states), _each(exit_codes), [] if name is None else [name], reason, pairs)
+    return Selection(_each(states), _each(exit_codes), [] if name is None else [name], reason, pairs, stale=stale)
 
 
 def _checked(resources: dict[str, Any]) -> dict[str, Any]:
-    for key in resources.keys() - changing.RESOURCES:
-        raise unknown("resource", key, changing.RESOURCES)
+    for key in resources.keys() - RESOURCES:
+        raise unknown("resource", key, RESOURCES)
     return check_fields(resources)

@@ -3,7 +3,6 @@
 import atexit
 import functools
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from ..servers.copies import going_back
 from ..servers.process_limits import describe_limits
 from ..servers.requirements import Mode, external_servers
 from .hosting.policy import Hosting, default_mode, has_scheduler
-from .sites import apply_sites, declared_sites
+from .sites import apply_settings, find_project
 
 T = TypeVar("T")
 Notify = Callable[[str], None]
@@ -34,9 +33,9 @@ _PATIENCE = _SCHEDULER_SECONDS = 60.0
 
 class Purpose(Enum):
     STOP = "uses the settings only to find the servers"
-    LOOK = "changes neither the settings in force nor a stop"
+    LOOK = "lets no work go on after `down`"
     WORK = "lets work go on after `down`"
-    SUBMIT = "also puts its own settings in force"
+    SUBMIT = "also makes its project known, and gives it this shell's variables for the batch system"
 
 
 class Session:
@@ -56,7 +55,6 @@ class Session:
         self.settings, self.notify, self._schedule = settings, notify, schedule
         self.warn = warn or notify  # This is for what the user must see, even where notices are only logged.
         self.external_servers = external_servers(settings) is not None
-        sites = declared_sites(settings)
         self.hosting = Hosting(settings, mode or default_mode(settings), notify, self.warn)
         self.hosting.in_allocation = in_allocation
         self.store = Store(self.hosting.connect())
@@ -75,13 +73,11 @@ class Session:
             raise
         if going_back.is_noted(settings.home):
             self._mend_earlier_state()
-        # Without a settings file, users of shared servers and jobs that submit jobs keep the existing sites.
-        insist = purpose is Purpose.SUBMIT and bool(
-            settings.path or not (self.external_servers or "PILOTQ_JOB" in os.environ)
-        )
         try:
-            if purpose is not Purpose.STOP:
-                apply_sites(settings, sites, self.reader, self.warn, insist=insist)
+            if purpose is Purpose.STOP:
+                self.project = find_project(settings, self.reader)
+            else:
+                self.project = apply_settings(settings, self.reader, self.warn, submitting=purpose is Purpose.SUBMIT)
             if purpose in (Purpose.WORK, Purpose.SUBMIT):
                 self.resume()
         finally:
@@ -176,13 +172,21 @@ class Session:
         return tenacity.Retrying(retry=retry, wait=waits, stop=tenacity.stop_after_delay(patience), reraise=True)(again)
 
     def batch(self, name: str) -> BatchRecord:
-        """Returns the batch of this name. `last` means the newest batch, unless one has that name."""
+        """Returns the batch of this name, of any project. Unless one has that name, `last` is this project's newest."""
         if record := self.reader.batch(name):
             return record
-        batches = self.reader.batches()
-        if name == "last" and batches:
-            return batches[-1]
-        raise unknown("batch", name, (batch.name for batch in batches))
+        if name != "last":
+            raise unknown("batch", name, (batch.name for batch in self.reader.batches()))
+        own, others = self.batches()
+        if not own:
+            elsewhere = f"; `pilotq batches --all` lists {len(others):,} of other projects" if others else ""
+            raise BadInput(f"this project has no batch yet, so `last` stands for none{elsewhere}")
+        return own[-1]
+
+    def batches(self) -> tuple[list[BatchRecord], list[BatchRecord]]:
+        """Returns this project's batches and those of the others, oldest first."""
+        every, numbers = self.reader.batches(), (None, self.project.number)
+        return [one for one in every if one.project in numbers], [one for one in every if one.project not in numbers]
 
     def find(self, target: str) -> BatchRecord | JobRecord:
         batch, slash, name = target.partition("/")

@@ -16,7 +16,7 @@ _PLANNING_KEYS = (
 
 
 def site_digest(site: Site) -> str:
-    return _digest(site.to_json())
+    return _digest(site.to_json() | {"pools": None})  # Those of other projects are among them.
 
 
 def block_digest(site: Site) -> str:

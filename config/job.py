@@ -43,6 +43,8 @@ class Job:
     grow_memory: float | None = None
     setup: Sequence[str] | str = ()
     container: Path | None = None
+    reads: Sequence[Path] = ()
+    writes: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         spec_of(self)

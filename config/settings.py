@@ -10,6 +10,7 @@ from typing import Any
 
 from . import limits
 from .checks import check_label, check_range, check_resource_name, check_variables, convert
+from .discovery import personal_file, project_file
 from .errors import BadInput, unknown
 from .site import ANY_CORES, ANY_GPUS, HERE, SITE_KEYS, Goal, Overallocation, Site, Traits
 from .units import parse_duration, parse_size
@@ -53,13 +54,23 @@ class Settings:
     sites: dict[str, Site]
     home: Path  # This is the namespace's folder under $PILOTQ_HOME.
     path: Path | None = None
+    is_fallback: bool = False  # No file was named, and the working folder is in no project.
+
+    @property
+    def project_path(self) -> str:
+        """Returns what tells its project from others. Paths in a linked file are relative to the link's folder."""
+        return str(self.path.parent.resolve() / self.path.name) if self.path else ""
 
 
 def load_settings(path: str | os.PathLike[str] | None = None) -> Settings:
     """Loads the settings from `path` or from the usual places. With no file, the only site is this machine."""
-    found = _find(path)
-    if found is None:
-        return parse_settings("")
+    if found := path or os.environ.get("PILOTQ_CONFIG") or project_file():
+        return _read(Path(found))
+    personal = personal_file()
+    return replace(_read(personal) if personal else parse_settings(""), is_fallback=True)
+
+
+def _read(found: Path) -> Settings:
     try:
         with found.open(encoding="utf-8-sig") as file:
             text = file.read(limits.SETTINGS_BYTES + 1)
@@ -83,10 +94,11 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
     except (ValueError, RecursionError) as error:
         raise BadInput(f"not valid TOML: {error}") from None
     for_all = {"goal": _value("goal", data.pop("goal"))} if "goal" in data else {}
+    default_sites = data.pop("default_sites", None)
     for key in data.keys() & {*SITE_KEYS} - {*_TABLES}:
         raise BadInput(f"{key} belongs to a site; move it below a line [sites.NAME]")
     for key in data.keys() - set(_TABLES):
-        raise unknown("table", key, _TABLES)
+        raise unknown("table", key, [*_TABLES, "default_sites"])
     folder = path.parent if path else Path.cwd()
     broker = _broker(_table(data, "broker", "[broker]"), folder)
     home = _home() / broker.namespace
@@ -105,7 +117,19 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
         except BadInput as error:
             raise BadInput(f"[sites.{name}] {error}") from None
     _check_servers_site(broker.site, sites)
+    if default_sites is not None:
+        names = _default_sites(default_sites, sites)
+        sites = {name: replace(site, is_default=name in names) for name, site in sites.items()}
     return Settings(broker, sites, home, path)
+
+
+def _default_sites(value: Any, sites: Mapping[str, Site]) -> list[str]:
+    names = [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+    if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
+        raise BadInput('default_sites: list one or more sites, as in default_sites = ["cpu"]')
+    for name in sorted(set(names) - sites.keys()):
+        raise BadInput(f"default_sites: {unknown('site', name, sites)}")
+    return names
 
 
 def here_site(home: Path, pools: Mapping[str, float] | None = None) -> Site:
@@ -115,17 +139,6 @@ def here_site(home: Path, pools: Mapping[str, float] | None = None) -> Site:
     return replace(
         site, cores_per_node=ANY_CORES, gpus_per_node=ANY_GPUS, max_nodes=65536, traits=Traits(submits_blocks=False)
     )
-
-
-def _find(path: str | os.PathLike[str] | None) -> Path | None:
-    if named := path or os.environ.get("PILOTQ_CONFIG"):
-        return Path(named)
-    if (beside := Path("pilotq.toml")).exists():
-        return beside
-    import platformdirs
-
-    personal = platformdirs.user_config_path("pilotq") / "pilotq.toml"
-    return personal if os.path.exists(personal) else None
 
 
 def _home() -> Path:
@@ -140,6 +153,8 @@ def _table(data: Mapping[str, Any], key: str, form: str) -> dict[str, Any]:
     table = data.get(key, {})
     if not isinstance(table, dict):
         raise BadInput(f"{key} must stand in a table, under a line {form}")
+    if "default_sites" in table:
+        raise BadInput("default_sites is for the whole file; move it above the first line in brackets")
     return table
 
 

@@ -98,6 +98,8 @@ class Site:
     fill_gaps: bool = True
     # The fields below are not settings.
     pools: dict[str, float] = field(default_factory=dict)  # All sites share these. They are the table [resources].
+    project_number: int = 0  # This is the settings file that it belongs to. See projects.py.
+    is_default: bool = True  # Jobs that name no site may run here.
     stated: tuple[str, ...] = ()  # These are the keys that the settings file gives.
     traits: Traits = Traits()
     # These are the submitter's variables that the batch system's submit command obeys, such as SBATCH_ACCOUNT.
@@ -187,5 +189,5 @@ class Site:
         return cls(**values)
 
 
-_NOT_SETTINGS = ("name", "pools", "stated", "traits", "submit_env")
+_NOT_SETTINGS = ("name", "pools", "project_number", "is_default", "stated", "traits", "submit_env")
 SITE_KEYS = tuple(key.name for key in fields(Site) if key.name not in _NOT_SETTINGS)

@@ -1,5 +1,6 @@
 """Variables that never pass from one process's environment into a job's."""
 
+import re
 from collections.abc import Mapping
 
 _SECRETS = ("PILOTQ_AMQP_URL", "PILOTQ_REDIS_URL", "REDISCLI_AUTH")
@@ -10,6 +11,18 @@ _OF_ONE_PROCESS = (
     *("PILOTQ_OWN_PATH", "PILOTQ_OWN_PYTHONPATH", "PILOTQ_OWN_LD_LIBRARY_PATH"),
     *("PWD", "OLDPWD", "SHLVL", "_", "HOSTNAME"),
 )
+
+
+_SECRET_NAME = re.compile(
+    r"SECRET|TOKEN|PASS(?!IVE|ED|ES)|CREDENTIAL|PRIVATE|COOKIE|AUTH(?!OR\b|OR_)|KEY|_PWD?$|^PAT$|_PAT$|JWT"
+)
+_SECRET_VALUE = re.compile(
+    r"://[^/\s]*:[^/\s]*@|BEGIN [A-Z ]*PRIVATE|^(gh[pousr]_|glpat-|sk-|xox\w-|hf_|AKIA|eyJ)\S{12}"
+)
+
+
+def looks_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name.upper()) or _SECRET_VALUE.search(value))
 
 
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:

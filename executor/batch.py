@@ -23,6 +23,7 @@ from ..config.jobs.fit import eligible, jobs_per_node
 from ..config.jobs.placement import ShapeClassifier
 from ..config.site import HERE
 from ..ledger.calls import CallWriter, NewCall
+from ..ledger.projects import refuse_other_project
 from ..ledger.submitting.submission import Entry
 from ..model.shape import parse_shape
 from ..model.states import JobState
@@ -89,11 +90,13 @@ class CallBatch:
         context["python"] = [sys.executable, self._version, []]
         # The id makes the context differ from any other Executor's, so that they share no interpreter.
         context["executor"] = {"id": secrets.token_hex(8), "most_calls": workers.most_calls, "initializer": initializer}
-        if workers.most and self.is_durable and session.reader.batch(self._batch):
-            session.editor.set_max_running(self._batch, workers.most)
+        if self.is_durable and (stored := session.reader.batch(self._batch)):
+            refuse_other_project(session.store, self._batch, stored.project, session.project)
+            if workers.most:
+                session.editor.set_max_running(self._batch, workers.most)
         fields = {"max_running": workers.most} if workers.most else {}
         session.attach()
-        self.tracker.start(CallWriter(session.store, self._batch, context, fields), self._clean_up)
+        self.tracker.start(CallWriter(session.store, self._batch, context, fields, session.project), self._clean_up)
         atexit.register(self._at_exit)
 
     def submit(

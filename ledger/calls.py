@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..config.projects import Project
 from ..model.output import IN_LOG
 from ..model.records import JobRecord
 from ..model.states import UNSUCCESSFUL, JobState
@@ -41,8 +42,8 @@ class CallData(NamedTuple):
 class CallWriter:
     """Each method may be called again after `Unreachable`. `fields` are set on the batch."""
 
-    def __init__(self, store: Store, batch: str, context: dict[str, Any], fields: Fields) -> None:
-        self._store, self._reader = store, Reader(store)
+    def __init__(self, store: Store, batch: str, context: dict[str, Any], fields: Fields, project: Project) -> None:
+        self._store, self._reader, self._project = store, Reader(store), project
         self._batch, self._context, self._fields = batch, context, fields
         self._stored_shared: set[str] = set()
 
@@ -78,7 +79,7 @@ class CallWriter:
         return is_stored
 
     def _submission(self, calls: Sequence[NewCall]) -> Submission:
-        submission = Submission(self._store, self._batch, self._context)
+        submission = Submission(self._store, self._batch, self._context, project=self._project)
         submission.shared = {key: text for call in calls for key, text in call.shared if key not in self._stored_shared}
         return submission
 

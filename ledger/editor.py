@@ -1,15 +1,9 @@
 """The changes that users make to the ledger, other than submitting jobs."""
 
-import hashlib
-import itertools
-import json
 import math
 import secrets
-from collections.abc import Mapping
-from typing import NamedTuple
 
 from ..config.errors import BadInput
-from ..config.site import Site
 from ..model.reasons import Reason
 from ..model.records import Activity, BatchRecord
 from ..model.states import BlockState, RequestedState
@@ -19,14 +13,6 @@ from .store.fields import as_text
 
 _POLLING_SECONDS = 60
 _CHANGES = ("serial", "tag", "edits", "last_end")  # Whatever happens to a batch's jobs changes one of these fields.
-
-
-class SettingsOrigin(NamedTuple):
-    """Where the current sites' settings came from. All fields are None until sites have been stored."""
-
-    path: str | None  # This is the settings file, or "" if there is none.
-    digest: str | None
-    address: str | None
 
 
 class Editor:
@@ -94,16 +80,6 @@ class Editor:
         self.retry_site(name)
         self.store.get("delete", f"aside:{name}")
 
-    def settings_origin(self) -> SettingsOrigin:
-        return SettingsOrigin(*self.store.command("HMGET", "settings", *SettingsOrigin._fields))
-
-    def put_sites(self, sites: Mapping[str, Site], path: str, address: str) -> None:
-        fields = {"sites": _sites_json(sites), "digest": sites_digest(sites), "path": path, "address": address}
-        each = {name: json.dumps(site.to_json()) for name, site in sites.items()}
-        self.store.command("HSET", "all_sites", *itertools.chain(*each.items()))
-        self.store.command("HSET", "settings", *itertools.chain(*fields.items()))
-        self.store.command("PUBLISH", "scheduler", "")
-
     def note_client(self, seconds: float) -> None:
         """Keeps a scheduler that was started on demand from stopping."""
         self.store.command("SET", "client", 1, "EX", max(math.ceil(seconds), 1))
@@ -116,11 +92,3 @@ class Editor:
         """Records whether the user asked the scheduler to stay "up", to go "down", or neither."""
         self.store.command("SET", "wish", requested_state or "")
         self.store.command("PUBLISH", "blocks", "")
-
-
-def sites_digest(sites: Mapping[str, Site]) -> str:
-    return hashlib.sha256(_sites_json(sites).encode()).hexdigest()[:16]
-
-
-def _sites_json(sites: Mapping[str, Site]) -> str:
-    return json.dumps({name: site.to_json() for name, site in sites.items()})

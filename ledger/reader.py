@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from ..model.records import Backlog, BatchRecord, BlockRecord, Capacity, JobReco
 from ..model.resources import Resources
 from ..model.states import JobState, RequestedState
 from .groups import groups_from
+from .projects import Projects
 from .store.connection import Store, pairs
 
 ATTACHED = "attached"
@@ -132,9 +132,7 @@ class Reader:
         return context
 
     def folder_of(self, job: JobRecord) -> str:
-        """Returns the job's `cwd` on the host that it was submitted from."""
-        start = self.context(job.batch, job.fields["context"]).get("cwd", "/")
-        return str(os.path.normpath(os.path.join(start, os.path.expanduser(job.spec.get("cwd", "")))))
+        return job.folder_in(self.context(job.batch, job.fields["context"]))
 
     def logs(self, batch: str) -> dict[str, tuple[str, str]]:
         """Returns the site and log path of each agent that ran jobs of the batch."""
@@ -213,9 +211,11 @@ class Reader:
         return dict(leader) if float(leader.get("until", 0)) > self.store.now() else None
 
     def sites(self) -> dict[str, Site]:
-        """Returns the sites that the scheduler and the agents currently use."""
-        stored = json.loads(self.store.get("hget", "settings", "sites") or "{}")
-        return {name: Site.from_json(site) for name, site in stored.items()}
+        """Returns the sites of all projects, as the scheduler and the agents currently use them."""
+        return self.projects().with_all_pools()
+
+    def projects(self) -> Projects:
+        return Projects.read(self.store)
 
     def all_sites(self) -> dict[str, Site]:
         """Returns all sites, including removed ones, whose blocks and logs may remain."""

@@ -26,6 +26,9 @@ class Report:
     # Each prefetched job that has started is reported with its id, ticket, start time and log offset.
     starts: list[tuple[str, int, float, int]] = field(default_factory=list)
     results: list[dict[str, Any]] = field(default_factory=list)
+    # Each has a batch, its serial, and the tokens and texts of its records' new entries.
+    entries: list[tuple[str, str, list[str]]] = field(default_factory=list)
+    openings: list[tuple[str, int, str]] = field(default_factory=list)  # Each is a claim, and its record so far.
     returns: list[Claim] = field(default_factory=list)  # These jobs were claimed, but never started.
     # This lists the queue of each finished job whose resources a child may take at once.
     freed: list[str] = field(default_factory=list)
@@ -47,7 +50,8 @@ class Grant(NamedTuple):
     attempt: int
     hosts: list[str]  # These are the hosts of a multi-node job, with this host first.
     cut_before: bool
-    files: list[list[str]]  # Each input is given as a folder under the site's `inputs`, and a name in that folder.
+    files: list[list[str]]  # Each input has a folder under the site's `inputs`, a name in it, and its original folder.
+    batch_serial: str = ""  # This tells its batch from an earlier one of the same name.
     shape: str | None = None  # This is given if the job's shape is smaller than that of its work queue.
     override: str = "{}"  # This is the JSON of the fields that differ from those submitted.
     call: CallData = CallData()
@@ -111,7 +115,8 @@ class AgentLedger:
             return [grant._replace(call=next(data)) if "call" in grant.spec else grant for grant in grants]
         return grants
 
-    def _grant(self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, extras: Any = None) -> Grant:
+    def _grant(self, job_id: str, ticket: int, spec: str, digest: str, attempt: int, *rest: Any) -> Grant:
+        serial, extras = rest[0], rest[1] if len(rest) > 1 else None
         context = self._contexts.get(digest, {})
         if not context:
             if len(self._contexts) >= _CONTEXTS_KEPT:
@@ -119,8 +124,9 @@ class AgentLedger:
             if context := Reader(self._store).context(job_id.partition("/")[0], digest):
                 self._contexts[digest] = context
         if not extras:
-            return Grant(job_id, ticket, json.loads(spec), digest, context, attempt, [], False, [])
+            return Grant(job_id, ticket, json.loads(spec), digest, context, attempt, [], False, [], serial)
         override = extras.get("override", "{}")
         fields, shape = json.loads(spec) | json.loads(override), extras.get("shape")
         hosts, files = extras.get("hosts", "").split(), json.loads(extras.get("files", "[]"))
-        return Grant(job_id, ticket, fields, digest, context, attempt, hosts, "cuts" in extras, files, shape, override)
+        was_cut = "cuts" in extras
+        return Grant(job_id, ticket, fields, digest, context, attempt, hosts, was_cut, files, serial, shape, override)

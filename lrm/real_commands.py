@@ -1,6 +1,7 @@
-"""Keeps pilotq's own calls of a batch system away from the shims that stand in for it."""
+"""Finds a batch system's real commands, past any stand-ins for them: the shims, and a batch script's own `srun`."""
 
 import os
+import shutil
 from collections.abc import Mapping
 
 MARKER = ".pilotq-shims"  # A folder of shims holds a file of this name.
@@ -13,3 +14,8 @@ def without_shims(env: Mapping[str, str]) -> dict[str, str]:
         return dict(env)
     folders = (one for one in env["PATH"].split(os.pathsep) if not os.path.exists(os.path.join(one, MARKER)))
     return {**env, "PATH": os.pathsep.join(folders)}
+
+
+def has_batch_system() -> bool:
+    path = without_shims(os.environ).get("PATH")
+    return any(shutil.which(name, path=path) for name in ("sbatch", "qsub", "bsub", "condor_submit"))

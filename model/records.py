@@ -1,6 +1,7 @@
 """The ledger's records, as Python reads them."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -12,6 +13,7 @@ from .resources import BUILT_IN, Resources
 from .shape import Shape, parse_shape
 from .stage import Runs, Stage
 from .states import STARTED, UNFINISHED, BlockState, JobState, RunOutcome, SiteHealth, shown_counts
+from .text import declared_name
 
 # A job's `holder` is this prefix plus the site's name while its outputs are copied back.
 STAGE_OUT_HOLDER = "collector:"
@@ -130,6 +132,11 @@ class JobRecord:
         kept = {name: self.fields[name] for name in ("spec", "override", "shape", "context") if name in self.fields}
         return JobRecord(self.id, kept | {name: str(value) for name, value in fields.items() if value is not None})
 
+    def folder_in(self, context: Mapping[str, Any]) -> str:
+        """Returns its `cwd` on the host that it was submitted from."""
+        stated = os.path.expanduser(self.spec.get("cwd", ""))
+        return str(os.path.normpath(os.path.join(context.get("cwd", "/"), stated)))
+
     def elapsed(self, now: float | None) -> float | None:
         fields = self.fields
         state = JobState.DONE if self.is_staging_out else self.state
@@ -144,7 +151,7 @@ class JobRecord:
             "exit_code": _int(get("exit_code")),
             "attempts": int(get("attempts", 0)),
             "requeues": int(get("requeues", 0)),
-            "site": get("site"),
+            "site": declared_name(get("site", "")) or None,
             "block": get("block"),
             "host": get("host"),
             "started": _float(get("started")),
@@ -174,6 +181,11 @@ class BatchRecord:
     @property
     def shown_counts(self) -> dict[str, int]:
         return shown_counts(self.counts)
+
+    @property
+    def project(self) -> int | None:
+        """Returns its project's number. A batch from before format 3 has none, until it is submitted to."""
+        return _int(self.fields.get("project"))
 
     @property
     def total(self) -> int:

@@ -19,6 +19,7 @@ class Shape(NamedTuple):
     checkpoint: bool = False
     staged: bool = False  # It has inputs or outputs to copy.
     alone: bool = False  # Agents have died while running it, so it gets a node to itself.
+    project: int = 0  # It runs only at the sites of the project with this number.
     pools: Amounts = ()  # It uses so much of these resources, which all sites share.
 
     @classmethod

@@ -34,3 +34,8 @@ def counted(count: float, noun: str) -> str:
 def tally(counts: Mapping[str, int]) -> str:
     """Returns counts of jobs by the states that people see, such as `3 pending, 1 running`."""
     return ", ".join(f"{count:,} {state}" for state, count in shown_counts(counts).items() if count) or "no jobs"
+
+
+def declared_name(name: str) -> str:
+    """Returns the name that a site or a pool has in its project's settings. The ledger may add `@NUMBER`."""
+    return name.partition("@")[0]

@@ -1,11 +1,9 @@
 """Erases jobs' output in an agent's log, which may still be growing. A site runs this file as a script too."""
 
 import ctypes
-import json
 import mmap
 import os
 import struct
-import sys
 
 _PUNCH_HOLE = 0x01 | 0x02  # These are FALLOC_FL_KEEP_SIZE and FALLOC_FL_PUNCH_HOLE.
 
@@ -26,7 +24,3 @@ def erase(path: str, start: int, header_format: str, last_tickets: dict[str, int
             # Some file systems can't free a part of a file.
             if is_forgotten and size and start <= len(log) and fallocate(file.fileno(), _PUNCH_HOLE, data, size):
                 os.pwrite(file.fileno(), bytes(size), data)
-
-
-if __name__ == "__main__":
-    erase(*json.load(sys.stdin))

@@ -4,13 +4,12 @@ import contextlib
 import os
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from ..config.login import user_name
 from ..config.site import Site
-from ..model.output import HEADER, MAGIC
 from .errors import SiteError, write_error
 from .outcome import Outcome
 from .process import execute
@@ -57,8 +56,11 @@ class Runner(ABC):
         """Deletes the files, and ignores any that don't exist."""
 
     @abstractmethod
-    def erase_output(self, path: str, last_tickets: dict[str, int]) -> None:
-        """Erases output in an agent's log, up to the given ticket for each batch's name or job's id."""
+    def call(self, purpose: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a function on the site. Its module may need only the standard library, and its values must be JSON.
+
+        `purpose` completes "could not ...".
+        """
 
 
 class LocalRunner(Runner):
@@ -109,13 +111,11 @@ class LocalRunner(Runner):
             except OSError as error:
                 raise SiteError(f"could not remove {path}: {error.strerror}") from None
 
-    def erase_output(self, path: str, last_tickets: dict[str, int]) -> None:
-        from .erase import erase
-
+    def call(self, purpose: str, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            erase(self.path(path), len(MAGIC), HEADER.format, last_tickets)
+            return function(*arguments)
         except OSError as error:
-            raise SiteError(f"could not erase output in {path}: {error.strerror}") from None
+            raise SiteError(f"could not {purpose}: {error.strerror}") from None
 
 
 def make_folders(folder: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..config.contact import Contact
 from ..config.errors import Unreachable
-from ..config.site import Site
+from ..config.site import HERE, Site
 from ..ledger.editor import Editor
 from ..ledger.leader import Leader
 from ..ledger.reader import Reader
@@ -43,6 +43,7 @@ class ActiveScheduler:
         self._stage_outs: dict[str, StageOut] = {}
         self._sites: dict[str, Site] = {}
         self._digest: str | None = ""
+        self._at_work: set[int] = set()  # Only these projects' sites have threads, as most projects lie idle.
         self._submissions, self._submitted_at, self._is_streaming = 0, 0.0, False
         self._demanding: set[tuple[str, str]] = set()
 
@@ -88,7 +89,9 @@ class ActiveScheduler:
         self._is_streaming = is_new and sum(group.ready + group.placed for group in snapshot.groups) > 1
         self._is_streaming &= snapshot.now - self._submitted_at < 2 * _GATHER_SECONDS
         self._submitted_at = snapshot.now if is_new else self._submitted_at
-        if snapshot.settings_digest != self._digest:
+        with_jobs = {group.shape.project for group in snapshot.groups}
+        if snapshot.settings_digest != self._digest or not with_jobs <= self._at_work:
+            self._at_work |= with_jobs
             self._load_sites()
             return True
         demanding = {(group.batch, group.shape_key) for group in snapshot.groups if group.ready and not group.paused}
@@ -100,9 +103,15 @@ class ActiveScheduler:
         return (snapshot.deferred_steps > 0 and self._editor.run_deferred_step()) or more
 
     def _load_sites(self) -> None:
-        self._digest = self._editor.settings_origin().digest
-        sites = self._sites = self._lease_monitor.sites = self._ingest.sites = self._reader.sites()
+        projects = self._reader.projects()
+        self._digest, every = projects.digest, projects.with_all_pools()
         retired = {name: site for name, site in self._reader.all_sites().items() if self._reader.has_live_blocks(name)}
+        # The user's own agents may come at any time.
+        expecting = (site for name, site in every.items() if name != HERE and not site.traits.submits_blocks)
+        self._at_work |= {site.project_number for site in (*retired.values(), *expecting)}
+        self._at_work |= {projects.serving or 0}
+        sites = {name: site for name, site in every.items() if site.project_number in self._at_work or name == HERE}
+        self._sites = self._lease_monitor.sites = sites
         for name, site in (retired | sites).items():
             if name not in self._managers:
                 self._stage_ins[name] = StageIn(site, self._home, self._leader, self._queue_sync.staged)

@@ -8,7 +8,9 @@ from pathlib import Path
 from ..ledger.logs import Logs
 from ..ledger.reader import Reader
 from ..ledger.store.connection import Store
+from ..model.output import HEADER, MAGIC
 from ..remote.connect import runner_for
+from ..remote.erase import erase
 from ..remote.errors import SiteError
 from ..servers import service
 from .worker import Worker
@@ -30,7 +32,8 @@ def clean_logs(store: Store, home: Path, notify: Callable[[str], None]) -> None:
             runner.remove(*(one.path for one in own if one.is_removable))
             for one in own:
                 if not one.is_removable:
-                    runner.erase_output(one.path, one.last_tickets)
+                    where = runner.path(one.path), len(MAGIC), HEADER.format
+                    runner.call(f"erase output in {one.path}", erase, *where, one.last_tickets)
                 logs.cleaned(one)
         except SiteError as error:
             notify(f"forgotten output at {name} will be removed later: {error}")

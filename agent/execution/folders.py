@@ -27,7 +27,7 @@ class Folders:
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir()
-            for mirror, name in run.grant.files:
+            for mirror, name, *_ in run.grant.files:
                 source, target = self._workdir / "inputs" / mirror / name, folder / name
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if source.is_dir():

@@ -1,5 +1,7 @@
 """Looks after each run, from its start until its processes are gone and its files are in place."""
 
+import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -21,6 +23,8 @@ from .launch.environment import Environments
 from .processes.process import Launch, Process
 from .processes.table import GRACE, Processes
 from .processes.watchdog import Watchdog
+from .recording.looks import Slow
+from .recording.recorder import Recorder
 
 _PREPARED = frozenset(("script", "setup", "container"))
 
@@ -44,6 +48,7 @@ class JobRunner:
         launcher = allocation.launcher if allocation and allocation.launcher_owns_tasks else None
         self.processes = Processes(loop, log, self._watchdog, self._gone, on_signal, launcher)
         self._calls = Calls(loop, log, self.processes, context.workdir, context.node.offered.cores, self._finish)
+        self.recorder = Recorder(context.host, context.workdir)
         self._programs_since = 0.0
         self._has_logged_in, self._logging_in = False, threading.Lock()
         self.runs: dict[Run, Process | None] = {}  # A run has no process while its files are being moved.
@@ -82,6 +87,7 @@ class JobRunner:
         if now - self._programs_since > 1:
             self._programs_since = now
             command.forget_programs()
+            self.recorder.tick()
 
     def close(self) -> None:
         self._watchdog.close()
@@ -97,12 +103,13 @@ class JobRunner:
             except OSError as error:
                 run.stop = run.stop or failure(Why.NOT_STARTED(error=error.strerror))
         if _has_own_folder(run):
+            self.recorder.note_inputs(run)
             self._folders.prepare(run)
 
-    def _launch(self, run: Run) -> None:
+    def _launch(self, run: Run, *, is_recorded: bool = False) -> None:
         try:
             if not run.stop:
-                self.runs[run] = self._call(run) if "call" in run.grant.spec else self._spawn(run)
+                self.runs[run] = self._call(run) if "call" in run.grant.spec else self._spawn(run, is_recorded)
                 return
         except OSError as error:
             where = f": {error.filename}" if error.filename else ""
@@ -119,8 +126,16 @@ class JobRunner:
         environment = self._environments.of(run, folder := self._folder(run))
         return self._calls.start(run, Launch((), environment, folder), remote=bool(self._site.ssh))
 
-    def _spawn(self, run: Run) -> Process:
+    def _spawn(self, run: Run, is_recorded: bool) -> Process | None:
+        """Returns None if the run's files must first be looked at in a thread."""
         environment = self._environments.of(run, folder := self._folder(run))
+        try:
+            if not is_recorded:
+                self.recorder.begin(run, folder, environment, is_quick=True)
+        except Slow:
+            begin = functools.partial(self.recorder.begin, folder=folder, environment=environment, is_quick=False)
+            self._in_thread(begin, run, functools.partial(self._launch, is_recorded=True))
+            return None
         words = run.grant.spec["command"]
         if not _PREPARED.isdisjoint(run.grant.spec):
             from .launch.software import prepared_command
@@ -145,14 +160,24 @@ class JobRunner:
 
     def _finish(self, run: Run) -> None:
         self.runs[run] = None
-        if run.setup_mark and setup.was_left(run.setup_mark) and run.status == 0:
+        search_path = setup.search_path(run.setup_mark) if run.setup_mark else None
+        if run.setup_mark and search_path is None and run.status == 0:
             run.stop = run.stop or failure(Why.SETUP_LEFT())
         if run.status and "stderr" in run.grant.spec:
             run.stderr_tail = redirects.stderr_tail(run, self._folder(run), self._host)
+        if run.stop and run.stop.outcome is not RunOutcome.FAILED:
+            self.recorder.drop(run)
+        with contextlib.suppress(Slow):
+            self.recorder.end(run, search_path, is_quick=True)
+            if not run.folder:
+                self._end(run)
+                return
+        self._in_thread(functools.partial(self._tidy, search_path=search_path), run, self._end)
+
+    def _tidy(self, run: Run, search_path: str | None) -> None:
+        self.recorder.end(run, search_path, is_quick=False)
         if run.folder:
-            self._in_thread(self._folders.finish, run, self._end)
-        else:
-            self._end(run)
+            self._folders.finish(run)
 
     def _end(self, run: Run) -> None:
         del self.runs[run]

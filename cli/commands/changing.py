@@ -8,11 +8,11 @@ from ...client.control import changing
 from ...client.inspect.jobs.listing import Selected
 from ...client.inspect.jobs.selection import Selection
 from ...client.submit.submitting import check_max_running
-from ...config.jobs.fields import check_fields
+from ...config.jobs.fields import RESOURCES, check_fields
 from ...model.records import BatchRecord
 from ...model.states import UNFINISHED, UNSUCCESSFUL, JobState
 from ...model.text import counted, tally
-from ..common import complete_batch, config_option, connect, say
+from ..common import complete_batch, config_option, connect, say, show
 from ..job_options import field_options, given_fields, max_running_option
 from ..selectors import selectors
 
@@ -61,7 +61,7 @@ def resume(names: tuple[str, ...]) -> None:
 @click.command()
 @_target
 @selectors
-@field_options(changing.RESOURCES)
+@field_options(RESOURCES)
 @max_running_option
 @config_option
 def change(target: str, selection: Selection, max_running: str | None, **options: Any) -> int:
@@ -85,7 +85,7 @@ def change(target: str, selection: Selection, max_running: str | None, **options
     if count:
         say(f"changed {counted(count, 'job')}")
     elif resources:
-        why = Selected(session.reader, found, selection, changing.NOT_STARTED).why_none()
+        why = Selected(session, found, selection, changing.NOT_STARTED).why_none()
         say(f"changed 0 jobs: {why}. `pilotq retry` changes jobs that have ended, and runs them again")
     return int(bool(resources) and not count)
 
@@ -110,16 +110,17 @@ def cancel(targets: tuple[str, ...], selection: Selection) -> None:
     elif selection.states and selection.job_states.isdisjoint(UNFINISHED):
         say("cancelled 0 jobs: jobs in that state have ended already; `pilotq forget` removes them")
     else:
-        reasons = (Selected(session.reader, one, selection, UNFINISHED).why_none() for one in found)
+        reasons = (Selected(session, one, selection, UNFINISHED).why_none() for one in found)
         say(f"cancelled 0 jobs: {'; '.join(reasons)}")
 
 
 @click.command()
 @_target
 @selectors
-@field_options(changing.RESOURCES)
+@field_options((*RESOURCES, "env"))
+@click.option("--dry-run", is_flag=True, help="Print the jobs that would run again, and change nothing.")
 @config_option
-def retry(target: str, selection: Selection, **options: Any) -> int:
+def retry(target: str, selection: Selection, dry_run: bool, **options: Any) -> int:
     """Rerun jobs that failed, were cancelled or were skipped.
 
     With --state done, it reruns successful jobs, and then every job that depends on them. It also resumes a batch
@@ -131,8 +132,14 @@ def retry(target: str, selection: Selection, **options: Any) -> int:
       pilotq retry night --reason memory --memory 16G
       pilotq retry night/merge --state done
     """
-    resources, session = check_fields(given_fields(options)), connect(to_work=True)
-    count = changing.retry(session, found := session.find(target), selection, resources)
+    resources, session = check_fields(given_fields(options)), connect(to_work=not dry_run)
+    found = session.find(target)
+    if dry_run:
+        for job_id in (ids := changing.would_retry(session, found, selection, resources)):
+            show(job_id)
+        say(f"{counted(len(ids), 'job')} would run again; nothing was changed")
+        return 0
+    count = changing.retry(session, found, selection, resources)
     batch = session.batch(target.partition("/")[0])
     if count:
         then = (
@@ -140,7 +147,7 @@ def retry(target: str, selection: Selection, **options: Any) -> int:
         )
         say(f"retrying {counted(count, 'job')}; {then}")
         return 0
-    selected = Selected(session.reader, found, selection, UNSUCCESSFUL)
+    selected = Selected(session, found, selection, UNSUCCESSFUL)
     if next(iter(selected), None):
         say(f"retrying 0 jobs: they run after jobs that did not succeed; `pilotq why {target}` says which to retry")
         return 0
@@ -148,7 +155,7 @@ def retry(target: str, selection: Selection, **options: Any) -> int:
     if resources and batch.unfinished:
         say(f"nothing was changed; for jobs that have not started, use `pilotq change {target}` with the same options")
         return 1
-    if batch.counts[JobState.DONE] and not selection.states:
+    if batch.counts[JobState.DONE] and not (selection.states or selection.stale):
         say("add --state done to run successful jobs again")
     return 0
 
@@ -175,6 +182,6 @@ def forget(targets: tuple[str, ...], selection: Selection) -> int:
         elif count := changing.forget_jobs(session, found, selection):
             say(f"forgot {counted(count, 'job')}")
         else:
-            say(f"forgot 0 jobs: {Selected(session.reader, found, selection).why_none()}")
+            say(f"forgot 0 jobs: {Selected(session, found, selection).why_none()}")
             status = 1
     return status

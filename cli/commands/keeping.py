@@ -64,10 +64,12 @@ def repair() -> None:
 @click.argument("batch", shell_complete=complete_batch)
 @_file_argument
 @config_option
-def archive(batch: str, file: Path) -> None:
+@click.option("--keep", is_flag=True, help="Leave the batch in place, and write a copy.")
+def archive(batch: str, file: Path, keep: bool) -> None:
     """Move a finished batch to an SQLite file, and free its memory.
 
-    The table `jobs` has each job with its result and output. One file can hold several batches.
+    The table `jobs` has each job with its result and output, and `runs` has how each was made. The values of inherited
+    variables are left out. One file can hold several batches.
 
     \b
     Example:
@@ -76,8 +78,8 @@ def archive(batch: str, file: Path) -> None:
     from ...client.control import archive
 
     record = (session := connect()).batch(batch)
-    archive.archive(session, record, file)
-    say(f"moved {counted(record.total, 'job')} of {record.name} to {file}")
+    archive.archive(session, record, file, keep=keep)
+    say(f"{'copied' if keep else 'moved'} {counted(record.total, 'job')} of {record.name} to {file}")
 
 
 @click.group()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ...client.inspect.scope import Scope
 from ...client.inspect.status import overview
 from ...config.errors import BadInput
 from ...model.text import format_duration, format_size, format_time_left
@@ -16,13 +17,18 @@ from ..selectors import selectors
 
 if TYPE_CHECKING:
     from ...client.inspect.jobs.selection import Selection
+    from ...client.session import Session
+
+
+_all_option = click.option("--all", "every_project", is_flag=True, help="Include the other projects.")
 
 
 @click.command()
 @click.argument("target", metavar="[BATCH|JOB]", required=False, shell_complete=complete_batch)
+@_all_option
 @json_option
 @config_option
-def status(target: str | None, as_json: bool) -> None:
+def status(target: str | None, every_project: bool, as_json: bool) -> None:
     """Count jobs by state, and show each site's health.
 
     A waiting job depends on another job that has not ended. A pending job could run, and waits for cores.
@@ -33,10 +39,23 @@ def status(target: str | None, as_json: bool) -> None:
       pilotq status night --json
     """
     session = connect()
-    report = overview.status(session.reader, session.find(target) if target else None)
+    scope = Scope(session, every_project or bool(target))
+    report = overview.status(scope, session.find(target) if target else None)
     if as_json:
         show_json(report)
-        return
+    else:
+        _show_status(session, target, report)
+    _count_others(scope, as_json)
+
+
+def _count_others(scope: Scope, is_data: bool) -> None:
+    if count := len(scope.others):
+        (say if is_data else show)(
+            f"{count:,} more {'batch is' if count == 1 else 'batches are'} in other projects; add --all"
+        )
+
+
+def _show_status(session: "Session", target: str | None, report: dict[str, Any]) -> None:
     show(f"{target or 'jobs'}: {tally(report['jobs'])}")
     if "job" in report:
         from ...client.inspect.output.reading import Outputs
@@ -63,25 +82,29 @@ def status(target: str | None, as_json: bool) -> None:
 
 
 @click.command()
+@_all_option
 @json_option
 @config_option
-def batches(as_json: bool) -> None:
+def batches(every_project: bool, as_json: bool) -> None:
     """List the batches, oldest first.
 
     \b
     Example:
       pilotq batches --json
     """
-    rows = [batch.to_json() for batch in connect().reader.batches()]
+    scope = Scope(connect(), every_project)
+    rows = [batch.to_json() | {"project": scope.path_of(batch)} for batch in scope.batches]
+
+    def cells(row: dict[str, Any]) -> list[object]:
+        states = tally(row["jobs"]) + (" (paused)" if row["paused"] else "")
+        return [row["name"], _when(row["created"]), row["total"], states, *[row["project"]] * every_project]
+
     if as_json:
         for row in rows:
             show_json(row)
-        return
-    paused = {row["name"]: " (paused)" if row["paused"] else "" for row in rows}
-    cells = (
-        [row["name"], _when(row["created"]), row["total"], tally(row["jobs"]) + paused[row["name"]]] for row in rows
-    )
-    show_table(("batch", "created", "total", "jobs"), cells)
+    else:
+        show_table(("batch", "created", "total", "jobs", *["project"] * every_project), map(cells, rows))
+    _count_others(scope, as_json)
 
 
 @click.command()
@@ -95,10 +118,18 @@ def batches(as_json: bool) -> None:
 )
 @click.option("--last-line", is_flag=True, help="Add the last line of each job's stdout.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a column for each parameter and result.")
+@_all_option
 @json_option
 @config_option
 def jobs(
-    batch: str | None, selection: "Selection", sort: Sequence[str], last_line: bool, as_csv: bool, as_json: bool
+    batch: str | None,
+    selection: "Selection",
+    *,
+    sort: Sequence[str],
+    last_line: bool,
+    every_project: bool,
+    as_csv: bool,
+    as_json: bool,
 ) -> None:
     """List jobs with their parameters and results, in the order submitted.
 
@@ -115,7 +146,8 @@ def jobs(
     if as_csv and as_json:
         raise BadInput("give only one of --csv and --json")
     session, columns = connect(), [column for text in sort for column in text.split(",")]
-    targets = [session.find(batch)] if batch else [*session.reader.batches()]
+    scope = Scope(session, every_project or bool(batch))
+    targets = [session.find(batch)] if batch else [*scope.batches]
     listing, count = Listing(session, targets, dataclasses.replace(selection, sort=columns), last_line=last_line), 0
     if as_csv:
         count = write_csv(listing, sys.stdout, last_line=last_line)
@@ -131,12 +163,14 @@ def jobs(
             if len(targets) == 1
             else "no job matches; name a batch to see which option left no job"
         )
+    _count_others(scope, as_json or as_csv)
 
 
 @click.command()
+@_all_option
 @json_option
 @config_option
-def blocks(as_json: bool) -> None:
+def blocks(every_project: bool, as_json: bool) -> None:
     """List the blocks of nodes, oldest first.
 
     A block is a batch job that pilotq submits to the cluster to get nodes. Your jobs run inside blocks.
@@ -145,21 +179,25 @@ def blocks(as_json: bool) -> None:
     Example:
       pilotq blocks --json
     """
-    rows = [block.to_json() for block in connect().reader.blocks()]
+    scope = Scope(connect(), every_project)
+    own = (block for block in scope.reader.blocks() if scope.has_site(block.site))
+    rows: list[dict[str, Any]] = [block.to_json() | {"site": scope.site_name(block.site)} for block in own]
     if as_json:
         for row in rows:
             show_json(row)
-        return
-    columns = ("id", "site", "lrm_id", "state", "nodes", "walltime", "reason")
-    timed = (row | {"walltime": row["walltime"] and format_duration(row["walltime"])} for row in rows)
-    show_table(columns, ([row[column] for column in columns] for row in timed))
+    else:
+        columns = ("id", "site", "lrm_id", "state", "nodes", "walltime", "reason")
+        timed = (row | {"walltime": row["walltime"] and format_duration(row["walltime"])} for row in rows)
+        show_table(columns, ([row[column] for column in columns] for row in timed))
+    _count_others(scope, as_json)
 
 
 @click.command()
 @click.argument("batch", required=False, shell_complete=complete_batch)
+@_all_option
 @json_option
 @config_option
-def usage(batch: str | None, as_json: bool) -> None:
+def usage(batch: str | None, every_project: bool, as_json: bool) -> None:
     """Show the node-hours, core-hours and GPU-hours that were spent.
 
     Hours are busy while a job uses them, and otherwise idle. Batches that ran in the same block share its idle time in
@@ -174,7 +212,9 @@ def usage(batch: str | None, as_json: bool) -> None:
     from ...client.inspect.usage import usage as measure
 
     session = connect()
-    report = measure(session.reader, record := session.batch(batch) if batch else None)
+    scope, record = Scope(session, every_project or bool(batch)), session.batch(batch) if batch else None
+    report = measure(session.reader, record, scope.has_site)
+    _count_others(scope, True)
     asked = requests(session.reader, record.name) if record else []
     if as_json:
         show_json(report | ({"requests": asked} if record else {}))

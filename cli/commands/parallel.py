@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ...client.submit.submitting import BatchOptions, batch_name, submit
+from ...client.submit.submitting import BatchOptions, batch_name, on_change_of, submit
 from ...client.submit.target import SubmitTarget
 from ...compat.parallel import joblog
 from ...compat.parallel.command import Style
@@ -26,14 +26,14 @@ from ...model.states import JobState
 from ...model.text import counted
 from ..common import config_option, say, settings
 from ..echo import Echo
-from ..job_options import field_options, given_fields
+from ..job_options import field_options, given_fields, stale_options
 from ..progress import Progress
 from .running import wait_reason
 
 _ERROR = 255  # Any lower status is a count of failed jobs.
 _FIELDS = (
     *("cores", "memory", "gpus", "nodes", "tasks", "time", "priority", "sites", "uses", "grow_memory"),
-    *("after", "after_any", "cwd", "setup", "container", "inputs", "checkpoint"),
+    *("after", "after_any", "cwd", "setup", "container", "reads", "inputs", "checkpoint"),
 )
 _WITHOUT_EFFECT = ("--will-cite", "--no-notice", "--gnu", "--group", "--bar", "--eta", "--progress")
 
@@ -99,6 +99,8 @@ class _Parallel(click.Command):
 @click.option(*_WITHOUT_EFFECT, is_flag=True, hidden=True, expose_value=False)
 @field_options(_FIELDS)
 @click.option("--batch", metavar="NAME", help="Name the batch. Jobs that it already has are not run again.")
+@stale_options[0]
+@stale_options[1]
 @click.option(
     "--here/--not-here", default=None, help="Whether to use the nodes of the batch job that this command runs in."
 )
@@ -128,7 +130,9 @@ def parallel(words: tuple[str, ...], **options: Any) -> int:
     with joblog.open_log(options["log"]) if options["log"] else contextlib.nullcontext() as log:
         if first := next(new_jobs, None):
             limits = BatchOptions(max_fails=halt and halt.max_fails, max_running=limit)
-            submit(lambda: target.session, target.sites(), name, itertools.chain([first], new_jobs), options=limits)
+            on_change = on_change_of(update=options["update"], keep_stale=options["keep_stale"])
+            every = itertools.chain([first], new_jobs)
+            submit(lambda: target.session, target.sites(), name, every, options=limits, on_change=on_change)
         if log:
             joblog.begin(log, keep=resumes or options["log"].startswith("+"))
         if not first:

@@ -10,7 +10,7 @@ import click
 from ...client.inspect.watching import wait_for_job, watch
 from ...client.session import Session
 from ...client.submit.destination import Destination
-from ...client.submit.submitting import BatchOptions, batch_name, submit
+from ...client.submit.submitting import BatchOptions, batch_name, on_change_of, submit
 from ...client.submit.target import SubmitTarget
 from ...config.errors import BadInput, PilotqError
 from ...config.site import HERE
@@ -22,7 +22,7 @@ from ...model.states import PENDING, JobState
 from ...model.text import counted
 from ..common import complete_batch, config_option, connect, json_option, say, settings, show, show_json, tally
 from ..echo import Echo
-from ..job_options import TakesCommand, given_fields, given_max_running, given_source, job_arguments
+from ..job_options import TakesCommand, given_fields, given_max_running, given_source, job_arguments, stale_options
 from ..progress import Progress
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,7 +38,7 @@ def _batch_options(function: F) -> F:
         click.option(
             "--on-end", metavar="COMMAND", help="Run this shell line when the batch has ended or paused itself."
         ),
-        click.option("--update", is_flag=True, help="Replace changed jobs, and run them and all after them again."),
+        *stale_options,
         click.option(
             "--dry-run", is_flag=True, help="Print the jobs, or with --update what would run again. Store nothing."
         ),
@@ -201,7 +201,8 @@ def _submit(
 ) -> Admitted:
     of_batch = BatchOptions(options["max_fails"], given_max_running(options), options["on_end"])
     export = options["export"] == "all" and given_source(options).exports
-    how = {"export": export, "update": options["update"], "dry_run": options["dry_run"]}
+    on_change = on_change_of(update=options["update"], keep_stale=options["keep_stale"])
+    how = {"export": export, "on_change": on_change, "dry_run": options["dry_run"]}
     new_jobs = new_jobs or _new_jobs(submit_target, name, options)
     submitted = submit(connect, submit_target.sites(), name, new_jobs, options=of_batch, **how)
     if not options["dry_run"]:
@@ -227,7 +228,7 @@ def _dry_run(submit_target: SubmitTarget, name: str, options: dict[str, Any], *,
 
 def _to_json(batch: str, submitted: Admitted) -> dict[str, Any]:
     changed = [job_id for job_id, _ in submitted.changed]
-    lists = {"changed": changed, "rerun": submitted.rerun, "stale": submitted.stale}
+    lists = {"changed": changed, "why": dict(submitted.changed), "rerun": submitted.rerun, "stale": submitted.stale}
     return {"batch": batch, "new": submitted.new, "known": submitted.known} | {
         key: ids for key, ids in lists.items() if ids
     }
@@ -235,7 +236,7 @@ def _to_json(batch: str, submitted: Admitted) -> dict[str, Any]:
 
 def _report(batch: str, submitted: Admitted, options: dict[str, Any], *, lists: bool = True) -> None:
     dry_run = options["dry_run"]
-    reruns = [f"{job_id} has another {field}" for job_id, field in submitted.changed]
+    reruns = [f"{job_id} {reason}" for job_id, reason in submitted.changed]
     reruns += (f"{job_id} runs after a job that is new or runs again" for job_id in submitted.rerun)
     known = f", and {submitted.known:,} that it already has" if submitted.known else ""
     again = f"; {len(reruns):,} to run again" if reruns or options["update"] else ""

@@ -87,7 +87,7 @@ def agent(site: str, cores: int | None, walltime: str | None) -> None:
     mode = Mode.LASTING if loaded.broker.autostart and not loaded.broker.site else Mode.TEMPORARY
     how: dict[str, Any] = {"schedule": not external_servers(loaded), "mode": mode, "in_allocation": inside}
     session = Session(loaded, Purpose.WORK, say, **how)
-    if site not in session.reader.sites() and site in loaded.sites:
+    if not session.project.sites:
         session = Session(loaded, Purpose.SUBMIT, say, **how)
     argv = agent_argv(session, site, cores=cores, walltime=seconds)
     # Jobs can read their agent's environment, so the agent gets its secrets only from the contact file.
@@ -107,9 +107,12 @@ def env() -> None:
       eval "$(pilotq env)"
     """
     from ...client.control.lifecycle import serving_session
+    from ...ledger.projects import let_serve
     from ...queues.publisher import open_intake
 
-    contact = serving_session(settings(), say, lasting=True).store.contact
+    session = serving_session(settings(), say, lasting=True)
+    let_serve(session.store, session.project)
+    contact = session.store.contact
     open_intake(contact)
     for name, url in zip(_URLS, (contact.amqp, contact.redis), strict=True):
         print(f"export {name}={shlex.quote(url)}")

@@ -1,4 +1,4 @@
-"""Implements `archive`, which moves a finished batch from the ledger to an SQLite file."""
+"""Implements `archive`, which moves or copies a finished batch from the ledger to an SQLite file."""
 
 import contextlib
 import json
@@ -17,6 +17,7 @@ from ..inspect.jobs.export import command_line
 from ..inspect.output.reading import Outputs
 from ..inspect.output.values import pickled_value
 from ..inspect.usage import usage
+from ..provenance import tables
 from ..session import Session
 from . import changing
 
@@ -39,7 +40,7 @@ create table if not exists earlier_runs (
 """
 
 
-def archive(session: Session, batch: BatchRecord, path: Path) -> None:
+def archive(session: Session, batch: BatchRecord, path: Path, *, keep: bool = False) -> None:
     """The batch is forgotten only once all of it is safe on disk. A file may hold several batches."""
     if batch.unfinished:
         raise BadInput(f"the batch {batch.name} is not finished; wait for it, or `pilotq cancel {batch.name}`")
@@ -52,7 +53,8 @@ def archive(session: Session, batch: BatchRecord, path: Path) -> None:
             with _transaction(database):
                 _write(database, session, batch, path)
             try:
-                changing.forget(session, batch, if_unchanged=True)
+                if not keep:
+                    changing.forget(session, batch, if_unchanged=True)
             except BadInput:
                 with _transaction(database):
                     _delete(database, batch)
@@ -87,15 +89,15 @@ def _transaction(database: sqlite3.Connection) -> Iterator[None]:
 
 def _delete(database: sqlite3.Connection, batch: BatchRecord) -> None:
     database.execute("delete from batches where name = ?", [batch.name])
-    for table in ("jobs", "earlier_runs"):
+    for table in ("jobs", "earlier_runs", "runs", "variables", "files"):
         database.execute(f"delete from {table} where batch = ?", [batch.name])
 
 
 def _write(database: sqlite3.Connection, session: Session, batch: BatchRecord, path: Path) -> None:
-    for statement in _TABLES.split(";"):
+    for statement in (*_TABLES.split(";"), *tables.TABLES.split(";")):
         database.execute(statement)
     stored = database.execute("select created from batches where name = ?", [batch.name]).fetchone()
-    if stored and stored != (batch.number("created"),):  # The same batch is left by a command that was interrupted.
+    if stored and stored != (batch.number("created"),):  # An earlier copy of the same batch is replaced.
         raise BadInput(f"{path} already holds another batch named {batch.name}; name another file")
     _delete(database, batch)
 
@@ -103,10 +105,11 @@ def _write(database: sqlite3.Connection, session: Session, batch: BatchRecord, p
     values = [*map(summary.get, ("name", "created", "ended", "total")), json.dumps(usage(session.reader, batch))]
     database.execute("insert into batches values (?, ?, ?, ?, ?)", values)
     columns = ", ".join(f":{row[1]}" for row in database.execute("pragma table_info(jobs)"))
-    written, has_own_files = 0, False
-    for job in session.reader.batch_jobs(batch.name):
+    written, has_own_files, runs = 0, False, tables.RunTables(database, session, batch.name)
+    for job in _jobs(session, batch, runs):
         try:
-            database.execute(f"insert into jobs values ({columns})", _row(job, outputs))
+            database.execute(f"insert into jobs values ({columns})", _row(job, runs.spec(job), outputs))
+            runs.add(job)
             database.executemany("insert into earlier_runs values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", _runs(job, outputs))
         except PilotqError as error:
             raise PilotqError(
@@ -122,9 +125,14 @@ def _write(database: sqlite3.Connection, session: Session, batch: BatchRecord, p
         session.notify("output that jobs wrote to files of their own stays in those files, and is not in the archive")
 
 
-def _row(job: JobRecord, outputs: Outputs) -> dict[str, Any]:
+def _jobs(session: Session, batch: BatchRecord, runs: tables.RunTables) -> Iterator[JobRecord]:
+    for page in map(session.reader.jobs, session.reader.member_pages(batch.name)):
+        runs.load(page)
+        yield from page
+
+
+def _row(job: JobRecord, spec: dict[str, object], outputs: Outputs) -> dict[str, Any]:
     row = job.to_json() | {"batch": job.batch}
-    spec = {name: value for name, value in job.spec.items() if name not in ("call", "shared")}
     texts = {name: json.dumps(row[name]) for name in ("uses", "params", "result") if row[name] is not None}
     row |= texts | {"spec": json.dumps(spec), "command": command_line(row["command"])}
     row |= {name: encodable(text) for name, text in row.items() if type(text) is str}

@@ -1,6 +1,7 @@
 """Cancels, retries, changes and forgets jobs, and pauses batches. Each change takes effect whole or not at all."""
 
 import contextlib
+import functools
 import json
 import math
 import shutil
@@ -27,19 +28,6 @@ from ..inspect.jobs.selection import Selection
 from ..session import Session
 from ..submit.submitting import warn_of_stale
 
-RESOURCES = (
-    "cores",
-    "memory",
-    "gpus",
-    "nodes",
-    "time",
-    "timeout",
-    "priority",
-    "retries",
-    "sites",
-    "uses",
-    "grow_memory",
-)
 NOT_STARTED = (JobState.WAITING, JobState.READY, JobState.QUEUED, JobState.SKIPPED)
 ENDED = (JobState.DONE, *UNSUCCESSFUL)
 ALL = Selection()
@@ -57,12 +45,22 @@ def cancel(session: Session, target: Target, selection: Selection = ALL) -> int:
         return submission.edited()
 
 
-def retry(session: Session, target: Target, selection: Selection, resources: Spec) -> int:
+def retry(session: Session, target: Target, selection: Selection, fields: Spec) -> int:
     """Runs jobs again, and returns how many will, including those that run after them."""
+    return _retry(session, target, selection, fields, dry_run=False)[0]
+
+
+def would_retry(session: Session, target: Target, selection: Selection, fields: Spec) -> list[str]:
+    return _retry(session, target, selection, fields, dry_run=True)[1]
+
+
+def _retry(
+    session: Session, target: Target, selection: Selection, fields: Spec, dry_run: bool
+) -> tuple[int, list[str]]:
     _refuse_states(selection, ENDED, "retry is for jobs that have ended; for others use `pilotq change`")
     session.editor.finish_deferred_steps()
     restore_links(session.store)
-    classifier, retried = ShapeClassifier(session.reader.sites().values()), set[str]()
+    shapes, retried = _Shapes(session, target), dict[str, None]()
     # A skipped job never ran with its resources, so it keeps them unless the user selected it explicitly.
     is_explicit = isinstance(target, JobRecord) or selection.job_states == {JobState.SKIPPED}
     with _editing(session, target, selection, UNSUCCESSFUL) as (submission, jobs):
@@ -71,20 +69,22 @@ def retry(session: Session, target: Target, selection: Selection, resources: Spe
         def edits() -> Iterator[JobEdit]:
             for job in jobs:
                 if job.state is not JobState.SKIPPED:
-                    retried.add(job.id)
+                    retried[job.id] = None
                 if job.state is not JobState.SKIPPED or is_explicit:
-                    yield _with_resources(job, resources, classifier)
+                    yield _with_resources(job, fields, shapes)
 
         submission.add_edits(Edit.RETRY, edits())
         graph = Graph()
         graph.read(session.store, retried, (), submission.keep_lock)
-        retried.update(graph.stored_jobs_below(retried, STARTED))
-        with contextlib.closing(Spool(jobs.batch, (), classifier)) as nothing:
-            stale = Dependencies(submission, nothing, (), update=False).stale()
+        if dry_run:
+            return 0, list(retried | dict.fromkeys(graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))))
+        retried |= dict.fromkeys(graph.stored_jobs_below(retried, STARTED))
+        with contextlib.closing(Spool(jobs.batch, (), shapes.classifier)) as nothing:
+            stale = Dependencies(submission, nothing, (), update=False).shrunk()
         warn_of_stale(session, [job for job in stale if job in retried])
         submission.seal(resume=True)
     session.editor.finish_deferred_steps()
-    return len(retried) + max(skipped - session.batch(jobs.batch).counts[JobState.SKIPPED], 0)
+    return len(retried) + max(skipped - session.batch(jobs.batch).counts[JobState.SKIPPED], 0), list(retried)
 
 
 def change(session: Session, target: Target, selection: Selection, resources: Spec, max_running: int | None) -> int:
@@ -101,9 +101,9 @@ def change(session: Session, target: Target, selection: Selection, resources: Sp
 
 def _change_jobs(session: Session, target: Target, selection: Selection, resources: Spec) -> int:
     _refuse_states(selection, NOT_STARTED, "change is for jobs that have not started; for others use `pilotq retry`")
-    classifier = ShapeClassifier(session.reader.sites().values())
+    shapes = _Shapes(session, target)
     with _editing(session, target, selection, NOT_STARTED) as (submission, jobs):
-        submission.add_edits(Edit.CHANGE, (_with_resources(job, resources, classifier) for job in jobs))
+        submission.add_edits(Edit.CHANGE, (_with_resources(job, resources, shapes) for job in jobs))
         submission.seal()
         count = submission.edited()
     # The jobs that agents had claimed were passed over. Those that come back unstarted must not keep the old values.
@@ -111,7 +111,7 @@ def _change_jobs(session: Session, target: Target, selection: Selection, resourc
         _wait(lambda: claimed.isdisjoint(_claimed(session, jobs.batch)))
         with _editing(session, target, selection, NOT_STARTED) as (submission, jobs):
             late = (job for job in jobs if job.id in claimed)
-            submission.add_edits(Edit.CHANGE, (_with_resources(job, resources, classifier) for job in late))
+            submission.add_edits(Edit.CHANGE, (_with_resources(job, resources, shapes) for job in late))
             submission.seal()
             count += submission.edited()
     return count
@@ -176,9 +176,24 @@ def _editing(
     session: Session, target: Target, selection: Selection, states: Collection[JobState]
 ) -> Iterator[tuple[Submission, Selected]]:
     name = target.batch if isinstance(target, JobRecord) else target.name
-    with Submission(session.store, name) as submission:
+    submission = Submission(session.store, name)
+    selected = Selected(session, target, selection, states, submission.keep_lock)  # Finding stale jobs may take long.
+    with submission:
         session.batch(name)  # It may have been forgotten before it was locked.
-        yield submission, Selected(session.reader, target, selection, states, submission.keep_lock)
+        yield submission, selected
+
+
+class _Shapes:
+    """Works out shapes by the sites of the batch's own project, from whichever folder the command is run."""
+
+    def __init__(self, session: Session, target: Target) -> None:
+        batch = session.batch(target.batch) if isinstance(target, JobRecord) else target
+        project = session.reader.projects().of_batch(batch)
+        self.classifier = ShapeClassifier(project.declared_sites().values())
+        self._in_ledger = functools.cache(project.shape_key)
+
+    def key(self, spec: Spec) -> str:
+        return self._in_ledger(self.classifier.shape_key(spec))
 
 
 def _refuse_states(selection: Selection, allowed: Iterable[JobState], advice: str) -> None:
@@ -190,17 +205,15 @@ def _generation(job: JobRecord) -> int:
     return int(job.fields.get("life", 0))
 
 
-def _with_resources(job: JobRecord, resources: Spec, classifier: ShapeClassifier) -> JobEdit:
-    if "uses" in resources:
-        resources = resources | {"uses": job.spec.get("uses", {}) | resources["uses"]}
+def _with_resources(job: JobRecord, resources: Spec, shapes: _Shapes) -> JobEdit:
+    resources = resources | {key: job.spec.get(key, {}) | resources[key] for key in resources.keys() & {"uses", "env"}}
     override = json.loads(job.fields.get("override", "{}")) | resources
     try:
-        key = classifier.shape_key(completed(job.spec | resources, {}))
+        key = shapes.key(completed(job.spec | resources, {}))
     except BadInput as error:
         raise BadInput(f"{job.id}: {error}") from None
-    if (
-        job.state in UNFINISHED and "attempts" in job.fields
-    ):  # It keeps what its interrupted runs have shown it to need.
+    # It keeps what its interrupted runs have shown it to need.
+    if job.state in UNFINISHED and "attempts" in job.fields:
         shape = parse_shape(key)
         key = str(
             shape._replace(time=max(shape.time, 0 if "time" in resources else job.shape.time), alone=job.shape.alone)

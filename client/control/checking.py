@@ -18,7 +18,7 @@ from ...model.states import (
     JobState,
     SiteHealth,
 )
-from ...model.text import format_duration
+from ...model.text import declared_name, format_duration
 from ...queues.publisher import open_intake
 from ...remote import rsync
 from ...remote.connect import runner_for
@@ -45,7 +45,7 @@ class Finding(NamedTuple):
 
 
 def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Finding]:
-    sites = {name: site for name, site in session.reader.sites().items() if name != HERE}
+    sites = {declared_name(name): site for name, site in session.project.sites.items() if name != HERE}
     for name in set(names) - sites.keys():
         raise unknown("site", name, sites)
     yield Finding("settings", Verdict.OK, str(session.settings.path or "no file, so one site: this machine"))
@@ -71,7 +71,9 @@ def check(session: Session, names: Sequence[str], timeout: float) -> Iterator[Fi
                 yield Finding(f"site {site.name}", Verdict.WARNING, excess)
         if not site.traits.submits_blocks and not session.reader.live_blocks(site.name):
             yield Finding(
-                f"site {site.name}", Verdict.WARNING, f"not tried; first start `pilotq agent --site {site.name}`"
+                f"site {site.name}",
+                Verdict.WARNING,
+                f"not tried; first start `pilotq agent --site {declared_name(site.name)}`",
             )
     if tried := [site for site in chosen if site.traits.submits_blocks or session.reader.live_blocks(site.name)]:
         yield from _probe(session, tried, timeout)
@@ -92,10 +94,10 @@ def _probe(session: Session, sites: list[Site], timeout: float) -> Iterator[Find
     new_jobs = []
     for site in sites:
         session.editor.reset_site(site.name)
-        spec = {"name": site.name, "command": ["true"], "sites": [site.name], "priority": 5}
+        spec = {"name": site.name, "command": ["true"], "sites": [declared_name(site.name)], "priority": 5}
         spec |= {"cores": site.cores_per_node} if site.traits.has_queue else {}  # A part of a node would prove less.
         new_jobs.append(NewJob(spec | {"time": min(_PROBE_SECONDS, site.longest_job / 2)}, f"site {site.name}"))
-    submit(lambda: session, reader.sites(), batch, new_jobs)
+    submit(lambda: session, session.project.declared_sites(), batch, new_jobs)
     open_sites = {site.name for site in sites}
     try:
         while open_sites:

@@ -9,6 +9,7 @@ from ...config.errors import BadInput, Unreachable
 from ...config.settings import Settings
 from ...config.site import Site
 from ...config.variables import without_secrets
+from ...ledger.projects import let_serve
 from ...model.records import BlockRecord
 from ...model.states import RequestedState
 from ...queues.publisher import open_intake
@@ -24,6 +25,7 @@ from ..session import Notify, Purpose, Session
 def up(settings: Settings, notify: Notify) -> Session:
     """Unless the servers have a batch job of their own, they run here, whatever `autostart` says."""
     session = Session(settings, Purpose.SUBMIT, notify, mode=Mode.LEDGER if settings.broker.site else Mode.LASTING)
+    let_serve(session.store, session.project)
     session.editor.request_state(RequestedState.UP)
     session.wait_for_scheduler()
     session.with_retry(lambda: open_intake(session.store.contact))
@@ -78,6 +80,7 @@ def run_scheduler(settings: Settings, notify: Notify) -> int:
     from ...scheduler.service import Service
 
     session = Session(settings, Purpose.SUBMIT, notify, schedule=False, mode=Mode.LASTING)
+    let_serve(session.store, session.project)
     contact = for_nodes = session.store.contact
     files.make_home(settings.home)
     if not session.external_servers:

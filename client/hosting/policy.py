@@ -155,7 +155,7 @@ class Hosting:
     def _in_force(self, reader: Reader) -> Settings:
         """Returns the settings with the ledger's sites and address, since those sites must reach the servers."""
         sites = {name: site for name, site in reader.sites().items() if name != HERE}
-        address = Editor(reader.store).settings_origin().address or self._settings.broker.address
+        address = reader.projects().address or self._settings.broker.address
         return replace(self._settings, sites=sites, broker=replace(self._settings.broker, address=address))
 
 

@@ -1,7 +1,7 @@
 """Adds up node-, core- and GPU-hours, busy and idle."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ...ledger.reader import Reader
@@ -22,13 +22,16 @@ class _Use(NamedTuple):
     busy: Seconds
 
 
-def usage(reader: Reader, batch: BatchRecord | None = None) -> dict[str, Any]:
-    """Returns the busy and idle hours of one batch, or of all.
+def usage(
+    reader: Reader, batch: BatchRecord | None = None, has_site: Callable[[str], bool] = lambda _: True
+) -> dict[str, Any]:
+    """Returns the busy and idle hours of one batch, or of all at some sites.
 
     Batches share each block's idle time in proportion to their busy time in it, so their parts sum to the whole.
     """
     now, recent = reader.store.now(), reader.blocks()
     blocks = {block.id: block for block in (*reader.old_blocks(), *recent) if "started" in block.fields}
+    blocks = {name: block for name, block in blocks.items() if has_site(block.site)}
     running = [job for job in reader.running_jobs() if job.fields["block"] in blocks]
     so_far = _of_running(running, blocks, now)
     uses = {name: _use(block, so_far[name], now) for name, block in blocks.items()}

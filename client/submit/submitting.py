@@ -15,9 +15,14 @@ from ...config.jobs.fields import check_fields
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import Site
 from ...config.variables import without_private
-from ...ledger.submitting.admission import Admitted, admit
+from ...ledger.projects import refuse_other_project
+from ...ledger.submitting.admission import Admitted, Terms, admit
+from ...ledger.submitting.comparing import OnChange
+from ...ledger.submitting.known import Stale
 from ...ledger.submitting.spool import NewJob, Spool
 from ...lrm.allocation.environment import without_batch_variables
+from ...model.states import STARTED
+from ...remote.errors import SiteError
 from ..session import Session
 
 
@@ -77,7 +82,7 @@ def submit(
     *,
     export: bool = True,
     options: BatchOptions | None = None,
-    update: bool = False,
+    on_change: OnChange = OnChange.REFUSE,
     dry_run: bool = False,
 ) -> Admitted:
     """Checks the jobs and stores them. `connect` is called after the check, so that bad input starts no server."""
@@ -85,20 +90,45 @@ def submit(
     fields = _batch_fields(options or BatchOptions(), context)
     with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(sites.values()))) as spool:
         session = connect()
-        # A job that adds jobs is a step of its campaign, and nobody would read a warning of stale results.
-        how = {"update": update, "catch_up": "PILOTQ_JOB" in os.environ, "dry_run": dry_run}
-        admitted = session.with_retry(lambda: admit(session.store, batch, spool, context, fields, **how))
+        if on_change is OnChange.REFUSE and "PILOTQ_JOB" in os.environ:  # It is a step of its campaign.
+            on_change = OnChange.CATCH_UP
+        stale = session.with_retry(lambda: _stale(session, batch, spool, context, on_change))
+        terms = Terms(on_change, stale, fields, session.project, dry_run)
+        admitted = session.with_retry(lambda: admit(session.store, batch, spool, context, terms))
     warn_of_stale(session, admitted.stale)
     if batch == "last" and not admitted.known:
         session.warn("this batch is named `last`, so that word no longer stands for the newest batch")
     return admitted
 
 
+def _stale(session: Session, batch: str, spool: Spool, context: dict[str, Any], on_change: OnChange) -> Stale:
+    record = session.reader.batch(batch)
+    if on_change is OnChange.KEEP_STALE or not record or not any(record.counts[state] for state in STARTED):
+        return Stale()
+    refuse_other_project(session.store, batch, record.project, session.project)
+    from ..provenance.staleness import stale_jobs
+
+    # Only an update can make jobs run again that it does not submit, and they may need deleted files.
+    ids = (
+        None if on_change is OnChange.UPDATE else {f"{batch}/{name}" for (name,) in spool.rows("select name from job")}
+    )
+    try:
+        return stale_jobs(session, batch, ids, context)
+    except SiteError as error:
+        raise BadInput(f"{error}. Nothing was stored. To go on without that look, add --keep-stale") from None
+
+
+def on_change_of(*, update: bool, keep_stale: bool) -> OnChange:
+    if update and keep_stale:
+        raise BadInput("--update runs stale jobs again, and --keep-stale keeps them; give only one of the two")
+    return OnChange.UPDATE if update else OnChange.KEEP_STALE if keep_stale else OnChange.REFUSE
+
+
 def warn_of_stale(session: Session, jobs: Sequence[str]) -> None:
     if jobs:
         others = f" and {len(jobs) - 1:,} more" if len(jobs) > 1 else ""
         session.warn(
-            f"the result of {jobs[0]}{others} may be stale, as the batch or glob that it runs after has gained or "
+            f"the result of {jobs[0]}{others} is stale, as the batch or glob that it runs after has gained or "
             "lost jobs since it was submitted. To bring it up to date, submit it again with --update"
         )
 

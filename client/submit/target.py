@@ -13,12 +13,13 @@ from ...config.site import HERE, Site
 from ...config.variables import without_secrets
 from ...lrm.allocation.base import Allocation
 from ...lrm.allocation.current import current_allocation
+from ...lrm.real_commands import has_batch_system
 from ...model.reasons import Why
 from ...model.states import BlockState
 from ...servers import files, service
-from ...servers.requirements import Mode, external_servers
+from ...servers.requirements import Mode
 from ..session import Notify, Purpose, Session
-from ..sites import declared_sites
+from ..sites import borrows_project, declared_sites
 
 
 class SubmitTarget:
@@ -40,22 +41,28 @@ class SubmitTarget:
         inside = bool(here or (here is None and not settings.path)) and current_allocation(os.environ) is not None
         if here and not inside:
             raise BadInput("--here needs an allocation, such as that of salloc or a batch script, and found none")
-        self._defers = not settings.path and bool(external_servers(settings) or "PILOTQ_JOB" in os.environ)
+        self._defers = borrows_project(settings)
         self.here = inside and not (settings.path or self._defers) if here is None else here
         self._declared = declared_sites(settings)
         self._agents: subprocess.Popen[bytes] | None = None
 
     @functools.cached_property
     def session(self) -> Session:
-        if not self.here:
-            return Session(self._settings, Purpose.SUBMIT, self._notify, warn=self._warn)
-        mode = Mode.TEMPORARY if self._temporary else Mode.LASTING
-        return Session(self._settings, Purpose.WORK, self._notify, warn=self._warn, mode=mode, in_allocation=True)
+        if self.here:
+            mode = Mode.TEMPORARY if self._temporary else Mode.LASTING
+            return Session(self._settings, Purpose.SUBMIT, self._notify, warn=self._warn, mode=mode, in_allocation=True)
+        session = Session(self._settings, Purpose.SUBMIT, self._notify, warn=self._warn)
+        if not (self._settings.path or self._defers) and has_batch_system():
+            session.warn(
+                "no pilotq.toml is in this folder or above it, so the jobs run on this machine and not on the cluster. "
+                "`pilotq init` writes one"
+            )
+        return session
 
     def sites(self) -> dict[str, Site]:
         """Returns the sites that jobs are checked against."""
         if not self.here:
-            return self.session.reader.sites() if self._defers else self._declared
+            return self.session.project.declared_sites() if self._defers else self._declared
         site, allocation = self._declared[HERE], self.allocation
         granted = replace(site, max_nodes=len(allocation.hosts), memory_per_node=allocation.memory)
         if allocation.cores:
@@ -119,10 +126,12 @@ class SubmitTarget:
         return f"{HERE}-{self.allocation.lrm}-{self.allocation.id}"
 
 
-def agent_argv(session: Session, name: str, *, cores: int | None = None, walltime: float | None = None) -> list[str]:
-    sites, home = session.reader.sites(), session.settings.home
+def agent_argv(
+    session: Session, declared: str, *, cores: int | None = None, walltime: float | None = None
+) -> list[str]:
+    sites, name, home = session.project.sites, session.project.site_name(declared), session.settings.home
     if name not in sites:
-        raise unknown("site", name, sites.keys() - {HERE})
+        raise unknown("site", declared, session.project.declared_sites().keys() - {HERE})
     if sites[name].ssh:
         raise BadInput(f"the site {name} is reached by ssh, so its agents are started there, by its blocks")
     contact = files.nodes_contact_path(home)

@@ -16,6 +16,7 @@ from ...client.submit.target import SubmitTarget
 from ...config.jobs.placement import ShapeClassifier
 from ...config.settings import Settings
 from ...config.site import HERE, Site
+from ...ledger.projects import shared_batch
 from ...ledger.reader import PAGE
 from ...ledger.submitting.spool import Spool
 from ...model.states import UNFINISHED
@@ -41,7 +42,9 @@ class Backend:
         entry = entries.entry_of(request, command, resources)
         entry = session.with_retry(functools.partial(entries.with_id, session.store, entry))
         script_id = entry.id
-        batch = entries.batch_of(script_id, bool(array))
+        batch = shared_batch(session.store, session.project, entries.batch_of(script_id, bool(array)))
+        if batch != entries.batch_of(script_id, bool(array)):
+            entry = entry._replace(batch=batch)
         fields = resources | {
             "sites": [HERE] if target.here else list(site_names),
             "name": None if array else script_id,

@@ -236,6 +236,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "retries": _whole("retries", 0, 1000),
     "sites": _each(_name),
     **dict.fromkeys(STREAMS, _stream),
+    "reads": _each(_path),
+    "writes": _each(_path),
     "inputs": _each(_path),
     "outputs": _each(_inside),
     "checkpoint": _signal,
@@ -243,3 +245,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "container": _path,
 }
 FIELDS = tuple(_CHECKS)
+# These decide where and when a job runs, and have no bearing on its result.
+RESOURCES = (
+    *("cores", "memory", "gpus", "nodes", "time", "timeout", "priority", "retries", "sites", "uses"),
+    "grow_memory",
+)

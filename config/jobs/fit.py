@@ -56,15 +56,17 @@ def refusals(shape: Shape, sites: Collection[Site]) -> dict[str, str | None]:
     """Maps each site that the job may use to the reason why it can't run there, or to None if it can."""
     if shape.sites:
         return {site.name: misfit(shape, site) for site in sites if site.name in shape.sites}
-    open_to_all = [site for site in sites if site.name != HERE]
-    kept_for_gpus = "its GPU nodes take only GPU jobs, unless the job names it in `sites`"
-    other_site_exists = any(not site.gpus_per_node for site in open_to_all)
-    return {
-        site.name: kept_for_gpus
-        if site.gpus_per_node and not shape.resources.gpus and other_site_exists
-        else misfit(shape, site)
-        for site in open_to_all
-    }
+    own = [site for site in sites if site.name != HERE and site.project_number == shape.project]
+    has_site_without_gpus = any(site.is_default and not site.gpus_per_node for site in own)
+
+    def refusal(site: Site) -> str | None:
+        if not site.is_default:
+            return "`default_sites` leaves it out, so it takes only the jobs that name it in `sites`"
+        if site.gpus_per_node and not shape.resources.gpus and has_site_without_gpus:
+            return "its GPU nodes take only GPU jobs, unless the job names it in `sites`"
+        return misfit(shape, site)
+
+    return {site.name: refusal(site) for site in own}
 
 
 def eligible(shape: Shape, sites: Collection[Site]) -> list[str]:

@@ -39,7 +39,7 @@ class ShapeClassifier:
         resources = Resources(get("cores", 1), get("memory", 0), get("gpus", 0), named)
         sites = tuple(sorted(set(spec["sites"]))) if "sites" in spec else ()
         kinds = ("checkpoint" in spec, "inputs" in spec or "outputs" in spec, alone)
-        return Shape(resources, get("nodes", 1), get("time", 0), get("priority", 0), sites, *kinds, pools)
+        return Shape(resources, get("nodes", 1), get("time", 0), get("priority", 0), sites, *kinds, pools=pools)
 
     def _split(self, uses: Mapping[str, float]) -> tuple[Amounts, Amounts]:
         """Returns the amounts that the job needs on each node, and those that it needs from pools."""

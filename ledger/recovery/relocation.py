@@ -80,7 +80,7 @@ def relocate(store: Store, old: Path, new: Path) -> None:
         is_inside = not site.ssh and Path(site.workdir).is_relative_to(old)
         return (replace(site, workdir=str(new / Path(site.workdir).relative_to(old))) if is_inside else site).to_json()
 
-    sites = json.dumps({name: moved(site) for name, site in reader.sites().items()})
+    sites = json.dumps({name: moved(site) for name, site in reader.projects().sites.items()})
     store.command("HSET", "settings", "sites", sites, "digest", "moved")
     every = (word for name, site in reader.all_sites().items() for word in (name, json.dumps(moved(site))))
     store.command("HSET", "all_sites", *every)

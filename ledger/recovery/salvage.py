@@ -12,19 +12,23 @@ from dataclasses import dataclass, field
 
 from ...config.errors import BadInput
 from ...config.jobs.placement import ShapeClassifier
+from ...model.shape import parse_shape
 from ...model.states import UNFINISHED, JobState
 from ..editor import Editor
 from ..reader import Reader
 from ..store.connection import Store
-from ..submitting.admission import admit
+from ..submitting.admission import Terms, admit
+from ..submitting.comparing import OnChange
 from ..submitting.spool import NewJob, Spool
 from ..submitting.submission import CHUNK
 
-_BATCH_SETTINGS = ("max_fails", "max_running", "on_end")
+_BATCH_SETTINGS = ("max_fails", "max_running", "on_end", "project")
+_OF_A_BATCH = ("contexts", "logs", "entries", "runs")
+_ONLY_ADDED_TO = (*(f"{kind}:" for kind in _OF_A_BATCH), "all_sites")
 _DEFINITION = ("spec", "override", "shape", "context")
 _OUTCOME = (
     *("attempts", "requeues", "site", "block", "agent", "host", "started", "ended", "run", "log_from", "log_last"),
-    *("exit_code", "max_rss", "cpu_time", "stderr", "value", "result", "reason", "reason_code", "outdated"),
+    *("exit_code", "max_rss", "cpu_time", "stderr", "value", "result", "reason", "reason_code", "outdated", "record"),
 )
 _ENDED = (JobState.DONE, JobState.FAILED, JobState.CANCELLED)
 _MOST_PARENTS = 20  # The spool shortens a longer list.
@@ -42,7 +46,7 @@ class Salvage:
     def take(self, namespace: str, commands: Iterable[list[bytes]]) -> None:
         for name, *words in ([word.decode(errors="surrogateescape") for word in command] for command in commands):
             key = words[0].removeprefix(f"{namespace}:") if words else ""
-            if not key.startswith(("job:", "batch:", "contexts:", "logs:", "all_sites")):
+            if not key.startswith(("job:", "batch:", *_ONLY_ADDED_TO)):
                 continue
             if name.upper() in ("HSET", "HSETNX"):
                 self.hashes[key].update(zip(words[1::2], words[2::2], strict=False))
@@ -71,7 +75,7 @@ def recover(store: Store, salvage: Salvage, warn: Callable[[str], None]) -> Reco
         editor.cancel_batch(batch)
         editor.forget(batch)
     for key, record in salvage.hashes.items():
-        if key.startswith(("contexts:", "logs:", "all_sites")):
+        if key.startswith(_ONLY_ADDED_TO):
             store.send([("HSETNX", store.key(key), name, text) for name, text in record.items() if type(text) is str])
     jobs = dict(salvage.of("job"))
     missing = [job_id for page in _pages(list(jobs)) for job_id in _absent(reader, page)]
@@ -92,7 +96,7 @@ def recover(store: Store, salvage: Salvage, warn: Callable[[str], None]) -> Reco
     for batch, record in salvage.of("batch"):
         if reader.batch(batch) and (fields := {name: record[name] for name in _BATCH_SETTINGS if name in record}):
             store.script("client/steer", {"batch": batch, "fields": fields})
-    for kind in ("logs", "contexts"):  # A later batch of a lost one's name must not take these for its own.
+    for kind in _OF_A_BATCH:  # A later batch of a lost one's name must not take these for its own.
         for batch in (batch for batch, _ in salvage.of(kind) if not reader.batch(batch)):
             store.command("UNLINK", f"{kind}:{batch}")
     # Output that was forgotten once may belong to a recovered job of the same name, so none is erased.
@@ -117,12 +121,14 @@ def _submit(store: Store, batch: str, digest: str, jobs: dict[str, Record], warn
     specs = {job_id: json.loads(str(job["spec"])) for job_id, job in jobs.items() if job.get("spec")}
     whole = {job_id: spec for job_id, spec in specs.items() if _lists_all_parents(spec)}
     plain = {job_id: spec for job_id, spec in whole.items() if "after" not in spec and "after_any" not in spec}
-    context, classifier = reader.context(batch, digest), ShapeClassifier(reader.sites().values())
+    shape = next(str(job.get("shape") or "") for job in jobs.values())
+    project = reader.projects().numbered(parse_shape(shape).project)
+    context, classifier = reader.context(batch, digest), ShapeClassifier(project.declared_sites().values())
     for chosen in filter(None, (whole, plain) if context else ()):
         new = (NewJob(spec | {"name": job_id.partition("/")[2]}, job_id) for job_id, spec in chosen.items())
         try:
             with contextlib.closing(Spool(batch, new, classifier)) as spool:
-                return admit(store, batch, spool, context).new
+                return admit(store, batch, spool, context, Terms(OnChange.KEEP_STALE, project=project)).new
         except BadInput as error:
             warn(str(error))
     return 0

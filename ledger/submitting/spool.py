@@ -57,8 +57,7 @@ class Known(IntEnum):
 
     NEW = 0
     CHANGED = 1
-    SAME = 2
-    OTHER_PARAMS = 3
+    SAME = 2  # Its parents stay as they are.
 
 
 NEW_LINKS = f"link join job on job.rowid = child where known <= {Known.CHANGED:d}"
@@ -84,7 +83,7 @@ class Spool:
     """Each job has a row in `job`, and one in `link` for each entry of its `after` and `after_any`."""
 
     def __init__(self, batch: str, new_jobs: Iterable[NewJob], classifier: ShapeClassifier) -> None:
-        self._batch, self._classifier = batch, classifier
+        self._batch, self.classifier = batch, classifier
         self._database = sqlite3.connect("")  # SQLite uses a temporary file, but only once its cache is full.
         self._database.executescript(_TABLES)
         self._links: list[tuple[int, str, int]] = []
@@ -144,7 +143,7 @@ class Spool:
                     raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; use several")
                 if len(text) > limits.JOB_BYTES:
                     raise BadInput("a job may take at most 1M; pass large data in files")
-                shape_key = self._classifier.shape_key(spec)
+                shape_key = self.classifier.shape_key(spec)
             except BadInput as error:
                 raise BadInput(f"{origin}: {error}") from None
             program = self._program(spec)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import functools
 import hashlib
 import itertools
 import json
@@ -10,13 +11,15 @@ import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ...config import limits
-from ...config.errors import Unreachable
+from ...config.errors import BadInput, Unreachable
+from ...config.projects import Project
 from ...model.stage import Stage
 from ..editor import Editor
 from ..groups import description_of
+from ..projects import refuse_other_project
 from ..store.connection import Store, pack
 from ..store.fields import Fields, as_text
 from .dependencies.names import is_glob
@@ -33,6 +36,17 @@ class Entry(NamedTuple):
     parents: int
     reply: str | None = None
     stage: str = ""
+
+
+class Refresh(NamedTuple):
+    """New values for a stored job whose parents stay. False leaves its shape as it is, and removes its override."""
+
+    name: str
+    spec: str
+    shape: str | Literal[False]
+    override: str | Literal[False] = False
+    takes_context: bool = True
+    runs_again: bool = False
 
 
 class NewScript(NamedTuple):
@@ -65,11 +79,21 @@ class Contended(Exception):
 
 
 class Submission:
-    """A context in which the batch is locked. Add barriers, then jobs and replacements, then links."""
+    """A context in which the batch is locked. Add barriers, then jobs and replacements, then links.
+
+    With a `project`, the batch must be its own, and the entries' shapes are those of its declared sites.
+    """
 
     def __init__(
-        self, store: Store, batch: str, context: dict[str, Any] | None = None, stages: Mapping[str, Stage] | None = None
+        self,
+        store: Store,
+        batch: str,
+        context: dict[str, Any] | None = None,
+        stages: Mapping[str, Stage] | None = None,
+        project: Project | None = None,
     ) -> None:
+        self._project = project
+        self.shape_key = functools.cache((project or Project()).shape_key)
         self._stages = {name: (name, stage.height, description_of(stage)) for name, stage in (stages or {}).items()}
         self.store, self.batch, self.token = store, batch, secrets.token_hex(8)
         self._context = None if context is None else json.dumps(context, sort_keys=True)
@@ -91,6 +115,12 @@ class Submission:
                 time.sleep(0.01)
         self.known, self.members, self.serial = answer["known"], answer["members"], answer["serial"]
         self._renewed = time.monotonic()
+        try:
+            if self._project and "project" in answer:
+                refuse_other_project(self.store, self.batch, int(answer["project"]), self._project)
+        except BadInput:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -137,11 +167,13 @@ class Submission:
         self._jobs += len(jobs)
 
     def replace_jobs(self, jobs: Iterable[Entry]) -> None:
-        self._add("replace", jobs)
+        self._add("replace", ((name, spec, self.shape_key(shape), parents) for name, spec, shape, parents, *_ in jobs))
 
-    def replace_params(self, jobs: Iterable[tuple[str, str]]) -> None:
-        """Takes pairs of name and spec. These jobs do not run again."""
-        self._add("respec", jobs)
+    def refresh_jobs(self, jobs: Iterable[Refresh]) -> None:
+        self._add("refresh", jobs)
+
+    def rerun_jobs(self, ids: Iterable[str]) -> None:
+        self._add("rerun", ids)
 
     def add_barriers(self, barriers: Iterable[tuple[Any, ...]]) -> None:
         """Takes what `Barrier.to_entry` returns. A barrier is a hidden job that only waits."""
@@ -166,6 +198,8 @@ class Submission:
         return int(self.store.get("get", f"sealed:{self.token}") or 0)
 
     def _seal(self, fields: Fields, request: dict[str, Any], *chunks: bytes) -> bool:
+        if self._project:
+            fields = {**fields, "project": self._project.number}
         whole: dict[str, Any] = {
             "index": self._chunks,
             "digest": self.digest,
@@ -187,7 +221,8 @@ class Submission:
     def _packed_jobs(self, jobs: Sequence[Entry]) -> bytes:
         """Redis unpacks a few columns much faster than many rows."""
         names, specs, shapes, parents, replies, stages = zip(*jobs, strict=True)
-        rest = (shapes[:1] if len(set(shapes)) == 1 else shapes, parents * any(parents), replies * any(replies))
+        keys = list(map(self.shape_key, shapes[:1] if len(set(shapes)) == 1 else shapes))
+        rest = (keys, parents * any(parents), replies * any(replies))
         described = [self._stages[name] for name in dict.fromkeys(stages) if name in self._stages]
         columns = (names, specs, *rest, stages[:1] if len(set(stages)) == 1 else stages)
         return pack({"context": self.digest, "columns": columns, "stages": described})

@@ -25,7 +25,7 @@ _LIBRARIES = ("pika", "redis", "msgpack", "tenacity", "cloudpickle")
 # The folders are listed, because in a checkout the package's folder also holds the tests and other files.
 _OWN_FOLDERS = (
     *("agent", "batch_scripts", "calls", "cli", "client", "compat", "config", "executor", "ledger", "lrm"),
-    *("model", "queues", "remote", "scheduler", "servers", "web"),
+    *("model", "provenance", "queues", "remote", "scheduler", "servers", "web"),
 )
 _NO_PYTHON = 67
 _LEAST_SECONDS = 600.0

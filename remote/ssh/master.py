@@ -16,6 +16,7 @@ from pathlib import Path
 
 from ...config.site import Site
 from ...config.variables import without_secrets
+from ...model.text import declared_name
 from ..errors import LoginNeeded, SetupError, SiteError, missing_program
 from ..process import execute
 
@@ -42,7 +43,7 @@ class Master:
         assert site.ssh
         self.site, self.host = site, site.ssh
         # Sockets work on one host only, and a home may be shared.
-        key = hashlib.sha256(os.fsencode(f"{home}\0{site.name}\0{site.ssh}\0{_boot()}")).hexdigest()[:16]
+        key = hashlib.sha256(os.fsencode(f"{home}\0{declared_name(site.name)}\0{site.ssh}\0{_boot()}")).hexdigest()[:16]
         folder = home / "ssh"
         if not _FIT_FOR_SOCKETS.fullmatch(str(folder)):
             folder = Path(f"/tmp/pilotq-ssh-{os.getuid()}")
@@ -127,7 +128,9 @@ class Master:
         if status == 0:
             self._await_socket()
         elif _WANTS_A_PERSON.search(said) and "IDENTIFICATION HAS CHANGED" not in said:
-            raise LoginNeeded(f"ssh to {self.host} needs you ({_short(said)}); run: pilotq login {self.site.name}")
+            raise LoginNeeded(
+                f"ssh to {self.host} needs you ({_short(said)}); run: pilotq login {declared_name(self.site.name)}"
+            )
         elif "IDENTIFICATION HAS CHANGED" in said:
             raise SetupError(
                 f"{self.failure(said)}\nIf the site has announced a new key, remove the old one as it says"

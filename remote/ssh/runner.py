@@ -5,16 +5,15 @@ import json
 import os
 import posixpath
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import tenacity
 
 from ...config.errors import BadInput
 from ...config.site import Site
-from ...model.output import HEADER, MAGIC
-from .. import erase
 from ..errors import SetupError, SiteError
 from ..outcome import Outcome
 from ..process import execute
@@ -96,12 +95,16 @@ class SshRunner(Runner):
             names = b"\0".join(os.fsencode(self.path(path)) for path in paths)
             _checked(self.bash("xargs -0 rm -f --", names, label="rm"), f"remove {paths[0]}")
 
-    def erase_output(self, path: str, last_tickets: dict[str, int]) -> None:
+    def call(self, purpose: str, function: Callable[..., Any], *arguments: Any) -> Any:
         deployed = f"{self.path(self.site.workdir)}/agent/python"
         python = find_python(self.site, (3, 9), [deployed, "python3"])
-        script = f'{as_in_a_block(self.site)}\n{python} && exec "$pq_python" -I -c {quote(inspect.getsource(erase))}'
-        arguments = json.dumps([self.path(path), len(MAGIC), HEADER.format, last_tickets])
-        _checked(self.bash(script, arguments.encode(), label="erasing output"), f"erase output in {path}")
+        source = inspect.getsource(sys.modules[function.__module__])
+        # The site's `setup` may print too, so the answer is the last line.
+        source += f"\nimport json, sys\nprint('\\n' + json.dumps({function.__name__}(*json.load(sys.stdin))))"
+        script = f'{as_in_a_block(self.site)}\n{python} && exec "$pq_python" -I -c {quote(source)}'
+        outcome = self.bash(script, json.dumps(arguments).encode(), 10 * self.site.command_timeout, purpose)
+        _checked(outcome, purpose)
+        return json.loads(outcome[1].splitlines()[-1])
 
     def bash(
         self, script: str, stdin: bytes | None = None, timeout: float | None = None, label: str = "bash"

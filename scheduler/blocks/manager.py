@@ -65,7 +65,7 @@ class BlockManager(Worker):
         began, cpu_before = time.monotonic(), time.thread_time()
         self._rest_until, wakes = 0.0, self._wakes
         self._planned_for = self._summary() if self._has_many_blocks else None
-        given = PlannerInput.take(self._reader, {**sites, name: self._site})
+        given = PlannerInput.of_project(self._reader, {**sites, name: self._site}, self._site)
         plan, requested, record = given.plan(name), self._reader.requested_state(), given.records[name]
         self._next_plan_at = time.monotonic() + min(4 * (time.monotonic() - began), _TICK)
         if (retried := record.fields.get("retried")) != self._retried:

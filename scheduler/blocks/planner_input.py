@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from ...config.digests import block_digest, site_digest
 from ...config.jobs.fit import eligible
 from ...config.queue_limits import LearnedLimits, QueueLimits, learned_limits
-from ...config.site import Site
+from ...config.site import HERE, Site
 from ...ledger.reader import Reader
 from ...model.records import BlockRecord, SiteRecord, Snapshot
 from ...model.states import BlockState
@@ -45,6 +45,16 @@ class PlannerInput:
         }
         has_blocks_in_queues = any(blocks[name] for name, site in sites.items() if site.traits.has_queue)
         return cls(sites, snapshot, blocks, records, idle_nodes, has_blocks_in_queues and reader.has_attached_client())
+
+    @classmethod
+    def of_project(cls, reader: Reader, sites: Mapping[str, Site], site: Site) -> "PlannerInput":
+        """Leaves out the other projects, which have no bearing on this site."""
+        if site.name == HERE:
+            return cls.take(reader, sites)
+        own = {name: one for name, one in sites.items() if one.project_number == site.project_number}
+        snapshot = reader.snapshot(own)
+        groups = [group for group in snapshot.groups if group.shape.project == site.project_number]
+        return cls.take(reader, own, replace(snapshot, groups=groups))
 
     def knows_sharing(self, name: str) -> bool:
         """Says whether the settings, or a recent answer of the batch system, say if jobs share nodes."""

@@ -1,24 +1,28 @@
 """Takes in the jobs that are published to the exchange, and sends their results back."""
 
 import contextlib
+import functools
 from collections import deque
-from collections.abc import Mapping
 
 from ...config import limits
 from ...config.errors import BadInput, Unreachable
 from ...config.jobs.placement import ShapeClassifier
-from ...config.site import HERE, Site
+from ...config.projects import Project
 from ...ledger.leader import Leader
+from ...ledger.projects import shared_batch
 from ...ledger.reader import Reader
-from ...ledger.submitting.admission import admit
+from ...ledger.submitting.admission import Terms, admit
+from ...ledger.submitting.comparing import OnChange
 from ...ledger.submitting.spool import NewJob, Spool
 from ...model.printable import encodable
 from ...model.states import UNFINISHED
 from ...queues.publisher import IntakeConsumer, Message, Publisher
 from ..worker import Worker
-from .messages import read_job, write_result
+from .messages import project_for, read_job, write_result
 
 _REJECTED_BODY_BYTES = 64 * 1024
+
+Destination = tuple[str, int]  # This is a batch, and its project's number.
 
 
 class AmqpIngest(Worker):
@@ -27,7 +31,6 @@ class AmqpIngest(Worker):
         self._leader = leader
         self._links: tuple[IntakeConsumer, Publisher] | None = None
         self._messages: deque[Message] = deque()
-        self.sites: Mapping[str, Site] = {}
 
     def step(self) -> float:
         try:
@@ -66,33 +69,34 @@ class AmqpIngest(Worker):
         return self._links
 
     def _take(self, messages: list[Message], publisher: Publisher) -> None:
-        names = self.sites.keys() - {HERE}
-        runs: list[tuple[str, list[Message]]] = []
+        router = _Router(Reader(self._leader.store))
+        runs: list[tuple[Destination, list[Message]]] = []
         for message in messages:
             try:
-                batch, _ = read_job(message, names)
+                destination = router.destination(read_job(message)[0], message.routing_key)
             except BadInput as error:
                 _reject(publisher, message, error)
                 continue
             # The order of publishing is kept, because a job may run after one of another batch.
-            if not runs or runs[-1][0] != batch:
-                runs.append((batch, []))
+            if not runs or runs[-1][0] != destination:
+                runs.append((destination, []))
             runs[-1][1].append(message)
-        for batch, together in runs:
-            self._admit(batch, together, publisher)
+        for (batch, number), together in runs:
+            self._admit(batch, router.projects.numbered(number), together, publisher)
 
-    def _admit(self, batch: str, messages: list[Message], publisher: Publisher) -> None:
+    def _admit(self, batch: str, project: Project, messages: list[Message], publisher: Publisher) -> None:
         """Admits the messages together. If that fails, it tries each half, to find a bad or repeated one quickly."""
-        new_jobs: list[NewJob] = [read_job(message, self.sites)[1] for message in messages]
+        new_jobs: list[NewJob] = [read_job(message)[1] for message in messages]
+        classifier = ShapeClassifier(project.declared_sites().values())
         try:
-            with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(self.sites.values()))) as spool:
-                admit(self._leader.store, batch, spool, {}, catch_up=True)
+            with contextlib.closing(Spool(batch, new_jobs, classifier)) as spool:
+                admit(self._leader.store, batch, spool, {}, Terms(OnChange.CATCH_UP, project=project))
         except BadInput as error:
             if len(messages) == 1:
                 _reject(publisher, messages[0], error)
                 return
-            self._admit(batch, messages[: len(messages) // 2], publisher)
-            self._admit(batch, messages[len(messages) // 2 :], publisher)
+            self._admit(batch, project, messages[: len(messages) // 2], publisher)
+            self._admit(batch, project, messages[len(messages) // 2 :], publisher)
 
     def _reply(self, publisher: Publisher) -> bool:
         if ids := self._leader.replies_due(500):
@@ -102,6 +106,17 @@ class AmqpIngest(Worker):
             publisher.flush()
             self._leader.replied(ids)
         return bool(ids)
+
+
+class _Router:
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self.projects = reader, reader.projects()
+        self.destination = functools.cache(self._destination)
+
+    def _destination(self, batch: str | None, routing_key: str) -> Destination:
+        stored = self._reader.batch(batch) if batch else None
+        project = project_for(routing_key, stored.project if stored else None, self.projects)
+        return batch or shared_batch(self._reader.store, project, "amqp"), project.number
 
 
 def _reject(publisher: Publisher, message: Message, error: BadInput) -> None:

@@ -145,7 +145,7 @@ class StageIn(Worker):
                     del sources[job]
         transfers = [Transfer(job.id, job.ticket, RunOutcome.FAILED, why) for job, why in failed.items()]
         for job, found in sources.items():
-            files = json.dumps([(_mirror(folder), name) for folder, name in found])
+            files = json.dumps([(_mirror(folder), name, folder) for folder, name in found])
             transfers.append(Transfer(job.id, job.ticket, files=files))
         self._leader.end_transfers(transfers)
         return list(sources)

@@ -134,8 +134,12 @@ def test_nothing_goes_on_while_a_cancelled_job_still_runs(lab):
     lab.run("submit --batch b --name skipped --after slow -- true")
     lab.run("submit --batch b --name last --after-any skipped -- test -e over")
     wait_for((lab.dir / "up").exists)
+    (agent,) = lab.agents()
+    agent.suspend()  # It would kill the job after a few seconds.
     lab.run("cancel b/slow")
     lab.run("wait b/slow --timeout 0.3s", status=124)
     assert lab.jobs("b")["skipped"]["state"] == "waiting"
     lab.open()
+    wait_for((lab.dir / "over").exists)
+    agent.resume()
     lab.run("wait b/last")

@@ -14,7 +14,7 @@ _SHELL_WORDS = frozenset(("cd", "command", "echo", "kill", "printf", "pwd", "tes
 def programs(command: str | list[str], path: str) -> list[tuple[str, list[str]]]:
     """Returns the programs to try, with their arguments. Plain words skip the shell, which would double the cost."""
     words = command if isinstance(command, list) else command.split() if _PLAIN.fullmatch(command) else []
-    if words and (words is command or words[0] not in _SHELL_WORDS) and (program := _find(words[0], path)):
+    if words and (words is command or words[0] not in _SHELL_WORDS) and (program := find_program(words[0], path)):
         return [(program, words), _through_shell(command)]
     return [_through_shell(command)]
 
@@ -27,7 +27,7 @@ def _through_shell(command: str | list[str]) -> tuple[str, list[str]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _find(name: str, path: str) -> str | None:
+def find_program(name: str, path: str) -> str | None:
     if "/" in name:
         return name
     # A relative entry depends on the job's folder, so only the shell can follow it.
@@ -36,4 +36,4 @@ def _find(name: str, path: str) -> str | None:
 
 def forget_programs() -> None:
     """A program may have been installed since, earlier on PATH."""
-    _find.cache_clear()
+    find_program.cache_clear()

@@ -17,6 +17,7 @@ from ....config.site import Site
 from ....config.variables import without_private
 from ....lrm.allocation.base import Allocation, JobShare
 from ....lrm.allocation.environment import job_variables, scratch_variables, without_batch_variables
+from ....model.text import declared_name
 from ...run import Run
 from .inheritance import Attributes, Inheritance
 
@@ -24,15 +25,24 @@ _THREAD_COUNTS = (
     *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
     *("NUMEXPR_NUM_THREADS", "JULIA_NUM_THREADS", "RAYON_NUM_THREADS"),
 )
+_RECORDED = (*_THREAD_COUNTS, "PILOTQ_CORES", "PYTHONUNBUFFERED", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _IDENTITY = ("PILOTQ_JOB", "PILOTQ_ATTEMPT", "PILOTQ_RESULT")
 _PYTHON = re.compile(r"""(?:^|[\s/'"(;&|])python[\d.]*(?!\S)|\.py\b""")
 _CONTEXTS_KEPT, _ENVIRONMENTS_KEPT = 64, 512
+
+
+class Added(NamedTuple):
+    """The variables that a run has beside those of its submitter and its own `env`."""
+
+    of_site: dict[str, str]
+    of_share: dict[str, str]
 
 
 class Environment(NamedTuple):
     variables: list[bytes]  # Each is NAME=VALUE. Those of `_IDENTITY` are left out, so that jobs can share them.
     attributes: Attributes
     path: str  # This is the value of PATH.
+    added: Added
 
 
 class Environments:
@@ -52,7 +62,7 @@ class Environments:
         self.gpu_variable = ("ROCR_VISIBLE_DEVICES" if only_amd else "CUDA_VISIBLE_DEVICES") if has_gpus else None
         passed = allocation.passed_limits() if allocation and not site.ssh else ()
         self._inheritance = Inheritance(own_attributes(), site.traits.one_machine and not site.ssh, passed)
-        self._of_contexts: dict[str, tuple[dict[str, bytes], Attributes]] = {}
+        self._of_contexts: dict[str, tuple[dict[str, bytes], Attributes, dict[str, str]]] = {}
         self._kept: dict[tuple[Any, ...], Environment] = {}
         self._files: dict[str, str] = {}
 
@@ -113,8 +123,11 @@ class Environments:
         if grant.context_id not in self._of_contexts:
             if len(self._of_contexts) >= _CONTEXTS_KEPT:
                 self._of_contexts.clear()
-            self._of_contexts[grant.context_id] = self._inherited(run), self._inheritance.attributes(context)
-        inherited, attributes = self._of_contexts[grant.context_id]
+            start = self._inherited(run)
+            submitted = {} if self._site.ssh else context.get("env", {})
+            of_site = dict(sorted(start.items() - submitted.items()))
+            self._of_contexts[grant.context_id] = _entries(start), self._inheritance.attributes(context), of_site
+        inherited, attributes, of_site = self._of_contexts[grant.context_id]
         own = self._of_share(run, tasks)
         if "PATH" in own:  # A share only adds to the front of PATH.
             own["PATH"] += ":" + os.fsdecode(inherited.get("PATH", f"PATH={os.defpath}".encode())[5:])
@@ -128,7 +141,8 @@ class Environments:
                 entries |= _entries({prefix + name: value for name, value in stated.items()})
         variables = [entry for name, entry in entries.items() if name not in _IDENTITY and name not in without]
         attributes = attributes._replace(cpus=run.devices.cpus) if run.devices.cpus else attributes
-        return Environment(variables, attributes, os.fsdecode(entries.get("PATH", b"")[5:]))
+        of_share = {name: value for name, value in own.items() if name in _RECORDED}
+        return Environment(variables, attributes, os.fsdecode(entries.get("PATH", b"")[5:]), Added(of_site, of_share))
 
     def _own_named(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self._own[name] for name in names if name in self._own}
@@ -144,7 +158,7 @@ class Environments:
         submitted: dict[str, str] = run.grant.context["env"]
         return submitted | self._cluster_variables
 
-    def _inherited(self, run: Run) -> dict[str, bytes]:
+    def _inherited(self, run: Run) -> dict[str, str]:
         context, start = run.grant.context, self._start(run)
         env = start | self._site_variables
         for name in self._site_variables.keys() & start.keys() if "env" in context else ():
@@ -155,7 +169,7 @@ class Environments:
             env |= scratch_variables(allocation, env.get("TMPDIR"), _is_usable)
             if not self._site.ssh:
                 env |= allocation.submission_variables(context.get("cwd"), context.get("host"))
-        return _entries(env)
+        return env
 
     def _of_share(self, run: Run, tasks: int | None) -> dict[str, str]:
         shape, hosts, allocation = run.shape, run.grant.hosts, self._allocation
@@ -170,7 +184,7 @@ class Environments:
         env = job_variables(allocation, share) | gpus | dict.fromkeys(_THREAD_COUNTS, str(share.threads))
         if allocation and share.scripts and allocation.wraps_launcher(share):
             env["PATH"] = share.scripts
-        env |= {"PILOTQ_SITE": self._site.name, "PILOTQ_CORES": str(shape.cores)}
+        env |= {"PILOTQ_SITE": declared_name(self._site.name), "PILOTQ_CORES": str(shape.cores)}
         if hosts and share.hostfile:
             env |= {"PILOTQ_NODES": str(len(hosts)), "PILOTQ_HOSTFILE": share.hostfile}
         return self._with_script(run, share, env) if "script" in run.grant.spec else env

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from ....remote.shell import quote
 
@@ -17,7 +18,7 @@ PATH=$PILOTQ_SETUP_PATH
 for pq_folder in "${pq_folders[@]}"; do [[ :$PATH: == *:"$pq_folder":* ]] || PATH+=:$pq_folder; done
 cd -- "$PILOTQ_SETUP_FOLDER" || exit
 unset PILOTQ_SETUP_PATH PILOTQ_SETUP_FOLDER
-pq_unfinished=$1
+pq_mark=$1
 pq_arguments=("${@:2}")
 set --"""
 
@@ -47,21 +48,21 @@ trap - EXIT
 set +eux"""
 
 _START_JOB = """\
-: >|"$pq_unfinished"
+printf PATH=%s "$PATH" >|"$pq_mark"
 exec -- "${pq_arguments[@]}" <&8 >&9 8<&- 9>&-"""
 
 
-def was_left(mark: str) -> bool:
-    """Says whether the script ended before the command, as it does after `exec zsh` in a profile or a line."""
+def search_path(mark: str) -> str | None:
+    """Returns the PATH that the command got. It is None if the script ended first, as after `exec zsh` in a profile."""
     try:
-        size = os.stat(mark).st_size
+        text = Path(mark).read_bytes()
         os.unlink(mark)
-    except OSError:
-        return False
-    return size > 0
+    except OSError:  # The job may have emptied the folder.
+        return ""
+    return os.fsdecode(text[5:]) if text.startswith(b"PATH=") else None
 
 
 def script(lines: Sequence[str]) -> str:
-    """Returns a script that runs the lines. Its arguments are the path of a mark for `was_left`, and the command."""
+    """Returns a script that runs the lines. Its arguments are the path of a mark for `search_path`, and the command."""
     listed = "pq_lines=(\n" + "".join(f"    {quote(line)}\n" for line in lines) + ")"
     return "\n".join([_LOG_IN, _FUNCTIONS, listed, _RUN_LINES, _START_JOB, ""])

@@ -57,7 +57,7 @@ class Process:
     def start(self, run: Run, launch: Launch, passed: int | None) -> None:
         """Raises ValueError for text that this node's locale can't encode."""
         programs = [(os.fsencode(program), [*map(os.fsencode, argv)]) for program, argv in launch.programs]
-        variables, attributes, _ = launch.environment
+        variables, attributes, *_ = launch.environment
         identity = [b"PILOTQ_JOB=" + run.grant.id.encode(), b"PILOTQ_ATTEMPT=%d" % run.grant.attempt]
         identity.append(b"%s%d.json" % (self._result_stem, run.grant.ticket))
         changed = None if variables is self._variables else variables

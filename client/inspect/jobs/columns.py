@@ -35,6 +35,7 @@ def _ended(_now: float, _id: str, state: str, at: str | None) -> float | None:
     return float(at) if at and state not in UNFINISHED else None
 
 
+ID = Column((), lambda _now, job_id: job_id)
 STATE = Column(("state",), _text)
 EXIT_CODE = Column(("exit_code",), lambda _now, _id, code: int(float(code)) if code else None)
 FAILURE = Column(cause_keys.FAILURE_FIELDS, lambda _now, _id, *fields: cause_keys.of_failure(*fields))

@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from ....config.errors import unknown
-from ....ledger.reader import PAGE, Reader
+from ....ledger.reader import PAGE
 from ....model.records import BatchRecord, JobRecord
 from ....model.states import JobState, shown_state
 from ....model.text import counted, tally
 from ...session import Session
 from . import columns
 from .index import JobIndex
-from .selection import Selection, in_states
+from .selection import Condition, Selection, in_states
 
 _ROWS_FOR_ADVICE = 100
 
@@ -30,16 +30,21 @@ class Selected:
 
     def __init__(
         self,
-        reader: Reader,
+        session: Session,
         target: Target,
         selection: Selection,
         states: Collection[JobState] = tuple(JobState),
         meanwhile: Callable[[], None] = lambda: None,
     ) -> None:
-        self._reader, self._target, self._selection, self._meanwhile = reader, target, selection, meanwhile
-        self._states = selection.job_states or set(states)
+        self._reader, self._target, self._selection, self._meanwhile = session.reader, target, selection, meanwhile
+        self._states = selection.job_states or ({JobState.DONE} if selection.stale else set(states))
         self._conditions = [in_states(self._states), *selection.conditions()]
         self.batch = target.batch if isinstance(target, JobRecord) else target.name
+        if selection.stale:
+            from ...provenance.staleness import stale_jobs
+
+            stale = stale_jobs(session, self.batch).reasons
+            self._conditions += [in_states({JobState.DONE}), Condition(columns.ID, stale.__contains__, "is stale")]
 
     def __iter__(self) -> Iterator[JobRecord]:
         return (job for _, job in self.with_positions())
@@ -80,7 +85,8 @@ class Selected:
                 texts = (shown_state(columns.as_text(value).partition("\n")[0][:80]) for value in values)
                 seen |= dict.fromkeys(filter(None, texts)) if len(seen) < _EXAMPLES else {}
             if not is_met:
-                found = f"; found: {', '.join(list(seen)[:_EXAMPLES])}" if seen else ""
+                is_useful = seen and condition.column is not columns.ID
+                found = f"; found: {', '.join(list(seen)[:_EXAMPLES])}" if is_useful else ""
                 return f"of {counted(count, 'job')} in question, none {condition.words}{found}"
         return f"the jobs of {subject} have changed meanwhile; try again"
 
@@ -109,7 +115,7 @@ class Listing:
         self, session: Session, targets: Sequence[Target], selection: Selection, *, last_line: bool = False
     ) -> None:
         self._reader, self._now = session.reader, session.store.now()
-        self.selected = [Selected(session.reader, target, selection) for target in targets]
+        self.selected = [Selected(session, target, selection) for target in targets]
         self._outputs = None
         if last_line or "last_line" in map(columns.column_key, selection.sort_columns):
             from ..output.reading import Outputs

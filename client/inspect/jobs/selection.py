@@ -31,6 +31,7 @@ class Selection:
     search: str = ""  # This is a part of the name in any letter case, or a pattern for all of it if it has * or ?.
     causes: Sequence[str] = ()  # These are keys from cause_keys.py.
     sort: Sequence[str] = ()  # Each is a column, after "-" for the largest first. The default is the order submitted.
+    stale: bool = False
 
     def __post_init__(self) -> None:
         for state in sorted(set(self.states).difference(JobState, [PENDING])):
@@ -38,8 +39,8 @@ class Selection:
 
     def __bool__(self) -> bool:
         """Says whether it may leave out any job."""
-        by_name = self.names or self.search
-        return bool(by_name or self.states or self.exit_codes or self.reason is not None or self.where or self.causes)
+        given = (self.names, self.search, self.states, self.exit_codes, self.where, self.causes, self.stale)
+        return any(given) or self.reason is not None
 
     @property
     def job_states(self) -> set[JobState]:

@@ -20,7 +20,7 @@ def job_logs(
     tag: bool = False,
     attempt: int | None = None,
 ) -> Iterator[bytes]:
-    outputs, selected, is_empty = Outputs(session), Selected(session.reader, target, selection), True
+    outputs, selected, is_empty = Outputs(session), Selected(session, target, selection), True
     is_one = isinstance(target, JobRecord)
     for job in [target] if isinstance(target, JobRecord) and not selection else selected:
         if is_one or int(job.fields.get("attempts", 0)) >= (attempt or 0):

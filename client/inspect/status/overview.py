@@ -2,34 +2,54 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ....config.site import HERE, Site
 from ....ledger.reader import Reader
 from ....model.records import BatchRecord, BlockRecord, JobRecord, Snapshot
 from ....model.states import NOT_STARTED, UNFINISHED, JobState, RequestedState
+from ....model.text import declared_name
+from ..scope import Scope
 
 
-def status(reader: Reader, target: BatchRecord | JobRecord | None = None) -> dict[str, Any]:
+def status(scope: Scope, target: BatchRecord | JobRecord | None = None) -> dict[str, Any]:
+    reader, number = scope.reader, scope.number
     report: dict[str, Any]
+    if target:
+        batch = reader.batch(target.batch) if isinstance(target, JobRecord) else target
+        number = (batch.project or 0) if batch else None
     if isinstance(target, JobRecord):
         report = {
             "jobs": {state.value: int(state is target.state) for state in JobState},
-            "job": target.to_json(reader.store.now()),
+            "job": target.to_json(reader.store.now()) | _other_fields(scope, target),
         }
     elif target:
         report = {"jobs": target.counts, "batch": target.to_json()}
-    else:
+    elif number is None:
         report = {"jobs": reader.counts()}
-    problem, sites = trouble(reader), reader.sites()
+    else:
+        report = {"jobs": {state.value: sum(one.counts[state] for one in scope.batches) for state in JobState}}
+    problem = trouble(reader)
+    sites = scope.projects.with_all_pools() if number is None else scope.projects.numbered(number).sites
     snapshot = reader.snapshot(sites)
+    snapshot = replace(snapshot, groups=[one for one in snapshot.groups if number in (None, one.shape.project)])
     if not isinstance(target, JobRecord):
         report["expected_finish"] = None
         if any(report["jobs"][state] for state in UNFINISHED) and not problem:
             from .finish import expected_finish  # Only unfinished jobs are worth the time that this takes to load.
 
             report["expected_finish"] = expected_finish(reader, sites, snapshot, target.name if target else None)
-    return report | {"sites": site_reports(reader, sites, snapshot), "trouble": problem}
+    reports = site_reports(reader, sites, snapshot)
+    named = {name if number is None else declared_name(name): one for name, one in reports.items()}
+    return report | {"sites": named, "trouble": problem}
+
+
+def _other_fields(scope: Scope, job: JobRecord) -> dict[str, Any]:
+    from ...provenance.describing import Describer
+
+    fields = Describer(scope.session).fields(job) | {"folder": scope.reader.folder_of(job), "script": None}
+    return {name: value for name, value in fields.items() if value}
 
 
 def trouble(reader: Reader) -> str | None:

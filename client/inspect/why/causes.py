@@ -8,13 +8,14 @@ from typing import Any
 
 from ....config.jobs.fit import misfit, refusals, time_needed
 from ....config.site import HERE, Site
+from ....ledger.reader import PAGE
 from ....lrm.advice import advise
 from ....lrm.batch_system import BatchSystem
 from ....model.records import Activity, BatchRecord, BlockRecord, JobRecord
 from ....model.resources import Resources
 from ....model.shape import Shape
 from ....model.states import NOT_STARTED, PENDING, JobState, shown_state
-from ....model.text import counted, format_duration
+from ....model.text import counted, declared_name, format_duration
 from ....remote.connect import runner_for
 from ....remote.errors import SiteError
 from ....scheduler.blocks.planner_input import ASK_FOR_LESS, PlannerInput
@@ -37,10 +38,35 @@ def why(
     """
     explainer = _Explainer(session, ask_sites, checking)
     causes = explainer.of_job(target) if isinstance(target, JobRecord) else explainer.of_batch(target)
+    if ask_sites and not checking and (stale := _stale(session, target)):
+        causes = stale if isinstance(target, JobRecord) else [*causes, *stale]
     return {
         "causes": [asdict(cause) | {"state": str(cause.state)} for cause in causes if cause.count],
         "sites": explainer.sites,
     }
+
+
+def _stale(session: Session, target: BatchRecord | JobRecord) -> list[Cause]:
+    """Jobs whose reasons differ only in their files share a cause."""
+    from ...provenance.staleness import stale_jobs
+
+    is_job = isinstance(target, JobRecord)
+    if not (target.state is JobState.DONE if isinstance(target, JobRecord) else target.counts[JobState.DONE]):
+        return []
+    batch, ids = (target.batch, [target.id]) if isinstance(target, JobRecord) else (target.name, None)
+    try:
+        reasons = stale_jobs(session, batch, ids).reasons
+    except SiteError as error:
+        return [Cause(JobState.DONE, 1, f"whether {'it is' if is_job else 'jobs are'} stale is unknown: {error}")]
+    ids = list(reasons)
+    pages = (ids[start : start + PAGE] for start in range(0, len(ids), PAGE))
+    done = [job.id for page in pages for job in session.reader.job_fields(page, ()) if job.state is JobState.DONE]
+    if not done:
+        return []
+    counts = Counter(reasons[job_id] for job_id in done)
+    details = [f"{next(one for one in done if reasons[one] == why)} {why}" for why, _ in counts.most_common(5)]
+    advice = f"submit again with --update, or: pilotq retry {batch} --stale"
+    return [Cause("stale", len(done), "what made the result has changed since", advice, details, done[:3])]
 
 
 class _Explainer:
@@ -186,12 +212,14 @@ class _Explainer:
             wait = format_duration(max(planner_input.breaker(name).retry_at - planner_input.snapshot.now, 0))
             return (
                 f"blocks fail to start; the next try is in {wait}",
-                None if self._checking else f"mend it, and try it with: pilotq check {name}",
+                None if self._checking else f"mend it, and try it with: pilotq check {declared_name(name)}",
             )
         if name == HERE:
             return next(filter(None, obstacles), "no allocation is offering its nodes"), "run again with --here"
         if not site.traits.submits_blocks:
-            return next(filter(None, obstacles), "no agent is running"), f"start one: pilotq agent --site {name}"
+            return next(
+                filter(None, obstacles), "no agent is running"
+            ), f"start one: pilotq agent --site {declared_name(name)}"
         if objection := planner_input.limits(name).objection(shape, site):
             return objection, f"choose another queue, or {ASK_FOR_LESS}"
         if too_large := misfit(shape, planner_input.sized(name)):

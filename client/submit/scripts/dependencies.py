@@ -33,4 +33,4 @@ def resolve(session: Session, own_batch: str, dependency: Dependency, name: str)
 def _batches_of(session: Session, name: str) -> list[str]:
     """Returns the batches that got their name from a script of this name, oldest first."""
     stem = batch_name(None, name).rpartition("-")[0]
-    return [batch.name for batch in session.reader.batches() if re.fullmatch(rf"{stem}-[0-9a-f]{{6}}", batch.name)]
+    return [batch.name for batch in session.batches()[0] if re.fullmatch(rf"{stem}-[0-9a-f]{{6}}", batch.name)]

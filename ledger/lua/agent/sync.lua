@@ -86,7 +86,7 @@ local function start(agent, job, at, log_from)
   end
   move(job, JobState.RUNNING, {agent = agent._id, block = agent.block, host = agent.host, run = job.ticket,
     started = stamp(at), attempts = number(job.attempts) + 1, log_from = log_from, log_last = false,
-    lost = false, exit_code = false, result = false, outdated = false,
+    lost = false, exit_code = false, result = false, outdated = false, record = false,
     taken_cores = shape_of(job.shape).whole_nodes and cores_of_nodes(agent, job) or (job.taken_cores and false)})
   note_start(group_of(job), job.stage, at)
 end
@@ -150,7 +150,7 @@ local function claim(agent, instruction, id, ticket, starts_now)
   local attempt = number(job.attempts) + (job.state == JobState.RUNNING and 0 or 1)
   local extras = (job.override or job.peers or job.cuts or job.files or job.queue) and {override = job.override,
     hosts = job.peers and job.hosts, cuts = job.cuts, files = job.files, shape = job.queue and job.shape}
-  return {id, ticket, job.spec, job.context, attempt, extras}
+  return {id, ticket, job.spec, job.context, attempt, batch_of(job).serial, extras}
 end
 
 -- Returns the jobs that the agent reports but no longer owns. Jobs that it owns but doesn't report are taken back.
@@ -215,11 +215,24 @@ local function note_gone(agent, id, ticket)
   if job and job.stopping == agent._id and number(job.ticket) == ticket then end_stop(job) end
 end
 
+local function store_entries(name, serial, words)
+  local batch = load('batch', name)
+  if not batch or batch.serial ~= serial or batch.forgetting then return end
+  for first = 1, #words, 2 * STEP do
+    call('HSET', prefix .. 'entries:' .. name, unpack(words, first, math.min(first + 2 * STEP - 1, #words)))
+  end
+end
+
 local function record_report(agent)
   for _, started in ipairs(request.starts) do
     local id, ticket, at, log_from = unpack(started)
     local job = owned_job(agent, id, ticket)
     if job and job.state == JobState.QUEUED then start(agent, job, ledger_time(at), log_from) end
+  end
+  for _, entries in ipairs(request.entries) do store_entries(unpack(entries)) end
+  for _, opening in ipairs(request.openings) do
+    local job = owned_job(agent, opening[1], opening[2])
+    if job and job.state == JobState.RUNNING then set(job, 'record', opening[3]) end
   end
   for _, result in ipairs(request.results) do
     local job = owned_job(agent, result.id, result.ticket)

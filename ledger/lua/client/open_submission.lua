@@ -7,4 +7,4 @@ local taken = free
   and (call('SET', key, request.token, 'NX', 'EX', request.seconds) or call('GET', key) == request.token)
 if taken then call('HSET', prefix .. 'locked', request.batch, request.token) end
 return cmsgpack.pack({taken = taken and true, serial = taken and (batch.serial or tostring(next_serial('batch'))),
-  known = number(batch.total), members = call('LLEN', members_key(request.batch))})
+  known = number(batch.total), members = call('LLEN', members_key(request.batch)), project = batch.project})

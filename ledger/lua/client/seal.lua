@@ -10,6 +10,9 @@ local function is_simple()
   if is_watched(request.batch) then return false end
   if not batch then return true end
   if batch.admitting or batch.cancelling or batch.forgetting then return false end
+  if batch.project and tonumber(batch.project) ~= tonumber(request.fields.project or batch.project) then
+    return false
+  end
   if number(batch.total) + request.jobs > request.most_jobs then return false end
   if call('EXISTS', prefix .. 'unlinked') == 1 then return false end
   for _, name in ipairs(request.names) do

@@ -51,7 +51,7 @@ function steps.admit(step)
       budget = budget - 1
     end
   end
-  if changed > 0 or chunk.respec then
+  if changed > 0 then
     call('INCRBY', prefix .. 'sealed:' .. step.token, changed)
     call('EXPIRE', prefix .. 'sealed:' .. step.token, RECEIPT_SECONDS)
     set(batch, 'edits', now_stamp)
@@ -181,7 +181,7 @@ function steps.forget(step)
     budget = budget - entries
     if entries > 0 then return true end
   end
-  for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents', 'stages'}) do
+  for _, kind in ipairs({'contexts', 'logs', 'usage', 'ended', 'failed', 'dependents', 'stages', 'entries', 'runs'}) do
     call('UNLINK', prefix .. kind .. ':' .. name)
   end
   call('SREM', prefix .. 'unlinked', name)

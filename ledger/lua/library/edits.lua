@@ -44,13 +44,45 @@ function edits.replace(batch, entry, chunk)
   return true
 end
 
--- Only the job's `params` differ, so its result stays.
-function edits.respec(batch, entry) set(load_job(batch._id .. '/' .. entry[1]), 'spec', entry[2]) end
+-- Gives a job values that leave its result valid, such as other resources. `Refresh` in Python lists the fields.
+function edits.refresh(batch, entry, chunk)
+  local name, spec, shape, override, takes_context, runs_again = unpack(entry)
+  local job = load_job(batch._id .. '/' .. name)
+  local changes = {spec = spec, override = override, context = takes_context and chunk.context or job.context}
+  if runs_again then
+    changes.shape = shape or nil
+    reset(job, changes)
+    follow_parents(job)
+    return true
+  end
+  if job.record and job.spec ~= spec then keep_run(job, {'spec', 'override'}) end
+  if job.holder or (FINAL[job.state] and job.state ~= JobState.SKIPPED) then
+    changes.next_shape = shape and shape ~= job.shape and shape or nil
+  elseif job.state == JobState.SKIPPED then
+    changes.shape = shape or nil
+  elseif (shape and shape ~= job.shape) or job.files then
+    changes.shape = shape or nil
+    move(job, job.state == JobState.QUEUED and JobState.READY or job.state, changes)
+    return true
+  end
+  set_all(job, changes)
+  return true
+end
+
+-- The job must make a file again that has been deleted.
+function edits.rerun(_, id)
+  local job = load_job(id)
+  if not job or job.state ~= JobState.DONE then return false end
+  reset(job)
+  follow_parents(job)
+  return true
+end
 
 function edits.forget(batch, entry)
   local job = unchanged_job(entry)
   if not (job and FINAL[job.state]) or job.stopping then return false end
   erase_output_of_job(job)
+  for attempt = 1, number(job.attempts) do call('HDEL', prefix .. 'runs:' .. batch._id, attempt .. ' ' .. job._id) end
   count(job, -1)
   add(batch, 'total', -1)
   add(batch, 'requeues', -number(job.requeues))

@@ -158,6 +158,9 @@ local function move(job, state, changes, to_front)
       change_holder(job, nil)
     end
   end
+  if job.next_shape and (state == JobState.READY or state == JobState.WAITING) then
+    set_all(job, {shape = job.next_shape, next_shape = false})
+  end
   if state == JobState.READY and job.stopping then state = JobState.WAITING end
   set(job, 'state', state)
   for field, value in pairs(changes or NO_CHANGES) do
@@ -217,7 +220,18 @@ local function cancel(job)
   return true
 end
 
+-- Keeps fields of the job's latest run that are about to change. The first values that it is given stay.
+local function keep_run(job, fields)
+  local key, field = prefix .. 'runs:' .. batch_name_of(job._id), job.attempts .. ' ' .. job._id
+  local kept = cjson.decode(call('HGET', key, field) or '{}')
+  for _, name in ipairs(fields) do
+    if kept[name] == nil then kept[name] = job[name] and tostring(job[name]) or false end
+  end
+  call('HSET', key, field, cjson.encode(kept))
+end
+
 local function add_to_history(job, outcome, ended_at)
+  if job.record then keep_run(job, {'spec', 'override', 'context', 'record', 'exit_code', 'result', 'site'}) end
   local line = table.concat({job.block, job.agent, job.host, job.started, stamp(ended_at), outcome, job.attempts,
     job.run, job.log_from or '-', job.log_last or '-'}, ' ') .. '\n'
   local history = (job.history or '') .. line

@@ -86,11 +86,11 @@ local function fail_or_retry(job, reason, retries, ended_at)
   move(job, JobState.READY, {reason = new_reason(Why.RETRYING, {failure = reason}), solo = 1})
 end
 
-local RESULT_FIELDS = {'exit_code', 'max_rss', 'cpu_time', 'stderr', 'log_last', 'value', 'result'}
+local RESULT_FIELDS = {'exit_code', 'max_rss', 'cpu_time', 'stderr', 'log_last', 'value', 'result', 'record'}
 
 local function record_result(agent, job, result, ended_at)
   for _, field in ipairs(RESULT_FIELDS) do
-    if result[field] or job[field] then set(job, field, result[field]) end
+    if result[field] or (job[field] and field ~= 'record') then set(job, field, result[field]) end
   end
   local outcome = result.outcome
   if outcome == RunOutcome.DONE or outcome == RunOutcome.STAGE_OUT then

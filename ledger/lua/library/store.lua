@@ -40,6 +40,8 @@
 --   holders:QUEUE        A set of the agents that reserve resources for that queue.
 --   leases               A sorted set of agents, by the end of their lease.
 --   held:HOLDER          A set of the ids that an agent has claimed, or whose outputs are being copied back.
+--   entries:BATCH        A hash from the tokens of its runs' records to their entries.
+--   runs:BATCH           A hash from "ATTEMPT ID" to the JSON of those fields of a run that its job no longer has.
 --   stopping:HOLDER      A set of the ids whose runs it has been told to stop.
 --   stopping             A hash from "BATCH|SHAPE" to the number of such runs that count against a limit.
 --   crew:BLOCK           A set of the block's agents.
@@ -68,6 +70,8 @@
 --   job.links            The tag of its entries in `children:`. In format 1, that is the serial of its batch.
 --   job.outdated         Its latest run no longer counts, so that run's output is shown only on request.
 --   job.stopping         The holder whose run of it may still have processes. `stopping_in` is its field in `stopping`.
+--   job.record           The tokens of what its latest run read and wrote. See provenance/record.py.
+--   job.next_shape       The shape that it takes when it next waits.
 --   job.lingers          It has ended while it was stopping, so its children still wait.
 --   job.lingering        How many of the parents that must succeed for it linger.
 --   job.outgrown         A batch or a glob that it runs after has got more jobs since it started.

@@ -13,6 +13,7 @@ class Graph:
     def __init__(self) -> None:
         self._children: dict[str, list[str]] = defaultdict(list)
         self._states: dict[str, str] = {}
+        self._read: set[str] = set()
         self.outgrown: dict[str, None] = {}  # These had started when a batch or a glob before them got more jobs.
 
     def link(self, parent: str, child: str) -> None:
@@ -20,8 +21,9 @@ class Graph:
 
     def read(self, store: Store, roots: Iterable[str], skip: Collection[str], meanwhile: Callable[[], None]) -> None:
         """Adds all the stored links below the roots, apart from those that lead to a job in `skip`."""
-        wanted = [(root, 0) for root in roots]
-        seen = {root for root, _ in wanted}
+        seen = self._read
+        wanted = [(root, 0) for root in dict.fromkeys(roots) if root not in seen]
+        seen.update(root for root, _ in wanted)
         while wanted:
             children, left = store.script("client/children", {"parents": wanted[-PAGE:]})
             wanted[-PAGE:] = left
@@ -48,6 +50,14 @@ class Graph:
 
     def stored_jobs_below(self, roots: Iterable[str], states: Collection[JobState]) -> list[str]:
         return [job for job in self.below(roots) if not job.startswith("@") and self._states.get(job) in states]
+
+    def above(self, job: str) -> list[str]:
+        """Returns all the jobs that one runs after, nearest first."""
+        reverse = Graph()
+        for parent, children in self._children.items():
+            for child in children:
+                reverse.link(child, parent)
+        return [one for one in reverse.below([job]) if not one.startswith("@")]
 
     def cycle(self) -> list[str]:
         try:

@@ -2,7 +2,7 @@
 
 import fnmatch
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 
 from ....config.errors import BadInput
 from ....model.states import STARTED, JobState
@@ -13,6 +13,10 @@ from .graph import Graph
 from .names import is_glob
 
 _SHOWN = 8
+
+
+def _without(jobs: Iterable[str], others: Collection[str]) -> Iterator[str]:
+    return (job for job in jobs if job not in others)
 
 
 class Dependencies:
@@ -31,21 +35,25 @@ class Dependencies:
         if changed or self.new_barriers or self.stored_barriers:
             self._follow()
 
-    def rerun(self) -> list[str]:
-        """Returns the stored jobs that an update runs again, because of what they run after."""
-        graph = self._graph
-        roots = [*self._changed, *(one.id for one in self.stored_barriers if one.gains_parents or one.afresh)]
+    def rerun(self, causes: Collection[str]) -> list[str]:
+        """Returns the other stored jobs that run again, because they run after these or after new jobs."""
+        graph, submission = self._graph, self._submission
+        graph.read(submission.store, causes, self._changed, submission.keep_lock)
+        roots = [*causes, *(one.id for one in self.stored_barriers if one.gains_parents or one.afresh)]
         below = graph.stored_jobs_below([*roots, *graph.outgrown], (*STARTED, JobState.SKIPPED))
-        return list(graph.outgrown | dict.fromkeys(below))
+        return list(_without(graph.outgrown | dict.fromkeys(below), set(causes)))
 
     def stale(self) -> list[str]:
         """Returns the stored jobs that run after jobs that have become more or fewer, and that only an update mends."""
         graph = self._graph
         grown = [barrier.id for barrier in self.stored_barriers if barrier.gains_parents]
-        shrunk = [barrier.id for barrier in self.stored_barriers if barrier.target.has_lost_jobs]
         started = graph.stored_jobs_below([*grown, *graph.outgrown], STARTED)
-        others = graph.stored_jobs_below(shrunk, set(JobState) - {JobState.CANCELLED})
-        return list(graph.outgrown | dict.fromkeys(started + others))
+        return list(graph.outgrown | dict.fromkeys(started + self.shrunk()))
+
+    def shrunk(self) -> list[str]:
+        """Returns the stored jobs that run after a batch or a glob of which jobs have been forgotten."""
+        barriers = [barrier.id for barrier in self.stored_barriers if barrier.target.has_lost_jobs]
+        return self._graph.stored_jobs_below(barriers, set(JobState) - {JobState.CANCELLED})
 
     def _resolve(self) -> None:
         """An entry is a job of this batch, or else a job's full id, or else another batch, or else a glob."""

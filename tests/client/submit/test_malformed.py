@@ -125,7 +125,7 @@ def test_messages(job, tail, as_json):
     body, kind = (json.dumps(job).encode(), "json") if as_json else (msgpack.packb(job), "msgpack")
     message = Message(**dict.fromkeys(Message._fields))
     message = message._replace(routing_key="any", content_type=f"application/{kind}", body=body + tail)
-    check_jobs(spooled(lambda: [read_job(message, ["local"])[1]]), [job], tail)
+    check_jobs(spooled(lambda: [read_job(message)[1]]), [job], tail)
 
 
 @settings(seeded, max_examples=examples(600))

@@ -14,7 +14,8 @@ from pilotq.ledger.editor import Editor
 from pilotq.ledger.leader import Assignment, Leader, Transfer
 from pilotq.ledger.reader import Reader
 from pilotq.ledger.store.connection import Store
-from pilotq.ledger.submitting.admission import admit
+from pilotq.ledger.submitting.admission import Terms, admit
+from pilotq.ledger.submitting.comparing import OnChange
 from pilotq.ledger.submitting.spool import NewJob, Spool
 from pilotq.ledger.submitting.submission import Edit, JobEdit, Submission
 from pilotq.ledger.sync import AgentLedger, Report
@@ -79,7 +80,15 @@ class Play:
 
     def store_jobs(self, batch, jobs, **options):
         new_jobs = [NewJob({"command": "true"} | job, "the job", "reply" if job.get("env") else None) for job in jobs]
-        return admit(self.store, batch, Spool(batch, new_jobs, ShapeClassifier(SITES)), {}, **options)
+        terms = Terms(
+            OnChange.UPDATE
+            if options.pop("update", False)
+            else OnChange.KEEP_STALE
+            if options.pop("keep_stale", False)
+            else OnChange.REFUSE,
+            **options,
+        )
+        return admit(self.store, batch, Spool(batch, new_jobs, ShapeClassifier(SITES)), {}, terms)
 
     def submit(self):
         random, batch, jobs = self.random, f"batch{next(self._serial)}", []
@@ -236,7 +245,9 @@ class Play:
         jobs = self.reader.jobs(list(self.parents))
         job = self.random.choice([job for job in jobs if "holder" in job.fields] + jobs[-3:])
         self.specs[job.batch][int(job.id.partition("/")[2])]["command"] = f"echo {next(self._serial)}"
-        assert self.store_jobs(job.batch, self.specs[job.batch], update=True).changed == [(job.id, "command")]
+        assert self.store_jobs(job.batch, self.specs[job.batch], update=True).changed == [
+            (job.id, "has another command")
+        ]
         return [("rerun", job.id)]
 
     def _report(self, agent):

@@ -1,0 +1,1 @@
+"""Records what each run reads and writes."""
