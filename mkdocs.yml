@@ -18,6 +18,7 @@ nav:
   - Guides:
       - guides/campaigns.md
       - guides/steering.md
+      - guides/reruns.md
       - guides/results.md
       - guides/sweeps.md
       - guides/resources.md

@@ -43,7 +43,7 @@ def find_project(settings: Settings, reader: Reader) -> Project:
             return projects.of_batch(batch)
         if projects.serving is not None:
             return projects.numbered(projects.serving)
-    return projects.at(settings.project_path)
+    return projects.of_settings(settings)
 
 
 def apply_settings(settings: Settings, reader: Reader, warn: Callable[[str], None], *, submitting: bool) -> Project:
@@ -52,13 +52,14 @@ def apply_settings(settings: Settings, reader: Reader, warn: Callable[[str], Non
         return borrowed
     while True:
         projects = reader.projects()
-        old = projects.at(settings.project_path)
+        old = projects.of_settings(settings)
         if borrows_project(settings) and submitting and projects.paths and not old.sites:
             named = ", ".join(filter(None, projects.paths[:5]))
             raise BadInput(f"several projects use these servers ({named}); pass --config with the one that you mean")
         if not (old.sites or submitting or settings.path or not projects.paths):
             return old  # A look from a folder outside any project makes no new one.
         new = old.with_sites(declared_sites(settings), _holders(reader, old, settings))
+        new = replace(new, path=settings.project_path, checksum=settings.checksum)
         address = settings.broker.address or (projects.address if len(projects.paths) > bool(old.sites) else None)
         if _is_in_force(new, projects, address):
             return old
@@ -83,7 +84,9 @@ def _holders(reader: Reader, project: Project, settings: Settings) -> dict[str, 
 def _is_in_force(project: Project, projects: Projects, address: str | None) -> bool:
     stored = {name: site for name, site in projects.sites.items() if site.project_number == project.number}
     stored |= {HERE: projects.sites[HERE]} if HERE in projects.sites else {}
-    return stored == project.sites and (projects.address or None) == address
+    known = projects.numbered(project.number)
+    is_same_file = (known.path, known.checksum) == (project.path, project.checksum)
+    return is_same_file and stored == project.sites and (projects.address or None) == address
 
 
 def _drain_outdated_blocks(project: Project, reader: Reader) -> None:

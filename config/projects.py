@@ -17,6 +17,7 @@ class Project:
     number: int = 0
     path: str = ""  # This is empty for the work that was submitted without a settings file.
     sites: Mapping[str, Site] = field(default_factory=dict)  # These are as the ledger has them, by its names.
+    checksum: int = 0  # This is of its file's text, by which it is known again after a move.
 
     @property
     def words(self) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -55,6 +56,7 @@ class Settings:
     home: Path  # This is the namespace's folder under $PILOTQ_HOME.
     path: Path | None = None
     is_fallback: bool = False  # No file was named, and the working folder is in no project.
+    checksum: int = 0  # This is of the file's text.
 
     @property
     def project_path(self) -> str:
@@ -120,7 +122,7 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
     if default_sites is not None:
         names = _default_sites(default_sites, sites)
         sites = {name: replace(site, is_default=name in names) for name, site in sites.items()}
-    return Settings(broker, sites, home, path)
+    return Settings(broker, sites, home, path, checksum=zlib.crc32(text.encode()))
 
 
 def _default_sites(value: Any, sites: Mapping[str, Site]) -> list[str]:

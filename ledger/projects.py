@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..config.errors import BadInput
 from ..config.projects import Project
+from ..config.settings import Settings
 from ..config.site import HERE, Site
 from ..model.records import BatchRecord
 from .store.connection import Store
@@ -17,6 +19,7 @@ class Projects:
     """One reading of the hash `settings`."""
 
     paths: list[str]  # A project's number is its place here.
+    checksums: list[int]
     sites: Mapping[str, Site]  # Each has only its own project's pools.
     digest: str | None
     address: str | None
@@ -29,18 +32,28 @@ class Projects:
         # Before format 3 there was only one project.
         paths = json.loads(fields["paths"]) if "paths" in fields else [fields.get("path", "")] if sites else []
         serving = int(fields["serving"]) if "serving" in fields else 0 if len(paths) == 1 else None
-        return cls(paths, sites, fields.get("digest"), fields.get("address"), serving)
+        checksums = json.loads(fields["checksums"]) if "checksums" in fields else [0] * len(paths)
+        return cls(paths, checksums, sites, fields.get("digest"), fields.get("address"), serving)
 
     def numbered(self, number: int) -> Project:
         own = {name: site for name, site in self.sites.items() if site.project_number == number or name == HERE}
         pools = next((site.pools for name, site in own.items() if name != HERE), {})
         if HERE in own:
             own[HERE] = replace(own[HERE], pools=pools)
-        return Project(number, self.paths[number] if number < len(self.paths) else "", own)
+        if number >= len(self.paths):
+            return Project(number)
+        return Project(number, self.paths[number], own, self.checksums[number])
 
-    def at(self, path: str) -> Project:
+    def of_settings(self, settings: Settings) -> Project:
         """A project that is not stored yet has the next number, and no sites."""
-        return self.numbered(self.paths.index(path)) if path in self.paths else Project(len(self.paths), path)
+        path = settings.project_path
+        if path in self.paths:
+            return self.numbered(self.paths.index(path))
+        # The same text, gone from its old place, is a project that has moved, or that another machine sees elsewhere.
+        for number, (old, checksum) in enumerate(zip(self.paths, self.checksums, strict=True)):
+            if path and old and checksum == settings.checksum and not os.path.lexists(old):
+                return self.numbered(number)
+        return Project(len(self.paths), path)
 
     def of_batch(self, batch: BatchRecord) -> Project:
         return self.numbered(batch.project or 0)
@@ -55,8 +68,10 @@ class Projects:
         others = {name: site for name, site in self.sites.items() if site.project_number != project.number}
         own = {name: site.to_json() for name, site in project.sites.items()}
         sites = json.dumps({name: site.to_json() for name, site in others.items()} | own)
-        paths = json.dumps([*self.paths[: project.number], project.path, *self.paths[project.number + 1 :]])
-        fields = {"sites": sites, "paths": paths, "address": address or ""}
+        paths, checksums, place = [*self.paths], [*self.checksums], slice(project.number, project.number + 1)
+        paths[place], checksums[place] = [project.path], [project.checksum]
+        fields = {"sites": sites, "paths": json.dumps(paths), "checksums": json.dumps(checksums)}
+        fields["address"] = address or ""
         fields["digest"] = hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:16]
         each = {name: json.dumps(site) for name, site in own.items()}
         return bool(store.script("client/put_sites", {"before": self.digest, "settings": fields, "sites": each}))

@@ -94,7 +94,7 @@ class Calls:
 
     def _send(self, worker: _Worker, run: Run, setup: dict[str, Any] | None = None) -> Process:
         grant, inputs = run.grant, self._workdir / "inputs"
-        files = {os.path.basename(name): str(inputs / mirror / name) for mirror, name in grant.files}
+        files = {os.path.basename(name): str(inputs / mirror / name) for mirror, name, *_ in grant.files}
         parents = {name: _place(value, files) for name, value in grant.call.parents.items()}
         digests, shared = grant.spec.get("shared", ("", "")), grant.call.shared or _shared_in_format_1(grant)
         news = [one if digest != had else None for one, digest, had in zip(shared, digests, worker.shared, strict=True)]

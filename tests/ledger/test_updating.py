@@ -67,7 +67,7 @@ def test_a_changed_job_runs_again_with_all_after_it_in_any_batch_and_nothing_els
         ledger.add("a", changed)
     before = Dump.of(ledger.store).each("job")
     assert ledger.add("a", changed, update=True, dry_run=True)[2:] == (
-        [("a/x", "command")],
+        [("a/x", "has another command")],
         ["a/x2", "b/merge"],
         [],
         [],
@@ -83,7 +83,10 @@ def test_a_merge_after_a_batch_that_grew_is_warned_of_and_runs_again_on_update(l
     ledger.add("rows", "1")
     ledger.add("merge", after("m", "rows"))
     ledger.work()
-    assert ledger.add("rows", "1", "2").stale == ledger.add("merge", after("m", "rows")).stale == ["merge/m"]
+    assert ledger.add("rows", "1", "2").stale == ["merge/m"]
+    with pytest.raises(BadInput, match="merge/m runs after .* --update .* --keep-stale"):
+        ledger.add("merge", after("m", "rows"))
+    assert ledger.add("merge", after("m", "rows"), keep_stale=True).stale == ["merge/m"]
     jobs = ["1", "2"] if updated == "rows" else [after("m", "rows")]
     assert ledger.add(updated, *jobs, update=True).rerun == ["merge/m"]
     assert ledger.work() == [["rows/2"], ["merge/m"]]
@@ -218,7 +221,9 @@ def test_a_merge_does_without_a_forgotten_job_once_it_is_updated(ledger, failing
     forget(ledger, "b/other", 3)
     assert not ledger.add("b", merge).stale
     forget(ledger, "b/s2", 1)
-    assert ledger.add("b", merge).stale == ["b/merge"] and ledger.work() == []
+    with pytest.raises(BadInput, match="b/merge runs after"):
+        ledger.add("b", merge)
+    assert ledger.add("b", merge, keep_stale=True).stale == ["b/merge"] and ledger.work() == []
     assert ledger.add("b", merge, update=True).rerun == ["b/merge"] and ledger.work() == [["b/merge"]]
     assert not ledger.add("b", merge).stale
 

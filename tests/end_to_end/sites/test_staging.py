@@ -173,3 +173,21 @@ def test_a_stale_attempt_never_overwrites_the_outputs(lab):
     lab.run("down")
     assert lab.lines("result") == ["2"]
     assert not list(lab.home.glob("sites/*/outbox/*"))
+
+
+def test_staleness_is_judged_where_the_files_are(three_sites, far_slurm):
+    lab, there = three_sites, far_slurm.home / "reference"
+    line = "run --batch b --sites far --inputs in --outputs out -- sh -c", f"cat in {there} > out"
+    there.write_text("1\n")
+    lab.write("in", "a\n")
+    lab.run(*line)
+    assert "1 that it already has" in lab.run(*line).stderr
+    for edit, reason, result in [
+        (lambda: there.write_text("2\n"), f"read {there}", ["a", "2"]),
+        (lambda: lab.write("in", "b\n"), "read in", ["b", "2"]),
+        ((lab.dir / "out").unlink, "should have left out", ["b", "2"]),
+    ]:
+        edit()
+        assert reason in lab.run(*line, status=2).stderr
+        lab.run(line[0].replace("run", "run --update"), line[1])
+        assert lab.lines("out") == result

@@ -1,0 +1,182 @@
+"""Reruns follow files, and `show` tells what made a result."""
+
+import contextlib
+import hashlib
+import random
+import shutil
+import sqlite3
+import subprocess
+
+from support.basics import wait_for
+
+SAMPLES = ["s1", "s2", "s3", "s4", "s5"]
+
+
+class Campaign:
+    """Three stages: clean and score for each row, and then a merge. Every job adds its name to a shared log."""
+
+    def __init__(self, lab):
+        self.lab, self.rows, self.memory = lab, {"s1": 1, "s2": 1, "s3": 1}, 100
+        for script in ("clean", "score"):
+            lab.write(f"{script}.sh", f'echo {script} "$2"; cat "$1"\n')
+        lab.write("weights/a", "1\n")
+        for sample in SAMPLES:
+            lab.write(f"raw/{sample}", f"{sample}\n")
+
+    def stages(self):
+        for sample, rate in self.rows.items():
+            yield f"clean-{sample}", f"sh clean.sh raw/{sample} {rate} > {sample}.clean", {}
+        for sample in self.rows:
+            line = (
+                f"(sh score.sh {sample}.clean; ls weights | while read -r w; do cat weights/$w; done) > {sample}.score"
+            )
+            yield f"score-{sample}", line, {"after": [f"clean-{sample}"], "reads": ["weights"]}
+        yield "merge", "cat *.score > table", {"after": ["score-*"], "writes": ["table"]}
+
+    def submit(self, option):
+        common = {"memory": f"{self.memory}M"}
+        jobs = [
+            {"name": name, "command": f"{line}; echo {name} >> ran.log", **common, **more}
+            for name, line, more in self.stages()
+        ]
+        before = len(self.lab.lines("ran.log"))
+        done = self.lab.run(f"run --batch b {option}", self.lab.jsonl(jobs), status=None)
+        return done, set(self.lab.lines("ran.log")[before:])
+
+    def from_nothing(self, folder):
+        shutil.copytree(self.lab.dir, folder, ignore=shutil.ignore_patterns("*.clean", "*.score", "table"))
+        subprocess.run(["sh", "-ec", "\n".join(line for _, line, _ in self.stages())], cwd=folder, check=True)
+        return (folder / "table").read_text()
+
+    def edit(self, kind, sample, mark):
+        """Returns the jobs that it makes stale or new."""
+        folder = self.lab.dir
+
+        def append(name):
+            with (folder / name).open("a") as file:
+                file.write(f"echo {mark}\n")
+
+        def of(stage):
+            return {f"{stage}-{one}" for one in self.rows}
+
+        match kind:
+            case "clean" | "score":
+                append(f"{kind}.sh")
+                return of(kind)
+            case "weights":
+                append(f"weights/{mark % 2}")
+                return of("score")
+            case "input":
+                append(f"raw/{sample}")
+                return {f"clean-{sample}"}
+            case "cell":
+                self.rows[sample] = mark + 2
+                return {f"clean-{sample}"}
+            case "row" if new := [one for one in SAMPLES if one not in self.rows]:
+                self.rows[new[0]] = 1
+                return {f"clean-{new[0]}"}
+            case "output" if (folder / "table").exists():
+                (folder / "table").unlink()
+                return {"merge"}
+            case "intermediate":
+                (folder / f"{sample}.clean").unlink(missing_ok=True)
+            case "touch":
+                for path in [*folder.glob("*.sh"), *folder.glob("raw/*")]:
+                    path.write_bytes(path.read_bytes())
+            case "memory":
+                self.memory += 10
+        return set()
+
+    def closure(self, stale):
+        scores = {job.replace("clean", "score") for job in stale} - {"merge"}
+        makers = {job.replace("score", "clean") for job in scores if not (self.lab.dir / f"{job[6:]}.clean").exists()}
+        return stale | scores | makers | ({"merge"} if stale else set())
+
+
+KINDS = ["clean", "score", "weights", "input", "cell", "row", "output", "intermediate", "touch", "memory"]
+
+
+def test_after_random_edits_an_update_equals_a_run_from_nothing_and_reruns_no_more(lab, tmp_path):
+    campaign, choice = Campaign(lab), random.Random(1)
+    assert len(campaign.submit("")[1]) == 7
+    rounds = [[kind] for kind in choice.sample(KINDS, len(KINDS))] + [choice.sample(KINDS, 3) for _ in range(10)]
+    for number, kinds in enumerate(rounds):
+        sample = choice.choice(list(campaign.rows))
+        wanted = campaign.closure(set().union(*(campaign.edit(kind, sample, number) for kind in kinds)))
+        done, ran = campaign.submit("")
+        assert (done.returncode, ran) == (2 if wanted or "memory" in kinds else 0, set()), (kinds, done.stderr)
+        done, ran = campaign.submit("--update")
+        assert (done.returncode, ran) == (0, wanted), (kinds, done.stderr)
+        assert (lab.dir / "table").read_text() == campaign.from_nothing(tmp_path / str(number)), kinds
+
+
+def test_a_stale_result_is_named_selected_or_kept(lab):
+    line = "run --batch b --array 1-2 {} -- cat in{{index}}"
+    for name in ("in1", "in2"):
+        lab.write(name, "old\n")
+    lab.run(line.format(""))
+    lab.write("in2", "new\n")
+    refusal = lab.run(line.format(""), status=2).stderr
+    assert all(words in refusal for words in ("b/2 read in2, which has changed", "--update", "--keep-stale"))
+    lab.run(line.format("--keep-stale"))
+    assert "b/2 read in2" in lab.run("why b").stdout and [row["id"] for row in lab.rows("jobs b --stale")] == ["b/2"]
+    assert lab.run("retry b --stale --dry-run").stdout == "b/2\n" and lab.jobs("b")["2"]["attempts"] == 1
+    lab.run("retry b --stale --env A=1")
+    lab.run("wait b")
+    assert lab.run("logs b").stdout == "old\nnew\n" and lab.json("show b/2")["run"]["environment"]["A"] == "1"
+    assert "another folder" in lab.run(line.format(""), cwd=lab.write("sub/x", "").parent, status=2).stderr
+
+
+def test_a_script_that_is_edited_while_it_runs_is_stale(lab):
+    lab.write("work.sh", f"{lab.until()}; echo old\n")
+    lab.run("submit --batch b -- sh work.sh")
+    wait_for(lambda: "record" in lab.reader.job("b/1").fields)
+    lab.write("work.sh", "echo new\n")
+    assert lab.run("run --batch b --update -- sh work.sh").stdout == "new\n"
+
+
+def test_another_program_on_path_or_from_setup_counts(lab):
+    for name in ("old", "new", "module"):
+        lab.write(f"{name}/tool", f"#!/bin/sh\necho {name}\n").chmod(0o755)
+    path = lab.env["PATH"]
+    for name in ("old", "new"):
+        lab.env["PATH"] = f"{lab.dir}/{name}:{path}"
+        assert lab.run("run --batch b --update -- tool").stdout == f"{name}\n"
+    line = f"run --batch c --update --setup PATH={lab.dir}/module:$PATH -- tool"
+    lab.run(line)
+    lab.write("module/tool", "#!/bin/sh\necho edited\n")
+    assert lab.run(line).stdout == "edited\n"
+
+
+def test_show_replay_and_archive_tell_what_made_a_result(lab):
+    def git(*words):
+        return subprocess.check_output(["git", "-c", "user.name=a", "-c", "user.email=a@b", *words], cwd=lab.dir)
+
+    lab.env |= {"MY_TOKEN": "hush-hush", "FLAVOUR": "mint-leaf"}
+    lab.write("fit.sh", first := "echo one $FLAVOUR $OWN\n")
+    has_git = shutil.which("git") and (git("init", "-q"), git("add", "fit.sh"), git("commit", "-qm", "m"))
+    lab.run("run --batch a --name parent -- true")
+    line = "run --batch b --name fit --update --after a --env OWN=it\\'s --stdout out/t -- sh fit.sh"
+    lab.run(line)
+    lab.write("fit.sh", "echo two $FLAVOUR $OWN\n")
+    lab.run(line)
+
+    old, new = lab.json("show b/fit --attempt 1")["run"], lab.json("show --file out/t --upstream")
+    script = next(one for one in old["files"] if one["path"].endswith("fit.sh"))
+    assert (script["use"], script["sha256"]) == ("read", hashlib.sha256(first.encode()).hexdigest())
+    assert (new["id"], new["run"]["attempt"], new["after"], new["stale"]) == ("b/fit", 2, ["a"], None)
+    assert [one["id"] for one in new["upstream"]] == ["a/parent"] and new["run"]["program"].endswith("/sh")
+    if has_git:
+        assert old["git"] == {"commit": git("rev-parse", "HEAD").decode().strip(), "dirty": False}
+        assert new["run"]["git"]["dirty"]
+    shown, replay = lab.run("show b/fit").stdout, lab.run("show b/fit --script").stdout
+    assert "mint-leaf" in shown and "hush" not in shown + replay and "hush" in lab.run("show b/fit --secrets").stdout
+    (lab.dir / "out/t").unlink()
+    subprocess.run(["bash", "-c", replay], cwd="/", env={}, check=True)
+    assert lab.lines("out/t") == ["two mint-leaf it's"]
+
+    lab.run("archive b b.db --keep")
+    with contextlib.closing(sqlite3.connect(lab.dir / "b.db")) as database:
+        digests = database.execute("select attempt, sha256 from run_files where path like '%fit.sh'").fetchall()
+    assert len(set(digests)) == 2 and (1, script["sha256"]) in digests and lab.jobs("b")
+    assert b"FLAVOUR" in (data := (lab.dir / "b.db").read_bytes()) and b"mint" not in data and b"hush" not in data
