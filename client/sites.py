@@ -43,7 +43,7 @@ def find_project(settings: Settings, reader: Reader) -> Project:
             return projects.of_batch(batch)
         if projects.serving is not None:
             return projects.numbered(projects.serving)
-    return projects.of_settings(settings)
+    return projects.of_file(settings.project_path, settings.checksum)
 
 
 def apply_settings(settings: Settings, reader: Reader, warn: Callable[[str], None], *, submitting: bool) -> Project:
@@ -52,7 +52,7 @@ def apply_settings(settings: Settings, reader: Reader, warn: Callable[[str], Non
         return borrowed
     while True:
         projects = reader.projects()
-        old = projects.of_settings(settings)
+        old = projects.of_file(settings.project_path, settings.checksum)
         if borrows_project(settings) and submitting and projects.paths and not old.sites:
             named = ", ".join(filter(None, projects.paths[:5]))
             raise BadInput(f"several projects use these servers ({named}); pass --config with the one that you mean")

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from ..config.errors import BadInput
 from ..config.projects import Project
-from ..config.settings import Settings
 from ..config.site import HERE, Site
 from ..model.records import BatchRecord
 from .store.connection import Store
@@ -44,14 +43,13 @@ class Projects:
             return Project(number)
         return Project(number, self.paths[number], own, self.checksums[number])
 
-    def of_settings(self, settings: Settings) -> Project:
+    def of_file(self, path: str, its_checksum: int) -> Project:
         """A project that is not stored yet has the next number, and no sites."""
-        path = settings.project_path
         if path in self.paths:
             return self.numbered(self.paths.index(path))
         # The same text, gone from its old place, is a project that has moved, or that another machine sees elsewhere.
         for number, (old, checksum) in enumerate(zip(self.paths, self.checksums, strict=True)):
-            if path and old and checksum == settings.checksum and not os.path.lexists(old):
+            if path and old and checksum == its_checksum and not os.path.lexists(old):
                 return self.numbered(number)
         return Project(len(self.paths), path)
 

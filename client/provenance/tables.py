@@ -20,7 +20,7 @@ create table if not exists files (
     batch text, entry text, use text, path text, size integer, modified real, sha256 text
 );
 create view if not exists run_files as
-    select runs.id, runs.attempt, use, path, size, modified, sha256
+    select runs.id, runs.attempt, use, files.path as path, size, modified, sha256
     from runs, json_each(runs.files) as token join files on files.batch = runs.batch and files.entry = token.value;
 create index if not exists files_by_entry on files (batch, entry)
 """

@@ -84,7 +84,7 @@ def test_a_merge_after_a_batch_that_grew_is_warned_of_and_runs_again_on_update(l
     ledger.add("merge", after("m", "rows"))
     ledger.work()
     assert ledger.add("rows", "1", "2").stale == ["merge/m"]
-    with pytest.raises(BadInput, match="merge/m runs after .* --update .* --keep-stale"):
+    with pytest.raises(BadInput, match=r"merge/m runs after .* --update .* --keep-stale"):
         ledger.add("merge", after("m", "rows"))
     assert ledger.add("merge", after("m", "rows"), keep_stale=True).stale == ["merge/m"]
     jobs = ["1", "2"] if updated == "rows" else [after("m", "rows")]

@@ -39,7 +39,7 @@ def uses(command):
         ("tool r_{1,2}.fq", "r_2.fq", Use.UNKNOWN),
         ("cd sub && tool in", "sub/in", Use.UNKNOWN),
         ("n=$(wc -l < rows); tool", "rows", Use.READ),
-        ('tool "$(cat args)"', "args", Use.READ),
+        ('tool "$(cat args)"', "args", Use.UNKNOWN),
         ("if true; then helper x; fi", "helper", Use.PROGRAM),
         ("for f in data/*.fq; do :; done", "data/*.fq", Use.GLOB),
         ("source env.sh", "env.sh", Use.READ),

@@ -100,6 +100,8 @@ class Stack:
         env = self._env | {"PATH": f"{Path(self._programs['redis']).parent}{os.pathsep}{self._path}"}
         for key, value in service.get("environment", {}).items():
             env[key] = f"{root}{value}" if value.startswith("/") else self.on_loopback(value)
+        if "PILOTQ_CONFIG" in service.get("environment", {}):  # In containers, it has one path for all of them.
+            env["PILOTQ_CONFIG"] = f"{self._folder / 'scheduler'}{service['environment']['PILOTQ_CONFIG']}"
         if name == "rabbitmq":  # with no epmd, which would outlive the test
             env |= rabbitmq_server.environment(self._path, 2)
             env["RABBITMQ_CONFIG_FILES"] = f"{root}/etc/rabbitmq/conf.d"
