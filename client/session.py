@@ -174,7 +174,10 @@ class Session:
     def batch(self, name: str) -> BatchRecord:
         """Returns the batch of this name, of any project. Unless one has that name, `last` is this project's newest."""
         if record := self.reader.batch(name):
-            return record
+            if record.project in (None, self.project.number):
+                return record
+            # Each project has its own form of the names that pilotq chooses, such as `sbatch`.
+            return self.reader.batch(f"{name}-p{self.project.number}") or record
         if name != "last":
             raise unknown("batch", name, (batch.name for batch in self.reader.batches()))
         own, others = self.batches()

@@ -21,8 +21,12 @@ _SECRET_VALUE = re.compile(
 )
 
 
+_SECRET_PART = re.compile(r"(passw(or)?d|pwd|secret|token|key|sig(nature)?)\s*[=:]|bearer ", re.I)
+
+
 def looks_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name.upper()) or _SECRET_VALUE.search(value))
+    is_named_so = _SECRET_NAME.search(name.upper()) or name.upper().endswith(("WEBHOOK", "WEBHOOK_URL", "DSN"))
+    return bool(is_named_so or _SECRET_VALUE.search(value) or _SECRET_PART.search(value))
 
 
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:

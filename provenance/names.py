@@ -55,7 +55,7 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^{}$]*))?\})")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=")
 _BRACES = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}")
 _LONGEST = 4096
-_DEEPEST = 3
+_DEEPEST, _MOST_TURNS = 3, 1000
 
 
 def command_names(command: str | Sequence[str], variables: Variables) -> list[Name]:
@@ -75,6 +75,7 @@ class _Script:
     def __init__(self, variables: Variables, depth: int = 0) -> None:
         self._variables, self._depth = variables, depth
         self._assigned: dict[str, str] = {}
+        self._loops: dict[str, list[_Word]] = {}
         self.folder = ""
         self.has_written = False  # A program has run that may have made any of the files that are named from now on.
 
@@ -114,11 +115,24 @@ class _Script:
             if not (assignment := _ASSIGNMENT.match(word.text)):
                 break
             self._assigned[assignment[1]] = word.text[assignment.end() :]
+        if [word.text for word in words[:3:2]] == ["for", "in"]:
+            self._loops[words[1].text] = words[3:_MOST_TURNS]
         if len(words) > 1 and words[0].text in ("cd", "pushd"):
             self.folder = os.path.join(self.folder, words[-1].text)
         return names
 
     def _expanded(self, raw: str) -> list[_Word]:
+        """A word with a loop's variable stands for one word in each turn."""
+        looped = next((name for found in _VARIABLE.findall(raw) for name in found[:2] if name in self._loops), None)
+        if not looped:
+            return self._expanded_once(raw)
+        words = []
+        for value, is_glob in self._loops[looped]:
+            self._assigned[looped] = value
+            words += [] if is_glob else self._expanded_once(raw)
+        return words or [_Word(raw)]
+
+    def _expanded_once(self, raw: str) -> list[_Word]:
         text, is_glob = "", False
         for single, double, escaped, bare in _WORD_PARTS.findall(raw):
             expanded = _VARIABLE.sub(self._substitute, double or bare) if "$" in raw else double or bare

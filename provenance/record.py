@@ -27,7 +27,8 @@ class Role(StrEnum):
 
 
 READS = (Role.PROGRAM, Role.READ, Role.NAMED)
-WRITES = (Role.OUTPUT, Role.WRITTEN, Role.CHANGED, Role.GROWN, Role.APPENDED)
+ALTERS = (Role.CHANGED, Role.GROWN)
+WRITES = (Role.OUTPUT, Role.WRITTEN, *ALTERS, Role.APPENDED)
 
 
 class Files(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import hashlib
 import os
+import re
 import stat
 import time
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from typing import Any, NamedTuple
 SMALL_BYTES = 16 << 20  # A larger file is compared by its size and time.
 GONE = -1
 _SECOND = 1_000_000_000
-_PASSED_OVER = (".git", "__pycache__")
+_PASSED_OVER = (".git", "__pycache__", ".ipynb_checkpoints")
+_OF_AN_EDITOR = re.compile(r"\..*\.sw[a-p]|.*~|\.?#.*|\.nfs[0-9a-f]+|\.DS_Store")
 
 
 class Version(NamedTuple):
@@ -91,7 +93,7 @@ def _files_below(top: str) -> list[str]:
         is_new = (real := os.path.realpath(folder)) not in seen  # Links may lead in a circle.
         seen.add(real)
         folders[:] = sorted(name for name in folders if is_new and name not in _PASSED_OVER)
-        paths += (os.path.join(folder, name) for name in names if is_new)
+        paths += (os.path.join(folder, name) for name in names if is_new and not _OF_AN_EDITOR.fullmatch(name))
     return paths
 
 

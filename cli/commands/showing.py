@@ -8,7 +8,7 @@ import click
 
 from ...client.provenance.describing import Describer, writer_of
 from ...client.provenance.replay import replay_script
-from ...client.provenance.staleness import stale_jobs
+from ...client.provenance.staleness import Staleness
 from ...client.session import Session
 from ...config.errors import BadInput
 from ...model.records import JobRecord
@@ -57,10 +57,13 @@ def show_command(
         if not described["run"]:
             raise BadInput(f"{job.id} has not run yet, so there is no run to repeat")
         ran = describer.as_it_ran(job, described["run"]["attempt"])
-        sys.stdout.buffer.write(os.fsencode(replay_script(ran, described["run"])))
+        text = replay_script(ran, described["run"], describer.fields(ran)["setup"] or ())
+        sys.stdout.buffer.write(os.fsencode(text))
         return
-    described["stale"] = _staleness(session, job, described)
-    above = [describer.job(parent) for parent in describer.upstream(job)] if upstream else []
+    parents, staleness = list(describer.upstream(job)) if upstream else [], Staleness(session)
+    above = [describer.job(parent) for parent in parents]
+    for record, one in zip((job, *parents), (described, *above), strict=True):
+        one["stale"] = _staleness(staleness, record, one)
     if how["as_json"]:
         show_json(described | ({"upstream": above} if upstream else {}))
         return
@@ -79,12 +82,12 @@ def _job(session: Session, target: str) -> JobRecord:
     return next(session.reader.batch_jobs(found.name))
 
 
-def _staleness(session: Session, job: JobRecord, described: dict[str, Any]) -> str | None:
+def _staleness(staleness: Staleness, job: JobRecord, described: dict[str, Any]) -> str | None:
     run = described["run"]
     if job.state is not JobState.DONE or not run or run["attempt"] != int(job.fields["attempts"]):
         return None
     try:
-        reason = stale_jobs(session, job.batch, [job.id]).reasons.get(job.id)
+        reason = staleness.reasons(job.batch, [job.id]).get(job.id)
     except SiteError as error:
         return f"unknown: {error}"
     return f"it {reason}" if reason else None if run["is_recorded"] else "unknown, as its run has no record"

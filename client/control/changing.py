@@ -16,6 +16,7 @@ from ...ledger.history import History
 from ...ledger.submitting.dependencies.format1 import restore_links
 from ...ledger.submitting.dependencies.graph import Graph
 from ...ledger.submitting.dependencies.resolving import Dependencies
+from ...ledger.submitting.makers import find_makers
 from ...ledger.submitting.spool import Spool
 from ...ledger.submitting.submission import Edit, JobEdit, Submission
 from ...model.records import BatchRecord, JobRecord
@@ -57,6 +58,8 @@ def would_retry(session: Session, target: Target, selection: Selection, fields: 
 def _retry(
     session: Session, target: Target, selection: Selection, fields: Spec, dry_run: bool
 ) -> tuple[int, list[str]]:
+    from ..provenance.staleness import Staleness
+
     _refuse_states(selection, ENDED, "retry is for jobs that have ended; for others use `pilotq change`")
     session.editor.finish_deferred_steps()
     restore_links(session.store)
@@ -76,8 +79,12 @@ def _retry(
         submission.add_edits(Edit.RETRY, edits())
         graph = Graph()
         graph.read(session.store, retried, (), submission.keep_lock)
+        starting = [*retried, *graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))]
+        makers = find_makers(submission, graph, starting, Staleness(session).needs)
+        retried |= dict.fromkeys(makers)
         if dry_run:
             return 0, list(retried | dict.fromkeys(graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))))
+        submission.rerun_jobs(makers)
         retried |= dict.fromkeys(graph.stored_jobs_below(retried, STARTED))
         with contextlib.closing(Spool(jobs.batch, (), shapes.classifier)) as nothing:
             stale = Dependencies(submission, nothing, (), update=False).shrunk()

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..session import Session
 from .records import Records
 
 MASK = "********"
+_ASSIGNMENT = re.compile(r"""\b([A-Za-z_]\w*)=((?:'[^']*'|"[^"]*"|[^\s;&|'"])+)""")
 _USES = {
     Role.PROGRAM: "program",
     Role.READ: "read",
@@ -60,6 +62,7 @@ class Describer:
         spec = job.spec
         fields = {name: spec.get(name) for name in FIELDS if name not in job.to_json()}
         fields["env"] = self.masked(spec.get("env", {}))
+        fields["setup"] = fields["setup"] and list(map(self.masked_line, fields["setup"]))
         return fields | {"script": spec.get("script", {}).get("text")}
 
     def as_it_ran(self, job: JobRecord, attempt: int) -> JobRecord:
@@ -124,6 +127,15 @@ class Describer:
         ids = graph.above(job.id)
         for start in range(0, len(ids), PAGE):
             yield from reader.jobs(ids[start : start + PAGE])
+
+    def masked_line(self, line: str) -> str:
+        def assignment(match: re.Match[str]) -> str:
+            is_hidden = (
+                not self._with_secrets and not match[2].startswith(("$", '"$')) and looks_secret(*match.groups())
+            )
+            return f"{match[1]}={MASK}" if is_hidden else match[0]
+
+        return _ASSIGNMENT.sub(assignment, line)
 
     def masked(self, env: Mapping[str, str]) -> dict[str, str]:
         if self._with_secrets:

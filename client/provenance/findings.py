@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...provenance import versions
-from ...provenance.record import READS, Files, Role
+from ...provenance.record import ALTERS, READS, Files, Role
 from ...provenance.versions import Version
 
 _FILES_PER_CALL = 20_000
@@ -27,7 +27,8 @@ def look_at(entries: Mapping[str, Files], logs: Collection[str], call: Call) -> 
     """Returns a finding for each token whose files differ."""
     findings: dict[str, Finding] = {}
     reads = {token: files for token, files in entries.items() if token[0] in READS}
-    read = [(token, one) for token, files in reads.items() for one in files.versions if one.path not in logs]
+    compared = reads | {token: files for token, files in entries.items() if token[0] in ALTERS}
+    read = [(token, one) for token, files in compared.items() for one in files.versions if one.path not in logs]
     for page in _pages(read):
         for position, now in call(versions.differences, [one for _, one in page]):
             token, old = page[position]

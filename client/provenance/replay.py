@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...config.errors import BadInput
@@ -19,8 +19,8 @@ _OF_THE_MOMENT = re.compile(
 )
 
 
-def replay_script(job: JobRecord, run: Mapping[str, Any]) -> str:
-    """`job` has the fields that it had for the run, and `run` is its description."""
+def replay_script(job: JobRecord, run: Mapping[str, Any], setup: Sequence[str]) -> str:
+    """`job` has the fields that it had for the run. The others are from its description, and may be masked."""
     spec = job.spec
     if "call" in spec:
         raise BadInput(f"{job.id} is a Python call, which has no command; run the program that submitted it")
@@ -30,11 +30,15 @@ def replay_script(job: JobRecord, run: Mapping[str, Any]) -> str:
         *_provenance(run),
         f"cd -- {shlex.quote(run['folder'])} || exit",
         *_exports(run["environment"], spec),
-        f"export PILOTQ_JOB={shlex.quote(job.id)} PILOTQ_ATTEMPT={run['attempt']} PILOTQ_RESULT=/dev/stdout",
-        *(f"{{ {line}\n}} || exit" for line in spec.get("setup", ())),
+        f"export PILOTQ_JOB={shlex.quote(job.id)} PILOTQ_ATTEMPT={run['attempt']} PILOTQ_RESULT=/dev/null",
+        *(f"{{ {_with_own_secrets(line)}\n}} || exit" for line in setup),
         *_command(job, run),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _with_own_secrets(line: str) -> str:
+    return re.sub(rf"(\w+)={re.escape(MASK)}", r'\1="$\1"', line)
 
 
 def _comment(text: str) -> str:

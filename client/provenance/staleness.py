@@ -1,72 +1,139 @@
 """Finds the jobs of a batch whose results no longer follow from their files."""
 
+import fnmatch
 import functools
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...ledger.reader import PAGE
 from ...ledger.submitting.admission import GROWN
 from ...ledger.submitting.dependencies.graph import Graph
-from ...ledger.submitting.known import Stale
+from ...ledger.submitting.makers import Need
 from ...model.states import STARTED
-from ...provenance.record import READS, Files, Role
+from ...provenance import versions
+from ...provenance.record import ALTERS, READS, Files, Role
 from ...provenance.versions import file_status, version_of
 from ...remote.connect import runner_for
 from ..session import Session
 from .findings import Finding, look_at
 from .judging import Judge, Surroundings, shown_path
 from .records import Recorded, Records
+from .writers import Writers
 
 _HERE = ""  # This stands for a site's name where the files are on this machine.
 
 
-def stale_jobs(
-    session: Session, batch: str, ids: Collection[str] | None = None, context: Mapping[str, Any] | None = None
-) -> Stale:
-    """Looks at the jobs with these ids, or at all. `context` is that of a submission which repeats them."""
-    check = _Check(session, batch, context)
-    if ids is not None and len(ids) <= PAGE and not check.finds_anything(ids):
-        return Stale()
-    return check.judge(ids)
+class Staleness:
+    """One command's look at the files. `context` is that of a submission which repeats the jobs."""
+
+    def __init__(self, session: Session, context: Mapping[str, Any] | None = None) -> None:
+        self.session, self.context = session, context
+        self.folder: str = context["cwd"] if context else os.path.abspath(".")
+        self.check = functools.cache(functools.partial(_Check, self))
+        self.meanwhile: Callable[[], None] = lambda: None
+        self.graph = Graph()
+        self.of_new_jobs: dict[str, list[Need]] = {}
+
+    def reasons(self, batch: str, ids: Collection[str] | None = None) -> dict[str, str]:
+        """Returns why each of these jobs, or of all, is stale."""
+        check = self.check(batch)
+        if ids is not None and len(ids) <= PAGE and not check.finds_anything(ids):
+            return {}
+        return {job.id: why for job in check.started(ids) if (why := check.reason(job))}
+
+    def needs(self, ids: Collection[str], meanwhile: Callable[[], None]) -> Iterator[Need]:
+        self.meanwhile = meanwhile
+        by_batch = defaultdict(set)
+        for job_id in ids:
+            by_batch[job_id.partition("/")[0]].add(job_id)
+            yield from self.of_new_jobs.get(job_id, ())
+        for batch, own in by_batch.items():
+            yield from self.check(batch).needs(own)
+
+    def note_new(self, job_id: str, patterns: Sequence[str], batches: Iterable[str]) -> None:
+        """A job with no record yet would not notice that its globs match less than the jobs before it have made."""
+        for batch in batches:
+            for path, makers in self.check(batch).deleted.items():
+                if any(fnmatch.fnmatchcase(path, one) or path.startswith(f"{one}/") for one in patterns):
+                    shown = shown_path(path, self.folder)
+                    needs = (Need(job_id, maker.id, shown, is_sure=False) for maker in makers)
+                    self.of_new_jobs.setdefault(job_id, []).extend(needs)
 
 
 class _Check:
-    def __init__(self, session: Session, batch: str, context: Mapping[str, Any] | None) -> None:
-        self._session, self._reader, self._submitted = session, session.reader, context
+    def __init__(self, staleness: Staleness, batch: str) -> None:
+        session = staleness.session
+        self._staleness, self._session, self._reader = staleness, session, session.reader
+        self._submitted, self._folder = staleness.context, staleness.folder
         self._records, self._sites = Records(session.reader, batch), session.reader.all_sites()
         self._context = functools.cache(functools.partial(session.reader.context, batch))
         self._other_program = functools.cache(self._find_other_program)
-        self._graph, self._suspects = Graph(), list[str]()
-        self._folder = context["cwd"] if context else os.path.abspath(".")
 
     def finds_anything(self, ids: Collection[str]) -> bool:
         """A few jobs whose files are all as they were can be cleared without reading their whole batch."""
         jobs = self._records.jobs([list(ids)])
-        has_changed_files = any(token[0] in (Role.CHANGED, Role.GROWN) for job in jobs for token in job.tokens)
+        has_changed_files = any(token[0] in ALTERS for job in jobs for token in job.tokens)
         return has_changed_files or any(map(self._own_reason, jobs)) or any(self._findings(jobs, ()).values())
 
-    def judge(self, ids: Collection[str] | None) -> Stale:
-        jobs, files = self._records.jobs(), self._records.files
+    def started(self, ids: Collection[str] | None) -> list[Recorded]:
+        return [job for job in self._jobs if job.state in STARTED and (ids is None or job.id in ids)]
+
+    def reason(self, job: Recorded) -> str | None:
+        return self._own_reason(job) or self._judge.reason(job, self._all_findings[job.site])
+
+    def is_added_by_a_job(self, job: Recorded) -> bool:
+        return "by_job" in self._context(job.context)
+
+    def needs(self, ids: Collection[str]) -> Iterator[Need]:
+        jobs = self._records.jobs([list(ids)]) if len(ids) <= PAGE else [one for one in self._jobs if one.id in ids]
+        # Any other job fails by itself if a file is missing.
+        jobs = [job for job in jobs if job.has_parents or self._reads_a_glob(job)]
+        findings = self._findings(jobs, ())
+        for job in jobs:
+            if any(token in findings[job.site] or token[0] == Role.CHANGED for token in job.tokens):
+                yield from self._judge.needs(job, findings[job.site])
+
+    @functools.cached_property
+    def deleted(self) -> dict[str, list[Recorded]]:
+        """Returns the files that its jobs have made on this machine and that are gone, with their makers."""
+        makers = {path: self.writers.of(path) for path in versions.missing(list(self.writers.by_path))}
+        return {path: [job for job in jobs if not self._is_remote(job.site)] for path, jobs in makers.items()}
+
+    @functools.cached_property
+    def writers(self) -> Writers:
+        return Writers(self._jobs, self._records.files)
+
+    @functools.cached_property
+    def _jobs(self) -> list[Recorded]:
+        return self._records.jobs(self._pages())
+
+    def _pages(self) -> Iterator[list[str]]:
+        for page in self._reader.member_pages(self._records.batch):
+            self._staleness.meanwhile()
+            yield page
+
+    @functools.cached_property
+    def _judge(self) -> Judge:
         around = Surroundings(
             runs_after=functools.cache(self._runs_after),
-            is_written_elsewhere=lambda path: path in self._written_elsewhere,
+            other_batches=functools.cache(self._other_batches),
+            was_created=lambda path: path in self._created,
             was_only_read=self._was_only_read,
             is_elsewhere=self._is_elsewhere,
-            oldest_batch=self._oldest_batch(),
             folder=self._folder,
         )
-        judge, started = Judge(jobs, files, around), [job for job in jobs if job.state in STARTED]
-        findings = self._findings(started, judge.logs)
-        self._suspects = [job.id for job in started if not findings[job.site].keys().isdisjoint(job.tokens)]
-        reasons = {}
-        for job in started if ids is None else (job for job in started if job.id in ids):
-            if reason := self._own_reason(job) or judge.reason(job, findings[job.site]):
-                reasons[job.id] = reason
-        makers = {job.id: found for job in started if (found := judge.makers(job, findings[job.site]))}
-        return Stale(reasons, makers)
+        return Judge(self.writers, self._records.files, around)
+
+    @functools.cached_property
+    def _all_findings(self) -> dict[str, dict[str, Finding]]:
+        return self._findings(self.started(None), self.writers.logs)
+
+    def _reads_a_glob(self, job: Recorded) -> bool:
+        files = self._records.files
+        return any(token[0] in READS and token in files and files[token].patterns for token in job.tokens)
 
     def _findings(self, jobs: Sequence[Recorded], logs: Collection[str]) -> dict[str, dict[str, Finding]]:
         """Returns the findings that hold for the jobs of each site."""
@@ -131,9 +198,9 @@ class _Check:
         return not (site and site.traits.one_machine) and job.host.partition(".")[0] != _this_host()
 
     def _runs_after(self, job_id: str) -> Collection[str]:
-        self._graph.read(self._reader.store, self._suspects, (), lambda: None)
-        self._suspects = []
-        return self._graph.below([job_id])
+        graph = self._staleness.graph
+        graph.read(self._reader.store, [job_id], (), self._staleness.meanwhile)
+        return graph.below([job_id])
 
     def _was_only_read(self, job: Recorded, path: str) -> bool:
         return (job.id, path) in self._read_before
@@ -150,13 +217,13 @@ class _Check:
         return (version.path for files in entries if files and not files.patterns for version in files.versions)
 
     @functools.cached_property
-    def _written_elsewhere(self) -> set[str]:
-        every = (Records(self._reader, batch.name) for batch in self._reader.batches())
-        return {one.path for records in every for _, files in records.written() for one in files.versions}
+    def _created(self) -> set[str]:
+        entries = (files for token, files in self._records.written() if token[0] in (Role.OUTPUT, Role.WRITTEN))
+        return {one.path for files in entries for one in files.versions}
 
-    def _oldest_batch(self) -> float:
-        oldest = self._reader.store.command("ZRANGE", "batches", 0, 0, "WITHSCORES")
-        return float(oldest[1]) if oldest else 0.0
+    def _other_batches(self) -> list[Writers]:
+        names = (batch.name for batch in self._reader.batches() if batch.name != self._records.batch)
+        return [self._staleness.check(name).writers for name in names]
 
 
 @functools.cache

@@ -55,7 +55,8 @@ class RunTables:
 
     def spec(self, job: JobRecord) -> dict[str, object]:
         spec = {name: value for name, value in job.spec.items() if name not in ("call", "shared")}
-        return spec | ({"env": self._describer.masked(spec["env"])} if "env" in spec else {})
+        masked = self._describer.fields(job)
+        return spec | {name: masked[name] for name in ("env", "setup") if name in spec}
 
     def _names_of(self, environment: dict[str, str]) -> int:
         names = json.dumps(list(environment))

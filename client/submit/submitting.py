@@ -90,8 +90,9 @@ def submit(
     fields = _batch_fields(options or BatchOptions(), context)
     with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(sites.values()))) as spool:
         session = connect()
-        if on_change is OnChange.REFUSE and "PILOTQ_JOB" in os.environ:  # It is a step of its campaign.
-            on_change = OnChange.CATCH_UP
+        if "PILOTQ_JOB" in os.environ:  # It is a step of its campaign.
+            context["by_job"] = fields["grown_by_jobs"] = 1
+            on_change = OnChange.CATCH_UP if on_change is OnChange.REFUSE else on_change
         stale = session.with_retry(lambda: _stale(session, batch, spool, context, on_change))
         terms = Terms(on_change, stale, fields, session.project, dry_run)
         admitted = session.with_retry(lambda: admit(session.store, batch, spool, context, terms))
@@ -103,17 +104,15 @@ def submit(
 
 def _stale(session: Session, batch: str, spool: Spool, context: dict[str, Any], on_change: OnChange) -> Stale:
     record = session.reader.batch(batch)
-    if on_change is OnChange.KEEP_STALE or not record or not any(record.counts[state] for state in STARTED):
+    if record:
+        refuse_other_project(session.store, batch, record.project, session.project)
+    has_started = record and any(record.counts[state] for state in STARTED)
+    if on_change is OnChange.KEEP_STALE or not (has_started or spool.has_links):
         return Stale()
-    refuse_other_project(session.store, batch, record.project, session.project)
-    from ..provenance.staleness import stale_jobs
+    from ..provenance.submitted import look_at_files
 
-    # Only an update can make jobs run again that it does not submit, and they may need deleted files.
-    ids = (
-        None if on_change is OnChange.UPDATE else {f"{batch}/{name}" for (name,) in spool.rows("select name from job")}
-    )
     try:
-        return stale_jobs(session, batch, ids, context)
+        return look_at_files(session, batch, record if has_started else None, spool, context, on_change)
     except SiteError as error:
         raise BadInput(f"{error}. Nothing was stored. To go on without that look, add --keep-stale") from None
 

@@ -60,7 +60,15 @@ class Backend:
 
     def jobs(self, ids: Collection[int] | None, wanted: Callable[[ScriptEntry], bool]) -> list[ScriptJob]:
         self._session.with_retry(self._session.editor.note_polling)
-        return self._session.with_retry(lambda: entries.script_jobs(self._session.store, ids, wanted))
+        jobs = self._session.with_retry(lambda: entries.script_jobs(self._session.store, ids, wanted))
+        if ids is not None:
+            return jobs
+        own = functools.cache(self._is_of_project)
+        return [job for job in jobs if own(job.record.batch)]
+
+    def _is_of_project(self, batch: str) -> bool:
+        record = self._session.reader.batch(batch)
+        return record is not None and record.project in (None, self._session.project.number)
 
     def cancel(self, jobs: Sequence[ScriptJob]) -> None:
         # The latest go first, so that none of them starts because an earlier one has ended.

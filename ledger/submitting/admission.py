@@ -16,6 +16,7 @@ from .comparing import OnChange
 from .dependencies.format1 import restore_links
 from .dependencies.resolving import Dependencies
 from .known import WAYS_ON, KnownJobs, Stale
+from .makers import find_makers
 from .spool import Known, Spool
 from .submission import CHUNK, Contended, Entry, Submission
 
@@ -66,44 +67,44 @@ def _admit(submission: Submission, spool: Spool, terms: Terms, folder: str) -> A
         if submission.known + new > limits.BATCH_JOBS:
             raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; submit these under another name")
         is_update, reruns = terms.on_change is OnChange.UPDATE, terms.on_change.reruns
-        dependencies = Dependencies(submission, spool, known.replaced, update=is_update)
+        dependencies = Dependencies(
+            submission, spool, known.replaced, update=is_update, with_graph=bool(terms.stale.new_needs)
+        )
         changed = known.replaced | known.rerun
-        makers = _makers(changed, dependencies, terms.stale.makers) if reruns else {}
         stale = [] if reruns else dependencies.stale()
+        others = _others(submission, dependencies, changed, terms)
         if terms.on_change is OnChange.REFUSE:
-            _refuse_stale(submission.batch, stale)
+            _refuse_stale({job: GROWN for job in stale if job.startswith(f"{submission.batch}/")} | others)
         admitted = Admitted(
             new=new,
             known=known.count - len(changed),
-            changed=list((changed | makers).items()),
-            rerun=dependencies.rerun([*changed, *makers]) if reruns or changed else [],
+            changed=list((changed | others).items()),
+            rerun=dependencies.rerun([*changed, *others]) if reruns or changed else [],
             stale=stale,
             absent=_absent(submission, spool) if is_update and submission.known > known.count else [],
         )
         if not terms.dry_run:
             _store(submission, spool, dependencies, known, catch_up=reruns)
-            submission.rerun_jobs(makers)
+            submission.rerun_jobs(others)
             submission.seal(terms.fields, resume=bool(changed))
     return admitted
 
 
-def _makers(changed: Mapping[str, str], dependencies: Dependencies, needed: Mapping[str, list[str]]) -> dict[str, str]:
-    """Returns the jobs that must run again only because those that do need their deleted files."""
-    makers: dict[str, str] = {}
-    while needed:
-        again = dict.fromkeys([*changed, *makers, *dependencies.rerun([*changed, *makers])])
-        more = {maker: job for job in again for maker in needed.get(job, ()) if maker not in again}
-        if not more:
-            break
-        makers |= {maker: f"made a file that {job} needs, which has been deleted" for maker, job in more.items()}
-    return makers
+def _others(
+    submission: Submission, dependencies: Dependencies, changed: Mapping[str, str], terms: Terms
+) -> dict[str, str]:
+    """Returns the jobs that must run again although the submission has no change for them, with the reasons."""
+    causes = [*changed, *terms.stale.added]
+    starting = [*causes, *dependencies.rerun(causes)] if terms.on_change.reruns else []
+    starting += dependencies.new_among(terms.stale.new_needs)
+    return {**terms.stale.added, **find_makers(submission, dependencies.graph, starting, terms.stale.needs)}
 
 
-def _refuse_stale(batch: str, stale: Sequence[str]) -> None:
-    """A stale job of another batch is refused when that batch is submitted again."""
-    if own := [job for job in stale if job.startswith(f"{batch}/")]:
-        others = f", and so are {len(own) - 1:,} more" if len(own) > 1 else ""
-        raise BadInput(f"{own[0]} {GROWN}. It is stale{others}. {WAYS_ON}")
+def _refuse_stale(reasons: Mapping[str, str]) -> None:
+    """A job of another batch that the new ones make stale is refused when that batch is submitted again."""
+    for job, reason in reasons.items():
+        others = f", and so are {len(reasons) - 1:,} more" if len(reasons) > 1 else ""
+        raise BadInput(f"{job} {reason}. It is stale{others}. {WAYS_ON}")
 
 
 def _store(submission: Submission, spool: Spool, dependencies: Dependencies, known: KnownJobs, catch_up: bool) -> None:

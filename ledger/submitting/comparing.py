@@ -46,6 +46,8 @@ def differences(before: str, spec: str, override: str | None) -> Differences:
     """
     old, new = _comparable(json.loads(before)), _comparable(json.loads(spec))
     keys, changed = (old | new).keys() - {"params"}, old | json.loads(override or "{}")
+    if "env" in changed:  # The result was made with the variables that `retry` gave it.
+        old, keys = old | {"env": changed["env"]}, keys | {"env"}
     found = sorted(key.removesuffix("_digest") for key in keys if new.get(key) not in (old.get(key), changed.get(key)))
     is_resource = (_WITHOUT_BEARING | {"directive"}).__contains__
     return Differences([key for key in found if not is_resource(key)], list(filter(is_resource, found)))

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from ...config.errors import BadInput
@@ -11,6 +11,7 @@ from ...model.records import JobRecord
 from ...model.states import JobState
 from ..reader import Reader
 from .comparing import Differences, OnChange, Verdict, differences, override_left, verdict
+from .makers import Needs
 from .spool import Known, Spool
 from .submission import Refresh, Submission
 
@@ -22,7 +23,9 @@ class Stale(NamedTuple):
     """What the files of a batch's jobs show."""
 
     reasons: Mapping[str, str] = {}  # Each completes a sentence that starts with its job's id.
-    makers: Mapping[str, list[str]] = {}  # Before one of these jobs runs again, those must remake deleted files.
+    added: Mapping[str, str] = {}  # These stale ones are not in the submission, because other jobs have added them.
+    needs: Needs = lambda *_: ()
+    new_needs: Collection[str] = ()  # `needs` knows of these submitted jobs without a record.
 
 
 class KnownJobs:
@@ -51,7 +54,7 @@ class KnownJobs:
             if not job:
                 continue
             before, override = job.fields["spec"], job.fields.get("override")
-            found = _SAME if before == spec else differences(before, spec, override)
+            found = _SAME if before == spec and not override else differences(before, spec, override)
             decided = verdict(self._on_change, job.state, found, is_stale=job.id in self._stale.reasons)
             if decided is Verdict.REFUSE:
                 raise self._refusal(job, found, origin)

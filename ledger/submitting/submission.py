@@ -92,7 +92,7 @@ class Submission:
         stages: Mapping[str, Stage] | None = None,
         project: Project | None = None,
     ) -> None:
-        self._project = project
+        self._project, self.project_number = project, project.number if project else 0
         self.shape_key = functools.cache((project or Project()).shape_key)
         self._stages = {name: (name, stage.height, description_of(stage)) for name, stage in (stages or {}).items()}
         self.store, self.batch, self.token = store, batch, secrets.token_hex(8)
@@ -114,7 +114,7 @@ class Submission:
             if not Editor(self.store).run_deferred_step():
                 time.sleep(0.01)
         self.known, self.members, self.serial = answer["known"], answer["members"], answer["serial"]
-        self._renewed = time.monotonic()
+        self._renewed, self.project_number = time.monotonic(), int(answer.get("project", self.project_number))
         try:
             if self._project and "project" in answer:
                 refuse_other_project(self.store, self.batch, int(answer["project"]), self._project)

@@ -52,6 +52,9 @@ def test_listings_and_names_are_the_projects_own(lab, projects):
     for options in ("--name other", "--update"):
         refused = projects("b", f"run --batch first {options} -- true", status=2).stderr
         assert f"belongs to the project {lab.dir}/a/pilotq.toml" in refused
+    projects("a", "run --batch report --after fir* -- true")
+    projects("b", "run --batch firm --update -- false", status=1)
+    assert lab.jobs("report")["1"]["state"] == "done"
     shutil.move(lab.dir / "b", lab.dir / "moved")
     assert "second" in projects("moved", "batches").stdout
 

@@ -3,11 +3,15 @@
 import contextlib
 import hashlib
 import random
+import shlex
 import shutil
 import sqlite3
 import subprocess
 
+import pytest
+
 from support.basics import wait_for
+from support.lab import PILOTQ
 
 SAMPLES = ["s1", "s2", "s3", "s4", "s5"]
 
@@ -156,7 +160,8 @@ def test_show_replay_and_archive_tell_what_made_a_result(lab):
     lab.write("fit.sh", first := "echo one $FLAVOUR $OWN\n")
     has_git = shutil.which("git") and (git("init", "-q"), git("add", "fit.sh"), git("commit", "-qm", "m"))
     lab.run("run --batch a --name parent -- true")
-    line = "run --batch b --name fit --update --after a --env OWN=it\\'s --stdout out/t -- sh fit.sh"
+    options = "--env OWN=it\\'s --setup 'export S_TOKEN=hush-too' --stdout out/t"
+    line = f"run --batch b --name fit --update --after a {options} -- sh fit.sh"
     lab.run(line)
     lab.write("fit.sh", "echo two $FLAVOUR $OWN\n")
     lab.run(line)
@@ -180,3 +185,45 @@ def test_show_replay_and_archive_tell_what_made_a_result(lab):
         digests = database.execute("select attempt, sha256 from run_files where path like '%fit.sh'").fetchall()
     assert len(set(digests)) == 2 and (1, script["sha256"]) in digests and lab.jobs("b")
     assert b"FLAVOUR" in (data := (lab.dir / "b.db").read_bytes()) and b"mint" not in data and b"hush" not in data
+
+
+@pytest.mark.parametrize("way", ["retry", "another batch", "a new merge"])
+def test_deleted_parts_are_made_again_for_a_merge(lab, way):
+    def campaign():
+        lab.run("submit --batch parts --update --array 1-2 -- cp raw{index} part{index}")
+        batch, after = ("merge", "parts") if way == "another batch" else ("parts", "[12]")
+        lab.run(f"run --batch {batch} --update --name merge --after {after} -- sh -c", "cat part* > all")
+
+    for number in "12":
+        lab.write(f"raw{number}", f"{number}\n")
+    campaign()
+    (lab.dir / "part2").unlink()
+    lab.write("raw1", "new\n")
+    if way == "a new merge":
+        lab.run("forget parts/merge")
+    if way == "retry":
+        lab.run("retry parts --stale")
+        lab.run("wait parts")
+    else:
+        campaign()
+    assert lab.lines("all") == ["new", "2"]
+
+
+def test_a_deleted_input_is_no_intermediate_file(lab):
+    for name in "ab":
+        lab.write(f"data/{name}", f"{name}\n")
+    lab.run("run --batch b --name first -- true")
+    line = "run --batch b --update --name all --after first -- sh -c", "cat data/*"
+    lab.run(*line)
+    (lab.dir / "data/b").unlink()
+    assert lab.run(*line).stdout == "a\n"
+
+
+def test_an_update_covers_the_jobs_that_a_job_has_added(private_lab):
+    lab, add = private_lab, shlex.join([*PILOTQ, "submit", "--batch", "b", "--name", "part", "--", "cat", "in"])
+    lab.write("in", "old\n")
+    lab.write("add.sh", add)
+    lab.run("run --batch b --name adds -- sh add.sh")
+    lab.write("in", "new\n")
+    assert "b/part read in" in lab.run("run --batch b --name adds -- sh add.sh", status=2).stderr
+    assert lab.run("run --batch b --name adds --update -- sh add.sh").stdout == "new\n"

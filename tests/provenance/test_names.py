@@ -42,6 +42,7 @@ def uses(command):
         ('tool "$(cat args)"', "args", Use.UNKNOWN),
         ("if true; then helper x; fi", "helper", Use.PROGRAM),
         ("for f in data/*.fq; do :; done", "data/*.fq", Use.GLOB),
+        ("for i in 5 6; do tool f$i.txt; done", "f6.txt", Use.UNKNOWN),
         ("source env.sh", "env.sh", Use.READ),
     ],
 )

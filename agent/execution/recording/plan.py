@@ -68,10 +68,21 @@ def _add_declared(plan: Plan, run: Run, folder: str, host: str) -> None:
         path = _path(folder, stream_path(spec[stream], run.grant.id, run.grant.attempt, host))
         if stream == "stdin":
             plan.files[path] = Use.READ
-        elif stream == "stdout" and "script" not in spec and not path.startswith(("/dev/", "/proc/")):
+        elif stream == "stdout" and not (_is_log(spec, path) or path.startswith(("/dev/", "/proc/"))):
             plan.writes.append(glob.escape(path))
         else:  # It is a log, which the user may delete.
             plan.files[path] = Use.APPEND if appends(spec) else Use.WRITE
+
+
+def _is_log(spec: Mapping[str, Any], stdout: str) -> bool:
+    """A file such as slurm-ID.out is no result that a later job could name."""
+    variables = spec.get("script", {}).get("variables", {})
+    ids = (
+        value.partition(".")[0].partition("[")[0]
+        for name, value in variables.items()
+        if name.endswith(("JOB_ID", "JOBID"))
+    )
+    return appends(spec) or any(one in stdout for one in ids)
 
 
 def _add(plan: Plan, path: str, use: Use) -> None:

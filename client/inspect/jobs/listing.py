@@ -41,9 +41,9 @@ class Selected:
         self._conditions = [in_states(self._states), *selection.conditions()]
         self.batch = target.batch if isinstance(target, JobRecord) else target.name
         if selection.stale:
-            from ...provenance.staleness import stale_jobs
+            from ...provenance.staleness import Staleness
 
-            stale = stale_jobs(session, self.batch).reasons
+            stale = Staleness(session).reasons(self.batch)
             self._conditions += [in_states({JobState.DONE}), Condition(columns.ID, stale.__contains__, "is stale")]
 
     def __iter__(self) -> Iterator[JobRecord]:

@@ -48,14 +48,14 @@ def why(
 
 def _stale(session: Session, target: BatchRecord | JobRecord) -> list[Cause]:
     """Jobs whose reasons differ only in their files share a cause."""
-    from ...provenance.staleness import stale_jobs
+    from ...provenance.staleness import Staleness
 
     is_job = isinstance(target, JobRecord)
     if not (target.state is JobState.DONE if isinstance(target, JobRecord) else target.counts[JobState.DONE]):
         return []
     batch, ids = (target.batch, [target.id]) if isinstance(target, JobRecord) else (target.name, None)
     try:
-        reasons = stale_jobs(session, batch, ids).reasons
+        reasons = Staleness(session).reasons(batch, ids)
     except SiteError as error:
         return [Cause(JobState.DONE, 1, f"whether {'it is' if is_job else 'jobs are'} stale is unknown: {error}")]
     ids = list(reasons)

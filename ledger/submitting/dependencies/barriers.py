@@ -77,6 +77,7 @@ class Barriers:
         self._members = functools.cache(self._read_members)
         self._serial = functools.cache(self._read_serial)
         self._existing = functools.cache(self._read_existing)
+        self._is_of_project = functools.cache(self._read_is_of_project)
         self._numbers = itertools.count(1)
 
     def new(self, batch: str, glob: str | None, any_outcome: bool) -> Barrier:
@@ -97,6 +98,7 @@ class Barriers:
         globs = [glob for glob in store.get("smembers", "batch_globs") if fnmatch.fnmatchcase(own, glob)]
         for_own = store.get_each("smembers", [f"barriers:{name}" for name in (own, *globs)])
         ids = sorted(set(store.get("lrange", f"gates:{own}", 0, -1)).union(*for_own))
+        ids = [name for name in ids if not is_glob(name.rpartition("/")[2]) or self._is_of_project(_owner(name))]
         existing = submission.depend_on(set(map(_owner, ids)) - {own}) | {own} if ids else set()
         for start in range(0, len(ids), PAGE):
             page = [name for name in ids[start : start + PAGE] if _owner(name) in existing]
@@ -125,6 +127,17 @@ class Barriers:
             yield from (job_id for job_id in page if job_id not in ended)
             self._submission.keep_lock()
 
+    def batches_like(self, glob: str) -> list[str]:
+        """A glob stands only for batches of its own project."""
+        names = fnmatch.filter([self._submission.batch, *self._reader.store.get("zrange", "batches", 0, -1)], glob)
+        return list(filter(self._is_of_project, names))
+
+    def _read_is_of_project(self, batch: str) -> bool:
+        return self._reader.store.get("hget", f"batch:{batch}", "project") in (
+            None,
+            str(self._submission.project_number),
+        )
+
     def _grown(self, name: str, target: Target) -> Barrier:
         barrier, seen, has_lost_jobs = Barrier(name, target), dict(target.batches), target.has_lost_jobs
         for batch in self._existing(barrier.batch):
@@ -144,8 +157,8 @@ class Barriers:
 
     def _read_existing(self, glob: str) -> list[str]:
         """Returns the batches that match, and keeps them from being forgotten meanwhile."""
-        own, store = self._submission.batch, self._submission.store
-        names = set(fnmatch.filter([own, *store.get("zrange", "batches", 0, -1)], glob) if is_glob(glob) else [glob])
+        own = self._submission.batch
+        names = set(self.batches_like(glob) if is_glob(glob) else [glob])
         return sorted(self._submission.depend_on(names - {own}) | (names & {own}))
 
     def _read_forgotten(self, batch: str) -> tuple[dict[str, int], NameIndex]:

@@ -1,7 +1,5 @@
 """Resolves the entries of `after` and `after_any`, and finds the stored jobs that a submission makes out of date."""
 
-import fnmatch
-import functools
 from collections.abc import Collection, Iterable, Iterator
 
 from ....config.errors import BadInput
@@ -22,30 +20,36 @@ def _without(jobs: Iterable[str], others: Collection[str]) -> Iterator[str]:
 class Dependencies:
     """It fills in the parents in the spool's table `link`. `changed` are the ids of the jobs that get a new spec."""
 
-    def __init__(self, submission: Submission, spool: Spool, changed: Collection[str], *, update: bool) -> None:
+    def __init__(
+        self, submission: Submission, spool: Spool, changed: Collection[str], *, update: bool, with_graph: bool = False
+    ) -> None:
         self._submission, self._spool, self._batch, self._changed = submission, spool, submission.batch, changed
         new_names = f"select name from job where known = {Known.NEW:d} order by rowid"
         self._barriers = Barriers(submission, (name for rows in spool.chunks(new_names) for (name,) in rows))
-        self._graph = Graph()
+        self.graph = Graph()
         self.new_barriers: list[Barrier] = []
         self._origins: dict[str, str] = {}
         if spool.has_links:
             self._resolve()
         self.stored_barriers = list(self._barriers.stored(afresh=update))
-        if changed or self.new_barriers or self.stored_barriers:
+        if changed or self.new_barriers or self.stored_barriers or with_graph:
             self._follow()
 
     def rerun(self, causes: Collection[str]) -> list[str]:
         """Returns the other stored jobs that run again, because they run after these or after new jobs."""
-        graph, submission = self._graph, self._submission
+        graph, submission = self.graph, self._submission
         graph.read(submission.store, causes, self._changed, submission.keep_lock)
         roots = [*causes, *(one.id for one in self.stored_barriers if one.gains_parents or one.afresh)]
         below = graph.stored_jobs_below([*roots, *graph.outgrown], (*STARTED, JobState.SKIPPED))
         return list(_without(graph.outgrown | dict.fromkeys(below), set(causes)))
 
+    def new_among(self, ids: Collection[str]) -> list[str]:
+        query = f"select 1 from job where name = ? and known = {Known.NEW:d}"
+        return [job for job in ids if any(self._spool.rows(query, job.partition("/")[2]))]
+
     def stale(self) -> list[str]:
         """Returns the stored jobs that run after jobs that have become more or fewer, and that only an update mends."""
-        graph = self._graph
+        graph = self.graph
         grown = [barrier.id for barrier in self.stored_barriers if barrier.gains_parents]
         started = graph.stored_jobs_below([*grown, *graph.outgrown], STARTED)
         return list(graph.outgrown | dict.fromkeys(started + self.shrunk()))
@@ -53,7 +57,7 @@ class Dependencies:
     def shrunk(self) -> list[str]:
         """Returns the stored jobs that run after a batch or a glob of which jobs have been forgotten."""
         barriers = [barrier.id for barrier in self.stored_barriers if barrier.target.has_lost_jobs]
-        return self._graph.stored_jobs_below(barriers, set(JobState) - {JobState.CANCELLED})
+        return self.graph.stored_jobs_below(barriers, set(JobState) - {JobState.CANCELLED})
 
     def _resolve(self) -> None:
         """An entry is a job of this batch, or else a job's full id, or else another batch, or else a glob."""
@@ -86,15 +90,11 @@ class Dependencies:
         return self._barriers.new(owner, glob if slash else None, any_outcome)
 
     def _matches_other_batch(self, glob: str) -> bool:
-        return bool(is_glob(glob) and fnmatch.filter(self._other_batches, glob))
-
-    @functools.cached_property
-    def _other_batches(self) -> set[str]:
-        return set(self._submission.store.get("zrange", "batches", 0, -1)) - {self._batch}
+        return is_glob(glob) and bool(set(self._barriers.batches_like(glob)) - {self._batch})
 
     def _follow(self) -> None:
         """A barrier leaves out the jobs that run after it, since `merge --after '*'` can't wait for itself."""
-        graph, submission = self._graph, self._submission
+        graph, submission = self.graph, self._submission
         for rows in self._spool.link_chunks():
             for name, parent, _ in rows:
                 graph.link(parent, f"{self._batch}/{name}")
@@ -119,11 +119,11 @@ class Dependencies:
     def _link(self, barrier: Barrier, below: Collection[str]) -> None:
         barrier.parents = [parent for parent in barrier.parents if parent not in below]
         for parent in barrier.parents:
-            self._graph.link(parent, barrier.id)
+            self.graph.link(parent, barrier.id)
         self._submission.keep_lock()
 
     def _wait_for_others(self, barrier: Barrier) -> None:
-        below = self._graph.below([barrier.id])
+        below = self.graph.below([barrier.id])
         barrier.others = [job_id for job_id in self._barriers.unfinished(barrier) if job_id not in below]
         if not barrier.others and barrier.id in self._origins:
             raise BadInput(
@@ -131,4 +131,4 @@ class Dependencies:
                 "and no unfinished job could add one"
             )
         for job_id in barrier.others:
-            self._graph.link(job_id, barrier.id)
+            self.graph.link(job_id, barrier.id)

@@ -5,6 +5,7 @@ import pytest
 from pilotq.client.provenance.findings import Finding
 from pilotq.client.provenance.judging import Judge, Surroundings
 from pilotq.client.provenance.records import Recorded
+from pilotq.client.provenance.writers import Writers
 from pilotq.model.states import JobState
 from pilotq.provenance.record import Files
 from pilotq.provenance.versions import Version
@@ -22,13 +23,15 @@ def judged(jobs, now, *, state=JobState.DONE, facts=(), **around):
         Recorded(f"b/{n}", JobState.DONE if n else state, [token], started=9.0, ended=9.0 - n)
         for n, token in enumerate(jobs)
     ]
-    judge, findings = Judge(recorded, files, Surroundings(**around)), {}
+    around = {"was_created": lambda _: any(token[0] in "ow" for token in jobs)} | around
+    writers, findings = Writers(recorded, files), {}
+    judge = Judge(writers, files, Surroundings(**around))
     for token, content in tokens.items():
-        if token[0] in "rdx" and content != now and "/f" not in judge.logs:
+        if token[0] in "rdxca" and content != now and "/f" not in writers.logs:
             findings[token] = Finding(changed=[(files[token].versions[0], version(now, inode=2))])
         if token[0] == "o" and now is None:
             findings[token] = Finding(gone=["/f"])
-    return judge.reason(recorded[0], findings), judge.makers(recorded[0], findings)
+    return judge.reason(recorded[0], findings), [need.maker for need in judge.needs(recorded[0], findings)]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +46,8 @@ def judged(jobs, now, *, state=JobState.DONE, facts=(), **around):
         (["o:old"], None, "should have left /f, which is missing"),
         (["o:old", "c:"], None, None),
         (["w:old"], None, None),
-        (["c:new"], "newer", None),
+        (["c:new"], "new", None),
+        (["c:new"], "newer", "read /f, which has changed"),
         (["c:new", "r:new"], "new", "read /f, which changed while it ran"),
         (["a:ab", "a:ab", "r:ab"], "ab", "read /f, which changed while it ran"),
         (["r:a", "a:ab", "a:abc"], "abc", None),  # These three are logs.
@@ -60,8 +64,9 @@ def test_a_change_by_a_later_job_does_not_count():
     assert judged(["r:old", "c:new"], "new", runs_after=lambda _: ["b/1"])[0] is None
 
 
-def test_a_deleted_file_is_made_again_by_its_writer():
+def test_a_deleted_or_overwritten_file_is_made_again_by_its_writer():
     assert judged(["r:old", "w:old"], None) == (None, ["b/1"])
+    assert "b/1" in judged(["r:old", "w:old", "c:new"], "new", runs_after=lambda _: ["b/2"])[1]
 
 
 @pytest.mark.parametrize(("jobs", "is_stale"), [(["r:old"], False), (["d:old"], True), (["r:old", "r:old"], True)])
