@@ -22,7 +22,7 @@ from ..ledger.store.connection import Store
 from ..lrm.allocation.current import current_allocation
 from ..model.resources import Resources
 from ..model.version import FORMAT, VERSION
-from .claiming.offer import offered_resources, within_part
+from .claiming.offer import granted_part, offered_resources, within_part
 from .lifetime import Lifetime
 
 log = logging.getLogger(__name__)
@@ -48,8 +48,11 @@ class AgentContext:
         self.host = allocation.node if allocation else socket.gethostname()
         self.id = f"{self.host}-{os.getpid()}-{secrets.token_hex(3)}"
         self.block: str = options.block or self._own_block()
-        self._part = Resources(*map(int, options.part.split(":"))) if options.part else None  # type: ignore[arg-type]
-        self.node = offered_resources(within_part(site, self._part), allocation, options.nodes, options.cores)
+        asked = Resources(*map(int, options.part.split(":"))) if options.part else None  # type: ignore[arg-type]
+        part = granted_part(site, asked, allocation)
+        self.node = offered_resources(within_part(site, part), allocation, options.nodes, options.cores)
+        self.node.is_part = part is not None
+        self._has_asked_part = asked is not None
         self.lifetime = self._lifetime(options)
         self.workdir = Path(options.workdir or self._contact_path.parent).absolute()
         self.workdir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -83,7 +86,8 @@ class AgentContext:
             "lrm_id": self.allocation.id if self.allocation else None,
             "nodes": len(self.allocation.hosts) if self.allocation else None,
             "first_node": not self.allocation or self.allocation.hosts[0] == self.host,
-            "part": self._part is not None,
+            "part": node.is_part,
+            "asked_part": self._has_asked_part,
         }
 
     def _read_sites(self) -> dict[str, Site]:

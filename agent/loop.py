@@ -14,7 +14,7 @@ from ..config.site import Site
 from ..ledger.store.signals import listen
 from ..ledger.sync import AgentLedger, Answer, Report
 from ..model.reasons import Why
-from ..model.states import Instruction, RunOutcome
+from ..model.states import Instruction, Reach, RunOutcome
 from ..queues.consumer import Consumer, Delivery, Loop
 from .claiming import events
 from .claiming.claims import Claims
@@ -137,7 +137,7 @@ class Agent:
             self._results.append(results.result(run, longest, self._lifetime.fresh_offer))
         elif run.stop and run.stop.outcome is RunOutcome.REVOKED:
             self._results.append(results.result(run))
-        elif run.status and "grow_memory" in run.grant.spec and run.grant.spec.get("memory"):
+        elif (run.status or run.stop) and "grow_memory" in run.grant.spec and run.grant.spec.get("memory"):
             sites, memory = self._context.sites, self._context.node.offered.memory
             self._results.append(results.with_more_memory(run, results.result(run), sites, memory))
         else:
@@ -280,6 +280,9 @@ class Agent:
         delayed = now - self._sent > self._site.lease / 2
         self._sync_requested |= answer.returning or delayed
         self._handle(events.Answered(report, answer, may_start=not (delayed or self._closing or self._signal)), now)
+        for claim, fields in answer.messages:
+            for run in (run for run in list(self._runner.runs) if run.claim == claim):
+                self._runner.signal(run, fields["signal"], Reach(fields["reach"]), fields.get("step"))
         if revoked := set(answer.revoked):
             runs = [run for run in self._runner.runs if run.claim in revoked]
             self._runner.stop(runs, Stop(RunOutcome.REVOKED, Why.REVOKED()))

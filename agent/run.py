@@ -57,10 +57,17 @@ class Run:
     exception: str = ""  # This is what it raised, in one line.
     result: str | None = None  # This is the JSON that a command wrote to $PILOTQ_RESULT.
     stop: Stop | None = None
+    doom: Stop | None = None  # It may go on, but this becomes its `stop` at its end.
+    doomed_at: float = 0.0
+    is_warned: bool = False  # It has had the signal that its script wants before its time limit.
     # Each of these entries of its record is a token and a text. See provenance/record.py.
     inputs_record: Sequence[tuple[str, str]] = ()
     record: Sequence[tuple[str, str]] = ()
     is_announced: bool = False  # The ledger has been sent its record so far.
+
+    def condemn(self, stop: Stop, now: float) -> None:
+        if not self.doom:
+            self.doom, self.doomed_at = stop, now
 
     @property
     def claim(self) -> tuple[str, int]:

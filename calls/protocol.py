@@ -32,8 +32,7 @@ class Status(IntEnum):
 class Request(NamedTuple):
     """A field that is None is as it was in the request before."""
 
-    job: str
-    attempt: str
+    variables: dict[str, str]  # These differ from call to call.
     function: str
     arguments: str
     files: dict[str, str]  # This gives the path of each piece of a pickle that is a file.

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ..config.errors import BadInput
-from .common import say
+from ..config.site import Site
+from .common import say, settings
 
 if TYPE_CHECKING:
     from ..client.submit.sources.choice import Source
@@ -172,6 +173,12 @@ def given_max_running(options: dict[str, Any]) -> str | None:
     return stated if in_array is None else in_array
 
 
+def _sites() -> dict[str, Site]:
+    from ..client.sites import declared_sites
+
+    return declared_sites(settings())
+
+
 def given_source(options: dict[str, Any]) -> "Source":
     """It is made only once, because it may have begun to read stdin."""
     from ..client.submit.sources.choice import Source
@@ -179,7 +186,8 @@ def given_source(options: dict[str, Any]) -> "Source":
     meta, (file, *others) = click.get_current_context().meta, options["paths"] or [None]
     if "source" not in meta:
         sweeps = {name: options[name] for name in ("array", "each", "files", "lines")}
-        meta["source"] = Source(file, [*others, *meta["command"]], **sweeps, params=options["param"], notify=say)
+        command = [*others, *meta["command"]]
+        meta["source"] = Source(file, command, **sweeps, params=options["param"], notify=say, sites=_sites)
     source: Source = meta["source"]
     if others and not options["files"] and not (os.path.isfile(file or "") and source.script):
         paths = " ".join(options["paths"])[:60]

@@ -21,6 +21,7 @@ _IN_WORDS: dict[str, Callable[[Any], str | None]] = {
     **dict.fromkeys(("params", "uses", "env"), pairs_text),
     **dict.fromkeys(("after", "after_any", "sites", "reads", "writes", "inputs", "outputs"), ", ".join),
     "setup": "; ".join,
+    "notes": lambda notes: "".join(f"\n    {note}" for note in notes),
     "script": lambda text: "\n" + textwrap.indent(text.rstrip("\n"), "    "),
     "git": lambda git: git["commit"] + (", dirty" if git["dirty"] else ", clean"),
     "state": shown_state,

@@ -19,8 +19,9 @@ _STALL_SECONDS = 5.0
 class Progress:
     """A progress display. It calls `explain` to say why nothing is running when the batch stalls."""
 
-    def __init__(self, explain: Callable[[], str]) -> None:
+    def __init__(self, explain: Callable[[], str], *, is_asked_for: bool = False) -> None:
         self._explain = explain
+        self._line_seconds = 0.0 if is_asked_for else _LINE_SECONDS
         self._began = self._printed = self._moved = time.monotonic()
         self._counts: dict[str, int] = {}
         self._said = self._line = ""
@@ -33,12 +34,13 @@ class Progress:
         if now - self._moved > _STALL_SECONDS:
             self._moved, cause = now, self._explain()
             # A cause that differs only in its numbers and durations is not shown again.
-            if (gist := "".join(letter for letter in cause if letter.isalpha() and letter not in "hms")) != self._said:
+            gist = "".join(letter for letter in cause if letter.isalpha() and letter not in "hms")
+            if cause and gist != self._said:
                 self._said = gist
                 with self.aside():
                     say(cause)
         if not sys.stderr.isatty():
-            if now - self._printed > _LINE_SECONDS and (line := f"{batch.name}: {tally(counts)}") != self._line:
+            if now - self._printed >= self._line_seconds and (line := f"{batch.name}: {tally(counts)}") != self._line:
                 self._printed, self._line = now, line
                 say(line)
         elif now - self._began > _BAR_AFTER:

@@ -166,7 +166,7 @@ class Batch:
 
     def resume(self) -> None:
         self._session.with_retry(self._session.resume)
-        self._session.with_retry(lambda: self._session.editor.resume(self._record().name))
+        self._session.with_retry(lambda: changing.resume(self._session, self._record()))
 
     def cancel(
         self,

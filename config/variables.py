@@ -1,15 +1,21 @@
 """Variables that never pass from one process's environment into a job's."""
 
+import os
 import re
 from collections.abc import Mapping
 
 _SECRETS = ("PILOTQ_AMQP_URL", "PILOTQ_REDIS_URL", "REDISCLI_AUTH")
 _OF_ONE_PROCESS = (
     *("PILOTQ_JOB", "PILOTQ_ATTEMPT", "PILOTQ_SITE", "PILOTQ_CORES", "PILOTQ_NODES", "PILOTQ_HOSTFILE"),
-    *("PILOTQ_RESULT", "PILOTQ_INDEX", "PILOTQ_SRUN", "PILOTQ_SRUN_BLOCK", "PILOTQ_REAL_COMMANDS"),
+    *("PILOTQ_RESULT", "PILOTQ_INDEX", "PILOTQ_SRUN", "PILOTQ_BASH_ENV", "PILOTQ_LRM_ID", "PILOTQ_REAL_COMMANDS"),
     *("PILOTQ_SET_BY_SETUP", "PILOTQ_SET_BY_CLUSTER", "PILOTQ_INHERITED", "PILOTQ_DROPPED"),
     *("PILOTQ_OWN_PATH", "PILOTQ_OWN_PYTHONPATH", "PILOTQ_OWN_LD_LIBRARY_PATH"),
     *("PWD", "OLDPWD", "SHLVL", "_", "HOSTNAME"),
+)
+# These are set to a job's share, because the libraries would otherwise use all of the node's cores.
+THREAD_COUNTS = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *("NUMEXPR_NUM_THREADS", "JULIA_NUM_THREADS", "RAYON_NUM_THREADS"),
 )
 
 
@@ -36,4 +42,14 @@ def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def without_private(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in without_secrets(env).items() if name and name not in _OF_ONE_PROCESS}
+    kept = {name: value for name, value in without_secrets(env).items() if name and name not in _OF_ONE_PROCESS}
+    if not (front := os.path.dirname(env.get("PILOTQ_SRUN", ""))):
+        return kept
+    # This is a job's environment, and what leads to its own `srun` ends with it.
+    kept.pop("BASH_FUNC_srun%%", None)
+    if "PATH" in kept:
+        kept["PATH"] = os.pathsep.join(folder for folder in kept["PATH"].split(os.pathsep) if folder != front)
+    if kept.get("BASH_ENV", "").startswith(front):
+        del kept["BASH_ENV"]
+        kept |= {"BASH_ENV": env["PILOTQ_BASH_ENV"]} if "PILOTQ_BASH_ENV" in env else {}
+    return kept

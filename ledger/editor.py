@@ -6,7 +6,7 @@ import secrets
 from ..config.errors import BadInput
 from ..model.reasons import Reason
 from ..model.records import Activity, BatchRecord
-from ..model.states import BlockState, RequestedState
+from ..model.states import BlockState, Reach, RequestedState
 from .reader import ATTACHED
 from .store.connection import Store
 from .store.fields import as_text
@@ -26,6 +26,13 @@ class Editor:
 
     def cancel_jobs(self, ids: list[str], *, unstarted: bool = False) -> int:
         return int(self.store.script("client/cancel", {"ids": ids, "unstarted": unstarted}))
+
+    def signal_jobs(self, ids: list[str], number: int, reach: Reach, step: int | None = None) -> int:
+        """Returns how many of the jobs are running. Their agents send the signal within moments."""
+        message = {"signal": number, "reach": reach, "step": step}
+        return int(
+            self.store.script("client/tell_agents", {"ids": ids, "message": message, "token": secrets.token_hex(8)})
+        )
 
     def pause(self, batch: str) -> None:
         self.store.script("client/steer", {"batch": batch, "pause": True})

@@ -65,6 +65,13 @@ class QueueView(NamedTuple):
     oldest_ticket: int  # Tickets only grow, so no older one can be claimed from the queue. It is 0 if that is empty.
 
 
+class Message(NamedTuple):
+    """What a user wants of a running job."""
+
+    claim: Claim
+    fields: dict[str, Any]
+
+
 class Answer(NamedTuple):
     instruction: Instruction
     grants: list[Grant]
@@ -75,6 +82,7 @@ class Answer(NamedTuple):
     # The ledger has prefetched these children of the finished jobs, each with its queue.
     children: list[tuple[str, Grant]]
     confirmed: Sequence[Claim] = ()  # This answers `Report.to_confirm`.
+    messages: Sequence[Message] = ()
 
 
 class AgentLedger:
@@ -83,15 +91,17 @@ class AgentLedger:
         self._agent, self._hello = agent, hello
         self._serial, self._calls = 0, CallReader(store)
         self._contexts: dict[str, dict[str, Any]] = {}
+        self._messages_read = 0
 
     def sync(self, report: Report) -> Answer:
         """Sends a report and returns the ledger's answer. If this raises, call it again with the same report."""
         self._serial += 1
         envelope = {"agent": self._agent, "hello": self._hello, "serial": self._serial, "sent": time.monotonic()}
         leaving = {"leaving": report.leaving and report.leaving.to_wire()}
+        envelope["messages_read"] = self._messages_read
         reply = self._store.script("agent/sync", vars(report) | envelope | leaving)
-        children = reply.get("children", ())
-        return Answer(
+        children, messages = reply.get("children", ()), reply.get("messages", ())
+        answer = Answer(
             Instruction(reply["instruction"]),
             self._grants(reply.get("grants", ())),
             [(job_id, ticket) for job_id, ticket in reply.get("revoked", ())],
@@ -102,7 +112,10 @@ class AgentLedger:
                 zip([one["queue"] for one in children], self._grants([one["grant"] for one in children]), strict=True)
             ),
             [(job_id, ticket) for job_id, ticket in reply.get("confirmed", ())],
+            [Message((job_id, ticket), fields) for _, job_id, ticket, fields in messages],
         )
+        self._messages_read = messages[-1][0] if messages else self._messages_read
+        return answer
 
     def heartbeat(self) -> None:
         """Only renews the lease. It is safe to call from any thread."""

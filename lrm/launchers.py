@@ -44,7 +44,7 @@ set -- /bin/bash -c 'trap "kill -TERM \$! 2>/dev/null" TERM INT USR2
 _SRUN = r"""
 export SLURM_OVERLAP=1 SLURM_WHOLE=1 SLURM_OOM_KILL_STEP=0
 unset SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURM_CPUS_PER_GPU
-export SLURM_PILOTQ_LIMITS=$(scontrol show config | grep ^PropagateResourceLimits)
+export SLURM_PILOTQ_CONFIG=$(scontrol show config | grep -E '^(PropagateResourceLimits|MpiDefault)')
 exec srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --export=ALL --cpu-bind=none --mpi=none \
     --input=none --no-kill --kill-on-bad-exit=0 --wait=0 "$@"
 """

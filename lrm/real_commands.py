@@ -1,7 +1,6 @@
 """Finds a batch system's real commands, past any stand-ins for them: the shims, and a batch script's own `srun`."""
 
 import os
-import shutil
 from collections.abc import Mapping
 
 MARKER = ".pilotq-shims"  # A folder of shims holds a file of this name.
@@ -16,6 +15,12 @@ def without_shims(env: Mapping[str, str]) -> dict[str, str]:
     return {**env, "PATH": os.pathsep.join(folders)}
 
 
+def find_command(name: str, path: str) -> str | None:
+    """This is `shutil.which`, which would take longer to import than a job's `srun` takes to start."""
+    candidates = (os.path.join(folder, name) for folder in path.split(os.pathsep))
+    return next((one for one in candidates if os.access(one, os.X_OK) and os.path.isfile(one)), None)
+
+
 def has_batch_system() -> bool:
-    path = without_shims(os.environ).get("PATH")
-    return any(shutil.which(name, path=path) for name in ("sbatch", "qsub", "bsub", "condor_submit"))
+    path = without_shims(os.environ).get("PATH", "")
+    return any(find_command(name, path) for name in ("sbatch", "qsub", "bsub", "condor_submit"))

@@ -84,7 +84,8 @@ def sbatch_argv(record: str, script: Script) -> list[str]:
     options += (f"{flag}={script.environ[name]}" for name, flag in _FROM_VARIABLES.items() if name in script.environ)
     if gres := re.sub(r"gres[:/]", "", fields.get("TresPerNode", "")):
         options.append(f"--gres={gres}")
-    if fields.get("OverSubscribe") in ("NO", "EXCLUSIVE"):
+    # Since Slurm 26.05, `Exclusive` says it, and `OverSubscribe` is NO for ordinary jobs too.
+    if fields.get("Exclusive", fields.get("OverSubscribe", "").replace("NO", "NODE")) in ("NODE", "EXCLUSIVE"):
         options.append("--exclusive")
     for name, option in (("StdOut", "--output"), ("StdErr", "--error")):
         if name in fields:

@@ -36,6 +36,9 @@ class Why(ReasonCode):
         "raise max_block_time, or give it a checkpoint"
     )
     AGENTS_DIED = "its agent died under it {losses} times, the last three with the node to itself"
+    NOT_REQUEUED = "its script forbids a second start, and {cause}"
+    STEP_NOT_RUN = "one of its steps could not run: {error}"
+    KILLED_FOR_MEMORY = "its node ran out of memory while it used {used:size}, which is more than its share"
     INPUT_MISSING = "its input {path} does not exist"
     INPUTS_CLASH = "two of its inputs would both be {name} in its folder"
     INPUTS_UNREADABLE = "its inputs could not be read: {error}"
@@ -50,12 +53,15 @@ class Why(ReasonCode):
     PARENT_FAILED = "it runs after {batch}/{name}, which failed"
     PARENT_UNSUCCESSFUL = "it runs after {batch}/{name}, which did not succeed"
     PARENT_BATCH_UNSUCCESSFUL = "it runs after a job of batch {batch}, which did not succeed"
+    PARENT_SUCCEEDED = "it runs only if {parent} fails, and that has succeeded"
     NOTHING_MATCHED = "it runs after {glob}, which has matched no job; submit such a job, or --update this one"
     PARENT_UNKNOWN = "a job that it runs after did not succeed"
 
     # These say why a job was requeued, or why its agent left.
     RETRYING = "trying again after: {failure}"
     MORE_MEMORY = "it ran out of its memory of {had:size}; it now asks for {memory:size}"
+    RESTARTED = "it was told to start again"
+    NEIGHBOURS_MEMORY = "the kernel killed one of its processes, because other jobs had used up the node's memory"
     WALLTIME = "its block reached its walltime"
     CUT_BY_WALLTIME = (
         "its block reached its walltime after the job had run {ran:duration}; it now asks for {time:duration}"

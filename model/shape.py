@@ -18,7 +18,8 @@ class Shape(NamedTuple):
     sites: tuple[str, ...] = ()
     checkpoint: bool = False
     staged: bool = False  # It has inputs or outputs to copy.
-    alone: bool = False  # Agents have died while running it, so it gets a node to itself.
+    alone: bool = False  # It gets a node to itself, because it asked to, or agents have died while running it.
+    once: bool = False  # It fails where another job would be requeued.
     project: int = 0  # It runs only at the sites of the project with this number.
     pools: Amounts = ()  # It uses so much of these resources, which all sites share.
 

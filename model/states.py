@@ -38,6 +38,15 @@ class RunOutcome(StrEnum):
     OUT_OF_MEMORY = "memory"  # It runs again with more.
     # The job was cancelled or replaced, or now belongs to another agent.
     REVOKED = "stale"
+    RESTARTED = "restarted"  # The user, or the job itself, asked for it to start again.
+
+
+class Reach(StrEnum):
+    """Which of a job's processes a signal is for."""
+
+    ALL = "all"
+    SCRIPT = "script"  # This is its first process.
+    STEPS = "steps"  # These are the tasks that its `srun` has started.
 
 
 class BlockState(StrEnum):

@@ -34,8 +34,8 @@ class Transition(NamedTuple):
 _J, _B = JobStep, BlockState
 
 JOB_TRANSITIONS = (
-    Transition((_J.NEW,), _J.WAITING, "It is submitted, and runs after other jobs."),
-    Transition((_J.NEW, _J.WAITING), _J.READY, "All the jobs that it runs after are done."),
+    Transition((_J.NEW,), _J.WAITING, "It is submitted, and is held or runs after other jobs."),
+    Transition((_J.NEW, _J.WAITING), _J.READY, "All the jobs that it runs after are done, and nothing holds it."),
     Transition((_J.WAITING,), _J.SKIPPED, "A job that it runs after did not succeed."),
     Transition((_J.READY,), _J.QUEUED, "It is put into a site's work queue."),
     Transition((_J.QUEUED,), _J.CLAIMED, "An agent claims it."),
@@ -54,7 +54,7 @@ JOB_TRANSITIONS = (
     Transition(
         (_J.READY, _J.QUEUED, _J.CLAIMED, _J.RUNNING, _J.STAGING_OUT, _J.DONE),
         _J.WAITING,
-        "It is changed, or it or a job that it runs after must run again.",
+        "It is held or changed, or it or a job that it runs after must run again.",
     ),
 )
 

@@ -18,6 +18,7 @@ WITH_OWN_SERVERS = {"private_lab", "new_home"}
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run tests that start servers of their own, or take long")
     parser.addoption("--clusters", action="store_true", help="also run tests on real batch systems and sshd")
+    parser.addoption("--scripts", type=int, default=30, help="how many generated scripts to compare with sbatch")
     parser.addoption("--only-skipped", action="store_true", help="run only the tests that the last run skipped")
 
 

@@ -4,10 +4,17 @@ import os
 
 from ...config.site import ANY_CORES, ANY_GPUS, Site
 from ...lrm.allocation.base import Allocation
+from ...model.gpus import AMD, INTEL, NVIDIA
 from ...model.resources import Resources
 from . import topology
 from .node_resources import NodeResources
 from .pinning import cores_to_pin
+
+
+def granted_part(site: Site, asked: Resources | None, allocation: Allocation | None) -> Resources | None:
+    """Returns None if the block has whole nodes. Some queues give those whatever is asked for."""
+    granted = (allocation and allocation.cores) or 0
+    return None if asked and asked.cores < site.cores_per_node <= granted else asked
 
 
 def within_part(site: Site, part: Resources | None) -> Site:
@@ -36,7 +43,7 @@ def offered_resources(site: Site, allocation: Allocation | None, nodes: int, cor
         bounds.append(allowed)
     memory = min(filter(None, (site.memory_per_node, allocation.memory if allocation else None)), default=physical)
     gpus = allocation.gpus if allocation and allocation.gpus else _devices(site.gpus_per_node)
-    if site.gpus_per_node == ANY_GPUS and "CUDA_VISIBLE_DEVICES" not in os.environ:
+    if site.gpus_per_node == ANY_GPUS and _visible() is None:
         gpus = allocation.gpus if allocation else []
     gpus = gpus[: site.gpus_per_node]
     return _with_pinning(site, allocation, Resources(cores or min(bounds), memory, len(gpus), site.node.named), gpus)
@@ -54,6 +61,10 @@ def _with_pinning(site: Site, allocation: Allocation | None, offered: Resources,
     return NodeResources(offered, gpus, cores, {gpu: by_index[index] for gpu, index in indexes if index in by_index})
 
 
+def _visible() -> str | None:
+    return next((os.environ[name] for name in (NVIDIA, AMD, INTEL) if name in os.environ), None)
+
+
 def _devices(count: int) -> list[str]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = _visible()
     return ([str(index) for index in range(count)] if visible is None else [*filter(None, visible.split(","))])[:count]

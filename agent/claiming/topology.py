@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from ...model import gpus
 from .pinning import Cpu
 
 _SYS = Path("/sys")
-_GPU_MAKERS = ("0x10de", "0x1002")  # These are the PCI ids of NVIDIA and AMD.
+# These are the makers' PCI ids. Intel comes last, because many of its processors have a GPU beside the real ones.
+_GPU_MAKERS = {"0x10de": gpus.NVIDIA, "0x1002": gpus.AMD, "0x8086": gpus.INTEL}
 _GPU_CLASSES = ("0x03", "0x12")  # These are display controllers and accelerators.
 
 
@@ -23,12 +25,19 @@ def read_cpus(mask: Iterable[int], root: Path = _SYS) -> list[Cpu]:
 
 def read_gpu_nodes(root: Path = _SYS) -> dict[str, int]:
     """Returns each GPU's NUMA node, by the GPU's index. GPUs are taken to be numbered in the order of the PCI bus."""
-    gpus = [
-        device
-        for device in sorted(root.glob("bus/pci/devices/*"))
-        if _read(device / "vendor") in _GPU_MAKERS and _read(device / "class").startswith(_GPU_CLASSES)
-    ]
-    return {str(index): int(_read(device / "numa_node") or -1) for index, device in enumerate(gpus)}
+    devices = next(iter(_gpus_by_maker(root).values()), [])
+    return {str(index): int(_read(device / "numa_node") or -1) for index, device in enumerate(devices)}
+
+
+def gpu_maker(root: Path = _SYS) -> str | None:
+    """Returns the variable of the maker whose GPUs this node has."""
+    return next(iter(_gpus_by_maker(root)), None)
+
+
+def _gpus_by_maker(root: Path) -> dict[str, list[Path]]:
+    devices = [one for one in sorted(root.glob("bus/pci/devices/*")) if _read(one / "class").startswith(_GPU_CLASSES)]
+    found = {name: [one for one in devices if _read(one / "vendor") == maker] for maker, name in _GPU_MAKERS.items()}
+    return {name: own for name, own in found.items() if own}
 
 
 def _read(path: Path) -> str:

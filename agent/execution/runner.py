@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
+import math
 import os
 import shutil
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from ...config.login import login_environment
 from ...model.reasons import Why
-from ...model.states import RunOutcome
+from ...model.states import Reach, RunOutcome
 from ...queues.consumer import Loop
 from ..context import AgentContext
 from ..interpreter.workers import Calls
@@ -20,12 +22,18 @@ from ..run import Run, Stop, failure
 from .folders import Folders
 from .launch import command, redirects, setup
 from .launch.environment import Environments
+from .launch.share import Shares
 from .processes.process import Launch, Process
 from .processes.table import GRACE, Processes
 from .processes.watchdog import Watchdog
 from .recording.looks import Slow
 from .recording.recorder import Recorder
 
+if TYPE_CHECKING:
+    from .steps import Steps
+
+_DOOMED_SECONDS = 10.0  # A wrapper has so long to record that its program was killed.
+_FIRST_WARNING_SECONDS = 5.0
 _PREPARED = frozenset(("script", "setup", "container"))
 
 
@@ -40,13 +48,14 @@ class JobRunner:
     ) -> None:
         site, allocation = context.site, context.allocation
         self._loop, self._site, self._workdir, self._log, self._on_end = loop, site, context.workdir, log, on_end
-        self._host = context.host
+        self._host, self._context = context.host, context
         self._folders = Folders(site, context.workdir, context.id)
-        root, has_gpus = self._folders.root, bool(context.node.offered.gpus)
+        root, self._shares = self._folders.root, Shares(context.host, context.node, allocation)
         self._watchdog = Watchdog(loop, str(root), new_session=not (allocation and allocation.tracks_sessions))
-        self._environments = Environments(site, allocation, context.host, has_gpus, root)
+        self._environments = Environments(site, allocation, self._shares, root, self._start_steps)
+        self._steps: Steps | None = None
         launcher = allocation.launcher if allocation and allocation.launcher_owns_tasks else None
-        self.processes = Processes(loop, log, self._watchdog, self._gone, on_signal, launcher)
+        self.processes = Processes(loop, log, self._watchdog, self._gone, on_signal, launcher, context.node.offered)
         self._calls = Calls(loop, log, self.processes, context.workdir, context.node.offered.cores, self._finish)
         self.recorder = Recorder(context.host, context.workdir)
         self._programs_since = 0.0
@@ -74,14 +83,22 @@ class JobRunner:
             if process and "checkpoint" in run.grant.spec and interrupted and first:
                 run.stop = Stop(RunOutcome.CHECKPOINT, Why.CHECKPOINT(cause=stop.reason))
                 self.processes.stop([process], signal.Signals[run.grant.spec["checkpoint"]], grace)
+            elif process and "script" in run.grant.spec:  # Its traps have about as long as under its batch system.
+                self.processes.stop([process], grace=grace if interrupted else self._site.grace)
             elif process and (first or revoked):
                 plain.append(process)
         self.processes.stop(plain, grace=min(grace, plain_grace))
 
+    def signal(self, run: Run, number: int, reach: Reach, step: int | None = None) -> None:
+        if (process := self.runs.get(run)) and reach is not Reach.STEPS and step is None:
+            self.processes.signal(process, number, only_first=reach is Reach.SCRIPT)
+        if self._steps and reach is not Reach.SCRIPT:
+            self._steps.signal(run, number, step)
+
     def tick(self, now: float) -> None:
         for run in list(self.runs):
-            if (limit := run.grant.spec.get("timeout")) and now - run.started > limit and not run.stop:
-                self.stop([run], failure(Why.TIMED_OUT(limit=limit)))
+            if not run.stop and ("timeout" in run.grant.spec or run.doom):
+                self._watch(run, now)
         self.processes.tick(now)
         self._calls.tick(now)
         if now - self._programs_since > 1:
@@ -91,7 +108,40 @@ class JobRunner:
 
     def close(self) -> None:
         self._watchdog.close()
+        if self._steps:
+            self._steps.close()
         shutil.rmtree(self._folders.root, ignore_errors=True)
+
+    def _watch(self, run: Run, now: float) -> None:
+        spec = run.grant.spec
+        script, left = spec.get("script", {}), spec.get("timeout", math.inf) - (now - run.started)
+        # A script goes on without a process that was killed, as it would under its batch system.
+        may_go_on = script and "grow_memory" not in spec and run.doom and run.doom.reason.code is Why.OVER_MEMORY
+        if left < 0:
+            self.stop([run], run.doom or failure(Why.TIMED_OUT(limit=spec["timeout"])))
+        elif run.doom and not may_go_on and now - run.doomed_at > _DOOMED_SECONDS:
+            self.stop([run], run.doom)
+        elif "warning" in script and not run.is_warned:
+            number, seconds, reach = script["warning"]
+            # A script needs a moment to set its traps, even if the warning is due at once.
+            if left <= seconds and now - run.started > min(_FIRST_WARNING_SECONDS, spec["timeout"] / 2):
+                run.is_warned = True
+                self.signal(run, number, Reach(reach))
+
+    def _start_steps(self) -> "Steps":
+        if not self._steps:
+            from .steps import Steps
+
+            def stop(run: Run, cause: Stop) -> None:
+                self.stop([run], cause)
+
+            root = self._folders.root
+            self._steps = Steps(self._loop, self._context, self._shares, root, self._living_run, stop, self.signal)
+        return self._steps
+
+    def _living_run(self, job_id: str) -> Run | None:
+        """A run that has been told to stop may still start steps, as its traps may need them."""
+        return next((run for run in self.runs if run.grant.id == job_id and run.status is None), None)
 
     def _prepare(self, run: Run) -> None:
         """Does what may be slow."""
@@ -160,6 +210,10 @@ class JobRunner:
 
     def _finish(self, run: Run) -> None:
         self.runs[run] = None
+        self.processes.memory.ended(run, time.monotonic())
+        run.stop = run.stop or run.doom
+        if self._steps:
+            self._steps.end(run)
         search_path = setup.search_path(run.setup_mark) if run.setup_mark else None
         if run.setup_mark and search_path is None and run.status == 0:
             run.stop = run.stop or failure(Why.SETUP_LEFT())

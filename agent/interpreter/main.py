@@ -33,7 +33,7 @@ class _Interpreter:
 
     def call(self, request: Request) -> tuple[Status, bytes, str]:
         """Returns the status, the pickled result or exception, and the exception in one line."""
-        self._state.set_variables({"PILOTQ_JOB": request.job, "PILOTQ_ATTEMPT": request.attempt})
+        self._state.set_variables(request.variables)
         self._definitions = request.definitions or self._definitions
         if request.modules:
             self._use_modules(request.modules)

@@ -10,11 +10,12 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...batch_scripts.directives.request import plain_id
 from ...calls.protocol import REPLY, SIZE, START, Request
 from ...ledger.calls import LoggedValue
 from ...ledger.sync import Grant
@@ -38,6 +39,7 @@ class _Worker:
     kind: Hashable
     devices: Devices
     calls_left: float
+    id_variables: Sequence[str]
     shared: tuple[str | None, str | None] = (None, None)  # It has had the definitions and modules of these digests.
     max_rss: int = 0
     received: bytes = b""
@@ -78,7 +80,8 @@ class Calls:
         with theirs:
             argv = [python, "-P", "-c", START, _PACKAGE]
             process = self._processes.start(run, launch._replace(programs=[(python, argv)]), theirs.fileno())
-        worker = _Worker(process, ours, _kind(run), run.devices, executor.get("most_calls") or math.inf)
+        most_calls = executor.get("most_calls") or math.inf
+        worker = _Worker(process, ours, _kind(run), run.devices, most_calls, launch.environment.id_variables)
         self._workers[process] = worker
         self._loop.add_handler(ours.fileno(), lambda *_: self._receive(worker), Loop.READ)
         setup = {"version": version, "same_python": is_same, "initializer": executor.get("initializer")}
@@ -99,7 +102,9 @@ class Calls:
         digests, shared = grant.spec.get("shared", ("", "")), grant.call.shared or _shared_in_format_1(grant)
         news = [one if digest != had else None for one, digest, had in zip(shared, digests, worker.shared, strict=True)]
         function, arguments = grant.spec["call"]
-        request = Request(grant.id, str(grant.attempt), function, arguments, files, parents, news[0], news[1], setup)
+        identity = {"PILOTQ_JOB": grant.id, "PILOTQ_ATTEMPT": str(grant.attempt)}
+        identity |= dict.fromkeys(worker.id_variables, str(plain_id(grant.ticket)))
+        request = Request(identity, function, arguments, files, parents, news[0], news[1], setup)
         worker.process.run, worker.shared = run, digests
         data = marshal.dumps(tuple(request))
         _send_soon(worker.channel, SIZE.pack(len(data)) + data)

@@ -13,8 +13,8 @@ from .registry import DIALECTS
 from .request import Identity, Request
 
 # Only the first form counts, as in the batch systems. The others are slips that would otherwise pass unnoticed.
-DIRECTIVE = re.compile(r"#SBATCH(?=[ \t]|-|$)|#(?:PBS|BSUB|\$)(?=[ \t]*-[A-Za-z])")
-_MISPLACED = re.compile(r"[ \t]+#(?:SBATCH|PBS|BSUB)[ \t]+-|#[ \t!](?:SBATCH|PBS|BSUB)[ \t]+-|#sbatch[ \t]+-")
+DIRECTIVE = re.compile(r"#SBATCH(?=[ \t]|-|$)|(?:[ \t]*#PBS|#BSUB|#\$)(?=[ \t]*-[A-Za-z])")
+_MISPLACED = re.compile(r"[ \t]+#(?:SBATCH|BSUB)[ \t]+-|#[ \t!](?:SBATCH|PBS|BSUB)[ \t]+-|#sbatch[ \t]+-")
 
 
 class BatchScript(NamedTuple):
@@ -27,7 +27,15 @@ class BatchScript(NamedTuple):
         request = self.request
         variables = self.dialect.variables(request, job).items()
         stored = {"text": self.text, "lrm": self.dialect.lrm[0]}
-        extras = {"shell": request.shell, "append": request.append}
+        extras = {
+            "shell": request.shell,
+            "append": request.append,
+            "unasked": request.unasked if self.dialect.has_steps else None,
+            "whole": request.whole,
+            "once": not request.may_requeue,
+            "warning": request.warning and list(request.warning),
+            "notes": request.notes,
+        }
         return (
             stored
             | {"variables": {name: str(value) for name, value in variables if value is not None}}
@@ -45,7 +53,7 @@ class BatchScript(NamedTuple):
 
 
 def has_directives(text: str) -> bool:
-    return any(DIRECTIVE.match(line) for line in text.split("\n") if line.startswith("#"))
+    return any(DIRECTIVE.match(line) for line in text.split("\n") if "#" in line)
 
 
 def unmet_expectation(text: str, label: str, *, is_array: bool, is_read: bool = False) -> str | None:
@@ -68,6 +76,19 @@ def check_script(data: bytes, label: str) -> None:
         raise BadInput(f"{label}: a batch script must be text, and this holds a NUL character; save it as UTF-8")
 
 
+def check_steps(script: BatchScript, label: str, *, spans_nodes_off_slurm: bool) -> None:
+    """Refuses a script whose steps could not run."""
+    for number, line in _lines(script.text) if script.dialect.has_steps else ():
+        code = line.partition("#")[0]
+        if found := re.search(r"(?<![\w$})./~-])/[\w./+-]*bin/srun\b", code):
+            raise BadInput(f"{label}, line {number}: {found[0]} would not know the job's id; write just srun")
+        if spans_nodes_off_slurm and re.search(r"(?:^|[\s;&|(`])srun\s", code):
+            raise BadInput(
+                f"{label}, line {number}: srun can reach other nodes only on a Slurm site; "
+                "run the script on one, or start the tasks with mpiexec"
+            )
+
+
 def script_text(data: bytes) -> str:
     """Returns the text without what an editor on Windows adds. Other bytes stay as they are, in any encoding."""
     text = data.decode("utf-8-sig", "surrogateescape")
@@ -76,7 +97,7 @@ def script_text(data: bytes) -> str:
 
 def read_script(text: str, label: str, environ: Mapping[str, str]) -> BatchScript:
     """Reads a script that has directives."""
-    markers = {match[0] for line in text.split("\n") if (match := DIRECTIVE.match(line))}
+    markers = {match[0].lstrip() for line in text.split("\n") if (match := DIRECTIVE.match(line))}
     dialect = next(dialect for dialect in DIALECTS.values() if dialect.marker in markers)
     directives, notes = find_directives(text, label, dialect)
     request = dialect.request(directives, environ)
@@ -96,8 +117,8 @@ def find_directives(text: str, label: str, dialect: Dialect) -> tuple[list[Direc
             if _MISPLACED.match(line) and not below_command:
                 notes.append(f"{origin}: this is only a comment; a directive starts its line with {dialect.marker}")
             below_command |= line.strip()[:1] not in ("", "#")
-        elif match[0] != dialect.marker:
-            notes.append(f"{origin}: {match[0]} does not apply: the script is read by its {dialect.marker} lines")
+        elif (marker := match[0].lstrip()) != dialect.marker:
+            notes.append(f"{origin}: {marker} does not apply: the script is read by its {dialect.marker} lines")
         elif below_command and not dialect.reads_whole_script:
             name = re.split(r"[\s=]", line[match.end() :].strip())[0]
             notes.append(f"{origin}: {name} does not apply: directives count only above the first command")
@@ -110,7 +131,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     """PBS lets a directive go on in the next line."""
     lines = enumerate(text.split("\n"), 1)
     for number, line in lines:
-        while line.startswith("#PBS") and line.endswith("\\"):
+        while line.lstrip().startswith("#PBS") and line.endswith("\\"):
             line = line[:-1] + next(lines, (0, ""))[1].strip()
         yield number, line
 

@@ -10,15 +10,13 @@ from typing import ClassVar, NamedTuple
 from ...config.errors import BadInput
 from ...config.variables import without_secrets
 from ...lrm.allocation.base import JobShare
-from .request import Identity, Request
+from .request import Choice, Identity, Request
 
 HOST = "\0"  # In a path, this stands for the job's node, which is not known until it starts.
 
-SITE_DECIDES = "the site's settings, such as `queue` and `project`, decide that for all its blocks"
+SITE_DECIDES = "the site's settings decide that for all its blocks"
 NO_MAIL = "pilotq sends no mail; see --on-end"
-NO_MATCH = "pilotq has nothing like it"
-STARTS_AT_ONCE = "the job may start at once"
-ALWAYS_REQUEUED = "a job whose block ends or whose node fails always runs again"
+NO_EFFECT = "it only tunes how the batch system places, orders or records jobs"
 
 
 class Directive(NamedTuple):
@@ -33,7 +31,14 @@ class Option(NamedTuple):
 
     def note(self, why: str) -> str:
         """The value is left out, because it may be an address or a secret."""
-        return f"{self.origin}{': ' if self.origin else ''}{self.name} does not apply: {why}"
+        return f"{self.label} does not apply: {why}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.origin}{': ' if self.origin else ''}{self.name}"
+
+    def choice(self, kind: str = "", *, is_required: bool = False) -> Choice:
+        return Choice(kind or re.escape(self.name), self.value, self.label, is_required)
 
 
 class BadOption(BadInput):
@@ -49,6 +54,8 @@ class Place(NamedTuple):
     submit_folder: str
     submit_host: str
     write: Callable[[str], str]  # This stores the text in a file, and returns its path.
+    time_limit: float | None = None
+    attempt: int = 1
 
 
 class Dialect(ABC):
@@ -58,11 +65,12 @@ class Dialect(ABC):
     index_variables: ClassVar[tuple[str, ...]]
     array_variables: ClassVar[str] = "(?!)"  # This pattern finds those that describe the whole array.
     has_steps: ClassVar[bool] = False  # Its scripts start their programs with srun.
+    has_own_scratch: ClassVar[bool] = False  # Every job has a TMPDIR of its own.
     reads_whole_script: ClassVar[bool] = False  # Otherwise directives count only above the first command.
 
     @abstractmethod
     def request(self, directives: Sequence[Directive], environ: Mapping[str, str]) -> Request:
-        """Returns what the directives ask for."""
+        """Returns what the directives ask for. Each one applies, or can't change the result and is noted, or raises."""
 
     @abstractmethod
     def variables(self, request: Request, job: Identity) -> Mapping[str, object]:
@@ -75,6 +83,10 @@ class Dialect(ABC):
     @abstractmethod
     def path(self, request: Request, stream: str, job: Identity) -> str:
         """Returns a stream's file, with its pattern filled in."""
+
+
+def unsupported(advice: str = "") -> BadInput:
+    return BadInput(f"pilotq can't apply this, and the result may depend on it; {advice or 'remove it'}")
 
 
 @contextlib.contextmanager

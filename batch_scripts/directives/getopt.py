@@ -19,13 +19,21 @@ class Options:
         self._takes = {name: takes for name, _, takes in rows}
         self._letters = {letter: name for name, letter, _ in rows if letter}
 
-    def parse(self, words: Sequence[str], origin: str = "", *, mixed: bool = False) -> tuple[list[Option], list[str]]:
+    def __contains__(self, name: str) -> bool:
+        return name.removeprefix("--") in self._takes
+
+    def parse(
+        self, words: Sequence[str], origin: str = "", *, mixed: bool = False, with_unknown: bool = False
+    ) -> tuple[list[Option], list[str]]:
         """Returns the options by their long names, and the other words. Unless `mixed`, the first of those ends it."""
         options: list[Option] = []
         others: list[str] = []
         left = list(reversed(words))
         while left and (word := left.pop()) != "--":
-            if word.startswith("--"):
+            name, _, value = word.partition("=")
+            if with_unknown and word.startswith("--") and not any(one.startswith(name[2:]) for one in self._takes):
+                options.append(Option(name, value, origin))
+            elif word.startswith("--"):
                 options.append(Option(*self._long(word, left), origin))
             elif word.startswith("-") and word != "-":
                 options.append(Option(*self._short(word, left), origin))

@@ -2,15 +2,15 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 
 from ...config.errors import BadInput
+from ...lrm.allocation.base import read_lines
 from .dialect import (
-    ALWAYS_REQUEUED,
+    NO_EFFECT,
     NO_MAIL,
-    NO_MATCH,
     SITE_DECIDES,
-    STARTS_AT_ONCE,
     Dialect,
     Directive,
     Option,
@@ -19,17 +19,30 @@ from .dialect import (
     named_variables,
     reading,
     single_dash_options,
+    unsupported,
 )
-from .request import Amount, Dependency, Identity, Per, Request, Wait, read_array, read_clock, read_number, read_size
+from .request import (
+    Amount,
+    Dependency,
+    Identity,
+    Per,
+    Request,
+    Wait,
+    Whole,
+    read_array,
+    read_clock,
+    read_number,
+    read_size,
+)
+from .start_times import bsub_start
+
+UNIT_VARIABLE = "LSF_UNIT_FOR_LIMITS"
 
 _STREAMS = {"-i": "stdin", "-o": "stdout", "-oo": "stdout", "-e": "stderr", "-eo": "stderr"}
-_WHY_NOT = {
-    **dict.fromkeys(("-q", "-P", "-G", "-m", "-x"), SITE_DECIDES),
-    **dict.fromkeys(("-B", "-N", "-u"), NO_MAIL),
-    **dict.fromkeys(("-b", "-H"), STARTS_AT_ONCE),
-    "-rn": ALWAYS_REQUEUED,
-}
-_CONDITION = re.compile(r"""(?:(done|ended)\()?["']?([\w.+-]+)(?:\[(\*|\d{1,9})\])?["']?(?(1)\))""")
+_CHOICES = {"-q": "queue", "-P": "project", "-G": "", "-m": "", "-app": "", "-sla": "", "-U": "", "-alloc_flags": ""}
+_WITHOUT_EFFECT = ("-We", "-sp", "-g", "-Jd", "-Lp", "-K", "-ti", "-tn", "-C", "-c", "-v", "-F", "-ul", "-L", "-hl")
+_WAITS = {"done": Wait.SUCCESS, "ended": Wait.END, "exit": Wait.FAILURE, "started": Wait.START}
+_CONDITION = re.compile(r"""(?:(done|ended|exit|started)\()?["']?([\w.+-]+)(?:\[(\*|\d{1,9})\])?["']?(?(1)\))""")
 
 
 class Lsf(Dialect):
@@ -95,9 +108,9 @@ def _apply(request: Request, option: Option, environ: Mapping[str, str]) -> None
         case "-W":
             request.time_limit = read_clock(f"{value.partition('/')[0]}:00")
         case "-M":
-            _set_memory(request, option, value)
+            _set_memory(request, option, value, environ)
         case "-R":
-            _apply_requirement(request, option)
+            _apply_requirement(request, option, environ)
         case "-gpu":
             settings = dict(part.partition("=")[::2] for part in value.split(":") if part not in ("", "-"))
             count, _, per = settings.pop("num", "1").partition("/")
@@ -110,11 +123,25 @@ def _apply(request: Request, option: Option, environ: Mapping[str, str]) -> None
             request.env |= named_variables(value, environ)
         case "-w":
             request.dependencies += (_dependency(part.strip()) for part in value.split("&&"))
-        case _ if name != "-r":
-            request.notes.append(option.note(_WHY_NOT.get(name, NO_MATCH)))
+        case "-r" | "-rn":
+            request.may_requeue = name == "-r"
+        case "-x":
+            request.whole = Whole.CORES
+        case "-H":
+            request.is_held = True
+        case "-b":
+            request.begin = bsub_start(value, time.time())
+        case "-B" | "-N" | "-Ne" | "-u":
+            request.notes.append(option.note(NO_MAIL))
+        case _ if name in _CHOICES:
+            request.choices.append(option.choice(_CHOICES[name]))
+        case _ if name in _WITHOUT_EFFECT:
+            request.notes.append(option.note(NO_EFFECT))
+        case _:
+            raise unsupported()
 
 
-def _apply_requirement(request: Request, option: Option) -> None:
+def _apply_requirement(request: Request, option: Option, environ: Mapping[str, str]) -> None:
     section = re.compile(r"(\w+)\[([^\]]*)\]")
     if section.sub("", option.value).strip():
         request.notes.append(option._replace(name="-R's choice of hosts").note(SITE_DECIDES))
@@ -126,29 +153,41 @@ def _apply_requirement(request: Request, option: Option) -> None:
                 case "span", "ptile":
                     request.tasks_per_node = read_number(value)
                 case "rusage", "mem":
-                    _set_memory(request, option, value)
+                    _set_memory(request, option, value, environ)
                 case "rusage", "ngpus_physical" | "ngpus_excl_p":
                     request.gpus = Amount(read_number(value, least=0), Per.NODE)
                 case _:
                     request.notes.append(option._replace(name=f"-R {kind}[{key}]").note(SITE_DECIDES))
 
 
-def _set_memory(request: Request, option: Option, value: str) -> None:
+def _set_memory(request: Request, option: Option, value: str, environ: Mapping[str, str]) -> None:
     text, _, scope = value.rstrip("!").partition("/")
-    size, per = read_size(text, "M"), {"host": Per.NODE, "job": Per.JOB}.get(scope, Per.CORE)
+    unit = _cluster_unit(environ, option.name) if text[-1:].isdecimal() else "B"
+    size, per = read_size(text, unit), {"host": Per.NODE, "job": Per.JOB}.get(scope, Per.CORE)
     if not scope:
-        unit = " MB" if text[-1].isdecimal() else ""
-        request.notes.append(
-            f"{option.origin}: clusters differ on LSF's memory, which is taken as {text}{unit} for each core; "
-            "--memory overrides that"
-        )
+        request.notes.append(f"{option.origin}: clusters differ on LSF's memory, which is taken to be for each core")
     if not request.memory or size > request.memory.size:
         request.memory = Amount(size, per)
 
 
+def _cluster_unit(environ: Mapping[str, str], option: str) -> str:
+    """Returns the letter of the unit that the cluster gives to a bare number."""
+    lines = read_lines(os.path.join(environ["LSF_ENVDIR"], "lsf.conf")) if "LSF_ENVDIR" in environ else []
+    configured = re.findall(rf"""(?m)^\s*{UNIT_VARIABLE}\s*=\s*["']?(\w+)""", "\n".join(lines))
+    unit = (environ.get(UNIT_VARIABLE) or "".join(configured[-1:])).upper()
+    if not unit and lines and option == "-R":
+        return "M"  # This is so in every version. The default for -M has changed.
+    if not re.fullmatch("[KMGT]B?", unit):
+        raise BadInput(
+            "this memory has no unit, and clusters differ on that; "
+            f"add one, as in 20GB, or set {UNIT_VARIABLE} to KB, MB or GB in your shell or in the site's `env`"
+        )
+    return unit[0]
+
+
 def _dependency(text: str) -> Dependency:
     if not (match := _CONDITION.fullmatch(text)):
-        raise BadInput(f"the condition {text[:40]!r} is not supported; join done(JOB) and ended(JOB) with &&")
+        raise BadInput(f"the condition {text[:40]!r} is not supported; join done, ended, exit and started with &&")
     if match[3] == "*":
         return Dependency(Wait.SAME_INDEX, match[2])
-    return Dependency(Wait.END if match[1] == "ended" else Wait.SUCCESS, match[2], int(match[3]) if match[3] else None)
+    return Dependency(_WAITS[match[1] or "done"], match[2], int(match[3]) if match[3] else None)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
@@ -10,9 +11,12 @@ from typing import Any, NamedTuple
 
 from ...config import limits
 from ...config.errors import BadInput
+from ...model.states import Reach
 
 # Slurm's own ids stay below 2**26, so a script's `scancel $SLURM_JOB_ID` can't reach a job of the real cluster.
 FIRST_ID = 100_000_001
+# A job without a script takes its id from its ticket. These ids lie above those of scripts, and fit in 31 bits.
+_FIRST_PLAIN_ID, _PLAIN_IDS = 2_000_000_000, 147_000_000
 
 _SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)(?:([kmgt])i?b?|(b))?", re.ASCII | re.I)
@@ -42,6 +46,8 @@ class Wait(StrEnum):
 
     SUCCESS = "success"
     END = "end"
+    FAILURE = "failure"
+    START = "start"
     SAME_INDEX = "same index"  # It waits for the success of the other array's job that has this index.
     SAME_NAME = "same name"  # It waits for the end of every earlier job of this name.
 
@@ -50,6 +56,31 @@ class Dependency(NamedTuple):
     wait: Wait
     target: str = ""  # This is an id or a name.
     array_index: int | None = None
+    delay: int = 0  # It waits so many seconds more after a start.
+
+
+class Whole(StrEnum):
+    """Why a job has its nodes to itself."""
+
+    CORES = "cores"  # It gets all their cores and GPUs.
+    MEMORY = "memory"
+
+
+class WarningSignal(NamedTuple):
+    """A signal that comes before the time limit."""
+
+    number: int
+    seconds: int
+    reach: Reach
+
+
+class Choice(NamedTuple):
+    """An option that chooses among a cluster's nodes or accounts. Only a site can do that, so it chooses the site."""
+
+    kind: str  # This is `queue`, `project`, or a pattern for the option in a site's `directives`.
+    value: str
+    option: str  # Messages show this, with its origin.
+    is_required: bool = False  # The result may depend on it.
 
 
 class Identity(NamedTuple):
@@ -82,6 +113,17 @@ class Request:
     env: dict[str, str] = field(default_factory=dict)
     export: bool = True
     shell: str | None = None
+    whole: Whole | None = None
+    overcommits: bool = False  # All of a node's tasks share one core.
+    may_requeue: bool = True
+    warning: WarningSignal | None = None
+    is_held: bool = False
+    begin: float | None = None
+    choices: list[Choice] = field(default_factory=list)
+    uses: dict[str, int] = field(default_factory=dict)  # A site must declare these resources.
+    licences: dict[str, int] = field(default_factory=dict)  # These are counted if the settings declare them.
+    variables: dict[str, str] = field(default_factory=dict)  # The batch system passes these options on to the job.
+    least_cores: int = 1  # This counts for each node.
     labels: dict[str, str] = field(default_factory=dict)  # These are only shown again, such as the account.
     notes: list[str] = field(default_factory=list)  # These name what does not apply.
 
@@ -89,18 +131,27 @@ class Request:
         return identities(script_id, self.array.indexes if self.array else None)
 
     def resources(self, cores_per_node: int | None) -> dict[str, Any]:
-        """Returns a job's fields. Tasks that may run anywhere get the fewest nodes that they can share evenly."""
+        """Returns a job's fields. Tasks that may run anywhere get the fewest nodes that hold them."""
         nodes = self.nodes or self._nodes_needed(cores_per_node)
+        nodes = min(nodes, self.tasks or nodes)
         tasks = self.tasks or nodes * (self.tasks_per_node or 1)
-        gpus = _on_each_node(self.gpus, nodes, {Per.TASK: tasks / nodes})
+        gpus = _on_each_node(self.gpus, nodes, {Per.TASK: math.ceil(tasks / nodes)})
         if self.tasks_per_gpu and gpus and not self.tasks:
             tasks = self.tasks_per_gpu * gpus * nodes
+        tasks = nodes if self.overcommits else tasks
         each = math.ceil(tasks / nodes)
         cores = max(self.cores_per_gpu * gpus, each) if self.cores_per_gpu and gpus else each * self._cores_per_task
+        cores = max(cores, self.least_cores)
         memory = _on_each_node(self.memory, nodes, {Per.TASK: each, Per.CORE: cores, Per.GPU: gpus})
         fields = {"nodes": nodes, "cores": cores, "gpus": gpus, "memory": memory}
         limit = {"time": self.time_limit, "timeout": self.time_limit} if self.time_limit else {}
         return fields | limit | ({} if self.tasks_are_slots else {"tasks": tasks})
+
+    @property
+    def unasked(self) -> list[str]:
+        """Returns what the script leaves to the batch system, which then has no variable for it."""
+        has_tasks = (self.tasks or self.tasks_per_node or self.tasks_per_gpu) and not self.overcommits
+        return [name for name, is_asked in (("tasks", has_tasks), ("threads", self.cores_per_task)) if not is_asked]
 
     @property
     def _cores_per_task(self) -> int:
@@ -110,10 +161,9 @@ class Request:
         tasks = self.tasks or 1
         if self.tasks and self.tasks_per_node:
             return math.ceil(tasks / self.tasks_per_node)
-        if not cores_per_node or cores_per_node < self._cores_per_task:
+        if not cores_per_node or cores_per_node < self._cores_per_task or self.overcommits:
             return 1
-        least = math.ceil(tasks / (cores_per_node // self._cores_per_task))
-        return next((nodes for nodes in range(least, 2 * least + 1) if not tasks % nodes), least)
+        return math.ceil(tasks / (cores_per_node // self._cores_per_task))
 
 
 def _on_each_node(amount: Amount | None, nodes: int, counts: dict[Per, float]) -> int:
@@ -126,6 +176,20 @@ def identities(script_id: int, indexes: list[int] | None) -> Iterator[Identity]:
         yield Identity(script_id, script_id)
     for number, index in enumerate(indexes or (), 1):
         yield Identity(script_id + number % len(indexes or ()), script_id, index)
+
+
+def plain_id(ticket: int) -> int:
+    """Returns the Slurm id of one run of a job that has no Slurm script."""
+    return _FIRST_PLAIN_ID + ticket % _PLAIN_IDS
+
+
+def read_signal(text: str) -> int:
+    name = "SIG" + text.upper().removeprefix("SIG")
+    if name in signal.Signals.__members__:
+        return signal.Signals[name].value
+    if not re.fullmatch(r"\d\d?", text, re.ASCII) or not 0 < int(text) < signal.NSIG:
+        raise BadInput(f"Unknown job signal: {text[:20]}")
+    return int(text)
 
 
 def read_array(text: str) -> Array:

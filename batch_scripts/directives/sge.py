@@ -2,16 +2,14 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 
 from ...config.login import user_name
 from .dialect import (
-    ALWAYS_REQUEUED,
     HOST,
+    NO_EFFECT,
     NO_MAIL,
-    NO_MATCH,
-    SITE_DECIDES,
-    STARTS_AT_ONCE,
     Dialect,
     Directive,
     Option,
@@ -20,18 +18,32 @@ from .dialect import (
     named_variables,
     reading,
     single_dash_options,
+    unsupported,
     with_variables,
 )
-from .request import Amount, Dependency, Identity, Per, Request, Wait, read_array, read_clock, read_number, read_size
+from .request import (
+    Amount,
+    Choice,
+    Dependency,
+    Identity,
+    Per,
+    Request,
+    Wait,
+    Whole,
+    read_array,
+    read_clock,
+    read_number,
+    read_size,
+)
+from .start_times import qsub_start
 
 _STREAMS = {"-i": "stdin", "-o": "stdout", "-e": "stderr"}
 _MEMORY = ("h_vmem", "h_rss", "h_data", "mem_free", "m_mem_free", "virtual_free", "vf", "mem", "rmem")
-_WHY_NOT = {
-    **dict.fromkeys(("-q", "-A", "-P"), SITE_DECIDES),
-    **dict.fromkeys(("-m", "-M"), NO_MAIL),
-    **dict.fromkeys(("-a", "-h"), STARTS_AT_ONCE),
-    "-r": ALWAYS_REQUEUED,
-}
+_CHOICES = {"-q": "queue", "-A": "project", "-P": "project", "-masterq": "", "-ar": ""}
+_WITHOUT_EFFECT = (
+    *("-ac", "-binding", "-c", "-ckpt", "-dc", "-hard", "-js", "-notify", "-now", "-p", "-R", "-sc", "-soft"),
+    *("-sync", "-terse", "-verbose", "-w"),
+)
 
 
 class GridEngine(Dialect):
@@ -40,7 +52,7 @@ class GridEngine(Dialect):
     id_variables = ("JOB_ID",)
     index_variables = ("SGE_TASK_ID",)
     array_variables = "SGE_TASK_(?:FIRST|LAST|STEPSIZE)"
-    reads_whole_script = True
+    reads_whole_script = has_own_scratch = True
 
     def request(self, directives: Sequence[Directive], environ: Mapping[str, str]) -> Request:
         request = Request(cwd="~", tasks_are_slots=True, append=True)
@@ -116,8 +128,20 @@ def _apply(request: Request, option: Option, environ: Mapping[str, str]) -> None
         case "-hold_jid" | "-hold_jid_ad":
             wait = Wait.END if name == "-hold_jid" else Wait.SAME_INDEX
             request.dependencies += (Dependency(wait, target) for target in value.split(","))
-        case _ if not (name == "-r" and value.startswith("y")):
-            request.notes.append(option.note(_WHY_NOT.get(name, NO_MATCH)))
+        case "-r":
+            request.may_requeue = value.lower().startswith("y")
+        case "-h":
+            request.is_held = True
+        case "-a":
+            request.begin = qsub_start(value, time.time())
+        case "-m" | "-M":
+            request.notes.append(option.note(NO_MAIL))
+        case _ if name in _CHOICES:
+            request.choices.append(option.choice(_CHOICES[name], is_required="@" in value.replace("@@", "")))
+        case _ if name in _WITHOUT_EFFECT or (name, value[:1]) in (("-b", "n"), ("-shell", "y"), ("-tc", value[:1])):
+            request.notes.append(option.note(NO_EFFECT))
+        case _:
+            raise unsupported()
 
 
 def _apply_resource(request: Request, option: Option, key: str, value: str) -> None:
@@ -129,5 +153,8 @@ def _apply_resource(request: Request, option: Option, key: str, value: str) -> N
         request.memory = Amount(size, Per.CORE)
     elif key in ("gpu", "gpus", "ngpus"):
         request.gpus = Amount(1 if value.lower() in ("", "true") else read_number(value, least=0), Per.NODE)
-    else:
-        request.notes.append(option._replace(name=f"-l {key}").note(NO_MATCH))
+    elif key in ("exclusive", "excl"):
+        request.whole = None if value.lower() in ("false", "0") else Whole.CORES
+    else:  # A cluster names its own resources, and they choose among its nodes.
+        pattern, label = rf"\S*?\b{re.escape(key)}" if value else "", option._replace(name=f"-l {key}").label
+        request.choices.append(Choice(pattern, value or key, label, is_required=key in ("h", "hostname")))

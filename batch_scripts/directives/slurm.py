@@ -1,28 +1,45 @@
 """The options of sbatch, which are also its `#SBATCH` directives."""
 
 import math
+import os
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from ...config.errors import BadInput
 from ...config.login import user_name
+from ...config.variables import looks_secret
 from ...lrm.allocation.slurm import size_variables
+from ...model.states import Reach
 from .dialect import (
-    ALWAYS_REQUEUED,
     HOST,
+    NO_EFFECT,
     NO_MAIL,
-    NO_MATCH,
-    SITE_DECIDES,
-    STARTS_AT_ONCE,
     Dialect,
     Directive,
     Option,
     Place,
     named_variables,
     reading,
+    unsupported,
 )
 from .getopt import Options, UsageError
-from .request import Amount, Dependency, Identity, Per, Request, Wait, read_array, read_number, read_size
+from .request import (
+    Amount,
+    Choice,
+    Dependency,
+    Identity,
+    Per,
+    Request,
+    Wait,
+    WarningSignal,
+    Whole,
+    read_array,
+    read_number,
+    read_signal,
+    read_size,
+)
+from .start_times import slurm_start
 
 SBATCH = Options("""
     account/A= acctg-freq= array/a= batch= bb= bbf= begin/b= chdir/D= cluster= cluster-constraint= clusters/M= comment=
@@ -56,6 +73,19 @@ _FROM_VARIABLES = {
     "OUTPUT": "output",
     "ERROR": "error",
     "INPUT": "input",
+    "PARTITION": "partition",
+    "ACCOUNT": "account",
+    "QOS": "qos",
+    "CONSTRAINT": "constraint",
+    "RESERVATION": "reservation",
+    "EXCLUSIVE": "exclusive",
+    "NO_REQUEUE": "no-requeue",
+    "REQUEUE": "requeue",
+    "SIGNAL": "signal",
+    "DISTRIBUTION": "distribution",
+    "GPU_BIND": "gpu-bind",
+    "TRES_PER_TASK": "tres-per-task",
+    "OVERCOMMIT": "overcommit",
 }
 COUNTS = {
     "--ntasks": "tasks",
@@ -64,19 +94,51 @@ COUNTS = {
     "--ntasks-per-gpu": "tasks_per_gpu",
     "--cpus-per-task": "cores_per_task",
     "--cpus-per-gpu": "cores_per_gpu",
+    "--mincpus": "least_cores",
 }
 _MEMORY = {"--mem": Per.NODE, "--mem-per-cpu": Per.CORE, "--mem-per-gpu": Per.GPU}
 _GPUS = {"--gpus": Per.JOB, "--gpus-per-node": Per.NODE, "--gpus-per-task": Per.TASK}
 _STREAMS = {"--input": "stdin", "--output": "stdout", "--error": "stderr"}
-_WAITS = {"afterok": Wait.SUCCESS, "afterany": Wait.END, "aftercorr": Wait.SAME_INDEX}
+_WAITS = {
+    "afterok": Wait.SUCCESS,
+    "afterany": Wait.END,
+    "aftercorr": Wait.SAME_INDEX,
+    "afternotok": Wait.FAILURE,
+    "after": Wait.START,
+}
 _LABELS = ("--partition", "--account", "--qos", "--comment")
-_WHY_NOT = {
-    **dict.fromkeys(("--partition", "--account", "--qos", "--constraint", "--reservation"), SITE_DECIDES),
-    **dict.fromkeys(("--clusters", "--cluster", "--exclude", "--nodelist", "--exclusive"), SITE_DECIDES),
-    **dict.fromkeys(("--mail-type", "--mail-user"), NO_MAIL),
-    **dict.fromkeys(("--begin", "--hold"), STARTS_AT_ONCE),
-    "--no-requeue": ALWAYS_REQUEUED,
-    "--signal": "the job gets only TERM, at its time limit",
+_CHOICES = {
+    "--partition": "queue",
+    "--account": "project",
+    "--qos": "--qos|-q",
+    "--constraint": "--constraint|-C",
+    "--reservation": "--reservation",
+    "--exclude": "--exclude|-x",
+    "--clusters": "--clusters?|-M",
+    "--cluster": "--clusters?|-M",
+}
+# The job's steps inherit these.
+_AS_VARIABLES = {
+    "--distribution": "SLURM_DISTRIBUTION",
+    "--tres-bind": "SLURM_TRES_BIND",
+    "--ntasks-per-core": "SLURM_NTASKS_PER_CORE",
+    "--ntasks-per-socket": "SLURM_NTASKS_PER_SOCKET",
+    "--threads-per-core": "SLURM_THREADS_PER_CORE",
+}
+_SILENT = Options("comment= wait-all-nodes= ignore-pbs quiet verbose parsable")
+_WITHOUT_EFFECT = Options("""
+    acctg-freq= batch= cluster-constraint= consolidate-segments contiguous core-spec= cores-per-socket= cpu-freq=
+    delay-boot= extra= extra-node-info= get-user-env? gpu-freq= gres-flags= hint= kill-on-invalid-dep= mcs-label=
+    mem-bind= network= nice? no-kill? oom-kill-step? oversubscribe power= prefer= priority= profile= propagate?
+    resv-ports? segment= sockets-per-node= spread-job spread-segments stepmgr switches= thread-spec= time-min= tmp=
+    use-min-nodes wait wckey=
+""")
+_ADVICE = {
+    "--container": "submit the script with --container IMAGE",
+    "--export-file": "set the variables with --export",
+    "--gpus-per-socket": "write --gpus-per-node",
+    "--nodefile": "make a site with these nodes in its `directives`",
+    "--test-only": "remove it, and use --dry-run",
 }
 _TIME = re.compile(r"(?:(\d{1,6})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
 _PATTERN = re.compile(r"%(\d{0,2})([%AabJjNnstux])")
@@ -96,17 +158,24 @@ class Slurm(Dialect):
     def variables(self, request: Request, job: Identity) -> Mapping[str, object]:
         memory, gpus, array = request.memory, request.gpus, request.array
         variables: dict[str, object] = {
+            **request.variables,
             **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), job.id),
             "SLURM_JOB_NAME": request.name,
             **{f"SLURM_JOB_{name.upper()}": value for name, value in request.labels.items() if name != "comment"},
             "SLURM_NTASKS_PER_NODE": request.tasks_per_node,
+            "SLURM_NTASKS_PER_GPU": request.tasks_per_gpu,
             "SLURM_CPUS_PER_GPU": request.cores_per_gpu,
             "SLURM_OPEN_MODE": "a" if request.append else None,
         }
         if memory and memory.per is not Per.NODE:
             variables["SLURM_MEM_PER_CPU" if memory.per is Per.CORE else "SLURM_MEM_PER_GPU"] = memory.size >> 20
-        if gpus:
-            variables["SLURM_GPUS" if gpus.per is Per.JOB else f"SLURM_GPUS_PER_{gpus.per.name}"] = gpus.size
+        if gpus and gpus.per is Per.TASK:
+            cores = [f"cpu={request.cores_per_task}"] if request.cores_per_task else []
+            variables["SLURM_TRES_PER_TASK"] = ",".join([*cores, f"gres/gpu={gpus.size}"])
+            variables.setdefault("SLURM_TRES_BIND", f"gres/gpu:per_task:{gpus.size}")
+        if request.overcommits:
+            tasks = request.tasks or (request.tasks_per_node and request.tasks_per_node * (request.nodes or 1))
+            variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), tasks) | {"SLURM_OVERCOMMIT": 1}
         if array:
             task = {
                 "ID": job.array_index,
@@ -119,9 +188,16 @@ class Slurm(Dialect):
         return variables
 
     def place_variables(self, place: Place) -> Mapping[str, object]:
+        now = int(time.time())
         return {
             **size_variables(place.share),
-            **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"), 0),
+            "SLURM_JOB_PARTITION": "pilotq",
+            "SLURM_JOB_START_TIME": now,
+            "SLURM_JOB_END_TIME": place.time_limit and now + int(place.time_limit),
+            "SLURM_RESTART_COUNT": place.attempt - 1 or None,
+            "SLURM_JOB_UID": os.getuid(),
+            "SLURM_JOB_GID": os.getgid(),
+            "ENVIRONMENT": "BATCH",
             "SLURMD_NODENAME": place.share.hosts[0],
             "SLURM_SUBMIT_DIR": place.submit_folder,
             "SLURM_SUBMIT_HOST": place.submit_host,
@@ -174,6 +250,9 @@ def request_from(options: Iterable[Option], environ: Mapping[str, str]) -> Reque
             _apply(request, option, environ)
     if "stdout" in request.streams and "stderr" not in request.streams:
         request.merged_into = "stdout"
+    if "--ntasks-per-socket" in last and not (request.tasks or request.tasks_per_node):
+        with reading(last["--ntasks-per-socket"][1]):
+            raise unsupported("add --ntasks or --ntasks-per-node")
     return request
 
 
@@ -186,19 +265,38 @@ def _apply(request: Request, option: Option, environ: Mapping[str, str]) -> None
             setattr(request, COUNTS[name], read_number(value))
         case _ if name in _MEMORY:
             request.memory = Amount(size, _MEMORY[name]) if (size := read_size(value, "M")) else None
-            if not size:
-                request.notes.append(option.note("0 reserves no memory here; give the amount that the job needs"))
+            request.whole = request.whole or (None if size else Whole.MEMORY)
         case _ if name in _GPUS:
             _set_gpus(request, option, value, _GPUS[name])
+        case _ if name in _CHOICES:
+            request.choices += [option.choice(_CHOICES[name])] * bool(value)
+        case _ if name in _AS_VARIABLES:
+            request.variables[_AS_VARIABLES[name]] = value
         case _ if name in _STREAMS:
             request.streams[_STREAMS[name]] = "/dev/null" if value.lower() == "none" else value
         case "--gres":
-            for item in value.split(",") if value.lower() != "none" else ():
-                kind, _, rest = item.removeprefix("gres/").removeprefix("gres:").partition(":")
-                if kind == "gpu":
-                    _set_gpus(request, option, rest, Per.NODE)
-                else:
-                    request.notes.append(option._replace(name=f"--gres={kind}").note(NO_MATCH))
+            _set_gres(request, option)
+        case "--tres-per-task":
+            _set_tres(request, option)
+        case "--gpu-bind":
+            request.variables["SLURM_TRES_BIND"] = f"gres/gpu:{value}"
+        case "--licenses":
+            licences = (item.partition(":") for item in value.split(","))
+            request.licences = {licence.partition("@")[0]: read_number(count or "1") for licence, _, count in licences}
+        case "--nodelist":
+            request.choices.append(option.choice("--nodelist|-w", is_required=True))
+        case "--exclusive":
+            request.whole = request.whole if value in ("user", "mcs") else Whole.CORES
+        case "--overcommit":
+            request.overcommits = True
+        case "--requeue" | "--no-requeue":
+            request.may_requeue = name == "--requeue"
+        case "--hold":
+            request.is_held = True
+        case "--begin":
+            request.begin = slurm_start(value, time.time())
+        case "--signal":
+            request.warning = _warning(value)
         case "--job-name":
             request.name = value
         case "--array":
@@ -218,19 +316,68 @@ def _apply(request: Request, option: Option, environ: Mapping[str, str]) -> None
         case "--export":
             request.export = "ALL" in value.upper().split(",")
             request.env = named_variables(value, environ)
-        case "--comment" | "--requeue":
-            pass
-        case _:
-            request.notes.append(option.note(_WHY_NOT.get(name, NO_MATCH)))
+            if value.upper() != "ALL":
+                request.variables["SLURM_EXPORT_ENV"] = _without_secret_values(value)
+        case "--mail-type" | "--mail-user":
+            request.notes.append(option.note(NO_MAIL))
+        case _ if name in _WITHOUT_EFFECT:
+            request.notes.append(option.note(NO_EFFECT))
+        case _ if name not in _SILENT:
+            raise unsupported(_ADVICE.get(name, ""))
+
+
+def _without_secret_values(exported: str) -> str:
+    """The job has those values already, and they are masked only under their own names."""
+    assignment = re.compile(r"""([^,=]+)=((?:[^,"']|"[^"]*"|'[^']*')*)""")
+    return assignment.sub(lambda found: found[1] if looks_secret(found[1], found[2]) else found[0], exported)
+
+
+def _warning(text: str) -> WarningSignal:
+    if not (found := re.fullmatch(r"(?:([RB]{1,2}):)?(\w+)(?:@(\d{1,5}))?", text, re.ASCII | re.I)):
+        raise BadInput("Invalid --signal specification; write it like B:USR1@120")
+    reach = Reach.SCRIPT if "B" in (found[1] or "").upper() else Reach.STEPS
+    return WarningSignal(read_signal(found[2]), int(found[3] or 60), reach)
+
+
+def _set_gres(request: Request, option: Option) -> None:
+    for item in option.value.split(",") if option.value.lower() not in ("none", "") else ():
+        kind, _, rest = item.removeprefix("gres/").removeprefix("gres:").partition(":")
+        if kind == "gpu":
+            _set_gpus(request, option, rest, Per.NODE)
+        elif amount := read_size(rest.rpartition(":")[2] or "1", "B"):
+            request.uses[kind] = amount
+
+
+def _set_tres(request: Request, option: Option) -> None:
+    for kind, amount in read_tres(option.value).items():
+        if kind == "cpu":
+            request.cores_per_task = read_number(amount)
+        elif kind == "gpu":
+            _set_gpus(request, option, amount, Per.TASK)
+        else:
+            raise unsupported(f"ask for {kind[:40]} with --gres")
+
+
+def read_tres(text: str) -> dict[str, str]:
+    """Reads a list such as `cpu=2,gres/gpu:a100=1`. An amount keeps its type, as in `a100:1`."""
+    items = (re.sub(r"^gres[/:]", "", item).replace("=", ":").partition(":") for item in text.split(",") if item)
+    return {kind: amount for kind, _, amount in items}
+
+
+def read_gpus(text: str) -> tuple[str, int]:
+    """Returns the type and the number. A type is free text, which may start with a digit, as `1g.10gb` does."""
+    model, _, count = text.rpartition(":")
+    return (model, read_number(count, least=0)) if count.isdecimal() else (text, 1)
 
 
 def _set_gpus(request: Request, option: Option, value: str, per: Per) -> None:
-    model, _, count = value.rpartition(":")
-    if not count[:1].isdecimal():
-        model, count = value, "1"
-    request.gpus = Amount(number, per) if (number := read_number(count, least=0)) else None
+    model, count = read_gpus(value)
+    request.gpus = Amount(count, per) if count else None
+    if option.name in ("--gpus", "--gpus-per-node"):
+        request.variables["SLURM_" + option.name[2:].upper().replace("-", "_")] = value
     if model:
-        request.notes.append(option._replace(name=f"the GPU model of {option.name}").note("give each model a site"))
+        label = option._replace(name=f"the GPU model of {option.name}").label
+        request.choices.append(Choice(r"--gres[= ]\S*?gpu:|--gpus\S*?|-G", model, label))
 
 
 def read_time(text: str) -> int | None:
@@ -253,9 +400,10 @@ def _dependencies(text: str) -> list[Dependency]:
         if kind.lower() == "singleton":
             found.append(Dependency(Wait.SAME_NAME))
         elif kind.lower() not in _WAITS or not targets:
-            raise BadInput(f"{item[:40]} is not supported; use afterok:ID, afterany:ID, aftercorr:ID or singleton")
-        for target in targets:
+            raise BadInput(f"{item[:40]} is not supported; use singleton, or one of {', '.join(_WAITS)} with :ID")
+        for target, _, minutes in (target.partition("+") for target in targets):
+            delay = 60 * read_number(minutes or "0", least=0)
             task = re.fullmatch(r"(\d+)_(?:(\d{1,9})|\*)", target, re.ASCII)
             index = int(task[2]) if task and task[2] else None
-            found.append(Dependency(_WAITS[kind.lower()], task[1] if task else target, index))
+            found.append(Dependency(_WAITS[kind.lower()], task[1] if task else target, index, delay))
     return found

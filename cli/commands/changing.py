@@ -46,7 +46,7 @@ def pause(names: tuple[str, ...]) -> None:
 @_batches
 @config_option
 def resume(names: tuple[str, ...]) -> None:
-    """Continue a paused batch.
+    """Continue a paused batch, and release its held jobs.
 
     \b
     Example:
@@ -54,8 +54,12 @@ def resume(names: tuple[str, ...]) -> None:
     """
     session = connect(to_work=True)
     for batch in [session.batch(name) for name in names]:
-        session.editor.resume(batch.name)
-        say(f"resumed {batch.name}" if batch.paused else f"{batch.name} was not paused: {tally(batch.counts)}")
+        released = changing.resume(session, batch)
+        say(
+            f"resumed {batch.name}"
+            if batch.paused or released
+            else f"{batch.name} was not paused: {tally(batch.counts)}"
+        )
 
 
 @click.command()

@@ -47,6 +47,8 @@ def why(target: str, as_json: bool) -> None:
             show(f"    | {line}")
         if cause["advice"]:
             show(f"    -> {cause['advice']}")
+    for note in report["notes"]:
+        show(f"note: {note}")
     for name, site in report["sites"].items():
         show(f"\nsite {name}: {site['health']}")
         for text in filter(None, (site["error"], site.get("said"))):

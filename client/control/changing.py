@@ -16,6 +16,7 @@ from ...ledger.history import History
 from ...ledger.submitting.dependencies.format1 import restore_links
 from ...ledger.submitting.dependencies.graph import Graph
 from ...ledger.submitting.dependencies.resolving import Dependencies
+from ...ledger.submitting.editing import edit_jobs
 from ...ledger.submitting.makers import find_makers
 from ...ledger.submitting.spool import Spool
 from ...ledger.submitting.submission import Edit, JobEdit, Submission
@@ -129,6 +130,15 @@ def pause(session: Session, batch: str) -> BatchRecord:
     session.editor.pause(batch)
     _wait(lambda: not _claimed(session, batch))
     return session.batch(batch)
+
+
+def resume(session: Session, batch: BatchRecord) -> int:
+    """Ends the batch's pause, and releases its held jobs. Returns how many of those there were."""
+    session.editor.resume(batch.name)
+    if not batch.number("held"):
+        return 0
+    pages = (session.reader.job_fields(ids, ["held"]) for ids in session.reader.member_pages(batch.name))
+    return edit_jobs(session.store, Edit.RELEASE, [job.id for page in pages for job in page if "held" in job.fields])
 
 
 def forget(session: Session, batch: BatchRecord, *, if_unchanged: bool = False) -> None:

@@ -63,7 +63,8 @@ class Describer:
         fields = {name: spec.get(name) for name in FIELDS if name not in job.to_json()}
         fields["env"] = self.masked(spec.get("env", {}))
         fields["setup"] = fields["setup"] and list(map(self.masked_line, fields["setup"]))
-        return fields | {"script": spec.get("script", {}).get("text")}
+        script = spec.get("script", {})
+        return fields | {"script": script.get("text"), "notes": script.get("notes")}
 
     def as_it_ran(self, job: JobRecord, attempt: int) -> JobRecord:
         fields = dict(job.fields)

@@ -22,9 +22,10 @@ def follow(
     keep_order: bool,
     log: BinaryIO | None,
     show: Callable[[JobRecord], int],
+    show_running: Callable[[JobRecord], None] | None,
     tick: Callable[[BatchRecord], None],
 ) -> int:
-    """Returns the exit status. `show` prints a job's output, and returns its size."""
+    """Returns the exit status. `show` prints an ended job's output, and returns its size."""
     record = session.batch(batch)
     if record.counts[JobState.CANCELLED]:  # An earlier run with this --batch was interrupted.
         retry(session, record, Selection([JobState.CANCELLED]), {})
@@ -53,6 +54,10 @@ def follow(
         report(order.add(counted) if order else counted)
         if stop:
             break
+        if show_running:
+            for job in session.with_retry(session.reader.running_jobs):
+                if job.batch == batch and (not order or job.id == order.awaited):
+                    show_running(job)
         tick(record)
     report(order.rest() if order else [])
     if tally.halted_with is None and record.unfinished:

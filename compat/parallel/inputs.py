@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import random
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +17,9 @@ from ...config.errors import BadInput
 _SEPARATORS = (":::", ":::+", "::::", "::::+")
 _SPACE = " \t\n\r\f\v"
 _CHUNK = 1 << 16
+_LINE_BYTES = 63_000  # GNU parallel fills a line to about this length.
+
+Row = Sequence[str]  # It has one value of each source.
 
 
 class InputOptions(NamedTuple):
@@ -26,11 +30,13 @@ class InputOptions(NamedTuple):
     link: bool = False
     skip_empty: bool = False
     per_job: int | None = None
+    shuffle: bool = False
+    slots: int | None = None  # With -X or -m, lines are filled, and the last one is spread over this many jobs.
 
 
 class Inputs(NamedTuple):
     columns: list[str]  # These are the names that --header gives.
-    jobs: Iterator[list[str]]
+    rows: Iterator[Row]
 
 
 def split_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -52,13 +58,15 @@ def read_inputs(words: Sequence[str], options: InputOptions, notify: Callable[[s
     for _, records in sources if options.header and colsep else ():
         assert colsep
         columns += colsep.split(next(records, "").removesuffix("\r"))
-    rows: Iterable[Sequence[str]] = _combined(sources, options.link, options.per_job or 1)
+    rows: Iterable[Row] = _combined(sources, options.link, options.per_job or 1)
     if options.skip_empty:
         rows = (row for row in rows if "".join(row).strip(_SPACE))
     if colsep:
         trimmed = _SPACE if options.colsep else ""
         rows = ([cell.strip(trimmed) for value in row for cell in colsep.split(value)] for row in rows)
-    return Inputs(columns, _grouped(iter(rows), options.per_job))
+    if options.shuffle:
+        random.shuffle(rows := list(rows))
+    return Inputs(columns, iter(rows))
 
 
 def _sources(
@@ -104,7 +112,7 @@ def _check_form(start: bytes, path: str, notify: Callable[[str], None]) -> None:
         )
 
 
-def _combined(sources: list[tuple[bool, Iterator[str]]], link_all: bool, per_job: int) -> Iterator[Sequence[str]]:
+def _combined(sources: list[tuple[bool, Iterator[str]]], link_all: bool, per_job: int) -> Iterator[Row]:
     if len(sources) == 1:
         return ([record] for record in sources[0][1])
     lists = [list(records) for _, records in sources]
@@ -124,6 +132,20 @@ def _combined(sources: list[tuple[bool, Iterator[str]]], link_all: bool, per_job
     return ([value for part in parts for value in part] for parts in product)
 
 
-def _grouped(rows: Iterator[Sequence[str]], per_job: int | None) -> Iterator[list[str]]:
-    while group := list(itertools.islice(rows, per_job or 1)):
-        yield [] if per_job == 0 else [value for row in group for value in row]
+def grouped(rows: Iterator[Row], options: InputOptions, length: Callable[[Sequence[Row]], int]) -> Iterator[list[Row]]:
+    """Yields each job's rows. `length` gives the bytes of the command line for some rows."""
+    if options.slots is None or options.per_job is not None:
+        while group := list(itertools.islice(rows, options.per_job or 1)):
+            yield [] if options.per_job == 0 else group
+        return
+    group, size = [], 0
+    for row in rows:
+        alone = length([row])
+        added = length([row, row]) - alone
+        if group and size + added > _LINE_BYTES:
+            yield group
+            group = []
+        size = size + added if group else alone
+        group.append(row)
+    each = max(math.ceil(len(group) / options.slots), 1)
+    yield from (group[start : start + each] for start in range(0, len(group), each))

@@ -10,9 +10,11 @@ from ...config.errors import BadInput
 from ...config.jobs.fields import check_fields, completed
 from ...config.units import parse_duration
 from ...ledger.submitting.spool import NewJob
+from ...ledger.submitting.submission import Hold
 from ...model.records import JobRecord
 from .command import Command, Style
-from .inputs import InputOptions, read_inputs, split_command
+from .inputs import InputOptions, Row, grouped, read_inputs, split_command
+from .results import ResultFiles
 
 
 class Line:
@@ -23,38 +25,51 @@ class Line:
     ) -> None:
         command, rest = split_command(words)
         self.title = os.path.basename(next(iter(" ".join(command).split()), "parallel"))
-        self._columns, self._arguments = read_inputs(rest, options, notify)
-        self._command = Command(command, self._columns, style)
+        self.columns, rows = read_inputs(rest, options, notify)
+        self._command = Command(command, self.columns, style)
+        self._groups = grouped(rows, options, lambda some: len(os.fsencode(self._command.line(_values(some), 1))))
         self._tag = (
-            None if tag is None else Command([tag or style.replace], self._columns, Style(style.replace), is_tag=True)
+            None if tag is None else Command([tag or style.replace], self.columns, Style(style.replace), is_tag=True)
         )
 
-    def jobs(self, fields: Mapping[str, Any], skipped: Collection[int]) -> Iterator[NewJob]:
+    def jobs(
+        self, fields: Mapping[str, Any], skipped: Collection[int], hold: Hold, results: ResultFiles | None
+    ) -> Iterator[NewJob]:
         """Each job is named by its number."""
         defaults = check_fields(fields)
-        for number, arguments in enumerate(self._arguments, 1):
+        for number, rows in enumerate(self._groups, 1):
             if number not in skipped:
+                arguments = _values(rows)
+                if results:
+                    results.add(number, rows)
                 line = self._command.line(arguments, number)
                 own = {"command": line if line.strip() else ":", "name": number, "env": {"PARALLEL_SEQ": number}}
                 try:
                     spec = completed(check_fields(own), defaults)
                 except BadInput as error:
                     raise BadInput(f"job {number}: {error}") from None
-                names = [*self._columns, *(f"arg{at}" for at in range(len(self._columns) + 1, len(arguments) + 1))]
-                yield NewJob(spec | {"params": list(zip(names, arguments, strict=False))}, f"job {number}")
+                names = [*self.columns, *(f"arg{at}" for at in range(len(self.columns) + 1, len(arguments) + 1))]
+                yield NewJob(spec | {"params": list(zip(names, arguments, strict=False))}, f"job {number}", hold=hold)
 
     def shown(self, skipped: Collection[int]) -> Iterator[bytes]:
         """Yields what --dry-run prints."""
-        for number, arguments in enumerate(self._arguments, 1):
+        for number, arguments in enumerate(map(_values, self._groups), 1):
             if number not in skipped:
-                tag, line = self._tag_for(arguments, number), os.fsencode(self._command.line(arguments, number))
-                yield b"".join(tag + part + b"\n" for part in line.split(b"\n"))
+                yield tagged_line(self._command.line(arguments, number), self._tag_for(arguments, number))
 
     def tag(self, job: JobRecord) -> bytes:
         return self._tag_for([value for _, value in job.spec.get("params", ())], int(job.id.partition("/")[2]))
 
     def _tag_for(self, arguments: Sequence[str], number: int) -> bytes:
         return os.fsencode(self._tag.line(arguments, number)) + b"\t" if self._tag else b""
+
+
+def tagged_line(line: str, tag: bytes) -> bytes:
+    return b"".join(tag + part + b"\n" for part in os.fsencode(line).split(b"\n"))
+
+
+def _values(rows: Sequence[Row]) -> list[str]:
+    return [value for row in rows for value in row]
 
 
 def read_jobs_limit(text: str | None) -> int | None:
@@ -72,7 +87,17 @@ def read_timeout(text: str | None) -> float | None:
         return None
     if text.endswith("%"):
         raise BadInput("--timeout as a share of the median run is not supported; give seconds, or a time like 5m")
-    return (float(text) if re.fullmatch(r"\d{1,9}(\.\d*)?|\.\d+", text, re.ASCII) else parse_duration(text)) or None
+    return _seconds(text) or None
+
+
+def read_delay(text: str | None) -> float:
+    if text and text.endswith("auto"):
+        raise BadInput("--delay with `auto` is not supported; give seconds, or a time like 5m")
+    return _seconds(text or "0")
+
+
+def _seconds(text: str) -> float:
+    return float(text) if re.fullmatch(r"\d{1,9}(\.\d*)?|\.\d+", text, re.ASCII) else parse_duration(text)
 
 
 def unescaped(text: str) -> str:

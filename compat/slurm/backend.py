@@ -18,8 +18,10 @@ from ...config.settings import Settings
 from ...config.site import HERE, Site
 from ...ledger.projects import shared_batch
 from ...ledger.reader import PAGE
+from ...ledger.submitting.editing import edit_jobs
 from ...ledger.submitting.spool import Spool
-from ...model.states import UNFINISHED
+from ...ledger.submitting.submission import Edit
+from ...model.states import UNFINISHED, Reach
 
 
 def _quietly(_message: str) -> None:
@@ -35,20 +37,17 @@ class Backend:
     def sites(self) -> Mapping[str, Site]:
         return {name: site for name, site in self._target.sites().items() if name != HERE or self._target.here}
 
-    def submit(self, script: BatchScript, command: Sequence[str], site_names: Sequence[str], *, test: bool) -> int:
+    def submit(self, script: BatchScript, command: Sequence[str], *, test: bool) -> int:
         target, request, array = self._target, script.request, script.request.array
         sites, session = self.sites(), target.session
-        resources = resources_of(request, (site for name, site in sites.items() if name in (site_names or sites)))
+        resources = resources_of(script, request, list(sites.values()), command[0])
         entry = entries.entry_of(request, command, resources)
         entry = session.with_retry(functools.partial(entries.with_id, session.store, entry))
         script_id = entry.id
         batch = shared_batch(session.store, session.project, entries.batch_of(script_id, bool(array)))
         if batch != entries.batch_of(script_id, bool(array)):
             entry = entry._replace(batch=batch)
-        fields = resources | {
-            "sites": [HERE] if target.here else list(site_names),
-            "name": None if array else script_id,
-        }
+        fields = resources | {"name": None if array else script_id} | ({"sites": [HERE]} if target.here else {})
         new_jobs = script_jobs(script, command, entry, fields, functools.partial(resolve, session, batch))
         if test:
             Spool(batch, new_jobs, ShapeClassifier(sites.values())).close()
@@ -75,6 +74,18 @@ class Backend:
         ids = [job.record.id for job in reversed(jobs)]
         for start in range(0, len(ids), PAGE):
             self._session.with_retry(functools.partial(self._session.editor.cancel_jobs, ids[start : start + PAGE]))
+
+    def signal(self, jobs: Sequence[ScriptJob], number: int, reach: Reach, step: int | None) -> None:
+        ids = [job.record.id for job in jobs]
+        for start in range(0, len(ids), PAGE):
+            self._session.editor.signal_jobs(ids[start : start + PAGE], number, reach, step)
+
+    def edit(self, kind: Edit, jobs: Sequence[ScriptJob]) -> None:
+        edit_jobs(self._target.session.store, kind, [job.record.id for job in jobs])
+
+    def may_requeue(self, job: ScriptJob) -> bool:
+        record = self._session.reader.job(job.record.id)
+        return record is not None and not record.shape.once
 
     def wait(self, script_id: int) -> list[ScriptJob]:
         session = self._target.session

@@ -1,6 +1,7 @@
 """A pilotq job, as Slurm would describe it."""
 
 import itertools
+import json
 import os
 import signal
 import time
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ...batch_scripts.directives.choices import ALL_SITES
 from ...batch_scripts.directives.dialect import HOST
 from ...batch_scripts.directives.request import ranges
 from ...batch_scripts.directives.slurm import filled
@@ -15,7 +17,7 @@ from ...client.submit.scripts.entries import ScriptJob
 from ...model.reasons import Why
 from ...model.states import JobState
 
-CLUSTER = PARTITION = "pilotq"  # This partition stands for all sites.
+CLUSTER = PARTITION = ALL_SITES
 MIN_JOB_AGE = 300  # An ended job stays this many seconds in squeue, as by Slurm's default.
 
 
@@ -40,8 +42,8 @@ _STATES = {
 }
 _FAILURES: dict[object, State] = {
     **dict.fromkeys((Why.TIMED_OUT, Why.TOO_LONG), State.TIMEOUT),
-    Why.OVER_MEMORY: State.OUT_OF_MEMORY,
-    Why.AGENTS_DIED: State.NODE_FAIL,
+    **dict.fromkeys((Why.OVER_MEMORY, Why.KILLED_FOR_MEMORY), State.OUT_OF_MEMORY),
+    **dict.fromkeys((Why.AGENTS_DIED, Why.NOT_REQUEUED), State.NODE_FAIL),
 }
 _REASONS = {State.TIMEOUT: "TimeLimit", State.OUT_OF_MEMORY: "OutOfMemory", State.NODE_FAIL: "NodeDown"}
 _EXITS = {State.TIMEOUT: (0, 0), State.OUT_OF_MEMORY: (0, 125), State.CANCELLED: (0, 0)}
@@ -151,6 +153,11 @@ class Job:
 
     @property
     def reason(self) -> str:
+        fields = self.record.fields
+        if self.record.state is JobState.WAITING and "held" in fields:
+            return "JobHeldUser"
+        if self.record.state is JobState.WAITING and "awaits" in fields and not json.loads(fields["awaits"])["starts"]:
+            return "BeginTime"
         if self.record.state in (JobState.WAITING, JobState.SKIPPED):
             return "DependencyNeverSatisfied" if self.is_over else "Dependency"
         if self.state is State.FAILED:

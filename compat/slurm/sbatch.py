@@ -25,8 +25,6 @@ from .errors import Refusal, unsupported
 from .job import PARTITION, Job, State, date
 
 _OF_THE_COMMAND = ("--parsable", "--quiet", "--test-only", "--verbose", "--wait", "--wrap", "--ignore-pbs")
-# Without these, a job would run at another time, as someone else or with other software. The rest only get a warning.
-_REFUSED = ("--hold", "--begin", "--uid", "--gid", "--container", "--container-id", "--export-file", "--bb", "--bbf")
 _BAD_OPTION = 255
 
 
@@ -37,8 +35,7 @@ def sbatch(arguments: Sequence[str], backend: Backend) -> Iterator[str]:
         directives, notes = find_directives(text, command[0], DIALECTS["slurm"])
         options = [*script_options(directives, os.environ), *typed]
         given = {option.name: option.value for option in options}
-        site_names = [name for name in given.get("--partition", "").split(",") if name in backend.sites()]
-        request = request_from(filter(_describes_job, options), os.environ)
+        request = request_from((one for one in options if one.name not in _OF_THE_COMMAND), os.environ)
     except UsageError as error:
         raise Refusal(f'sbatch: {error}\nTry "sbatch --help" for more information', _BAD_OPTION, bare=True) from None
     except BadInput as error:
@@ -51,15 +48,12 @@ def sbatch(arguments: Sequence[str], backend: Backend) -> Iterator[str]:
     request.name = request.name or os.path.basename(command[0])
     request.streams.setdefault("stdout", "slurm-%A_%a.out" if request.array else "slurm-%j.out")
     request.merged_into = None if "stderr" in request.streams else "stdout"
-    applies = site_names or given.get("--partition") == PARTITION
-    request.notes = [note for note in request.notes + notes if not (applies and "--partition does" in note)]
+    request.notes += notes
     try:
         script = BatchScript(text, DIALECTS["slurm"], request)
-        script_id = backend.submit(script, command, site_names, test="--test-only" in given)
+        script_id = backend.submit(script, command, test="--test-only" in given)
     except BadInput as error:
         raise Refusal(f"Batch job submission failed: {error}") from None
-    for note in request.notes:
-        print(f"sbatch: warning: {note}", file=sys.stderr)
     if "--test-only" in given:
         print(f"sbatch: Job {script_id} to start at {date(time.time(), '')} in partition {PARTITION}", file=sys.stderr)
         return
@@ -70,14 +64,6 @@ def sbatch(arguments: Sequence[str], backend: Backend) -> Iterator[str]:
         jobs = [Job(job, time.time()) for job in backend.wait(script_id)]
         if status := max((job.exit[0] or int(job.state is not State.COMPLETED) for job in jobs), default=1):
             raise Refusal("", status, bare=True)
-
-
-def _describes_job(option: Option) -> bool:
-    if (option.name, option.value.lower()) in (("--begin", "now"), ("--kill-on-invalid-dep", "yes")):
-        return False
-    if option.name in _REFUSED:
-        raise unsupported(option.name)
-    return option.name not in _OF_THE_COMMAND
 
 
 def _script(options: Sequence[Option], command: list[str]) -> tuple[str, list[str]]:

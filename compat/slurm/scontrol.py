@@ -1,21 +1,30 @@
 """The shim of scontrol."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from ...batch_scripts.directives.getopt import Options
 from ...config import limits
 from ...config.login import user_name
+from ...ledger.submitting.submission import Edit
 from ...lrm.allocation.hostlist import expand
 from .backend import Backend
 from .errors import Refusal, no_such_job, supported, unsupported
-from .job import CLUSTER, MIN_JOB_AGE, Job, clock, date, size, with_pending_joined
+from .job import CLUSTER, MIN_JOB_AGE, Job, State, clock, date, size, with_pending_joined
 from .selection import read_ids, select
 from .sinfo import Partition, partitions
 
 _OPTIONS = Options("""
     all/a clusters/M= details/d federation future/F hide json? local oneliner/o quiet/Q sibling uid/u= verbose/v yaml?
 """)
+_EDITS = {
+    "hold": [Edit.HOLD],
+    "uhold": [Edit.HOLD],
+    "release": [Edit.RELEASE],
+    "requeue": [Edit.RESTART],
+    "requeuehold": [Edit.HOLD, Edit.RESTART],
+}
 _CONFIG = {
     "AccountingStorageType": "accounting_storage/slurmdbd",  # This tells a tool that sacct works.
     "ClusterName": CLUSTER,
@@ -30,8 +39,11 @@ def scontrol(arguments: Sequence[str], backend: Backend) -> Iterator[str]:
     if [word.lower() for word in words] == ["ping"]:
         yield f"Slurmctld(primary) at {os.uname().nodename} is UP"
         return
+    if len(words) > 1 and words[0].lower() in _EDITS:
+        _edit(backend, words[0].lower(), words[1:])
+        return
     if len(words) < 2 or words[0].lower() != "show":
-        raise unsupported(f"`{' '.join(['scontrol', *words[:1]])}`", "it has `show` and `ping`")
+        raise unsupported(f"`{' '.join(['scontrol', *words[:1]])}`", f"it has show, ping, {', '.join(_EDITS)}")
     entity, _, joined = words[1].partition("=")
     names = [joined, *words[2:]] if joined else words[2:]
     match entity.lower():
@@ -51,6 +63,31 @@ def scontrol(arguments: Sequence[str], backend: Backend) -> Iterator[str]:
                 raise Refusal("host list is empty or invalid") from None
         case _:
             raise unsupported(f"`scontrol show {entity[:40]}`", "it shows job, partition, config and hostnames")
+
+
+def _edit(backend: Backend, command: str, names: list[str]) -> None:
+    """The jobs that Slurm would refuse are left out, and reported after the others have been changed."""
+    listed = re.sub(r"(?i)^job(id)?=", "", " ".join(names))
+    by_name = {"name": listed.partition("=")[2]} if re.match(r"(?i)(job)?name=", listed) else {}
+    jobs = select(backend, [] if by_name else read_ids([listed]), by_name)
+    if not jobs:
+        raise Refusal(f"Invalid job id specified for job {listed[:40]}", bare=True)
+    refusals = [_refusal(backend, command, job) for job in jobs]
+    allowed = [job.source for job, refusal in zip(jobs, refusals, strict=True) if not refusal]
+    for kind in _EDITS[command]:
+        backend.edit(kind, allowed)
+    if lines := [f"{refusal} for job {job.id}" for job, refusal in zip(jobs, refusals, strict=True) if refusal]:
+        raise Refusal("\n".join(lines), bare=True)
+
+
+def _refusal(backend: Backend, command: str, job: Job) -> str | None:
+    if not command.startswith("requeue"):
+        return "Job has already finished" if job.is_over else None
+    if job.state is State.PENDING:
+        return "Job is pending execution"
+    if command == "requeuehold" and job.is_over:
+        return "Job has already finished"
+    return None if backend.may_requeue(job.source) else "Requested operation is presently disabled"
 
 
 def _jobs(backend: Backend, names: list[str]) -> list[Job]:

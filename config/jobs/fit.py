@@ -17,6 +17,8 @@ _MIB = 1 << 20
 def time_needed(shape: Shape, site: Site) -> float:
     """Returns the time that an agent must have left to take the job."""
     stated = shape.time or site.job_time or 0.0
+    if shape.once and not stated and site.max_block_time:
+        return site.longest_job / 2  # Asking for all of it would leave each block only a moment to start such jobs.
     return min(stated, CHECKPOINT_SLICE, site.longest_job) if shape.checkpoint else stated
 
 

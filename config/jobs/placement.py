@@ -26,19 +26,21 @@ class ShapeClassifier:
         self._shape_of = functools.lru_cache(maxsize=4096)(self._classify)
 
     def shape_key(self, spec: Spec, *, alone: bool = False) -> str:
-        stated = (alone, *map(spec.get, _OF_SHAPE), "inputs" in spec or "outputs" in spec)
+        script = spec.get("script", ())
+        alone, once = alone or "whole" in script, "once" in script
+        stated = (alone, once, *map(spec.get, _OF_SHAPE), "inputs" in spec or "outputs" in spec)
         before, key = self._last
         if stated != before:  # Most jobs of a submission are like the one before.
-            key = self._shape_of(self._shape(spec, alone))
+            key = self._shape_of(self._shape(spec, alone, once))
             self._last = stated, key
         return key
 
-    def _shape(self, spec: Spec, alone: bool) -> Shape:
+    def _shape(self, spec: Spec, alone: bool, once: bool) -> Shape:
         get = spec.get
         named, pools = self._split(spec["uses"]) if "uses" in spec else ((), ())
         resources = Resources(get("cores", 1), get("memory", 0), get("gpus", 0), named)
         sites = tuple(sorted(set(spec["sites"]))) if "sites" in spec else ()
-        kinds = ("checkpoint" in spec, "inputs" in spec or "outputs" in spec, alone)
+        kinds = ("checkpoint" in spec, "inputs" in spec or "outputs" in spec, alone, once)
         return Shape(resources, get("nodes", 1), get("time", 0), get("priority", 0), sites, *kinds, pools=pools)
 
     def _split(self, uses: Mapping[str, float]) -> tuple[Amounts, Amounts]:

@@ -146,5 +146,6 @@ def _change(job_id: str, record: Record, was_running: bool) -> dict[str, object]
         "id": job_id,
         "state": state if state in (*_ENDED, *UNFINISHED) else None,  # A skipped job follows its parents.
         "definition": {name: record[name] for name in _DEFINITION if name in record},
+        "hold": {name: record[name] for name in ("held", "awaits") if record.get(name)},
         "outcome": {name: record[name] for name in _OUTCOME if name in record},
     }

@@ -22,6 +22,7 @@ LIBRARY = (
     "run_times",
     "jobs",
     "dependencies",
+    "holds",
     "logs",
     "agents",
     "bulk",

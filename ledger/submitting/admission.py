@@ -46,7 +46,7 @@ def admit(store: Store, batch: str, spool: Spool, context: dict[str, Any], terms
     terms = terms or Terms()
     while True:
         submission = Submission(store, batch, context, spool.stages, terms.project)
-        submission.script = spool.script
+        submission.script, submission.hold = spool.script, spool.hold
         with contextlib.suppress(Contended):
             return _admit(submission, spool, terms, context.get("cwd", ""))
 
@@ -117,7 +117,7 @@ def _store(submission: Submission, spool: Spool, dependencies: Dependencies, kno
     if known.replaced:
         submission.replace_jobs(job for page in _entries(spool, Known.CHANGED) for job in page)
     links = (link for rows in spool.link_chunks() for link in rows)
-    submission.add_links((f"{submission.batch}/{name}", parent, bool(any_end)) for name, parent, any_end in links)
+    submission.add_links((f"{submission.batch}/{name}", parent, needs) for name, parent, needs in links)
     submission.add_links(link for barrier in barriers for link in barrier.links())
 
 

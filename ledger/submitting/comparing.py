@@ -10,7 +10,7 @@ from ...config.jobs.fields import RESOURCES
 from ...model.states import JobState
 
 _WITHOUT_BEARING = frozenset((*RESOURCES, "tasks", "checkpoint"))
-_DIRECTIVES = re.compile(r"(?m)^#(?:SBATCH|PBS|BSUB|\$)[ \t].*\n")
+_DIRECTIVES = re.compile(r"(?m)^(?:#(?:SBATCH|BSUB|\$)|[ \t]*#PBS)[ \t].*\n")
 
 
 class OnChange(Enum):
@@ -58,7 +58,10 @@ def _comparable(spec: dict[str, Any]) -> dict[str, Any]:
     if not (script := spec.get("script")):
         return spec
     array = {name: value for name, value in script["variables"].items() if re.search("TASK_(COUNT|MAX|MIN)", name)}
-    essence = script | {"text": _DIRECTIVES.sub("", script["text"]), "variables": array}
+    essence = {key: script.get(key) for key in ("lrm", "shell", "append")} | {
+        "text": _DIRECTIVES.sub("", script["text"]),
+        "variables": array,
+    }
     return spec | {"script": essence, "directive": _DIRECTIVES.findall(script["text"])}
 
 

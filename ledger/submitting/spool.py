@@ -21,12 +21,12 @@ from ...config.jobs.streams import written_paths
 from ...model.printable import encodable
 from ...model.stage import MOST_STAGES, Stage
 from .dependencies.stages import mark_stages
-from .submission import CHUNK, NewScript
+from .submission import CHUNK, Hold, NewScript
 
 _AFTER_SHOWN = 20
 _ENCODE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _QUICK_ENCODE = msgspec.json.Encoder(order="sorted").encode
-_AFTER = ("after", "after_any")
+_AFTER = ("after", "after_any", "after_failure")  # These are in the order of `Needs`. Only scripts have the last.
 # `link` has a parent only for a job of the same submission. `found` has those of the other entries.
 _TABLES = """
 pragma journal_mode = off;
@@ -68,6 +68,7 @@ class NewJob(NamedTuple):
     origin: str  # Error messages show this, such as "jobs.txt, line 7".
     reply: str | None = None
     script: NewScript | None = None
+    hold: Hold = Hold()  # All the jobs of a submission have the same.
 
 
 def _as_json(spec: Spec) -> str:
@@ -90,6 +91,7 @@ class Spool:
         self.has_links = self._is_marked = False
         self.size = 0
         self.script: NewScript | None = None
+        self.hold = Hold()
         self.stages: dict[str, Stage] = {}
         try:
             self._database.executemany("insert into job values (?, ?, ?, ?, ?, ?, 0)", self._rows(new_jobs))
@@ -134,8 +136,8 @@ class Spool:
         return self.chunks(query) if self.has_links else iter(())
 
     def _rows(self, new_jobs: Iterable[NewJob]) -> Iterator[tuple[str, str, str, str | None, str, str]]:
-        for number, (spec, given_origin, reply, script) in enumerate(new_jobs, 1):
-            self.size, self.script = number, script
+        for number, (spec, given_origin, reply, script, hold) in enumerate(new_jobs, 1):
+            self.size, self.script, self.hold = number, script, hold
             origin = encodable(given_origin)
             name, text = self._encoded(number, spec, origin)
             try:

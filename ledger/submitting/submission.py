@@ -10,7 +10,7 @@ import random
 import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Any, Literal, NamedTuple
 
 from ...config import limits
@@ -57,11 +57,34 @@ class NewScript(NamedTuple):
     description: str
 
 
+class Hold(NamedTuple):
+    """What a submission's jobs wait for, besides their parents."""
+
+    is_held: bool = False  # They wait until the user releases them.
+    begin: float = 0.0
+    starts: Sequence[tuple[str, int]] = ()  # Each is a job or a batch, and the seconds to wait after its start.
+
+    def to_fields(self) -> dict[str, Any] | None:
+        awaits = bool(self.begin or self.starts) and json.dumps({"begin": self.begin, "starts": self.starts})
+        return {"held": self.is_held, "awaits": awaits} if self.is_held or awaits else None
+
+
+class Needs(IntEnum):
+    """How a job's parent must end."""
+
+    SUCCESS = 0
+    ANY_END = 1
+    FAILURE = 2
+
+
 class Edit(StrEnum):
     """The kinds of chunk that act on stored jobs. lua/library/edits.lua has a function for each."""
 
     CANCEL = "cancel"
     RETRY = "retry"
+    RESTART = "restart"
+    HOLD = "hold"
+    RELEASE = "release"
     CHANGE = "change"
     FORGET = "forget"
 
@@ -72,6 +95,7 @@ class JobEdit(NamedTuple):
     shape: str | None = None
     override: str | None = None  # This is the JSON of the fields that differ from those submitted.
     position: int | None = None  # This is its place in the list of the batch's members.
+    ticket: int | None = None
 
 
 class Contended(Exception):
@@ -104,6 +128,7 @@ class Submission:
         self._sealed, self._renewed = False, time.monotonic()
         self.shared: dict[str, str] = {}  # Jobs refer to these texts by their keys. They are kept with the contexts.
         self.script: NewScript | None = None
+        self.hold = Hold()
         self.serial: str | None = None  # This tells the batch from an earlier one of the same name.
         self._watched: set[str] = set()
         self.known = 0  # This is the number of jobs that the batch already has.
@@ -179,8 +204,8 @@ class Submission:
         """Takes what `Barrier.to_entry` returns. A barrier is a hidden job that only waits."""
         self._add("gates", barriers)
 
-    def add_links(self, links: Iterable[tuple[str, str, bool]]) -> None:
-        """Takes each child's id, its parent's id, and whether any outcome of the parent will do."""
+    def add_links(self, links: Iterable[tuple[str, str, int]]) -> None:
+        """Takes each child's id, its parent's id, and its `Needs`."""
         self._add("links", links)
 
     def add_edits(self, kind: Edit, edits: Iterable[JobEdit]) -> None:
@@ -216,7 +241,7 @@ class Submission:
     def _add(self, kind: str, entries: Iterable[Any]) -> None:
         entries = iter(entries)
         while page := list(itertools.islice(entries, CHUNK)):
-            self._add_chunk(pack({"context": self.digest, kind: page}))
+            self._add_chunk(pack({"context": self.digest, "hold": self.hold.to_fields(), kind: page}))
 
     def _packed_jobs(self, jobs: Sequence[Entry]) -> bytes:
         """Redis unpacks a few columns much faster than many rows."""
@@ -225,7 +250,7 @@ class Submission:
         rest = (keys, parents * any(parents), replies * any(replies))
         described = [self._stages[name] for name in dict.fromkeys(stages) if name in self._stages]
         columns = (names, specs, *rest, stages[:1] if len(set(stages)) == 1 else stages)
-        return pack({"context": self.digest, "columns": columns, "stages": described})
+        return pack({"context": self.digest, "columns": columns, "stages": described, "hold": self.hold.to_fields()})
 
     def _add_chunk(self, chunk: bytes) -> None:
         self._unsent.append(chunk)

@@ -46,13 +46,15 @@ class Lsf(Adapter):
     def options(self, request: BlockRequest) -> list[list[str]]:
         site = self.site
         memory = None if self.directive(r"\S*rusage\[[^\]]*mem=") else mebibytes(site.memory_per_node)
+        # Where LSF enforces the limit for a job, and not for each process, it counts all the hosts together.
+        limit = None if self.directive(r"-M\b") else mebibytes((site.memory_per_node or 0) * request.nodes)
         return stated(
             ("-J", request.id),
             ("-n", request.nodes * site.cores_per_node),
             ("-R", f"span[ptile={site.cores_per_node}]"),
             ("-R", memory and f"rusage[mem={memory}MB]"),
             # Without this, the queue's default memory limit would hold for the whole block.
-            ("-M", not self.directive(r"-M\b") and site.memory_per_node and f"{mebibytes(site.memory_per_node)}MB"),
+            ("-M", limit and f"{limit}MB"),
             ("-gpu num=", not self.directive(r"-gpu\b") and site.gpus_per_node),
             ("-W", request.walltime and f"{request.walltime // 3600:.0f}:{request.walltime // 60 % 60:02.0f}"),
             ("-q", site.queue and site.queue.replace(",", " ")),

@@ -1,15 +1,15 @@
 """The part of an allocation's description that all batch systems share."""
 
-import math
 import re
 import socket
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
+from ...config.jobs.tasks import Division
+from ...model import gpus
 from ...model.resources import Resources
 from ...remote.errors import SiteError
 from ...remote.process import execute
@@ -33,31 +33,29 @@ class JobShare(NamedTuple):
 
     hosts: Sequence[str]
     resources: Resources
-    hostfile: str | None  # It holds the lines from `Allocation.hostfile_lines`.
-    stated_tasks: int | None = None
-    cpus: Sequence[int] = ()  # The job is pinned to these, if there are any.
-    gpu_variables: Mapping[str, str] = MappingProxyType({})
-    scripts: str | None = None  # This folder holds `Allocation.scripts`, if programs can be run from there.
+    hostfile: str | None  # It has a line for each task.
+    division: Division = Division()
+    gpu_indexes: Sequence[str] = ()  # These are the machine's own numbers for the job's GPUs on its first host.
 
     @property
     def slots(self) -> int:
         return len(self.hosts) * self.resources.cores
 
     @property
-    def tasks_per_host(self) -> int:
-        """Unless the job states its tasks, a launcher starts one for each core."""
-        return math.ceil((self.stated_tasks or self.slots) / len(self.hosts))
+    def task_counts(self) -> list[int]:
+        """Returns the number of tasks on each host. The first hosts get those that are left over."""
+        each, more = divmod(self.division.tasks, len(self.hosts))
+        return [max(each + (number < more), 1) for number in range(len(self.hosts))]
 
     @property
-    def tasks(self) -> int:
-        return self.tasks_per_host * len(self.hosts)
+    def task_hosts(self) -> list[str]:
+        return [host for host, count in zip(self.hosts, self.task_counts, strict=True) for _ in range(count)]
 
     @property
-    def threads(self) -> int:
-        """Returns how many threads a program should use. One that no launcher starts has all the job's cores."""
-        if self.stated_tasks or len(self.hosts) > 1:
-            return max(self.resources.cores // self.tasks_per_host, 1)
-        return self.resources.cores
+    def core_counts(self) -> list[int]:
+        """Returns the cores on each host. One with fewer tasks than the first has fewer cores too."""
+        counts, cores, threads = self.task_counts, self.resources.cores, self.division.threads
+        return [count * threads if counts[0] * threads == cores else cores for count in counts]
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,8 @@ class Allocation:
     launcher_owns_tasks: ClassVar[bool] = False  # The tasks of a launcher that is killed go on running.
     tracks_sessions: ClassVar[bool] = False  # The batch system knows a job's processes by their session.
     default_tmpdir: ClassVar[str] = ""  # An allocation has this TMPDIR if the cluster gives it none of its own.
-    scripts: ClassVar[Mapping[str, str]] = {}  # These scripts, by name, keep a job's own launcher to the job's share.
+    scratch_names: ClassVar[tuple[str, ...]] = ()  # Some centres name a job's own folder in these, as in TMPDIR.
+    has_steps: ClassVar[bool] = False  # Its jobs start their tasks with srun. See batch_scripts/steps/.
 
     @classmethod
     def surrounds(cls, environ: Mapping[str, str]) -> bool:
@@ -117,7 +116,7 @@ class Allocation:
 
     @property
     def gpus(self) -> list[str]:
-        names = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
+        names = (gpus.NVIDIA, *gpus.VARIABLES, "SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
         listed = next((self.environ[name] for name in names if name in self.environ), "")
         return [device for device in re.split(r"[,\s]+", listed) if device not in _NO_GPU]
 
@@ -142,12 +141,9 @@ class Allocation:
         """Returns the variables that tell a job how large its share is. One whose value is None is left out."""
         return {}
 
-    def wraps_launcher(self, share: JobShare) -> bool:
-        """Says whether the folder of `scripts` must come first on the job's PATH."""
+    def joins_tasks(self) -> bool:
+        """Says whether the launcher sets MPI up for every step, so that even a single task must go through it."""
         return False
-
-    def hostfile_lines(self, hosts: Sequence[str], tasks_per_host: int) -> list[str]:
-        return [host for host in hosts for _ in range(tasks_per_host)]
 
     def on_each_node(self, argv: Sequence[str]) -> list[str]:
         """Returns a command that starts `argv` once on each node. Run it with the allocation's own environment."""

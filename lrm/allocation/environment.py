@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
+from ...model import gpus
 from ..real_commands import without_shims
 from .base import MPI_HOSTFILE, Allocation, JobShare
 from .current import allocation_kinds
@@ -10,7 +11,8 @@ from .current import allocation_kinds
 _LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "ALPS_APP_")
 # A site's `setup` runs without the variables of the scheduler's shell, apart from these, which the agent needs.
 _DROPPED = re.compile(
-    r"(?!(HOME|USER|LOGNAME|SHELL|TMPDIR|KRB5CCNAME|LANG|LC_\w+|PILOTQ_\w+|PYTHON(?!PATH)\w+|\w+_VISIBLE_DEVICES)$)[\w%().-]+"
+    r"(?!(HOME|USER|LOGNAME|SHELL|TMPDIR|KRB5CCNAME|LANG|LC_\w+|PILOTQ_\w+|PYTHON(?!PATH)\w+|\w+_VISIBLE_DEVICES"
+    r"|ZE_AFFINITY_MASK)$)[\w%().-]+"
 )
 _SCRATCH = ("TMPDIR", "TMP", "TEMP")
 THREAD_COUNTS = frozenset(
@@ -20,7 +22,7 @@ THREAD_COUNTS = frozenset(
 )
 # Inside an allocation the batch system may have set these. Outside one they are the user's own, and are kept.
 _GRANTED = THREAD_COUNTS | (
-    {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}
+    {*gpus.VARIABLES, "NVIDIA_VISIBLE_DEVICES"}
     | {"TMPDIR", "TMP", "TEMP", "ENVIRONMENT", "HOSTNAME", "HYDRA_HOST_FILE", "HYDRA_LAUNCHER", "I_MPI_HYDRA_HOST_FILE"}
 )
 # An MPI launcher sets these for the process that it starts. A job that inherited them would act as one of its ranks.
@@ -59,6 +61,12 @@ def scratch_variables(allocation: Allocation, wanted: str | None, is_usable: Cal
     if wanted and given.get("TMPDIR", allocation.default_tmpdir) == allocation.default_tmpdir:
         return given | {"TMPDIR": wanted if is_usable(wanted) else allocation.default_tmpdir or "/tmp"}
     return given
+
+
+def own_scratch(allocation: Allocation) -> dict[str, str]:
+    """Returns the variables that name a folder which the cluster has made for this allocation alone."""
+    given = {name: allocation.environ.get(name) for name in (*_SCRATCH, *allocation.scratch_names)}
+    return {name: folder for name, folder in given.items() if folder and folder != allocation.default_tmpdir}
 
 
 def block_environment(env: Mapping[str, str], *, on_this_machine: bool) -> dict[str, str]:

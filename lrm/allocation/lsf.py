@@ -44,7 +44,7 @@ class LsfAllocation(Allocation):
         return {
             "LSB_MCPU_HOSTS": " ".join(f"{host} {cores}" for host in share.hosts),
             # LSF itself also leaves this variable out when it is long.
-            "LSB_HOSTS": " ".join(self.hostfile_lines(share.hosts, cores)) if listed else None,
+            "LSB_HOSTS": " ".join(host for host in share.hosts for _ in range(cores)) if listed else None,
             "LSB_DJOB_NUMPROC": share.slots,
             "LSB_DJOB_HOSTFILE": share.hostfile,
         }

@@ -15,10 +15,11 @@ class PbsAllocation(Allocation):
     user_settings = ("PBS_CONF_FILE", "PBS_DEFAULT", "PBS_EXEC", "PBS_HOME", "PBS_SERVER")
     passed_to_jobs = (
         *("PBS_JOBID", "PBS_JOBNAME", "PBS_QUEUE", "PBS_ENVIRONMENT", "PBS_JOBCOOKIE", "PBS_MOMPORT"),
-        *("PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_VERSION"),
+        *("PBS_NODENUM", "PBS_TASKNUM", "PBS_VNODENUM", "PBS_VERSION", "PBS_JOBFS"),
     )
     node_file_variable = "PBS_NODEFILE"
     tracks_sessions = True
+    scratch_names = ("PBS_JOBFS",)
 
     @property
     def cores(self) -> int | None:

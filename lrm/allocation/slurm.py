@@ -1,18 +1,22 @@
 """A Slurm allocation."""
 
+import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar
 
 from ...config.attributes import LIMITS
 from ..launchers import launch_argv
-from . import slurm_scripts
 from .base import MPI_HOSTFILE, Allocation, JobShare, read_count, read_epoch
 from .hostlist import expand
 
-# A library that finds these and SLURM_NTASKS waits for that many tasks.
-_FIRST_TASK = dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"), 0)
+# With these, mpiexec tells srun that its helpers take none of the job's cores.
+_FOR_MPIEXEC = (
+    "HYDRA_LAUNCHER_EXTRA_ARGS",
+    "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
+    "OMPI_MCA_plm_slurm_args",
+    "PRTE_MCA_plm_slurm_args",
+)
 
 
 class SlurmAllocation(Allocation):
@@ -20,18 +24,20 @@ class SlurmAllocation(Allocation):
     id_variable = "SLURM_JOB_ID"
     launcher = "srun"
     launcher_owns_tasks = True
+    has_steps = True
     prefixes = ("SLURM_", "SLURMD_", "SRUN_")
+    unprefixed = _FOR_MPIEXEC
     personal_settings = ("SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_TIME_FORMAT")
     user_settings = ("SLURM_CONF", "SLURM_CONF_SERVER", *personal_settings)
     passed_to_jobs = (
-        *("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_JOB_NAME", "SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT"),
+        *("SLURM_JOB_NAME", "SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT"),
         *("SLURM_JOB_QOS", "SLURM_JOB_USER", "SLURM_JOB_UID", "SLURM_JOB_END_TIME", "SLURM_CLUSTER_NAME"),
         *("SLURM_WORKING_CLUSTER", "SLURM_TMPDIR", "SLURMD_NODENAME", "SLURM_JOB_GID", "SLURM_JOB_START_TIME"),
         *("SLURM_JOB_RESERVATION", "SLURM_TOPOLOGY_ADDR", "SLURM_TOPOLOGY_ADDR_PATTERN"),
         *("SLURM_THREADS_PER_CORE", "SLURM_NODE_ALIASES", "HOSTNAME", "ENVIRONMENT"),
     )
     default_tmpdir = "/tmp"
-    scripts: ClassVar[Mapping[str, str]] = {"pilotq-task-prolog": slurm_scripts.TASK_PROLOG, "srun": slurm_scripts.SRUN}
+    scratch_names = ("SLURM_TMPDIR",)
 
     @cached_property
     def node(self) -> str:
@@ -59,8 +65,15 @@ class SlurmAllocation(Allocation):
         return listed.split(",") if listed else self.gpus
 
     def passed_limits(self) -> Collection[str]:
+        return passed_limits(self._config)
+
+    def joins_tasks(self) -> bool:
+        return bool(re.search(r"(?m)^MpiDefault *= *(?!none|\(null\))\S", self._config))
+
+    @cached_property
+    def _config(self) -> str:
         # The launcher asks once for all of a block's agents.
-        return passed_limits(self.environ.get("SLURM_PILOTQ_LIMITS") or self.ask("scontrol", "show", "config"))
+        return self.environ.get("SLURM_PILOTQ_CONFIG") or self.ask("scontrol", "show", "config")
 
     def submission_variables(self, folder: str | None, host: str | None) -> dict[str, str]:
         return {name: value for name, value in (("SLURM_SUBMIT_DIR", folder), ("SLURM_SUBMIT_HOST", host)) if value}
@@ -77,27 +90,8 @@ class SlurmAllocation(Allocation):
         return read_epoch(end) or stated
 
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
-        hosts = share.hosts
-        others = [host for host in self.hosts if host not in hosts]
-        return {
-            **size_variables(share),
-            # srun takes the hosts from the allocation, whatever the variables above say.
-            "SLURM_HOSTFILE": share.hostfile if others else None,
-            "SLURM_PILOTQ_OTHERS": ",".join(others) or None,
-            # The agents' own step holds all of the block's resources.
-            "SLURM_OVERLAP": 1,
-            # MPI libraries read Slurm's own variables.
-            **dict.fromkeys(MPI_HOSTFILE),
-            **(_FIRST_TASK if share.stated_tasks or share.tasks == 1 else {}),
-            **(_on_shared_node(share) if len(hosts) == 1 else {}),
-        }
-
-    def wraps_launcher(self, share: JobShare) -> bool:
-        return len(share.hosts) < len(self.hosts)
-
-    def hostfile_lines(self, hosts: Sequence[str], tasks_per_host: int) -> list[str]:
-        # srun fills the file's lines in order, and mpiexec has it start one helper for each node.
-        return [*hosts] * tasks_per_host
+        # MPI libraries read Slurm's own variables.
+        return size_variables(share) | dict.fromkeys(MPI_HOSTFILE)
 
     def on_each_node(self, argv: Sequence[str]) -> list[str]:
         # The shell that salloc gives is often on the login node, where SLURMD_NODENAME is not set.
@@ -108,19 +102,31 @@ class SlurmAllocation(Allocation):
 
 
 def size_variables(share: JobShare) -> dict[str, object]:
-    hosts, resources = share.hosts, share.resources
-    times = f"(x{len(hosts)})" if len(hosts) > 1 else ""
+    """Returns what sbatch tells a script about its share, and nothing that it would not."""
+    hosts, resources, division = share.hosts, share.resources, share.division
+    threads = division.threads if division.has_asked_threads else None
+    tasks = share.task_counts if division.has_asked_tasks else [cores // (threads or 1) for cores in share.core_counts]
     return {
         **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(hosts)),
         **dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), len(hosts)),
-        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), share.tasks),
-        "SLURM_TASKS_PER_NODE": f"{share.tasks_per_host}{times}",
-        "SLURM_JOB_CPUS_PER_NODE": f"{resources.cores}{times}",
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), division.tasks if division.has_asked_tasks else None),
+        **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"), 0),
+        **dict.fromkeys(_FOR_MPIEXEC, "--external-launcher"),
+        "SLURM_TASKS_PER_NODE": repeated(tasks),
+        "SLURM_JOB_CPUS_PER_NODE": repeated(share.core_counts),
         "SLURM_CPUS_ON_NODE": resources.cores,
-        "SLURM_CPUS_PER_TASK": share.threads,
+        "SLURM_CPUS_PER_TASK": threads,
+        "SLURM_TRES_PER_TASK": threads and f"cpu={threads}",
         "SLURM_MEM_PER_NODE": max(resources.memory >> 20, 1) if resources.memory else None,
         "SLURM_GPUS_ON_NODE": resources.gpus or None,
+        "SLURM_JOB_GPUS": ",".join(share.gpu_indexes) or None,
     }
+
+
+def repeated(counts: Iterable[int]) -> str:
+    """Returns a number for each node in Slurm's notation, such as `2(x3),1`."""
+    runs = ((count, len(list(run))) for count, run in itertools.groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 
 
 def passed_limits(config: str) -> list[str]:
@@ -130,15 +136,3 @@ def passed_limits(config: str) -> list[str]:
     if excepted & {*LIMITS, "RSS", "ALL", "NONE"}:
         passed = {"ALL"}
     return [name for name in LIMITS if passed & {name, "ALL"} and not excepted & {name, "ALL"}]
-
-
-def _on_shared_node(share: JobShare) -> dict[str, object]:
-    """Keeps the tasks of a job's own srun to the job's cores and GPUs."""
-    gpus = " ".join(f"{name}={value}" for name, value in share.gpu_variables.items())
-    return {
-        # Without this, Slurm would confine every job's step to the same first few cores of the block.
-        "SLURM_OVERCOMMIT": 1,
-        "SLURM_CPU_BIND": "none",
-        "SLURM_TASK_PROLOG": share.scripts and f"{share.scripts}/pilotq-task-prolog",
-        "SLURM_PILOTQ_SHARE": f"{share.resources.cores}|{','.join(map(str, share.cpus))}|{gpus}",
-    }

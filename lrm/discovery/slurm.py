@@ -55,6 +55,7 @@ def slurm(ask: Ask, choice: Choice) -> QueueInfo:
         _add_partition(info, partition, ask)
         config = dict(re.findall(r"(?m)^(\w+) *= *(.*)", ask(["scontrol", "show", "config"])))
         is_exclusive = partition.get("OverSubscribe") == "EXCLUSIVE" or partition.get("ExclusiveUser") == "YES"
+        is_exclusive |= partition.get("Exclusive", "NO") not in ("NO", "NONE")  # Slurm 26.05 says it here.
         info.shared = "cons_" in config.get("SelectType", "") and not is_exclusive
         if config.get("AccountingStorageEnforce", "none") != "none":
             _add_accounting(info, partition, config.get("ClusterName", ""), choice, ask)

@@ -93,6 +93,8 @@ class PlannerInput:
         site, record, seen = self.sites[name], self.records[name].fields, self.snapshot.sites[name].node_memory
         if site.shared_nodes is None and record.get("shared_with") == site_digest(site):
             site = site.sharing("shared" in record)
+        if site.shared_nodes and self.snapshot.now < float(record.get("whole_nodes_until", 0)):
+            site = replace(site, shared_nodes=False)
         site = self.limits(name).applied_to(site)
         return (
             site

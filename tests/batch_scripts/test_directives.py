@@ -17,7 +17,7 @@ from support.basics import examples
 from support.scripts import jobs_of
 
 G = 1 << 30
-CLUSTER = Destination("b", {"c": Site("c", "slurm", cores_per_node=8)})
+CLUSTER = Destination("b", {"c": Site("c", "slurm", cores_per_node=8, directives=("--gres=gpu:1g.10gb:1",))})
 seeded = settings(derandomize=True, deadline=None, max_examples=examples(300))
 
 
@@ -39,7 +39,7 @@ def read(tmp_path, monkeypatch):
     [
         ("#SBATCH -c4 --mem-per-cpu 2G -t 1-2", {"cores": 4, "tasks": 1, "memory": 8 * G, "timeout": 26 * 3600}),
         ("#SBATCH -N 2 --ntasks-per-node=3 -c 2 --gres=gpu:2", {"nodes": 2, "tasks": 6, "cores": 6, "gpus": 2}),
-        ("#SBATCH -n 20 --time=0:30 # a comment", {"nodes": 4, "tasks": 20, "cores": 5, "time": 60}),
+        ("#SBATCH -n 20 --time=0:30 # a comment", {"nodes": 3, "tasks": 20, "cores": 7, "time": 60}),
         ("#SBATCH -G 2 --cpus-per-gpu 3 --mem-per-gpu=1024", {"gpus": 2, "cores": 6, "memory": 2 * G}),
         (
             "#SBATCH --job='a b' --mem=1G\n#SBATCH --mem-per-cpu=3G -D sub",
@@ -49,6 +49,8 @@ def read(tmp_path, monkeypatch):
         ("#PBS -l nodes=2:ppn=4:gpus=1,walltime=1:00:00,mem=4gb", {"nodes": 2, "cores": 4, "gpus": 1, "memory": 2 * G}),
         ("#PBS -lselect=2:ncpus=8:mpiprocs=2:mem=3gb", {"nodes": 2, "cores": 8, "tasks": 4, "memory": 3 * G}),
         ("#PBS -v A=1,B=\"'x,y'\" \\\n -j oe -o /l/o", {"env": {"A": "1", "B": "x,y"}, "stderr": "/l/o", "cwd": "~"}),
+        ("#SBATCH --gres=gpu:1g.10gb -p c --exclusive --mem-per-cpu=1G", {"gpus": 1, "memory": 8 * G}),
+        ("  #PBS -l select=2:ncpus=8,wd", {"nodes": 2, "cores": 8, "tasks": 2, "cwd": None}),
         ("#$ -pe smp 4 -l h_vmem=2G,h_rt=::90 -wd /w", {"cores": 4, "memory": 8 * G, "timeout": 90, "cwd": "/w"}),
         ("#BSUB -n 8 -R 'span[ptile=4] rusage[mem=1GB/host]' -W 1:30", {"nodes": 2, "memory": G, "timeout": 5400}),
     ],
@@ -82,12 +84,12 @@ def test_options_override_directives(read):
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        ("#SBATCH -p long --mail-user=me --gres=gpu:a100:1,tmp:5", ["--partition", "--mail-user", "GPU model", "tmp"]),
+        ("#SBATCH -p long --mail-user=me --gres=gpu:a100:1", ["--mail-user", "--partition", "GPU model"]),
         ("#SBATCH -c 1\n #SBATCH -c 2\nset -e\n#SBATCH --mem=1G", ["line 3: this is only a comment", "line 5: --mem"]),
         ("#SBATCH -c 1\n#PBS -q a", ["line 3: #PBS"]),
-        ("#PBS -q a -l place=scatter,select=1:arch=x", ["-q", "place", "arch"]),
+        ("#PBS -q a -l place=scatter,select=1:arch=x", ["-q", "arch"]),
         ("#$ -cwd -m e -l tmpfs=1G", ["-m", "tmpfs"]),
-        ("#BSUB -q a -R select[big] -M 100", ["-q", "select[big]", "100 MB for each core"]),
+        ("#BSUB -q a -R select[big] -M 100MB", ["select[big]", "for each core", "-q"]),
         ("#SBATCH -a 1-2 -o same", ["write to one file"]),
         ("#SBATCH -c 1\necho $SLURM_ARRAY_TASK_ID", ["add --array"]),
     ],
@@ -104,6 +106,26 @@ def test_each_directive_that_does_not_apply_is_named(read, text, named):
 def test_a_bad_directive_is_refused_with_its_line(read, text):
     with pytest.raises(BadInput, match=r"^job\.sh, line 2: "):
         read(text)
+
+
+@pytest.mark.parametrize(("unit", "memory"), [("KB", 20 << 10), ("GB", 20 * G)])
+def test_lsfs_memory_without_a_unit_is_never_guessed(read, monkeypatch, unit, memory):
+    monkeypatch.delenv("LSF_ENVDIR", raising=False)
+    with pytest.raises(BadInput, match="LSF_UNIT_FOR_LIMITS"):
+        read("#BSUB -R rusage[mem=20]")
+    monkeypatch.setenv("LSF_UNIT_FOR_LIMITS", unit)
+    assert read("#BSUB -R rusage[mem=20]")[0]["memory"] == memory
+
+
+@pytest.mark.parametrize(
+    ("text", "sites"),
+    [("-p long", ["b", "c"]), ("-p long -A lab", ["c"]), ("-p a", ["a"]), ("-p other", None), ("-C fast", ["a"])],
+)
+def test_a_partition_or_an_account_selects_the_sites_that_have_it(read, text, sites):
+    settings = {"a": {"directives": ("-C fast",)}, "b": {"queue": "long"}, "c": {"queue": "long", "project": "lab"}}
+    read(f"#SBATCH {text}")
+    destination = Destination("b", {name: Site(name, "slurm", **own) for name, own in settings.items()})
+    assert jobs_of(Source("job.sh", notify=print), destination)[0].get("sites") == sites
 
 
 def test_a_named_variable_is_never_a_secret(read, monkeypatch):

@@ -34,6 +34,7 @@ def case(seed, folder):
 
     for option in (["--tag"], ["--colsep", ","], [choose.choice(["-n", "-N"]), choose.choice("123")], ["-q"]):
         options += option if choose.random() < 0.25 else []
+    options += [choose.choice(["-X", "-m"]), f"-j{choose.randint(1, 3)}"] if seed % 4 == 3 else []
     sources = []
     for number in range(choose.randrange(4)):
         plus = "+" if number and choose.random() < 0.4 else ""
@@ -51,7 +52,8 @@ def compare(arguments, stdin, folder):
     (folder / "stdin").write_text(stdin)
     with open(folder / "stdin") as file, pytest.MonkeyPatch.context() as patch:
         patch.setattr("pilotq.compat.parallel.inputs.sys", type("Sys", (), {"stdin": file}))
-        own = CliRunner().invoke(parallel, ["--dry-run", *arguments], standalone_mode=False, catch_exceptions=False)
+        words = ["-j1", "--dry-run", *arguments]
+        own = CliRunner().invoke(parallel, words, standalone_mode=False, catch_exceptions=False)
     assert (own.return_value, own.stdout_bytes) == (0, real.stdout), arguments
 
 
@@ -78,7 +80,29 @@ def test_generated_lines(seed, tmp_path):
         (["echo", ":::", "a", ":::"], ""),
         (["echo"], ""),
         (["echo"], "a\r\nb"),
+        (["-X", "-j2", "echo", "x{}y", "{#}"], "1\n2 3\n4\n5\n6\n"),
+        (["-X", "-j4", "--tag", "echo", ":::", *"12345"], ""),
+        (["-X", "-j3", "-n2", "echo", "<{}>", ":::", *"1234567"], ""),
+        (["-X", "-j2", "echo", "{1}-{2}", "{.}", ":::", "a.b", "c", "d", ":::", "1", "2"], ""),
+        (["-m", "-j2", "echo", "x{}y", ":::", *"12345"], ""),
+        (["-X", "echo"], ""),
     ],
 )
 def test_chosen_lines(arguments, stdin, tmp_path):
     compare(arguments, stdin, tmp_path)
+
+
+def dry_run(*arguments):
+    return CliRunner().invoke(parallel, ["--dry-run", *arguments], catch_exceptions=False).stdout.splitlines()
+
+
+def test_full_lines_stay_under_the_limit_and_lose_no_value():
+    values = [str(number) for number in range(30_000)]
+    lines = dry_run("-X", "-j2", "echo", "x{}", ":::", *values)
+    assert [word for line in lines for word in line.split()[1:]] == [f"x{value}" for value in values]
+    assert len(lines) == 5 and 62_000 < max(map(len, lines)) <= 63_000
+
+
+def test_shuffling_changes_only_the_order():
+    words = ["echo", ":::", *"abcdefgh", ":::", *"1234"]
+    assert dry_run("--shuf", *words) != dry_run(*words) == sorted(dry_run("--shuf", *words))

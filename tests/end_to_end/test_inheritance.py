@@ -90,7 +90,6 @@ def test_jobs_that_would_overwrite_one_file_are_refused(lab):
 def test_tasks_must_fit_the_cores_and_the_nodes(lab):
     assert lab.run("run --tasks 3 -- printenv PILOTQ_CORES OMP_NUM_THREADS").stdout == "3\n1\n"
     assert "give at least 3" in lab.run("run --tasks 3 --cores 2 -- true", status=2).stderr
-    assert "share evenly" in lab.run("run --tasks 3 --nodes 2 -- true", status=2).stderr
 
 
 def test_under_pbs_a_job_stays_in_the_session_by_which_pbs_knows_it(lab):

@@ -92,6 +92,7 @@ def test_every_move_does_what_the_model_and_the_table_of_transitions_say(servers
     seen = sum((play.seen for play in plays), Counter())
     for what in ("granted", "refused", "stale", "kept", "moved", "retried", "changed", "children", "done", "skipped"):
         assert seen[what], what
+    assert seen["held"] and seen["restarted"]
     assert changes_seen(plays, "job") == legal_pairs(JOB_TRANSITIONS)
 
 
@@ -139,7 +140,7 @@ def test_deferred_steps_may_lag_behind_everything_else(servers, alter_scripts, s
         for job_id, (state, is_stopping) in states.items():
             parents, any_outcome = play.parents[job_id]
             due = state_after([states[parent] for parent in parents], any_outcome)
-            due = "waiting" if is_stopping and due == "ready" else due
+            due = "waiting" if (is_stopping or "held" in dump[f"job:{job_id}"]) and due == "ready" else due
             if state == "skipped" and not any_outcome:  # It may have been skipped before a parent began to stop.
                 assert is_blocked(states[parent][0] for parent in parents), job_id
             elif state != "cancelled":

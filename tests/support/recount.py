@@ -70,7 +70,7 @@ def _group(job_id, job):
 def _stored(dump):
     stored = Counter({("count", state): int(count) for state, count in dump.get("counts", {}).items()})
     tallies = {
-        "batch": (*STATES, "total", "requeues", "stopping"),
+        "batch": (*STATES, "total", "requeues", "stopping", "held", "awaits"),
         "block": ("busy_cores", "agents"),
         "site": ("agents", "cores"),
     }
@@ -105,6 +105,7 @@ def _recounted(dump):
             counted["lane", f"{job['site']}|{job.get('queue', job['shape'])}", job_id] = 1
         if "stopping" in job:
             counted.update([("stopping", job["stopping"], job_id), ("batch", batch, "stopping")])
+        counted.update(("batch", batch, hold) for hold in ("held", "awaits") if hold in job)
         if state == "failed":
             counted["failed", batch, job_id] = 1
         if state == "running":

@@ -25,8 +25,8 @@ def with_shims(lab):
     return lab
 
 
-def sh(lab, line, status=0, env=None):
-    options = {"cwd": lab.dir, "env": env or lab.env, "stdin": subprocess.DEVNULL, "timeout": 200}
+def sh(lab, line, status=0, env=None, timeout=200):
+    options = {"cwd": lab.dir, "env": env or lab.env, "stdin": subprocess.DEVNULL, "timeout": timeout}
     done = subprocess.run([*lab.prefix, "bash", "-c", line], capture_output=True, text=True, **options)
     assert status in (None, done.returncode) and "Traceback" not in done.stderr, (line, done.stdout, done.stderr)
     return done

@@ -2,30 +2,33 @@
 
 import contextlib
 import functools
-import math
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ....batch_scripts.steps.job import signs_of_refusal
 from ....config.attributes import own_attributes
-from ....config.jobs.tasks import stated_tasks
+from ....config.jobs.tasks import division_of
 from ....config.login import login_environment
 from ....config.site import Site
-from ....config.variables import without_private
+from ....config.variables import THREAD_COUNTS, without_private
 from ....lrm.allocation.base import Allocation, JobShare
-from ....lrm.allocation.environment import job_variables, scratch_variables, without_batch_variables
+from ....lrm.allocation.environment import job_variables, own_scratch, scratch_variables, without_batch_variables
+from ....model import gpus
 from ....model.text import declared_name
 from ...run import Run
 from .inheritance import Attributes, Inheritance
+from .share import Shares
 
-_THREAD_COUNTS = (
-    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
-    *("NUMEXPR_NUM_THREADS", "JULIA_NUM_THREADS", "RAYON_NUM_THREADS"),
-)
-_RECORDED = (*_THREAD_COUNTS, "PILOTQ_CORES", "PYTHONUNBUFFERED", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+if TYPE_CHECKING:
+    from ..steps import Steps
+
+_RECORDED = (*THREAD_COUNTS, *gpus.VARIABLES, "PILOTQ_CORES", "PYTHONUNBUFFERED")
+PLAIN_ID = "{id}"  # In `Environment.refusals`, this stands for each run's own.
+_OWN_ID = ("SLURM_JOB_ID", "SLURM_JOBID")
 _IDENTITY = ("PILOTQ_JOB", "PILOTQ_ATTEMPT", "PILOTQ_RESULT")
 _PYTHON = re.compile(r"""(?:^|[\s/'"(;&|])python[\d.]*(?!\S)|\.py\b""")
 _CONTEXTS_KEPT, _ENVIRONMENTS_KEPT = 64, 512
@@ -43,13 +46,19 @@ class Environment(NamedTuple):
     attributes: Attributes
     path: str  # This is the value of PATH.
     added: Added
+    id_variables: Sequence[str] = ()  # These are left out too. Each run has its `plain_id` in them.
+    scratch: Sequence[bytes] = ()  # These folders are made for the run, and removed after it.
+    refusals: Mapping[bytes, str] = {}  # Output that has one of these texts shows that a step did not run.
 
 
 class Environments:
     """`folder` is the agent's own, and is removed when the agent ends."""
 
-    def __init__(self, site: Site, allocation: Allocation | None, host: str, has_gpus: bool, folder: Path) -> None:
-        self._site, self._allocation, self._host, self._folder = site, allocation, host, folder
+    def __init__(
+        self, site: Site, allocation: Allocation | None, shares: Shares, folder: Path, steps: Callable[[], "Steps"]
+    ) -> None:
+        self._site, self._allocation, self._folder = site, allocation, folder
+        self.shares, self._steps = shares, steps
         agent = dict(os.environ)
         self._own = without_private(without_batch_variables(agent))
         for name in self._own.keys() & {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH"}:
@@ -57,9 +66,6 @@ class Environments:
         self._set_by_setup = agent.get("PILOTQ_SET_BY_SETUP", "").split()
         self._cluster_variables = self._own_named(agent.get("PILOTQ_SET_BY_CLUSTER", "").split())
         self._site_variables = site.env | self._own_named([*self._set_by_setup, *site.env])
-        # Slurm sets both unless it knows the maker. AMD's runtime heeds both, one after the other.
-        only_amd = "ROCR_VISIBLE_DEVICES" in agent and "CUDA_VISIBLE_DEVICES" not in agent
-        self.gpu_variable = ("ROCR_VISIBLE_DEVICES" if only_amd else "CUDA_VISIBLE_DEVICES") if has_gpus else None
         passed = allocation.passed_limits() if allocation and not site.ssh else ()
         self._inheritance = Inheritance(own_attributes(), site.traits.one_machine and not site.ssh, passed)
         self._of_contexts: dict[str, tuple[dict[str, bytes], Attributes, dict[str, str]]] = {}
@@ -69,17 +75,17 @@ class Environments:
     def of(self, run: Run, folder: str) -> Environment:
         """Runs that have the same environment usually get the same object."""
         grant, spec = run.grant, run.grant.spec
-        tasks = stated_tasks(spec) if run.shape.cores > 1 else None
+        tasks = division_of(spec, run.shape.cores) if run.shape.cores > 1 or "tasks" in spec else None
         indexed = self._index_variables(run) if "params" in spec else {}
         if "env" in spec or "script" in spec or run.folder:
-            return self._build(run, folder, tasks, indexed)
+            return self._build(run, folder, indexed)
         # Only a batch system's variables show the job's memory.
         size = run.shape.resources if self._allocation else run.shape.cores
         key = (grant.context_id, folder, size, run.devices, tasks, _is_python(spec), len(indexed), *grant.hosts)
         if key not in self._kept:
             if len(self._kept) >= _ENVIRONMENTS_KEPT:
                 self._kept.clear()
-            self._kept[key] = self._build(run, folder, tasks, {}, without=indexed)
+            self._kept[key] = self._build(run, folder, {}, without=indexed)
         kept = self._kept[key]
         return kept._replace(variables=[*kept.variables, *_entries(indexed).values()]) if indexed else kept
 
@@ -88,6 +94,10 @@ class Environments:
         context = run.grant.context
         # A published job has no context. An agent that the user has started gives it the agent's own variables.
         return not (self._site.ssh or "env" in context) and bool(context or self._site.traits.submits_blocks)
+
+    def has_steps(self, run: Run) -> bool:
+        is_slurm_script = _OWN_ID[0] in run.grant.spec.get("script", {}).get("variables", ())
+        return is_slurm_script or bool(self._allocation and self._allocation.has_steps)
 
     def shared_folders(self, run: Run) -> list[str]:
         """Returns the folders that a job's variables lead to, which its container must see too."""
@@ -116,9 +126,7 @@ class Environments:
         needed = self._allocation.passed_to_jobs if self._allocation and run.grant.hosts else ()
         return {"PILOTQ_INDEX": index} | {name: str(int(index)) for name in _index_names() if name not in needed}
 
-    def _build(
-        self, run: Run, folder: str, tasks: int | None, indexed: dict[str, str], without: Collection[str] = ()
-    ) -> Environment:
+    def _build(self, run: Run, folder: str, indexed: dict[str, str], without: Collection[str] = ()) -> Environment:
         grant, context = run.grant, run.grant.context
         if grant.context_id not in self._of_contexts:
             if len(self._of_contexts) >= _CONTEXTS_KEPT:
@@ -128,21 +136,49 @@ class Environments:
             of_site = dict(sorted(start.items() - submitted.items()))
             self._of_contexts[grant.context_id] = _entries(start), self._inheritance.attributes(context), of_site
         inherited, attributes, of_site = self._of_contexts[grant.context_id]
-        own = self._of_share(run, tasks)
-        if "PATH" in own:  # A share only adds to the front of PATH.
-            own["PATH"] += ":" + os.fsdecode(inherited.get("PATH", f"PATH={os.defpath}".encode())[5:])
+        own, stated = self._of_share(run), grant.spec.get("env", {})
+        if own.keys() & gpus.VARIABLES:
+            inherited = {name: entry for name, entry in inherited.items() if name not in gpus.VARIABLES}
+        scratch = self._own_scratch(run, inherited)
         own["PWD"] = context.get("pwd", folder) if folder == context.get("cwd") else folder
         if _is_python(grant.spec) and "PYTHONUNBUFFERED" not in inherited:
             own["PYTHONUNBUFFERED"] = "1"
-        stated = grant.spec.get("env", {})
-        entries = inherited | _entries(own | indexed | stated)
+        entries = inherited | _entries(own | scratch | indexed | stated)
+        id_variables, refusals = self._add_steps(run, entries)
         if "container" in grant.spec:  # These make the job's own variables override those that the image sets.
             for prefix in ("APPTAINERENV_", "SINGULARITYENV_"):
                 entries |= _entries({prefix + name: value for name, value in stated.items()})
         variables = [entry for name, entry in entries.items() if name not in _IDENTITY and name not in without]
-        attributes = attributes._replace(cpus=run.devices.cpus) if run.devices.cpus else attributes
+        attributes = attributes._replace(cpus=self.shares.cpus(run) or attributes.cpus)
         of_share = {name: value for name, value in own.items() if name in _RECORDED}
-        return Environment(variables, attributes, os.fsdecode(entries.get("PATH", b"")[5:]), Added(of_site, of_share))
+        folders = list(map(os.fsencode, set(scratch.values())))
+        path, added = _value(entries, "PATH") or "", Added(of_site, of_share)
+        return Environment(variables, attributes, path, added, id_variables, folders, refusals)
+
+    def _add_steps(self, run: Run, entries: dict[str, bytes]) -> tuple[list[str], dict[bytes, str]]:
+        """Gives the run its own `srun`, if it needs one. Returns its `id_variables` and its `refusals`."""
+        if not self.has_steps(run):
+            return [], {}
+        from ....batch_scripts.steps.installing import variables
+
+        steps = self._steps()
+        added = variables(steps.folder, _value(entries, "BASH_ENV"))
+        added["PATH"] += os.pathsep + (_value(entries, "PATH") or os.defpath)
+        entries |= _entries(added | ({"PILOTQ_LRM_ID": steps.block_id} if steps.block_id else {}))
+        job_id = _value(entries, _OWN_ID[0]) or PLAIN_ID
+        refusals = signs_of_refusal(job_id, steps.block_id) if steps.block_id else {}
+        return [name for name in _OWN_ID if name not in entries], refusals
+
+    def _own_scratch(self, run: Run, inherited: Mapping[str, bytes]) -> dict[str, str]:
+        """A script takes the folder that its batch system makes for each job for its own."""
+        if not (script := run.grant.spec.get("script")) or run.grant.hosts:
+            return {}
+        from ....batch_scripts.directives.registry import DIALECTS
+
+        folders = own_scratch(self._allocation) if self._allocation else {}
+        if DIALECTS[script["lrm"]].has_own_scratch and "TMPDIR" not in folders:
+            folders["TMPDIR"] = _value(inherited, "TMPDIR") or "/tmp"
+        return {name: f"{folder}/{self._folder.name}-{run.grant.ticket}" for name, folder in folders.items()}
 
     def _own_named(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self._own[name] for name in names if name in self._own}
@@ -171,45 +207,29 @@ class Environments:
                 env |= allocation.submission_variables(context.get("cwd"), context.get("host"))
         return env
 
-    def _of_share(self, run: Run, tasks: int | None) -> dict[str, str]:
-        shape, hosts, allocation = run.shape, run.grant.hosts, self._allocation
-        resources = shape.resources._replace(gpus=math.ceil(shape.resources.gpus))
-        gpus = {self.gpu_variable: ",".join(run.devices.gpus)} if self.gpu_variable else {}
-        share = JobShare(hosts or [self._host], resources, None, tasks, run.devices.cpus, gpus)
+    def _of_share(self, run: Run) -> dict[str, str]:
+        hosts, share, own = run.grant.hosts, self.shares.of(run), self.shares.gpus(run)
         # Without a hostfile, a launcher in a one-node job would use the whole block's hosts.
-        if hosts or allocation:
-            lines = (allocation or Allocation({})).hostfile_lines(share.hosts, share.tasks_per_host)
-            hostfile = self._write_hosts("".join(f"{host}\n" for host in lines))
-            share = share._replace(hostfile=hostfile, scripts=self._scripts)
-        env = job_variables(allocation, share) | gpus | dict.fromkeys(_THREAD_COUNTS, str(share.threads))
-        if allocation and share.scripts and allocation.wraps_launcher(share):
-            env["PATH"] = share.scripts
-        env |= {"PILOTQ_SITE": declared_name(self._site.name), "PILOTQ_CORES": str(shape.cores)}
+        if hosts or self._allocation:
+            share = share._replace(hostfile=self._write_hosts("".join(f"{host}\n" for host in share.task_hosts)))
+        env = job_variables(self._allocation, share) | gpus.chosen(own.devices, own.own, is_amd=own.is_amd)
+        env |= dict.fromkeys(THREAD_COUNTS, str(share.division.threads))
+        env |= {"PILOTQ_SITE": declared_name(self._site.name), "PILOTQ_CORES": str(share.resources.cores)}
         if hosts and share.hostfile:
             env |= {"PILOTQ_NODES": str(len(hosts)), "PILOTQ_HOSTFILE": share.hostfile}
         return self._with_script(run, share, env) if "script" in run.grant.spec else env
 
     def _with_script(self, run: Run, share: JobShare, env: dict[str, str]) -> dict[str, str]:
         from ....batch_scripts.directives.dialect import Place
-        from ....batch_scripts.directives.environment import script_variables
+        from ....batch_scripts.directives.environment import with_script
 
-        context = {} if self._site.ssh else run.grant.context
-        origin = (context.get("cwd") or os.path.expanduser(self._site.workdir), context.get("host", self._host))
-        added = script_variables(
-            run.grant.spec["script"], Place(share, *origin, self._write_hosts), self._allocation, self.write
-        )
-        path = os.pathsep.join(one["PATH"] for one in (added, env) if "PATH" in one)
-        return env | added | ({"PATH": path} if path else {})
+        grant, context = run.grant, {} if self._site.ssh else run.grant.context
+        origin = (context.get("cwd") or os.path.expanduser(self._site.workdir), context.get("host", share.hosts[0]))
+        place = Place(share, *origin, self._write_hosts, grant.spec.get("timeout"), grant.attempt)
+        return with_script(env, grant.spec["script"], place, self._allocation)
 
     def _write_hosts(self, text: str) -> str:
         return self.write(f"hosts-{zlib.crc32(text.encode()):08x}", text)
-
-    @functools.cached_property
-    def _scripts(self) -> str | None:
-        scripts = self._allocation.scripts if self._allocation else {}
-        paths = [self.write(f"bin/{name}", text) for name, text in scripts.items()]
-        is_usable = paths and os.access(paths[0], os.X_OK) and os.pathsep not in paths[0]
-        return os.path.dirname(paths[0]) if is_usable else None
 
 
 @functools.cache
@@ -234,6 +254,10 @@ def _is_usable(folder: str) -> bool:
     with contextlib.suppress(OSError):
         os.mkdir(folder, 0o700)
     return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+
+
+def _value(entries: Mapping[str, bytes], name: str) -> str | None:
+    return os.fsdecode(entries[name][len(name) + 1 :]) if name in entries else None
 
 
 def _entries(env: Mapping[str, str]) -> dict[str, bytes]:

@@ -49,6 +49,7 @@ set +eux"""
 
 _START_JOB = """\
 printf PATH=%s "$PATH" >|"$pq_mark"
+[[ -z $PILOTQ_SRUN || $PATH == "${PILOTQ_SRUN%/*}":* ]] || PATH=${PILOTQ_SRUN%/*}:$PATH
 exec -- "${pq_arguments[@]}" <&8 >&9 8<&- 9>&-"""
 
 

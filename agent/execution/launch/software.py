@@ -5,6 +5,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ....batch_scripts.steps import installing
+from ....batch_scripts.steps.job import Gpus
+from ....model.gpus import NVIDIA
 from ...run import Run
 from . import setup
 from .environment import Environments
@@ -15,10 +18,9 @@ def prepared_command(run: Run, folder: str, environments: Environments) -> str |
     command: str | list[str] = spec["command"]
     if script := spec.get("script"):
         path = environments.write(f"scripts/{_digest(script['text'])}", script["text"])
-        command = [*_interpreter(script), path, *command[1:]]
+        command = [*_interpreter(script, environments.has_steps(run)), path, *command[1:]]
     if image := spec.get("container"):
-        gpus = environments.gpu_variable if run.devices.gpus else None
-        command = in_container(image, command, folder, environments.shared_folders(run), gpus)
+        command = in_container(image, command, folder, environments.shared_folders(run), environments.shares.gpus(run))
     if not (lines := spec.get("setup")):
         return command
     words = ["/bin/bash", "-c", "--", command] if isinstance(command, str) else command
@@ -28,12 +30,13 @@ def prepared_command(run: Run, folder: str, environments: Environments) -> str |
     return ["/bin/bash", path, run.setup_mark, *words]
 
 
-def _interpreter(script: Mapping[str, Any]) -> list[str]:
+def _interpreter(script: Mapping[str, Any], has_steps: bool) -> list[str]:
     """The #! line is read here, because the agent's folder may not allow programs to be executed."""
     line: str = script["text"].partition("\n")[0]
     if "shell" in script:
         return [script["shell"]]
-    return (line[2:].strip().split(None, 1) if line.startswith("#!") else []) or ["/bin/bash"]
+    words = (line[2:].strip().split(None, 1) if line.startswith("#!") else []) or ["/bin/bash"]
+    return installing.interpreter(words) if has_steps else words
 
 
 def _digest(text: str) -> str:
@@ -48,17 +51,15 @@ pq_program=$(command -v apptainer || command -v singularity) || {
 }
 exec "$pq_program" "$@\""""
 _IN_SHELL = 'if command -v bash >/dev/null; then exec bash -c -- "$0"; else exec sh -c -- "$0"; fi'
-_GPU_OPTIONS = {"CUDA_VISIBLE_DEVICES": "--nv", "ROCR_VISIBLE_DEVICES": "--rocm"}
 
 
-def in_container(
-    image: str, command: str | list[str], folder: str, shared: Iterable[str], gpu_variable: str | None
-) -> list[str]:
+def in_container(image: str, command: str | list[str], folder: str, shared: Iterable[str], gpus: Gpus) -> list[str]:
     """The container sees the job's folder, and the `shared` folders, at their own paths."""
     mounts = (word for path in dict.fromkeys([folder, *shared]) if path != "/" for word in ("--mount", _mount(path)))
-    gpus = [_GPU_OPTIONS[gpu_variable]] if gpu_variable else []
+    # Intel's devices need no option.
+    drivers = ["--rocm"] if gpus.is_amd else ["--nv"] if NVIDIA in gpus.devices else []
     # Without --no-eval, Apptainer would read the values of variables as shell code.
-    options = ["--no-eval", "--pwd", folder, *mounts, *gpus]
+    options = ["--no-eval", "--pwd", folder, *mounts, *(drivers if gpus.own else ())]
     path = image if ":" in image.partition("/")[0] else os.path.join(folder, os.path.expanduser(image))
     words = ["/bin/sh", "-c", _IN_SHELL, command] if isinstance(command, str) else command
     return ["/bin/sh", "-c", _START, "sh", "exec", *options, path, *words]

@@ -6,14 +6,17 @@ import marshal
 import os
 import select
 import socket
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ....batch_scripts.directives.request import plain_id
 from ....model.output import Stream
+from ....model.reasons import Why
 from ....queues.consumer import Loop
 from ...reporting.output_log import OutputLog
-from ...run import Run
-from ..launch.environment import Environment
+from ...run import Run, failure
+from ..launch.environment import PLAIN_ID, Environment
 from . import spawner
 from .watchdog import SpawnerDied, Watchdog
 
@@ -37,6 +40,7 @@ class Process:
         self._log, self._on_message, self._received = log, on_message, b""
         self._result_stem = os.fsencode(f"PILOTQ_RESULT={watchdog.scratch}/result-")
         self._variables: list[bytes] | None = None  # The spawner keeps those of its last job.
+        self._refusals: Mapping[bytes, str] = {}
         self.run: Run | None = None
         self.spawner_pid = 0  # It is known a moment after the fork.
         self.exited = False  # The first process has ended, although others may be left.
@@ -57,15 +61,27 @@ class Process:
     def start(self, run: Run, launch: Launch, passed: int | None) -> None:
         """Raises ValueError for text that this node's locale can't encode."""
         programs = [(os.fsencode(program), [*map(os.fsencode, argv)]) for program, argv in launch.programs]
-        variables, attributes, *_ = launch.environment
+        environment = launch.environment
+        variables, self._refusals = environment.variables, environment.refusals
         identity = [b"PILOTQ_JOB=" + run.grant.id.encode(), b"PILOTQ_ATTEMPT=%d" % run.grant.attempt]
+        if environment.id_variables:
+            own_id = b"%d" % plain_id(run.grant.ticket)
+            identity += (b"%s=%s" % (name.encode(), own_id) for name in environment.id_variables)
+            self._refusals = {sign.replace(PLAIN_ID.encode(), own_id): why for sign, why in self._refusals.items()}
         identity.append(b"%s%d.json" % (self._result_stem, run.grant.ticket))
         changed = None if variables is self._variables else variables
-        request = spawner.frame(programs, changed, identity, os.fsencode(launch.folder), launch.redirects, *attributes)
+        files = (os.fsencode(launch.folder), launch.redirects, environment.scratch, list(self._refusals))
+        request = spawner.frame(programs, changed, identity, *files, *environment.attributes)
         self.run, self.exited, self._variables = run, False, variables
         with contextlib.suppress(ConnectionError):  # Reading from the channel reports it.
             sent = 0 if passed is None else socket.send_fds(self._channel, [request], [passed])
             self._channel.sendall(request[sent:])
+
+    def note_refusal(self, output: bytes) -> None:
+        """A script goes on after a step that was refused, and would seem to have succeeded."""
+        for sign, cause in self._refusals.items():
+            if self.run and sign in output:
+                self.run.condemn(failure(Why.STEP_NOT_RUN(error=cause)), time.monotonic())
 
     def drain(self) -> None:
         """Reads all the output that is in the pipes."""
@@ -80,6 +96,7 @@ class Process:
                 return
             if self.run and data:
                 self._log.output(self.run, self._pipes[descriptor], data)
+                self.note_refusal(data)
             if len(data) < _READ_BYTES:
                 return
 

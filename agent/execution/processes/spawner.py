@@ -28,6 +28,7 @@ RESULT_BYTES = 64 * 1024
 _POSIX_SPAWN_SETPGROUP = 2
 _PR_SET_CHILD_SUBREAPER = 36
 _KILLING_SECONDS = 5.0
+_SEARCHED_BYTES = 32 << 20
 _libc = ctypes.CDLL(None, use_errno=True)
 
 Strings = ctypes.Array[ctypes.c_char_p]
@@ -76,6 +77,8 @@ class _Spawner:
         self._channel = channel
         self._cpus = self._own_cpus = tuple(os.sched_getaffinity(0))
         self._environment, self._result_path = _strings([]), b""
+        self._scratch: list[bytes] = []
+        self._searched: tuple[int, int, list[bytes]] | None = None  # This has a file, a place in it, and texts.
         self._in_own_group = ctypes.create_string_buffer(1024)  # This is larger than any posix_spawnattr_t.
         _libc.posix_spawnattr_init(self._in_own_group)
         _libc.posix_spawnattr_setflags(self._in_own_group, _POSIX_SPAWN_SETPGROUP)
@@ -93,6 +96,7 @@ class _Spawner:
             try:
                 pid = self._start(opened, *marshal.loads(data[4:]))
             except OSError as error:
+                self._tidy()
                 self._send(NOT_STARTED, error.strerror, error.filename)
                 continue
             finally:
@@ -108,6 +112,8 @@ class _Spawner:
         identity: list[bytes],
         folder: bytes,
         redirects: Redirects,
+        scratch: list[bytes],
+        signs: list[bytes],
         umask: int,
         cpus: tuple[int, ...],
         limits: Limits,
@@ -116,6 +122,7 @@ class _Spawner:
         """If `variables` is None, they are those of the previous job.
 
         `identity` holds the ones that always change. The last of them names the file for the job's result.
+        The `scratch` folders last as long as the job. Its file for stderr is searched for the `signs` at its end.
         """
         if variables is not None:
             self._environment = _strings([*identity, *variables])
@@ -126,6 +133,11 @@ class _Spawner:
         self._pin(cpus or self._own_cpus)
         for number, path, flags in redirects:
             opened[number] = os.dup(opened[1]) if path is None else _open(path, flags)
+        self._scratch = scratch
+        for path in scratch:
+            os.makedirs(path, 0o700, exist_ok=True)
+        if signs and 2 in opened:
+            self._searched = os.dup(opened[2]), os.fstat(opened[2]).st_size, signs
         for number in (1, 2):
             os.set_blocking(number, True)  # The pipes outlast a job, which may have changed this.
         if limits or niceness:
@@ -164,7 +176,7 @@ class _Spawner:
             try:
                 pid, result, usage = os.wait4(-1, options)
             except ChildProcessError:
-                self._send(ENDED, status, cpu_time, max_rss << 10, _take_result(self._result_path))
+                self._send(ENDED, status, cpu_time, max_rss << 10, _take_result(self._result_path), self._tidy())
                 return
             if not pid:
                 self._send(EXITED, status)
@@ -174,8 +186,42 @@ class _Spawner:
             if pid == leader:
                 status, options, leader = os.waitstatus_to_exitcode(result), os.WNOHANG, 0
 
+    def _tidy(self) -> bytes | None:
+        """Returns a sign that the job's stderr has."""
+        searched, self._searched = self._searched, None
+        while self._scratch:
+            _remove(self._scratch.pop())
+        return searched and _search(*searched)
+
     def _send(self, *fields: object) -> None:
         self._channel.sendall(frame(*fields))
+
+
+def _search(descriptor: int, start: int, texts: list[bytes]) -> bytes | None:
+    """Closes the descriptor, and returns one of the texts that the file has. Of a large one, only the ends are read."""
+    try:
+        if (size := os.fstat(descriptor).st_size) <= start:
+            return None
+        with open(f"/proc/self/fd/{descriptor}", "rb", buffering=0) as file:
+            for offset in range(start, size, 1 << 16):
+                is_near_end = min(offset - start, size - offset) < _SEARCHED_BYTES
+                data = os.pread(file.fileno(), (1 << 16) + 200, offset) if is_near_end else b""
+                if found := next((text for text in texts if text in data), None):
+                    return found
+    except OSError:
+        pass
+    finally:
+        os.close(descriptor)
+    return None
+
+
+def _remove(folder: bytes) -> None:
+    try:
+        os.rmdir(folder)
+    except OSError:
+        import shutil
+
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _take_result(path: bytes) -> bytes | str | None:
@@ -273,9 +319,7 @@ def _watch(scratch: str) -> None:
     finally:
         kill_descendants()
         if os.path.exists(scratch):
-            import shutil
-
-            shutil.rmtree(scratch, ignore_errors=True)
+            _remove(os.fsencode(scratch))
 
 
 if __name__ == "__main__":

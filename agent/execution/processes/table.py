@@ -1,4 +1,4 @@
-"""Starts the jobs' processes, stops whole trees of them, and holds jobs to their memory."""
+"""Starts the jobs' processes, and signals and stops whole trees of them."""
 
 import math
 import os
@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ....batch_scripts.steps.job import HELPER
 from ....model.reasons import Why
+from ....model.resources import Resources
 from ....queues.consumer import Loop
 from ...reporting.output_log import OutputLog
-from ...run import Run, Stop, failure
+from ...run import Run, failure
 from ..result_file import checked_result
 from . import spawner, trees
+from .memory import MemoryWatch
 from .process import Launch, Process
 from .watchdog import Watchdog
 
@@ -21,6 +24,7 @@ GRACE = 2.0
 _SAMPLE_SECONDS, _IDLE_SAMPLE_SECONDS = 0.2, 5.0
 # A batch system may have signalled a job's shell just before the agent, while the shell's child is still saving.
 _SIGNALLED_SECONDS = 1.0
+_HELPER = HELPER.encode()
 _LAUNCHER_SECONDS = 40.0  # By default, srun gives up on a step after 32 s.
 
 
@@ -40,6 +44,7 @@ class Processes:
         on_gone: Callable[[Process], None],
         on_signal: Callable[[int], None],
         launcher: str | None,
+        node: Resources,
     ) -> None:
         """`launcher` names a program whose tasks are not its descendants, so that only it can end them."""
         self._launcher = launcher and launcher.encode()
@@ -50,6 +55,7 @@ class Processes:
         self._stopping: dict[Process, _Stopping] = {}
         self._leftovers: dict[Process, float] = {}  # What these jobs left behind is stopped at the given time.
         self._memory_sampled = 0.0
+        self.memory = MemoryWatch(node)
 
     @property
     def need_attention(self) -> bool:
@@ -72,6 +78,12 @@ class Processes:
             stopping.kill_at = min(stopping.kill_at, kill_at)
         self._signal(time.monotonic())
 
+    def signal(self, process: Process, number: int, *, only_first: bool) -> None:
+        """The tasks of its steps get nothing here."""
+        members = trees.outside(_trees([process]).get(process, []), _HELPER)
+        oldest = sorted(members, key=lambda member: (member.parent != process.spawner_pid, member.started, member.pid))
+        trees.send(oldest[: not process.exited] if only_first else members, number)
+
     def tick(self, now: float) -> None:
         if self._leftovers:
             self.stop([process for process, due in self._leftovers.items() if now >= due])
@@ -87,7 +99,8 @@ class Processes:
             if now >= stopping.kill_at:
                 self._kill(members, stopping, now)
             elif members and stopping.unsent:
-                trees.send(members, stopping.unsent)
+                # A step's helper would pass the signal on, and its tasks would get it twice.
+                trees.send([member for member in members if member.name != _HELPER], stopping.unsent)
                 trees.send(members, signal.SIGCONT)
                 stopping.unsent = None
 
@@ -102,10 +115,12 @@ class Processes:
 
     def _received(self, process: Process, message: tuple[Any, ...]) -> None:
         match message:
-            case spawner.ENDED, status, cpu_time, max_rss, result:
+            case spawner.ENDED, status, cpu_time, max_rss, result, sign:
                 self._exited(process, status)
                 if (run := process.run) and "call" not in run.grant.spec:  # An interpreter measures each call itself.
                     run.cpu_time, run.max_rss = cpu_time, max(run.max_rss, max_rss)
+                    if sign:
+                        process.note_refusal(sign)
                     if result is not None:
                         _keep_result(run, result)
                 self._release(process)
@@ -143,10 +158,8 @@ class Processes:
         if not runs or (not limited and now - self._memory_sampled < _IDLE_SAMPLE_SECONDS):
             return
         began = time.thread_time()  # The wall clock would count other processes' load too.
-        for process, members in _trees(runs).items():
-            if (stop := _over_memory(runs[process], members)) and not runs[process].stop:
-                runs[process].stop = stop
-                self.stop([process], signal.SIGKILL, 0)
+        found = _trees(runs).items()
+        self.memory.look({runs[one]: [m for m in members if m.name != _HELPER] for one, members in found}, now)
         # On a machine with very many processes, sampling must not take more than a twentieth of a core.
         self._memory_sampled = now + max(20 * (time.thread_time() - began) - _SAMPLE_SECONDS, 0)
 
@@ -157,16 +170,6 @@ def _keep_result(run: Run, written: bytes | str) -> None:
     except ValueError as error:
         if run.status == 0:  # Otherwise the job's own failure is the better explanation.
             run.stop = run.stop or failure(Why.BAD_RESULT(error=str(error)))
-
-
-def _over_memory(run: Run, members: list[trees.Member]) -> Stop | None:
-    used, limit = sum(member.rss for member in members), run.grant.spec.get("memory")
-    if len(members) > 1 and used > max(run.max_rss, limit or 0):
-        used = trees.proportional_size(members)
-    run.max_rss = max(run.max_rss, used)
-    if limit and used > limit:
-        return failure(Why.OVER_MEMORY(limit=limit))
-    return None
 
 
 def _trees(processes: Iterable[Process]) -> dict[Process, list[trees.Member]]:

@@ -14,6 +14,7 @@ class Member(NamedTuple):
     parent: int
     rss: int
     name: bytes
+    started: int
 
 
 def descendants(roots: Iterable[int]) -> dict[int, list[Member]]:
@@ -34,6 +35,27 @@ def send(members: Iterable[Member], number: int) -> None:
             os.kill(member.pid, number)
 
 
+def outside(members: Iterable[Member], name: bytes) -> list[Member]:
+    """Leaves out the processes of this name, with all their descendants."""
+    kept, left_out = [], set()
+    for member in members:
+        if member.name == name or member.parent in left_out:
+            left_out.add(member.pid)
+        else:
+            kept.append(member)
+    return kept
+
+
+def oom_score(pid: int | str) -> int:
+    return int(_read(pid, "oom_score_adj") or 0)
+
+
+def set_oom_score(members: Iterable[Member], score: int) -> None:
+    for member in members:
+        with contextlib.suppress(OSError), open(f"/proc/{member.pid}/oom_score_adj", "wb", buffering=0) as file:
+            file.write(b"%d" % score)
+
+
 def proportional_size(members: Iterable[Member]) -> int:
     """Returns the memory in use. Pages that forked processes share are counted once."""
     total = 0
@@ -48,7 +70,7 @@ def _everyone() -> Iterable[Member]:
     for name in os.listdir("/proc"):
         head, _, rest = _read(name, "stat").rpartition(b")") if name.isdecimal() else (b"", b"", b"")
         if fields := rest.split():
-            yield Member(int(name), int(fields[1]), int(fields[21]) * _PAGE, head.partition(b"(")[2])
+            yield Member(int(name), int(fields[1]), int(fields[21]) * _PAGE, head.partition(b"(")[2], int(fields[19]))
 
 
 def _read(pid: int | str, name: str) -> bytes:

@@ -3,6 +3,7 @@
 Each step is first tried in the agent's main loop, and raises `Slow` if it needs a thread.
 """
 
+import functools
 import glob
 import os
 import time
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ....lrm.real_commands import without_shims
 from ....provenance.names import Use
 from ....provenance.record import Files, Role, encode
 from ....provenance.versions import Version, file_status, literal, matches
@@ -184,6 +186,7 @@ class Recorder:
 
     def _programs(self, plan: Plan, search_path: str, submitted_path: str | None, is_quick: bool) -> list[Entry]:
         entries = []
+        search_path = _without_shims(search_path)  # A job's own `srun` ends with its agent.
         for name in plan.programs:
             path = find_program(name, search_path)
             if version := path and self._looks.look(path, is_quick=is_quick):
@@ -236,3 +239,8 @@ def _at_origin(run: Run, path: str) -> str:
     """Returns the path on the submitter's machine."""
     start = os.path.join(run.grant.context.get("cwd", "/"), os.path.expanduser(run.grant.spec.get("cwd", "")))
     return os.path.normpath(os.path.join(start, path))
+
+
+@functools.lru_cache(maxsize=64)
+def _without_shims(search_path: str) -> str:
+    return without_shims({"PATH": search_path})["PATH"]

@@ -58,6 +58,11 @@ class SubmittedOrder:
             due.append(self._held.pop(self._ids.pop()))
         return due
 
+    @property
+    def awaited(self) -> str | None:
+        """Returns the job whose turn is next."""
+        return self._ids[-1] if self._ids else None
+
     def rest(self) -> list[JobRecord]:
         """Returns the jobs that are still held back, as when some before them will never end."""
         due = [self._held.pop(job_id) for job_id in reversed(self._ids) if job_id in self._held]

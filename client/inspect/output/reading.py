@@ -35,7 +35,7 @@ class Outputs:
         if "log_last" in job.fields:
             yield from self._log(job).run(int(job.fields["log_last"]))
         elif job.state is not JobState.DONE and "exit_code" not in job.fields:
-            yield from (piece for _, piece in self._forwards(job, int(job.fields["log_from"])))
+            yield from (piece for _, piece in self.written(job, int(job.fields["log_from"])))
 
     def read(self, job: JobRecord, stream: Stream) -> Iterator[bytes]:
         """Returns the data of one stream, from the log or from the file that the job named for it."""
@@ -69,7 +69,7 @@ class Outputs:
                 for data in self._from_file(job, stream, in_files[stream]):
                     in_files[stream] += len(data)
                     yield data
-            for end, (kind, data) in self._forwards(job, position) if run and len(in_files) < len(streams) else ():
+            for end, (kind, data) in self.written(job, position) if run and len(in_files) < len(streams) else ():
                 position = end
                 if kind in streams:
                     yield data
@@ -109,7 +109,7 @@ class Outputs:
             log = self._logs[key] = LogReader(self.runner(site).read, path)
         return log
 
-    def _forwards(self, job: JobRecord, position: int) -> Iterator[tuple[int, tuple[int, bytes]]]:
+    def written(self, job: JobRecord, position: int) -> Iterator[tuple[int, tuple[int, bytes]]]:
         """Yields the position after each record, with its stream and data. Other jobs' records have empty data."""
         log, ticket, last = self._log(job), int(job.fields["run"]), float(job.fields.get("log_last", "inf"))
         while position <= last and (record := log.record(position)):

@@ -23,10 +23,12 @@ from ....scheduler.planning.model import Plan
 from ....scheduler.planning.reasons import Planned
 from ...session import Session
 from ..status.overview import trouble
+from . import holds
 from .failures import Cause, failure_causes
 from .room import wait_for_limit, wait_for_room
 
 MOST_FAILURES_READ = 5000
+_SCRIPTS_READ = 20
 
 
 def why(
@@ -43,7 +45,21 @@ def why(
     return {
         "causes": [asdict(cause) | {"state": str(cause.state)} for cause in causes if cause.count],
         "sites": explainer.sites,
+        "notes": _script_notes(session, target) if ask_sites else [],
     }
+
+
+def _script_notes(session: Session, target: BatchRecord | JobRecord) -> list[str]:
+    """Returns what did not apply in the scripts of the job, or of the batch's first and last jobs."""
+    if isinstance(target, JobRecord):
+        jobs = [target]
+    elif session.store.get("exists", f"scripts:{target.name}"):
+        ids = session.reader.outer_members(target.name)
+        jobs = session.reader.job_fields([*ids[:_SCRIPTS_READ], *ids[-_SCRIPTS_READ:]], ["spec"])
+    else:
+        return []
+    notes = (note for job in jobs for note in job.spec.get("script", {}).get("notes", ()))
+    return list(dict.fromkeys(notes))[:_SCRIPTS_READ]
 
 
 def _stale(session: Session, target: BatchRecord | JobRecord) -> list[Cause]:
@@ -94,6 +110,7 @@ class _Explainer:
         causes += (Cause(PENDING, count, *said) for said, count in sorted(merged.items(), key=lambda item: -item[1]))
         return [
             *causes,
+            *holds.of_batch(batch),
             self._waiting(batch),
             self._skipped(batch),
             Cause(
@@ -111,6 +128,8 @@ class _Explainer:
             return failure_causes([job])
         if job.state in (JobState.READY, JobState.QUEUED):
             cause = Cause(PENDING, 1, *self._pending(job.shape, self._session.batch(job.batch)), earlier)
+        elif held := holds.of_job(job):
+            cause = held
         elif job.state is JobState.WAITING:
             names = [*job.spec.get("after", ()), *job.spec.get("after_any", ())]
             parents = self._reader.jobs([*(f"{job.batch}/{name}" for name in names), *names])
@@ -131,7 +150,8 @@ class _Explainer:
         return [replace(cause, examples=[job.id])]
 
     def _waiting(self, batch: BatchRecord) -> Cause:
-        cause = Cause(JobState.WAITING, batch.counts[JobState.WAITING], "they run after jobs that have not ended")
+        count = batch.counts[JobState.WAITING] - sum(cause.count for cause in holds.of_batch(batch))
+        cause = Cause(JobState.WAITING, count, "they run after jobs that have not ended")
         paused = {group.batch for group in self._planner_input.snapshot.groups if group.paused} - {batch.name}
         for job in self._reader.jobs(self._reader.outer_members(batch.name)) if cause.count and paused else ():
             parents = (name.partition("/")[0] for key in ("after", "after_any") for name in job.spec.get(key, ()))

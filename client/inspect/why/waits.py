@@ -10,6 +10,7 @@ from ...session import Session
 from ..jobs import cause_keys
 from ..jobs.selection import Selection
 from ..read_only import ThrottledCache
+from . import holds
 from .causes import why
 
 _MOST_SHAPES = 20  # Each explanation costs a run of the planner.
@@ -39,6 +40,8 @@ class Waits:
                 waits[batch.name] = Wait(f"because {batch.paused}", wait.advice if wait else None)
             elif wait:
                 waits[batch.name] = wait
+            elif held := holds.of_batch(batch):
+                waits[batch.name] = Wait(held[0].cause, held[0].advice)
             elif batch.counts[JobState.WAITING]:
                 waits[batch.name] = Wait("its jobs are being stored" if "admitting" in batch.fields else _AFTER_OTHERS)
         return waits
@@ -51,7 +54,8 @@ class Waits:
         def reason(job: JobRecord) -> str:
             stored = job.fields.get("reason", "")
             if job.state is JobState.WAITING:
-                return "it runs after jobs that have not ended"
+                held = holds.of_job(job)
+                return held.cause if held else "it runs after jobs that have not ended"
             wait = waits.get((job.batch, job.fields["shape"])) if job.state in PENDING_STATES else None
             return f"{wait} (earlier: {stored})" if wait and stored else wait or stored
 

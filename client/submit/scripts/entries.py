@@ -17,7 +17,7 @@ from ....model.records import JobRecord
 BATCH = "sbatch"
 _FIELDS = (
     *("state", "reason", "reason_code", "exit_code", "started", "ended"),
-    *("host", "hosts", "requeues", "max_rss", "cpu_time"),
+    *("host", "hosts", "requeues", "max_rss", "cpu_time", "held", "awaits"),
 )
 _SUBMITTING_SECONDS = 3600.0
 _IDS_IN_FORMAT_2 = 1_000_000_000  # A script that `run` or `submit` stored had an id between this and its double.

@@ -1,6 +1,5 @@
 """Reads a batch script that was given to `run`, `submit` or `plan`."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,22 +13,27 @@ from ....batch_scripts.directives.batch_script import (
     script_text,
     unmet_expectation,
 )
+from ....batch_scripts.directives.lsf import UNIT_VARIABLE
 from ....batch_scripts.directives.request import read_array
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields
+from ....config.site import Site
 from ....ledger.submitting.spool import NewJob
 from ..destination import Destination
 from . import entries
 from .jobs import Resolve, resources_of, script_jobs
 
 
-def script_in(data: bytes, label: str, array: str | None) -> BatchScript | None:
+def script_in(
+    data: bytes, label: str, array: str | None, sites: Callable[[], Mapping[str, Site]]
+) -> BatchScript | None:
     """Returns None if the data has no directive. `array` overrides the script's own."""
     text = script_text(data)
     if not has_directives(text):
         return None
     check_script(data, label)
-    script = read_script(text, label, os.environ)
+    units = {site.env[UNIT_VARIABLE] for site in sites().values() if UNIT_VARIABLE in site.env}
+    script = read_script(text, label, {**os.environ, UNIT_VARIABLE: units.pop()} if len(units) == 1 else os.environ)
     if array is not None:
         try:
             script.request.array = read_array(array)
@@ -47,9 +51,12 @@ def file_jobs(
 ) -> Iterator[NewJob]:
     """The command's options in `fields` override the directives, as those of sbatch would."""
     request, batch = script.request, destination.batch
-    counts = check_fields({key: fields.get(key) for key in ("nodes", "tasks")})
+    for name, count in check_fields({key: fields.get(key) for key in ("nodes", "tasks")}).items():
+        setattr(request, name, count)
     sites = [site for name, site in destination.sites.items() if name in fields.get("sites", destination.sites)]
-    resources = resources_of(dataclasses.replace(request, **counts), sites)
+    resources = resources_of(script, request, sites, command[0])
+    if "cores" in fields:  # The job's variables must name them, as if the script had asked.
+        request.cores_per_task = request.cores_per_task or 1
     if "timeout" in fields:
         resources.pop("time", None)
     resolve: Resolve | None = None
@@ -68,7 +75,8 @@ def file_jobs(
     jobs = script_jobs(script, command, entry, resources | dict(fields), resolve)
     first = next(jobs)
     unmet = None if request.array else unmet_expectation(script.text, command[0], is_array=False, is_read=True)
-    for note in filter(None, [*request.notes, unmet]):
+    held = f"its jobs are held until you run `pilotq resume {batch}`" if request.is_held else None
+    for note in filter(None, [*request.notes, unmet, held]):
         notify(note)
     yield first
     yield from jobs

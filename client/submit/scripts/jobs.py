@@ -1,26 +1,57 @@
 """Makes the jobs of a batch script."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ....batch_scripts.directives.batch_script import BatchScript
-from ....batch_scripts.directives.request import Dependency, Request, Wait
+from ....batch_scripts.directives.batch_script import BatchScript, check_steps
+from ....batch_scripts.directives.choices import choose_sites
+from ....batch_scripts.directives.request import Dependency, Per, Request, Wait, Whole
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields, completed
 from ....config.jobs.streams import STREAMS
 from ....config.site import HERE, Site
 from ....ledger.submitting.spool import NewJob
+from ....ledger.submitting.submission import Hold
 from .entries import ScriptEntry, to_store
 
 Resolve = Callable[[Dependency, str], list[str]]  # It gets the job's name too, and returns batches or jobs.
 
 
-def resources_of(request: Request, sites: Iterable[Site]) -> dict[str, Any]:
-    """Tasks that fit no node are spread over several, at the sites that have several."""
-    known = [site for site in sites if site.name != HERE or site.cores_per_node > 1]
+_FIELDS = {
+    **dict.fromkeys((Wait.SUCCESS, Wait.SAME_INDEX), ("after",)),
+    **dict.fromkeys((Wait.END, Wait.SAME_NAME), ("after_any",)),
+    Wait.FAILURE: ("after_any", "after_failure"),  # It waits for all of an array to end.
+    Wait.START: (),
+}
+
+
+def resources_of(script: BatchScript, request: Request, sites: Sequence[Site], label: str) -> dict[str, Any]:
+    """Returns the fields that say what the jobs need, and where they may run. It adds to the request's notes."""
+    chosen = choose_sites(request, [site for site in sites if site.name != HERE] or sites)
+    request.notes += chosen.notes
+    # Tasks that fit no node are spread over several, at the sites that have several.
+    known = [site for site in chosen.sites if site.name != HERE or site.cores_per_node > 1]
     can_spread = any(not site.traits.one_machine for site in known)
-    return request.resources(max(site.cores_per_node for site in known) if can_spread else None)
+    fields = request.resources(max(site.cores_per_node for site in known) if can_spread else None)
+    if request.whole is Whole.CORES and request.memory and request.memory.per is Per.CORE and known:
+        # It gets that much for each of the node's cores, and not only for those that it asked for.
+        each = request.memory.size
+        on_node = (min(each * site.cores_per_node, site.memory_per_node or math.inf) for site in known)
+        fields["memory"] = max(fields["memory"], int(min(on_node)))
+    may_be_slurm = any(site.lrm in script.dialect.lrm or not site.traits.submits_blocks for site in chosen.sites)
+    check_steps(script, label, spans_nodes_off_slurm=fields["nodes"] > 1 and can_spread and not may_be_slurm)
+    # On a cluster that gives only whole nodes, a script may count on all their cores without asking.
+    gives_whole = [site.exclusive or site.shared_nodes is False for site in chosen.sites]
+    if fields["nodes"] > 1 and gives_whole and all(gives_whole):
+        request.whole = Whole.CORES
+    pools = {name for site in chosen.sites for name in site.pools}
+    uses = request.uses | {name: count for name, count in request.licences.items() if name in pools}
+    if request.licences.keys() - pools:
+        request.notes.append(f"{label}: its licences are not counted, as the table [resources] does not declare them")
+    named = {"sites": [site.name for site in chosen.sites]} if chosen.is_narrowed else {}
+    return fields | named | ({"uses": uses} if uses else {})
 
 
 def script_jobs(
@@ -29,6 +60,8 @@ def script_jobs(
     """`fields` has the resources, and whatever overrides the directives. Without `resolve`, nothing is waited for."""
     request, origin, script_id, stored = script.request, command[0], entry.id, to_store(entry)
     waits = [(one, resolve(one, request.name)) for one in request.dependencies] if resolve else []
+    starts = [(target, one.delay) for one, targets in waits if one.wait is Wait.START for target in targets]
+    hold = Hold(request.is_held, request.begin or 0.0, starts)
     if _share_a_file(script, script_id, fields):
         request.append = True
         request.notes.append(f"{origin}: all its jobs write to one file, so each adds to it and none empties it")
@@ -37,8 +70,10 @@ def script_jobs(
         own: dict[str, Any] = {"command": list(command), "name": index or request.name, "cwd": request.cwd}
         for dependency, mentions in waits:
             by_index = dependency.wait is Wait.SAME_INDEX and index
-            key = "after_any" if dependency.wait in (Wait.END, Wait.SAME_NAME) else "after"
-            own.setdefault(key, []).extend(f"{one}/{index}" if by_index and "/" not in one else one for one in mentions)
+            parents = [f"{one}/{index}" if by_index and "/" not in one else one for one in mentions]
+            for key in _FIELDS[dependency.wait]:
+                own.setdefault(key, []).extend(parents)
+        unchecked = {"after_failure": own.pop("after_failure")} if "after_failure" in own else {}
         given = {key: _with_index(value, index) for key, value in fields.items()} if index else fields
         try:
             spec = completed(check_fields(given), check_fields(own | script.streams(job) | {"env": request.env}))
@@ -46,7 +81,7 @@ def script_jobs(
             raise BadInput(f"{origin}: {error}") from None
         if index:
             spec["params"] = [("index", index)]
-        yield NewJob(spec | {"script": script.stored(job)}, origin, script=stored)
+        yield NewJob(spec | unchecked | {"script": script.stored(job)}, origin, script=stored, hold=hold)
 
 
 def _with_index(value: Any, index: str) -> Any:

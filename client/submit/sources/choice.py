@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ....config import limits
 from ....config.errors import BadInput
 from ....config.jobs.fields import check_fields, completed
+from ....config.site import Site
 from ....ledger.submitting.spool import NewJob
 from ..destination import Destination
 from .job_file import read_jobs
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from ....batch_scripts.directives.batch_script import BatchScript
 
 _SWEEPS = ("array", "each", "files", "lines")
-_COMMENT = re.compile(rb"(?:^|[\r\n]|\xef\xbb\xbf)#[A-Z$]")  # Only such a line can be a directive.
+_COMMENT = re.compile(rb"(?:^|[\r\n]|\xef\xbb\xbf)[ \t]*#[A-Z$]")  # Only such a line can be a directive.
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Source:
     lines: str | None = None
     params: Sequence[str] = ()
     notify: Callable[[str], None] = lambda _: None
+    sites: Callable[[], Mapping[str, Site]] = dict  # Only a batch script needs them to be read.
 
     @functools.cached_property
     def script(self) -> "BatchScript | None":
@@ -41,7 +43,7 @@ class Source:
             return None
         from ..scripts.file import script_in
 
-        return script_in(self._input.start, label(self.file), self.array)
+        return script_in(self._input.start, label(self.file), self.array, self.sites)
 
     @property
     def title(self) -> str:
@@ -74,7 +76,7 @@ class Source:
 
     def new_jobs(self, fields: Mapping[str, Any], destination: Destination | None = None) -> Iterator[NewJob]:
         """Returns the jobs. `fields` holds the defaults from the command's options, which are not yet checked."""
-        new_jobs = self._read(fields, destination or Destination("plan", {}))
+        new_jobs = self._read(fields, destination or Destination("plan", self.sites() if self.script else {}))
         if not (first := next(new_jobs, None)):  # An empty file, as from a failed export, must not look like success.
             raise BadInput(f"{label(self.file or self.each or self.lines or '')} holds no jobs")
         if not destination:

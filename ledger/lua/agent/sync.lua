@@ -1,7 +1,7 @@
 -- This is an agent's regular call. It renews the lease, reports starts and results, gives jobs back, and claims more.
 -- Claims, starts and grants are arrays for speed, because there is one for each job and Redis must unpack them all.
 
-local SUSPECT_SECONDS = 300
+local SUSPECT_SECONDS, WHOLE_NODES_SECONDS = 300, 7 * 86400
 
 -- The agent's times are on its own monotonic clock, so a wrong wall clock on a node changes nothing.
 local function ledger_time(agent_time) return now - (request.sent - agent_time) end
@@ -17,6 +17,11 @@ end
 
 -- The batch system may have granted less than the block asked for. The first agent says how much.
 local function note_grant(block, hello)
+  -- It has granted whole nodes where parts were asked for, and charges for them. So it is asked for no more parts.
+  if hello.asked_part and not hello.part then
+    set_all(block, {share = false, cores_per_node = hello.cores, gpus_per_node = hello.gpus})
+    set(site_record(block.site), 'whole_nodes_until', math.floor(now + WHOLE_NODES_SECONDS))
+  end
   if block.fewest_nodes and hello.nodes then set(block, 'nodes', math.min(hello.nodes, number(block.nodes))) end
   if block.shortest and hello.walltime then set(block, 'walltime', hello.walltime) end
   local site, waits = site_record(block.site), {string.format('%.1f', now - block.submitted)}
@@ -57,7 +62,7 @@ local function join(agent, hello)
   set_reason(agent, 'reason', nil)
   set(agent, 'started', agent.started or now_stamp)
   set(agent, 'ends', hello.deadline and stamp(ledger_time(hello.deadline)))
-  if not hello.part then set(site_record(agent.site), 'node_memory', hello.memory) end
+  if not hello.asked_part then set(site_record(agent.site), 'node_memory', hello.memory) end
   call('PERSIST', agent._key)
   join_block(agent, hello)
   event('agent joined', agent._id, agent.block)
@@ -276,6 +281,16 @@ local function confirm_peers(agent)
   return confirmed
 end
 
+-- A message stays until the agent has said that it has read it, because an answer may be lost.
+local function unread_messages(agent)
+  local key, unread = prefix .. 'messages:' .. agent._id, {}
+  for _, stored in ipairs(call('LRANGE', key, 0, -1)) do
+    local message = cmsgpack.unpack(stored)
+    if message[1] > request.messages_read then unread[#unread + 1] = message else call('LPOP', key) end
+  end
+  return unread
+end
+
 local agent = load('agent', request.agent) or blank('agent', request.agent)
 if request.serial < number(agent.serial) or agent.state == AgentState.LEFT then
   return cmsgpack.pack({instruction = Instruction.LEAVE})
@@ -290,6 +305,7 @@ record_report(agent)
 local reply = {instruction = instruction_for(agent), grants = {}, returning = returning}
 reply.revoked = request.jobs and reconcile(agent)
 reply.confirmed = confirm_peers(agent)
+reply.messages = number(agent.messages) > request.messages_read and unread_messages(agent) or nil
 for _, wanted in ipairs(request.claims) do
   reply.grants[#reply.grants + 1] = claim(agent, reply.instruction, unpack(wanted))
 end

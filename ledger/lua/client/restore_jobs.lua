@@ -11,6 +11,7 @@ for _, found in ipairs(request.jobs) do
     elseif FINAL[job.state] then
       set_all(job, found.definition)
     end
+    if not FINAL[job.state] then put_on_hold(job, found.hold) end
   elseif job and FINAL[found.state or ''] then
     if job.state ~= found.state then move(job, found.state) end
     set(job, 'outdated', nil)

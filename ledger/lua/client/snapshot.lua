@@ -31,7 +31,7 @@ return cmsgpack.pack({
   groups = groups,
   sites = sites,
   stopping = call('HGETALL', prefix .. 'stopping'),
-  deferred_steps = call('LLEN', DEFERRED_STEPS),
+  deferred_steps = call('LLEN', DEFERRED_STEPS) + call('ZCOUNT', AWAITING, '-inf', now_stamp),
   submissions = number(call('HGET', prefix .. 'serials', 'batch')),
   hooks = call('LLEN', prefix .. 'hooks'),
   last_ticket = number(call('HGET', prefix .. 'serials', 'ticket')),

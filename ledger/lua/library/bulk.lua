@@ -32,7 +32,7 @@ local function create_jobs(batch, chunk)
     local id, shape, parents = stem .. names[i], shapes_of[i] or shapes_of[1], parents_of[i] or 0
     local stage = stages_of and labels[stages_of[i] or stages_of[1]]
     local life, last_state = (has_forgotten and call('HGET', forgotten, id) or ''):match('(%d+) (.*)')
-    if parents == 0 and not replies[i] and not life then
+    if parents == 0 and not replies[i] and not life and not chunk.hold then
       redis.call('HSET', key_stem .. id, 'state', JobState.READY, 'spec', specs[i], 'shape', shape, 'context', context)
       if stage then redis.call('HSET', key_stem .. id, 'stage', stage) end
       local key, alike = group_key(shape, stage), counted[shape] or {}
@@ -42,6 +42,7 @@ local function create_jobs(batch, chunk)
     else
       if replies[i] then set(batch, 'replies', 1) end
       local job = blank('job', id)
+      if chunk.hold then put_on_hold(job, chunk.hold) end
       move(job, (parents > 0 or life) and JobState.WAITING or JobState.READY, {spec = specs[i], shape = shape,
         context = context, pending = parents > 0 and parents, links = parents > 0 and batch.tag, reply = replies[i],
         life = life, stage = stage})

@@ -2,6 +2,10 @@
 
 local function skip_reason(parent)
   if not parent then return new_reason(Why.PARENT_UNKNOWN) end
+  if parent.state == JobState.DONE then
+    local name = is_barrier(parent._id) and parent._id:match('[^/]*$') or parent._id
+    return new_reason(Why.PARENT_SUCCEEDED, {parent = name})
+  end
   if is_barrier(parent._id) then
     if parent.unmatched then return new_reason(Why.NOTHING_MATCHED, {glob = parent.unmatched}) end
     return new_reason(Why.PARENT_BATCH_UNSUCCESSFUL, {batch = parent._id:match('([^/]*)$')})
@@ -23,7 +27,7 @@ local function follow_parents(job, parent)
   elseif blocked then
     if number(job.lingering) >= math.max(number(job.blocked), 1) then return end
     move(job, JobState.SKIPPED, {reason = skip_reason(parent), ended = now_stamp})
-  elseif number(job.pending) == 0 and not job.stopping then
+  elseif number(job.pending) == 0 and not is_kept_waiting(job) then
     move(job, barrier and JobState.DONE or JobState.READY)
     if not barrier then unblocked[#unblocked + 1] = job end
   end
@@ -52,12 +56,12 @@ local function end_stops(holder, kept)
 end
 
 -- Makes a job wait again, as if it had never run. If it is running, its agent kills it.
-local function reset(job, changes)
+local function reset(job, changes, outcome)
   local state = job.state
   begin_stop(job)
   if state == JobState.RUNNING then
     charge(job, now)
-    add_to_history(job, RunOutcome.REVOKED, now)
+    add_to_history(job, outcome or RunOutcome.REVOKED, now)
   elseif job.started and (state == JobState.DONE or (state == JobState.FAILED and job.exit_code)) then
     add_to_history(job, state, number(job.ended))
   end
@@ -89,25 +93,30 @@ end
 
 local function link_tag(job) return job.links or batch_of(job).serial end
 
--- Returns the child that an entry of `children:` stands for, and whether any outcome of the parent will do for it.
+-- These marks say what a child needs of its parent. `Needs` in Python has their numbers.
+local ANY_END, FAILURE = '*', '!'
+local MARKS = {ANY_END, FAILURE, [true] = ANY_END}
+
+-- Returns the child that an entry of `children:` stands for, and its mark.
 -- An entry is out of date if the child has been replaced or forgotten since.
 local function linked_child(entry)
-  local tag, mark, id = entry:match('^(%d+)(%*?) (.*)')
+  local tag, mark, id = entry:match('^(%d+)([*!]?) (.*)')
   local child = load_job(id)
   if child and child.pending and batch_of(child) and not batch_of(child).forgetting and link_tag(child) == tag then
-    return child, mark == '*'
+    return child, mark
   end
 end
 
 -- The child's `pending` must already count this parent.
-local function link(child, parent, any_outcome)
-  local entry = link_tag(child) .. (any_outcome and '* ' or ' ') .. child._id
+local function link(child, parent, needs)
+  local mark = MARKS[needs] or ''
+  local entry, any_outcome = link_tag(child) .. mark .. ' ' .. child._id, mark == ANY_END
   if parent then
     gather('RPUSH', children_key(parent._id), entry)
     if not batch_of(parent).has_children then set(batch_of(parent), 'has_children', 1) end
   end
   local has_ended = not parent or FINAL[parent.state]
-  if has_ended and (any_outcome or (parent and parent.state == JobState.DONE)) then
+  if has_ended and (any_outcome or (parent and (parent.state == JobState.DONE) ~= (mark == FAILURE))) then
     add(child, 'pending', -1)
   elseif has_ended then
     add(child, 'blocked', 1)
@@ -123,9 +132,10 @@ local STARTED = {[JobState.RUNNING] = true, [JobState.DONE] = true, [JobState.FA
 --   gently      The parent is a barrier that has grown. A child that has started goes on, and is marked.
 --   catches_up  The children that are marked so run again.
 local function tell_child(entry, parent, step)
-  local child, any_outcome = linked_child(entry)
+  local child, mark = linked_child(entry)
   if not child then return end
-  local pending, blocked = step.pending, step.blocked
+  local pending, blocked, any_outcome = step.pending, step.blocked, mark == ANY_END
+  if mark == FAILURE then pending, blocked, parent = -blocked, -pending, parent or load_job(step.parent) end
   if any_outcome then pending, blocked = pending - blocked + (step.lingers or 0), 0 end
   if step.lingers and not any_outcome then add(child, 'lingering', step.lingers) end
   if step.gently and pending > 0 and STARTED[child.state] then

@@ -22,6 +22,35 @@ function edits.retry(batch, entry)
   return true
 end
 
+-- The job starts again, whether it has ended or is still in the run of the entry's `ticket`.
+function edits.restart(batch, entry)
+  local job = unchanged_job(entry)
+  if job and FINAL[job.state] then return edits.retry(batch, entry) end
+  if not job or job.state ~= JobState.RUNNING or number(job.ticket) ~= entry.ticket then return false end
+  reset(job, {shape = entry.shape, override = entry.override or false}, RunOutcome.RESTARTED)
+  count_requeue(job, RunOutcome.RESTARTED)
+  set_reason(job, 'reason', new_reason(Why.RESTARTED))
+  event('job requeued', job._id, job.reason)
+  follow_parents(job)
+  return true
+end
+
+-- A job that is running goes on, and is held if it is requeued.
+function edits.hold(_, entry)
+  local job = load_job(entry.id)
+  if not job or FINAL[job.state] then return false end
+  put_on_hold(job, {held = true})
+  return true
+end
+
+function edits.release(_, entry)
+  local job = load_job(entry.id)
+  if not (job and job.held) then return false end
+  set_hold(job, 'held', nil)
+  follow_parents(job)
+  return true
+end
+
 -- A job that an agent has claimed may have started already, so it is left alone.
 function edits.change(_, entry)
   local job = load_job(entry.id)
@@ -40,6 +69,8 @@ function edits.replace(batch, entry, chunk)
   local job = load_job(batch._id .. '/' .. name)
   reset(job, {spec = spec, shape = shape, context = chunk.context, override = false, blocked = false,
     lingering = false, pending = parents > 0 and parents, links = parents > 0 and batch.tag})
+  end_holds(job)
+  put_on_hold(job, chunk.hold or {})
   follow_parents(job)
   return true
 end
@@ -82,6 +113,7 @@ function edits.forget(batch, entry)
   local job = unchanged_job(entry)
   if not (job and FINAL[job.state]) or job.stopping then return false end
   erase_output_of_job(job)
+  end_holds(job)
   for attempt = 1, number(job.attempts) do call('HDEL', prefix .. 'runs:' .. batch._id, attempt .. ' ' .. job._id) end
   count(job, -1)
   add(batch, 'total', -1)
@@ -116,7 +148,7 @@ function edits.gates(batch, entry)
   if waits_for:find('[*?[]') then call('SADD', prefix .. 'batch_globs', waits_for) end
 end
 
--- Each entry has the child's id, the parent's id, and whether any outcome will do.
+-- Each entry has the child's id, the parent's id, and what it needs of that.
 function edits.links(_, entry)
   local child = load_job(entry[1])
   if child then link(child, load_job(entry[2]), entry[3]) end

@@ -147,6 +147,19 @@ local function announce_end(job)
   end
 end
 
+local function set_hold(job, field, value)
+  add(batch_of(job), field, (value and 1 or 0) - (job[field] and 1 or 0))
+  if job.awaits and field == 'awaits' and not value then call('ZREM', prefix .. 'awaiting', job._id) end
+  set(job, field, value)
+end
+
+local function end_holds(job)
+  if job.held then set_hold(job, 'held', nil) end
+  if job.awaits then set_hold(job, 'awaits', nil) end
+end
+
+local function is_kept_waiting(job) return job.stopping or job.held or job.awaits end
+
 -- `changes` are set between leaving the old state and entering the new, as counters are kept by site and shape.
 local function move(job, state, changes, to_front)
   local was, barrier = job.state, is_barrier(job._id)
@@ -161,7 +174,7 @@ local function move(job, state, changes, to_front)
   if job.next_shape and (state == JobState.READY or state == JobState.WAITING) then
     set_all(job, {shape = job.next_shape, next_shape = false})
   end
-  if state == JobState.READY and job.stopping then state = JobState.WAITING end
+  if state == JobState.READY and is_kept_waiting(job) then state = JobState.WAITING end
   set(job, 'state', state)
   for field, value in pairs(changes or NO_CHANGES) do
     if field == 'reason' then
@@ -189,6 +202,7 @@ local function move(job, state, changes, to_front)
     gather('ZADD', queue_key(job.site, queue_of(job)), job.ticket, job._id)
   elseif FINAL[state] then
     if job.lost then set(job, 'lost', nil) end
+    if state ~= JobState.SKIPPED then end_holds(job) end
     announce_end(job)
   end
 end
@@ -266,12 +280,19 @@ end
 -- A job that never started goes back without counting an attempt or a requeue.
 local function give_back(job) move(job, JobState.READY, {solo = 1}, true) end
 
-local function requeue(job, outcome, reason, ended_at, shape)
-  charge(job, ended_at)
-  add_to_history(job, outcome, ended_at)
+local function count_requeue(job, outcome)
   add(job, 'requeues', 1)
   add(batch_of(job), 'requeues', 1)
   add(batch_of(job), 'requeues:' .. outcome, 1)
+end
+
+local function requeue(job, outcome, reason, ended_at, shape)
+  charge(job, ended_at)
+  if shape_of(job.shape).once and outcome ~= RunOutcome.OUT_OF_MEMORY then
+    return fail(job, new_reason(Why.NOT_REQUEUED, {cause = reason}), ended_at)
+  end
+  add_to_history(job, outcome, ended_at)
+  count_requeue(job, outcome)
   move(job, JobState.READY, {reason = reason, solo = 1, shape = shape}, true)
   event('job requeued', job._id, reason.text)
 end
@@ -287,7 +308,8 @@ local function take_back(job, reason, unexplained)
   end
   if losses >= ALONE_AFTER_LOSSES and not shape_of(shape).alone then shape = shape .. ' alone=1' end
   requeue(job, RunOutcome.LOST, reason, now, shape)
-  if not had_peers then set(job, 'lost', unexplained and 'unexplained' or 'explained') end
+  if had_peers or job.held or FINAL[job.state] then return end
+  set(job, 'lost', unexplained and 'unexplained' or 'explained')
 end
 
 local function write_counters()

@@ -4,6 +4,7 @@ local SUSPECT_AFTER_FAILURES = 5
 
 -- A node becomes suspect if all its jobs fail while other nodes' don't. Its failed job is then run elsewhere as a test.
 local function becomes_suspect(agent, job)
+  if shape_of(job.shape).once then return false end
   if agent.state == AgentState.SUSPECT or agent.state == AgentState.ASIDE then return true end
   if agent.proven or number(agent.failures) + 1 < SUSPECT_AFTER_FAILURES then return false end
   if number(batch_of(job).failed) - number(agent.failures) >= SUSPECT_AFTER_FAILURES / 2 then return false end
@@ -31,7 +32,7 @@ end
 -- Until a job has succeeded on an agent, its failures may be the node's fault.
 local function note_failure(agent, job)
   add(agent, 'failures', 1)
-  if not agent.proven and agent.failures <= 2 * SUSPECT_AFTER_FAILURES then
+  if not (agent.proven or shape_of(job.shape).once) and agent.failures <= 2 * SUSPECT_AFTER_FAILURES then
     set(agent, 'failed', (agent.failed or '') .. number(job.life) .. ' ' .. job._id .. '\n')
   end
 end

@@ -28,6 +28,9 @@
 --   barriers:BATCH       A set of the barriers that wait for this batch's jobs.
 --   batch_globs          A set of the globs of batches' names that barriers wait for, in place of a BATCH.
 --   children:ID          A list of "TAG ID" for each job that runs after this one, or "TAG* ID" whatever the outcome.
+--                        With "TAG! ID", it runs only if this one does not succeed.
+--   awaiting             A sorted set of the jobs that wait for a time or for another's start, by when to look again.
+--   messages:AGENT       A list of what users want of its running jobs, such as a signal, until it has read that.
 --   unlinked             A set of the batches of format 1, which lack the links to parents that were done by then.
 --   hooks                A list of the commands of `--on-end` that are due.
 --   groups, group:GROUP  A set of the groups that have unfinished jobs, and a hash of each one's counters.
@@ -75,6 +78,7 @@
 --   job.lingers          It has ended while it was stopping, so its children still wait.
 --   job.lingering        How many of the parents that must succeed for it linger.
 --   job.outgrown         A batch or a glob that it runs after has got more jobs since it started.
+--   job.held, awaits     It waits for its user, or for a time or another's start. Its batch counts such jobs.
 --   job.holds            It waits until its children have been told that it runs again.
 --   job.queue            The work queue that it was last put in, if that is not named after its own shape.
 --   job.lost, losses     Whether its lost agent may still come back for it, and how many agents died running it.
@@ -94,6 +98,7 @@
 --   gate.unmatched       Its glob, while that has matched no job. Meanwhile it waits for the batch's other jobs.
 --   agent.failed         "GENERATION ID" lines of the jobs that it failed before any succeeded.
 --   agent.lent           The multi-node job of another agent that uses this agent's node.
+--   agent.messages       How many messages have been left for it.
 --   agent.idle_since     When its last job ended, while it has none.
 --   agent.returned_until It takes no jobs until then, because its node is being given back.
 --   agent.holding        The shape that it reserves resources for.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from ....config.errors import BadInput
 from ....model.states import STARTED, JobState
 from ..spool import NEW_LINKS, Known, Spool
-from ..submission import Submission
+from ..submission import Needs, Submission
 from .barriers import Barrier, Barriers
 from .graph import Graph
 from .names import is_glob
@@ -72,10 +72,10 @@ class Dependencies:
                 if is_name or (is_id and mention.partition("/")[0] in (batch, *batches)):
                     found = [(f"{batch}/{mention}" if is_name else mention, any_outcome)]
                 else:
-                    barrier = self._barrier_for(mention, bool(any_outcome), batches, origin)
+                    barrier = self._barrier_for(mention, any_outcome == Needs.ANY_END, batches, origin)
                     self.new_barriers.append(barrier)
                     self._origins[barrier.id] = f"{origin}: `after` has {mention!r}"
-                    found = [(barrier.id, False)]
+                    found = [(barrier.id, Needs.SUCCESS if any_outcome == Needs.ANY_END else any_outcome)]
                 spool.change("insert into found values (?, ?, ?, ?)", [(mention, any_outcome, *one) for one in found])
 
     def _barrier_for(self, mention: str, any_outcome: bool, batches: Collection[str], origin: str) -> Barrier:

@@ -32,7 +32,7 @@ def test_an_array_script_is_one_script_for_each_index(lab):
         (
             "#PBS -J 2-4:2 -l select=1:ncpus=2\n"
             "cd $PBS_O_WORKDIR; echo $PBS_ARRAY_INDEX $NCPUS $(wc -l <$PBS_NODEFILE) $PWD",
-            2,
+            1,
         ),
         ("#$ -t 2-4:2 -pe smp 2 -cwd\necho $SGE_TASK_ID $NSLOTS $SGE_TASK_STEPSIZE $PWD", 2),
         ("#BSUB -J 'x[2-4:2]' -n 2\necho $LSB_JOBINDEX $LSB_DJOB_NUMPROC $LSB_JOBINDEX_END $PWD", 4),
@@ -99,3 +99,13 @@ def test_every_script_has_an_id_of_its_own_which_it_keeps(lab):
     assert sorted(path.read_text() for path in lab.dir.glob("out-*")) == ["a\n", "b\n"]
     lab.run("run --batch night a.sh")
     assert sorted(path.read_text() for path in lab.dir.glob("out-*")) == ["a\n", "a\n", "b\n"]
+
+
+@pytest.mark.parametrize("first_line", ["#!/bin/bash -l", "#!/bin/bash"])
+def test_steps_wait_for_their_share_whatever_becomes_of_path(lab, first_line):
+    lab.local(cores=2, gpus_per_node=2)
+    step = "mkdir gpu$CUDA_VISIBLE_DEVICES && sleep 0.3 && rmdir gpu$CUDA_VISIBLE_DEVICES && echo $CUDA_VISIBLE_DEVICES"
+    farm = f"for i in 1 2 3 4 5; do srun -n1 --exact --gres=gpu:1 sh -c '{step}' & done; wait"
+    lab.write("farm.sh", f"{first_line}\n#SBATCH -n2 --gres=gpu:2\nPATH=/usr/bin:/bin\n{farm}\n")
+    printed = lab.run("run farm.sh").stdout.split()
+    assert len(printed) == 5 and set(printed) == {"0", "1"}

@@ -13,6 +13,18 @@ executor.update_parameters(timeout_min=5, slurm_array_parallelism=2, mem_gb=1, s
 jobs = [*executor.map_array(pow, [2, 3], [2, 2]), executor.submit(operator.truediv, 1, 0)]
 print(executor.cluster, [job.result() for job in jobs[:2]], "ZeroDivisionError" in str(jobs[2].exception()))
 """
+CHECKPOINTING = """
+import time, submitit
+class Count(submitit.helpers.Checkpointable):
+    runs = 0
+    def __call__(self):
+        self.runs += 1
+        time.sleep(200 * (self.runs == 1))
+        return self.runs
+executor = submitit.AutoExecutor("logs")
+executor.update_parameters(timeout_min=1, slurm_signal_delay_s=45)
+print(executor.submit(Count()).result())
+"""
 SNAKEFILE = """
 rule all:
     input: "b.txt"
@@ -47,6 +59,13 @@ def test_submitit(lab):
     pytest.importorskip("submitit")
     with_shims(lab).write("client.py", SUBMITIT)
     assert sh(lab, "python client.py").stdout == "slurm [4, 9] True\n"
+
+
+@pytest.mark.slow
+def test_submitit_checkpoints_at_its_time_limit(lab):
+    pytest.importorskip("submitit")
+    with_shims(lab).write("client.py", CHECKPOINTING)
+    assert sh(lab, "python client.py").stdout == "2\n"
 
 
 @pytest.mark.cluster  # Each step starts Snakemake twice, which takes too long for every run of the tests.

@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from pilotq.ledger.submitting.editing import edit_jobs
+from pilotq.ledger.submitting.submission import Edit
 from support.scripts import program
 
 AWKWARD = 'a b\0it\'s\0"q"\0two\nlines\0$(x)\0\0-n\0'
@@ -15,6 +17,9 @@ LINES = {
     "halt soon": ("-j1 --halt soon,fail=2 'echo {}; exit {}' ::: 3 0 4 5", ""),
     "halt at a share": ("-j1 --halt now,fail=50% 'echo {}; exit {}' ::: 2 0 4 5", ""),
     "halt at success": ("-j1 --halt now,success=1 'eval {}' ::: false 'echo found' 'sleep 60'", ""),
+    "commands": ("-k -v --tag --bar echo ::: a 'b c'", ""),
+    "line by line": ("-k --lb --tag 'echo {}; sleep 0.6; printf x; sleep 0.6; echo y' ::: a b", ""),
+    "many values": ("-k -X -j2 echo x{} ::: 1 2 3", ""),
     "retries": ("--retries 3 'echo . >> $TRIES; wc -l < $TRIES; false {}' ::: a", ""),
 }
 
@@ -52,11 +57,45 @@ def test_the_log_and_resuming_from_it(lab):
     assert log("own.log") == log("real.log")
 
 
+def test_results_are_the_same_files(lab):
+    def files(name):
+        paths = (path for path in (lab.dir / name).rglob("*") if path.is_file())
+        return {path.relative_to(lab.dir / name): path.read_text() for path in paths}
+
+    command = "'echo {}; echo {#} >&2'"
+    both(lab, f"--results @/plain {command} ::: a b/c 'x\\y' ::: 1")
+    both(lab, f"--results @/named/ --header : {command} ::: b 1 ::: a 2 3")
+    both(lab, f"--results @/pairs -n2 {command} ::: a b c")
+    both(lab, f"--results @/files/{{.}} {command} ::: a.txt")
+    both(lab, f"--results @/folders/{{#}}/ {command} ::: a")
+    assert files("own") == files("real") and len(files("own")) == 27
+    assert "can't be saved" in lab.run("parallel --results own/files/a echo ::: b", status=255).stderr
+
+
+def test_delayed_jobs_start_apart_and_commands_are_shown(lab):
+    result = lab.run("parallel --delay 0.7 --verbose --progress --joblog log echo ::: a b c")
+    starts = sorted(float(line.split("\t")[2]) for line in lab.lines("log")[1:])
+    assert len(starts) == 3 and min(starts[1] - starts[0], starts[2] - starts[1]) >= 0.7
+    assert "echo b\n" in result.stderr and "3 done" in result.stderr
+
+
+@pytest.mark.parametrize(("word", "status"), [("same", 0), ("$PILOTQ_ATTEMPT", 255)])
+def test_lines_come_while_a_job_runs_and_are_not_repeated_when_it_runs_again(lab, word, status):
+    command = f"echo {word}; until [ -e go$PILOTQ_ATTEMPT ]; do sleep 0.1; done; echo end; : {{}}"
+    process = lab.start(f"parallel --batch live --lb '{command}' ::: a", stdout=subprocess.PIPE)
+    first = process.stdout.readline()
+    lab.write("go2", "")
+    assert edit_jobs(lab.reader.store, Edit.RESTART, ["live/1"]) == 1
+    assert (first.strip(), process.stdout.read(), process.wait(60)) == ("1" if status else "same", "end\n", status)
+
+
 @pytest.mark.parametrize(
     ("line", "said"),
     [
         ("--pipe wc", "--pipe is not supported"),
-        ("-X echo ::: a", "-X is not supported"),
+        ("--results all.csv echo ::: a", "takes a folder"),
+        (f"--results out echo ::: {'a' * 300}", "too long to name a file"),
+        ("--shuf --resume --joblog old.log echo ::: a", "which --shuf changes"),
         ("echo {%} ::: a", "{%} is not supported"),
         ("--resume echo ::: a", "needs a --joblog"),
         ("--joblog old.log --cores 99 echo ::: a", "no site can run"),

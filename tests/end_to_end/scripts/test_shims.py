@@ -11,20 +11,6 @@ def shims(lab):
     return with_shims(lab)
 
 
-def test_what_nextflow_calls(shims):
-    header = f"-J nf-a\n-o {shims.dir}/w/.command.log\n--no-requeue\n--signal B:USR2@30\n"
-    header += "-c 2\n-t 01:00:00\n--mem 1024M\n-p q"
-    directives = "".join(f"#SBATCH {line}\n" for line in header.splitlines())
-    shims.write("w/.command.run", f"#!/bin/bash\n{directives}echo $PWD; {shims.until()}")
-    done = sh(shims, "cd w && sbatch .command.run")
-    job = done.stdout.removeprefix("Submitted batch job ").strip()
-    assert "--signal does not apply" in done.stderr
-    status = "squeue --noheader -o '%i %t' -t all -p q -u $(id -un)"
-    wait_for(lambda: shims.lines("w/.command.log") == [str(shims.dir / "w")])
-    wait_for(lambda: sh(shims, status).stdout == f"{job} R\n")
-    assert sh(shims, f"scancel {job}; {status}").stdout == f"{job} CA\n"
-
-
 def test_what_cromwell_calls(shims):
     shims.write("c/script", f"{shims.until()}; echo out; echo err >&2")
     line = 'sbatch -J c -D c -o o -e e -t 600 -p short -n 2 --mem-per-cpu=100 --wrap "/usr/bin/env bash script"'
@@ -56,11 +42,10 @@ def test_dependencies_on_an_array(shims):
 
 def test_what_is_not_supported_is_refused_by_name(shims):
     for line, said in {
-        "sbatch --hold --wrap true": "sbatch: error: --hold is not supported",
-        "sbatch -d afternotok:1 --wrap true": "afternotok:1 is not supported",
+        "sbatch --deadline=now+1hour --wrap true": "--deadline",
+        "sbatch -d afterburstbuffer:1 --wrap true": "afterburstbuffer:1 is not supported",
         "sbatch -c 99 --wrap true": "sbatch: error: Batch job submission failed",
         "squeue --json": "squeue: error: --json is not supported",
-        "scancel -s USR1 100000001": "scancel: error: --signal=USR1 is not supported",
         "scancel 5": "the real scancel",
         "scontrol update JobId=1": "`scontrol update` is not supported",
         "srun true": "srun outside a job is not supported",

@@ -97,7 +97,7 @@ def test_the_end_time_is_asked_for(bench, env, command, answer, left):
 @pytest.mark.parametrize(
     ("agent", "wanted"),
     [
-        ({"SLURM_JOB_ID": "7"}, {"SLURM_NTASKS": "6", "SLURM_TASKS_PER_NODE": "3(x2)", "SLURM_HOSTFILE": "/h"}),
+        ({"SLURM_JOB_ID": "7"}, {"SLURM_JOB_NODELIST": "a,b", "SLURM_JOB_CPUS_PER_NODE": "3(x2)"}),
         ({"PBS_JOBID": "7"}, {"NCPUS": "3", "PBS_NODEFILE": "/h", "HYDRA_HOST_FILE": "/h"}),
         ({"PBS_JOBID": "7", "PBS_NUM_PPN": "64"}, {"PBS_NUM_PPN": "3", "PBS_NP": "6"}),
         ({"LSB_JOBID": "7", "LSB_HOSTS": "z"}, {"LSB_MCPU_HOSTS": "a 3 b 3", "LSB_HOSTS": "a a a b b b"}),

@@ -38,7 +38,9 @@ def steps_of(lab):
 @pytest.mark.cluster
 def test_steps_share_one_slurm_job_and_get_their_resources(on_slurm, snakemake):
     lab = on_slurm
-    lab.configure(cluster={"lrm": "slurm", "cores_per_node": 8, "gpus_per_node": 2, "max_nodes": 1, "exclusive": True})
+    site = {"lrm": "slurm", "cores_per_node": 8, "gpus_per_node": 2, "max_nodes": 1, "exclusive": True}
+    # Otherwise the block is kept only for as long as a new one takes, and Snakemake may think for longer.
+    lab.configure(cluster=site | {"idle_timeout": "5m"})
     lab.env["API_KEY"] = "a secret"
     lab.write(
         "Snakefile",
@@ -49,16 +51,16 @@ rule gather:
     output: "all.txt"
     threads: 6
     resources: mem="2GB", runtime="4m", gpu=1
-    shell: "(cat {input:q}; echo {threads} $PILOTQ_CORES $CUDA_VISIBLE_DEVICES $API_KEY; echo $SLURM_JOB_ID) > {output}"
+    shell: "(cat {input:q}; echo {threads} $PILOTQ_CORES $CUDA_VISIBLE_DEVICES $API_KEY $PILOTQ_LRM_ID) > {output}"
 rule sample:
     output: "{sample}.txt"
     resources: runtime=4
-    shell: "echo $SLURM_JOB_ID > {output:q}"
+    shell: "echo $PILOTQ_LRM_ID > {output:q}"
 """,
     )
     assert snakemake().wait(200) == 0
     (block,) = lab.reader.blocks()
-    assert lab.lines("all.txt") == [block.lrm_id, block.lrm_id, "6 6 0 a secret", block.lrm_id]
+    assert lab.lines("all.txt") == [block.lrm_id, block.lrm_id, f"6 6 0 a secret {block.lrm_id}"]
     spec = steps_of(lab)["gather"].spec
     assert [spec[key] for key in ("cores", "memory", "time", "gpus")] == [6, 2000 << 20, 240, 1]
     assert "a secret" not in spec["command"]

@@ -19,6 +19,7 @@ class Job:
     requeues: int = 0
     failures: int = 0
     losses: int = 0
+    held: bool = False
     stopping: str | None = None  # the holder that may still run it
     lost_by: tuple[str, int, bool] | None = None  # the agent that may yet return for it, its ticket, and whether blamed
 
@@ -117,6 +118,21 @@ class Model:
                 self._reset(job)
         self._follow_parents()
 
+    def replace(self, job_id):
+        self.jobs[job_id].held = False
+        self.rerun(job_id)
+
+    def restart(self, job_id):
+        self.jobs[job_id].requeues += 1
+        self.rerun(job_id)
+
+    def hold(self, job_id, held):
+        if (job := self.jobs[job_id]).state not in FINAL or not held:
+            job.held = held
+            if held and job.state in ("ready", "queued") and not job.holder:
+                job.state = "ready"
+        self._follow_parents()
+
     def change(self, job_id):
         if not (job := self.jobs[job_id]).holder:
             job.state, job.lost_by = job.state.replace("queued", "ready"), None
@@ -179,9 +195,12 @@ class Model:
 
     def _follow_parents(self):
         for job in self.jobs.values():  # parents come first
+            job.held &= job.state not in ("done", "failed", "cancelled")
+            if job.held and job.state == "ready":
+                job.state, job.lost_by = "waiting", None
             stays_skipped = job.state == "skipped" and is_blocked(self.jobs[parent].state for parent in job.parents)
             if job.state in ("waiting", "skipped") and not stays_skipped:
-                job.state = "waiting" if job.stopping and self._due(job) == "ready" else self._due(job)
+                job.state = "waiting" if (job.stopping or job.held) and self._due(job) == "ready" else self._due(job)
 
 
 def is_blocked(states):

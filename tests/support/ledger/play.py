@@ -16,6 +16,7 @@ from pilotq.ledger.reader import Reader
 from pilotq.ledger.store.connection import Store
 from pilotq.ledger.submitting.admission import Terms, admit
 from pilotq.ledger.submitting.comparing import OnChange
+from pilotq.ledger.submitting.editing import edit_jobs
 from pilotq.ledger.submitting.spool import NewJob, Spool
 from pilotq.ledger.submitting.submission import Edit, JobEdit, Submission
 from pilotq.ledger.sync import AgentLedger, Report
@@ -60,6 +61,7 @@ class Play:
     def move(self):
         moves = {self.sync: 24, self.dispatch: 8, self.lapse: 3, self.recall: 1, self.cancel: 1, self.retry: 3}
         moves |= {self.collected: 1, self.update: 1.5, self.change: 1, self.renew_tickets: 0.5}
+        moves |= {self.hold: 1.5 * (not self._chains), self.restart: 0.4}
         moves |= {self.transfer: self._transfers, self.change_block: self._block_changes}
         moves |= {self.replay: 2, self.submit: (8 if self._chains else 1) if self.parents else 1000}
         return self.random.choices(list(moves), list(moves.values()))[0]() or []
@@ -248,7 +250,21 @@ class Play:
         assert self.store_jobs(job.batch, self.specs[job.batch], update=True).changed == [
             (job.id, "has another command")
         ]
-        return [("rerun", job.id)]
+        return [("replace", job.id)]
+
+    def hold(self):
+        jobs = self.reader.jobs(list(self.parents)[-12:])
+        job = self.random.choice([job for job in jobs if "held" in job.fields] * 4 + jobs)
+        is_held = "held" not in job.fields
+        self.seen["held"] += edit_jobs(self.store, Edit.HOLD if is_held else Edit.RELEASE, [job.id])
+        return [("hold", job.id, is_held)]
+
+    def restart(self):
+        job = next((job for job in self.reader.jobs(list(self.parents)) if job.state == "running"), None)
+        if not job:
+            return []
+        self.seen["restarted"] += edit_jobs(self.store, Edit.RESTART, [job.id])
+        return [("restart", job.id)]
 
     def _report(self, agent):
         random, report, now = self.random, Report(), time.monotonic()
