@@ -54,6 +54,12 @@ class AsSbatch:
         said = [slurm.lab.run(f"logs b/{number + 1}").stdout.splitlines() for number in range(len(cases))]
         assert said == [lines for _, lines in cases]
 
+    def test_every_job_has_an_id_of_its_own_and_a_script_with_cores_is_one_task(self, slurm):
+        slurm.use(max_nodes=1)
+        slurm.lab.write("tool.sh", "srun echo $SLURM_JOB_ID $SLURM_CPUS_PER_TASK ${SLURM_NTASKS:-unset}")
+        rows = [row.split() for row in slurm.lab.run("run --cores 2 --array 1-3 -- sh tool.sh").stdout.splitlines()]
+        assert len({row[0] for row in rows}) == 3 and [row[1:] for row in rows] == [["2", "unset"]] * 3
+
     def test_jobs_keep_their_own_cores_and_gpus_through_srun(self, slurm):
         slurm.use(gpus_per_node=2, max_nodes=1)
         lab, report = slurm.lab, f"echo $({MASK}) $CUDA_VISIBLE_DEVICES"

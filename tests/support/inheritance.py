@@ -30,6 +30,8 @@ def write_probe(lab):
 def unexplained(oracle, ours, heading):
     """Returns the differences that the manual does not name, in the table under this heading or the common one."""
     oracle, ours = json.loads(oracle), json.loads(ours)
+    if "$PILOTQ_SRUN" in ours:
+        ours["$PATH"] = ours["$PATH"].removeprefix(ours["$PILOTQ_SRUN"].removesuffix("/srun") + ":")
     manual = (ROOT / "docs/reference/environment.md").read_text()
     sections = [part for part in manual.split("\n### ") if part.startswith(("Everywhere", heading))]
     cells = [line.split("|")[1] for part in sections for line in part.splitlines() if line.startswith("| ")]

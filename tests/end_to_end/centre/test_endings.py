@@ -36,7 +36,7 @@ COUNT = int(os.environ.get("ENDINGS", len(WAYS)))
 def test_no_job_that_the_end_of_its_block_touched_is_done_or_failed(centre):
     lab = centre.lab
     centre.init("scavenger", cores_per_node=2, max_nodes=2, node_granularity=2, poll_interval="1s", lease="10s")
-    lab.write("work", "#!/bin/sh\necho $SLURM_JOB_ID >> began\nexec sleep 1000\n").chmod(0o755)
+    lab.write("work", "#!/bin/sh\necho $PILOTQ_LRM_ID >> began\nexec sleep 1000\n").chmod(0o755)
     for number, way in enumerate(itertools.islice(itertools.cycle(WAYS), COUNT)):
         # One job of two nodes shows what happens when only its other node goes.
         jobs = [{"command": script.format(work="./work")} for script in SCRIPTS]

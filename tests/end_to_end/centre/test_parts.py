@@ -39,3 +39,10 @@ def test_a_block_gives_back_one_node_after_another(centre):
     lab.open("gate1")
     lab.run("wait b")
     assert {job["attempts"] for job in lab.jobs("b").values()} == {1}
+
+
+def test_a_queue_that_grants_whole_nodes_for_parts_is_found_out(centre):
+    lab = centre.lab
+    centre.init("whole", poll_interval="1s", shared_nodes=True)
+    lab.run("run --time 5m -- true")
+    assert centre.blocks()[-1]["cores_per_node"] > 1 and "whole_nodes_until" in centre.site()

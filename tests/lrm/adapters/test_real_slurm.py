@@ -8,11 +8,8 @@ import time
 import pytest
 
 from pilotq.lrm.advice import advise
-from pilotq.lrm.allocation.base import JobShare
 from pilotq.lrm.allocation.current import current_allocation
-from pilotq.lrm.allocation.environment import job_variables, without_batch_variables
 from pilotq.lrm.model import BlockRequest
-from pilotq.model.resources import Resources
 from pilotq.remote.errors import SiteError, SubmitRefused
 from support import clusters
 from support.basics import wait_for
@@ -58,28 +55,15 @@ def test_mpiexec_starts_an_agent_on_each_node(bench):
     wait_for(lambda: not any(agent.alive() for agent in agents), "the agents' end", 20)
 
 
-def test_a_job_can_start_steps_within_its_share(bench, cluster):
+def test_a_command_can_run_on_each_node_beside_the_agents(bench, cluster):
     system = bench.system("slurm", cores_per_node=4, memory_per_node=1 << 30)
     lrm_id = system.submit(BlockRequest("pq-steps", 2, 300))
     agent = max(bench.agents("pq-steps", 2), key=lambda agent: agent.env["SLURMD_NODENAME"])
     allocation = current_allocation(agent.env)
 
-    def nodes(argv, env):
-        done = cluster.run(argv, env=env, timeout=30)
-        assert done.returncode == 0, done.stderr
-        return sorted(done.stdout.split())
-
-    name = ["printenv", "SLURMD_NODENAME"]
-    for hosts in ([allocation.node], allocation.hosts):
-        hostfile = bench.dir / "hosts"
-        hostfile.write_text("".join(f"{host}\n" * 2 for host in hosts))
-        env = without_batch_variables(agent.env) | job_variables(
-            current_allocation(agent.env), JobShare(hosts, Resources(2, 1 << 28), str(hostfile))
-        )
-        assert nodes(["srun", *name], env) == sorted(hosts * 2)
-        assert nodes(["srun", "-N1", "-n1", *name], env) == hosts[:1]
-    assert nodes(allocation.on_each_node(name), agent.env) == allocation.hosts
+    done = cluster.run(allocation.on_each_node(["printenv", "SLURMD_NODENAME"]), env=agent.env, timeout=30)
     system.cancel([lrm_id])
+    assert sorted(done.stdout.split()) == allocation.hosts, done.stderr
 
 
 def test_an_outer_jobs_variables_do_not_reach_a_block(bench, monkeypatch):

@@ -106,5 +106,5 @@ def test_a_scheduler_inside_a_batch_job_passes_none_of_its_variables_on(slurm, l
     inner = dict(line.partition("=")[::2] for line in lab.lines("outer.log"))
     assert "SLURM_MEM_PER_CPU" not in inner
     (block,) = slurm.blocks()
-    assert (inner["SLURM_JOB_ID"], block["agents"] > 0) == (block["lrm_id"], True)
+    assert (inner["PILOTQ_LRM_ID"], block["agents"] > 0) == (block["lrm_id"], True)
     assert slurm.ask("squeue", "--noheader", "--format=%m", "--job", block["lrm_id"]).split() == ["2G"]
