@@ -45,4 +45,5 @@ def test_a_queue_that_grants_whole_nodes_for_parts_is_found_out(centre):
     lab = centre.lab
     centre.init("whole", poll_interval="1s", shared_nodes=True)
     lab.run("run --time 5m -- true")
-    assert centre.blocks()[-1]["cores_per_node"] > 1 and "whole_nodes_until" in centre.site()
+    newest = lab.reader.block(centre.blocks()[-1]["id"])
+    assert newest.number("cores_per_node") > 1 and "whole_nodes_until" in centre.site()
