@@ -46,4 +46,4 @@ def test_a_queue_that_grants_whole_nodes_for_parts_is_found_out(centre):
     centre.init("whole", poll_interval="1s", shared_nodes=True)
     lab.run("run --time 5m -- true")
     newest = lab.reader.block(centre.blocks()[-1]["id"])
-    assert newest.number("cores_per_node") > 1 and "whole_nodes_until" in centre.site()
+    assert int(newest.fields["cores_per_node"]) > 1 and "whole_nodes_until" in centre.site()
