@@ -55,6 +55,7 @@ class Agent:
         self._held = HeldResults(in_allocation=context.allocation is not None)
         self._results: list[dict[str, Any]] = []
         self._entries, self._openings = Entries(), list[tuple[str, int, str]]()
+        self._progress: list[tuple[str, int, str]] = []
         self._instruction = Instruction.PAUSE
         self._closing: Stop | None = None
         self._in_flight: Report | None = None
@@ -173,6 +174,8 @@ class Agent:
             self._handle(events.Tick(runner.runs, self._lifetime.left(now), results_pending), now)
         if not self._in_flight:
             self._announce(now)
+            reporting = runner.result_files.with_news(runner.runs, now)
+            self._progress += ((*run.claim, run.progress) for run in reporting if run.progress)
             self._sync_if_due(now)
         urgent = runner.processes.need_attention or self._unreported or not claims.is_empty
         quick = _PREFETCHING_TICK if claims.prefetched else _FAST_TICK
@@ -227,7 +230,7 @@ class Agent:
             return bool(self._results or self._unreported) and waited > _GATHER_SECONDS
         if self._results:
             return True
-        return bool(self._unreported or self._openings) and waited > 2 * _FAST_TICK
+        return bool(self._unreported or self._openings or self._progress) and waited > 2 * _FAST_TICK
 
     def _sync_if_due(self, now: float) -> None:
         waited = now - self._sent
@@ -245,6 +248,7 @@ class Agent:
         )
         report.starts = [(*run.claim, run.started, run.log_from) for run in self._unreported]
         report.entries, report.openings, self._openings = self._entries.take(), self._openings, []
+        report.progress, self._progress = self._progress, []
         self._claims.fill(report, self._lifetime.left(now), reconcile=reconcile)
         if reconcile:
             self._reconciled = now - random.uniform(0, self._site.lease / 40)

@@ -56,6 +56,8 @@ class Run:
     value: str | None = None  # This is a Python call's result.
     exception: str = ""  # This is what it raised, in one line.
     result: str | None = None  # This is the JSON that a command wrote to $PILOTQ_RESULT.
+    progress: str | None = None  # This is what that file held at the last look.
+    is_retried_exception: bool = False  # A Python call has raised one of those that its `retry_on` names.
     stop: Stop | None = None
     doom: Stop | None = None  # It may go on, but this becomes its `stop` at its end.
     doomed_at: float = 0.0

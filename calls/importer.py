@@ -6,9 +6,13 @@ import functools
 import hashlib
 import importlib.util
 import marshal
+import os
 import pickle
 import sys
+import sysconfig
 import zlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -16,13 +20,22 @@ from typing import Any, NamedTuple
 _WRAPPERS = (FunctionType, staticmethod, classmethod, type(functools.cache(abs)))
 
 
+_INSTALLED = tuple(
+    {os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib", "purelib", "platlib")}
+)
+
+
 class SentModule(NamedTuple):
     path: str | None  # A namespace package has none.
     folders: list[str] | None  # Only a package has these.
     digest: str = ""
     source: str | None = None  # This is packed. It is None if there was too much to send.
-    # This packs the functions' code and the pickled variables that differ from those in the file, by their names.
+    # This packs the code of the functions that differ from those in the file. In format 2, it may hold variables too.
     imported: str | None = None
+
+
+def is_own_path(path: str) -> bool:
+    return not (f"{path}/".startswith(_INSTALLED) or "/site-packages" in path or "/dist-packages" in path)
 
 
 def pack_text(data: bytes) -> str:
@@ -42,8 +55,11 @@ def plain_function(value: Any) -> Any:
 
 
 class Importer:
-    def __init__(self) -> None:
+    """`around` gives the context in which a module's code runs."""
+
+    def __init__(self, around: Callable[[str], AbstractContextManager[None]]) -> None:
         self.modules: dict[str, list[Any]] = {}
+        self._around = around
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
@@ -55,14 +71,14 @@ class Importer:
             spec.submodule_search_locations = sent.folders
             return spec
         return importlib.util.spec_from_file_location(
-            name, sent.path, loader=_Loader(name, sent), submodule_search_locations=sent.folders
+            name, sent.path, loader=_Loader(name, sent, self._around), submodule_search_locations=sent.folders
         )
 
 
 class _Loader(SourceFileLoader):
-    def __init__(self, name: str, sent: SentModule) -> None:
+    def __init__(self, name: str, sent: SentModule, around: Callable[[str], AbstractContextManager[None]]) -> None:
         super().__init__(name, sent.path or "")
-        self._sent = sent
+        self._sent, self._around = sent, around
 
     def get_code(self, fullname: str) -> CodeType | None:
         with contextlib.suppress(OSError):
@@ -73,7 +89,11 @@ class _Loader(SourceFileLoader):
         return self.source_to_code(unpack_text(self._sent.source), self.path)
 
     def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
+        with self._around(self.name):
+            super().exec_module(module)
+            self._restore_code(module)
+
+    def _restore_code(self, module: ModuleType) -> None:
         for (*owners, name), value in marshal.loads(unpack_text(self._sent.imported)) if self._sent.imported else ():
             owner = vars(module).get(owners[0]) if owners else module
             function = plain_function(vars(owner).get(name)) if owner else None

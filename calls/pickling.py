@@ -7,13 +7,15 @@ Stored pickles name the functions in this module, so those must stay here.
 import builtins
 import copyreg
 import functools
+import importlib
 import marshal
+import os
 import pickle
 import re
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from types import CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import cloudpickle
@@ -23,7 +25,9 @@ FILE_MARK = "@"
 CACHED_FUNCTION = type(functools.cache(abs))
 
 _DISPATCHER = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
-_LOCKS: dict[type, Callable[[], Any]] = {type(make()): make for make in (threading.Lock, threading.RLock)}
+LOCKS: dict[type, Callable[[], Any]] = {type(make()): make for make in (threading.Lock, threading.RLock)}
+
+Reducer = Callable[[Any], Any]  # It works as a pickler's `reducer_override` does.
 
 SCRIPT_GLOBALS = object()
 _STATE = ("__closure__", "__defaults__", "__kwdefaults__", "__annotations__", "_cloudpickle_submodules")
@@ -77,6 +81,38 @@ def _names_in_strings(code: CodeType) -> list[str]:
     return names + [name for inner in code.co_consts if type(inner) is CodeType for name in _names_in_strings(inner)]
 
 
+def module_variable(module: str, name: str, *_stamp: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def bare_exception(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
+    """Its class's own `__init__` often takes other arguments than those that the exception keeps."""
+    base = _built_in_base(kind)
+    error = base.__new__(kind, *arguments)
+    base.__init__(error, *arguments)
+    return error
+
+
+def _built_in_base(kind: type[BaseException]) -> type[BaseException]:
+    return next(one for one in kind.__mro__ if one.__module__ == "builtins")
+
+
+def _reduce_exception(error: BaseException) -> Any:
+    kind, base = type(error), _built_in_base(type(error))
+    is_usual = kind.__reduce__ is base.__reduce__ and kind.__reduce_ex__ is base.__reduce_ex__
+    if kind.__init__ is base.__init__ or not is_usual or hasattr(kind, "__slots__"):
+        return NotImplemented
+    reduced: Any = base.__reduce__(error)
+    return bare_exception, (kind, reduced[1]), *reduced[2:]
+
+
+def _reduce_method(method: Any) -> Any:
+    """`random.random` belongs to a hidden generator. A copy of that would give every process the same numbers."""
+    home, name = type(method.__self__).__module__, getattr(method, "__name__", "")
+    is_exported = home != "__main__" and getattr(sys.modules.get(home), name, None) is method
+    return (module_variable, (home, name)) if is_exported and home != "builtins" else NotImplemented
+
+
 def run_chunk(function: Callable[..., Any], width: int, *arguments: Any) -> list[Any]:
     return [function(*arguments[start : start + width]) for start in range(0, len(arguments), width)]
 
@@ -95,8 +131,14 @@ class CachePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return with_cache, (obj.__wrapped__, obj.cache_parameters())
         if kind is FunctionType and obj.__code__ is _DISPATCHER and obj.__module__ == "__main__":
             return with_dispatch, (dict(obj.registry),)
-        if kind in _LOCKS and self.renews_locks:
-            return _LOCKS[kind], ()
+        if kind in LOCKS and self.renews_locks:
+            return LOCKS[kind], ()
+        if obj is os.environ:
+            return module_variable, ("os", "environ")
+        if kind in (MethodType, BuiltinFunctionType):
+            return _reduce_method(obj)
+        if issubclass(kind, BaseException):
+            return _reduce_exception(obj)
         if kind is functools.cached_property:
             return kind, (obj.func,), {"attrname": obj.attrname}
         if isinstance(obj, type) and getattr(obj, "__module__", None) == "__main__":
@@ -108,8 +150,10 @@ class CachePickler(cloudpickle.Pickler):  # type: ignore[misc]
 class ScriptPickler(CachePickler):
     """Leaves the script's globals out, and lists them. With `by_name`, its functions and classes are left out too."""
 
-    def __init__(self, file: Any, *, by_name: bool) -> None:
+    def __init__(self, file: Any, *, by_name: bool, special: Reducer | None = None) -> None:
         super().__init__(file)
+        self._special = special
+        self.kept: list[Any] = []  # These stand for something outside the pickle, which lasts only as long as they do.
         self._by_name, self._script, self.renews_locks = by_name, script_globals(), not by_name
         self.named: dict[str, None] = {}  # Unpickling needs these globals.
         self.used: dict[str, None] = {}  # These are needed then, or when the pickled functions run.
@@ -119,6 +163,9 @@ class ScriptPickler(CachePickler):
             return script_globals, ()
         if type(obj) is FunctionType and obj.__module__ == __name__:  # Most pickles name some, so this saves time.
             return NotImplemented
+        if self._special and (reduced := self._special(obj)) is not NotImplemented:
+            self.kept.append(obj)
+            return reduced
         is_definition = self._by_name and isinstance(obj, (FunctionType, CACHED_FUNCTION, type))
         if is_definition and obj.__module__ == "__main__" and self._script.get(name := obj.__qualname__) is obj:
             self.named[name] = self.used[name] = None
@@ -129,11 +176,16 @@ class ScriptPickler(CachePickler):
         make, (code, _, *arguments), (attributes, slots), *rest = reduced
         self.used |= dict.fromkeys(slots["__globals__"] | globals_in_strings(obj))
         if not (attributes or any(map(slots.get, _STATE))):
-            return bare_function, (SCRIPT_GLOBALS, _marshalled(code, code.co_filename), *map(slots.get, _NAMES))
+            return bare_function, (SCRIPT_GLOBALS, self.pack_code(code), *map(slots.get, _NAMES))
         return make, (code, SCRIPT_GLOBALS, *arguments), (attributes, slots | {"__globals__": {}}), *rest
+
+    def pack_code(self, code: CodeType) -> object:
+        return _marshalled(code, code.co_filename)
 
 
 class ScriptUnpickler(pickle.Unpickler):
+    manager_key: bytes | None = None  # In an interpreter, this opens the submitter's `multiprocessing.Manager`.
+
     def __init__(self, file: Any, script: dict[str, Any], parents: Mapping[str, Any] | None = None) -> None:
         super().__init__(file)
         self._script, self._parents = script, parents or {}
@@ -141,6 +193,8 @@ class ScriptUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == "__main__" and name in self._script:
             return self._script[name]
+        if module == "multiprocessing.managers" and self.manager_key:
+            importlib.import_module("multiprocessing").current_process().authkey = self.manager_key
         found = globals()[name] if module == __name__ else super().find_class(module, name)
         if found is script_globals:
             return functools.partial(_same, self._script)

@@ -6,16 +6,21 @@ from typing import Any, NamedTuple
 
 DESCRIPTOR = 3
 SIZE = struct.Struct("<I")
-# A reply has the status, the result's size, the CPU time, the peak memory, whether a child process ended, whether the
-# interpreter can take another call, and the exception in one line. The pickled result or exception follows.
-REPLY = struct.Struct("<BQdQ??200p")
+# A reply has the status, the result's size, the size of a marshalled `Extras`, the CPU time, the peak memory, whether a
+# child process ended, and whether the interpreter can take another call. Then come the extras and the pickled result.
+REPLY = struct.Struct("<BQIdQ??")
 
-# The interpreter loads the agent's own copy of pilotq, whatever the folder of that is called.
+# The interpreter loads the agent's own copy of pilotq, whatever the folder of that is called. It takes the agent's
+# cloudpickle too if it has none.
 START = """
 import importlib.util, sys
-spec = importlib.util.spec_from_file_location("pilotq", sys.argv.pop())
-sys.modules["pilotq"] = module = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(module)
+def load(name, folder):
+    spec = importlib.util.spec_from_file_location(name, folder + "/__init__.py")
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+folder = sys.argv.pop()
+importlib.util.find_spec("cloudpickle") or load("cloudpickle", folder)
+load("pilotq", sys.argv.pop())
 from pilotq.agent.interpreter.main import serve
 serve()
 """
@@ -27,6 +32,17 @@ class Status(IntEnum):
     RETURNED = 0
     RAISED = 1
     INITIALIZER_RAISED = 2
+    NOT_LOADED = 3
+
+
+class Extras(NamedTuple):
+    """Most replies have none of this."""
+
+    summary: str = ""  # This is the exception in one line.
+    traceback: str = ""
+    is_retried: bool = False  # The exception is one of those in `retry_on`.
+    # Each entry of the call's record has a token and a text. The text is None if the reply before had that entry.
+    record: tuple[tuple[str, str | None], ...] = ()
 
 
 class Request(NamedTuple):
@@ -38,6 +54,9 @@ class Request(NamedTuple):
     files: dict[str, str]  # This gives the path of each piece of a pickle that is a file.
     # Each call that this one depends on has its value as a piece, or the path of a log and an offset in that.
     parents: dict[str, Any]
-    definitions: dict[str, Any] | None
-    modules: dict[str, Any] | None
+    fields: dict[str, Any]  # These are the job's `retry_on`, `reads`, `writes` and `stderr`, if it has them.
     setup: dict[str, Any] | None
+    definitions: dict[str, Any] | None = None
+    modules: dict[str, Any] | None = None
+    first_state: dict[str, Any] | None = None  # This has the state of each module, as the Executor first saw it.
+    state: dict[str, Any] | None = None  # This has those that have changed since.

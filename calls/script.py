@@ -6,11 +6,14 @@ their values. Globals that share an object are in one group, so that they still 
 
 import hashlib
 import io
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from .pickling import SCRIPT_GLOBALS, ScriptPickler, ScriptUnpickler, script_globals
+from .pickling import SCRIPT_GLOBALS, Reducer, ScriptPickler, ScriptUnpickler, script_globals
+
+K = TypeVar("K", bound=Hashable)
 
 # It makes no difference whether two globals share one of these. The insides of a function or a class show if they do.
 _NEVER_GROUPED = (str, bytes, tuple, frozenset, type, FunctionType, BuiltinFunctionType, ModuleType, CodeType)
@@ -20,10 +23,12 @@ class Digest:
     """A file that keeps only a digest of what is written to it."""
 
     def __init__(self) -> None:
-        self._hash = hashlib.sha256()
+        self._hash, self.size = hashlib.sha256(), 0
 
     def write(self, data: Any) -> None:
-        self._hash.update(data if isinstance(data, bytes) else raw_bytes(data))
+        data = data if isinstance(data, bytes) else raw_bytes(data)
+        self._hash.update(data)
+        self.size += len(data)
 
     def __str__(self) -> str:
         return self._hash.hexdigest()[:32]
@@ -34,48 +39,69 @@ def raw_bytes(data: Any) -> memoryview:
     return data.raw() if hasattr(data, "raw") else memoryview(data)
 
 
-def stamps_of(names: Iterable[str], is_wanted: Callable[[Any], bool] = lambda _: True) -> dict[str, str]:
-    """Returns a digest of each of these globals, and of all that they use. Each comes after those that it uses."""
-    script, seen, stamps = script_globals(), set(), {}
+class Globals:
+    """Pickles the script's globals. `stand_in` may give something else to pickle in the place of one."""
 
-    def visit(name: str) -> None:
-        if name not in seen and name in script and is_wanted(script[name]):
-            seen.add(name)
-            pickler = ScriptPickler(digest := Digest(), by_name=False)
-            try:
-                pickler.dump(script[name])
-            except Exception as error:
-                error.add_note(f"The call uses the global {name!r}, which can't be pickled.")
-                raise
-            for used in pickler.used:
-                visit(used)
-            stamps[name] = str(digest)
+    def __init__(self, special: Reducer | None = None, stand_in: Callable[[Any], Any] = lambda value: value) -> None:
+        self._special, self._stand_in = special, stand_in
 
-    for name in names:
-        visit(name)
-    return stamps
+    def value(self, name: str) -> Any:
+        return self._stand_in(script_globals()[name])
+
+    def stamps(self, names: Iterable[str], is_wanted: Callable[[Any], bool] = lambda _: True) -> dict[str, str]:
+        """Returns a digest of each of these globals, and of all that they use. Each comes after those that it uses."""
+        script, seen, stamps = script_globals(), set(), {}
+
+        def visit(name: str) -> None:
+            if name not in seen and name in script and is_wanted(script[name]):
+                seen.add(name)
+                try:
+                    pickler = self._dump(self.value(name), digest := Digest())
+                except Exception as error:
+                    error.add_note(f"The call uses the global {name!r}, which can't be pickled.")
+                    raise
+                for used in pickler.used:
+                    visit(used)
+                stamps[name] = str(digest)
+
+        for name in names:
+            visit(name)
+        return stamps
+
+    def groups(self, names: Iterable[str]) -> list[list[str]]:
+        return sharing({name: objects_in(self._dump(self.value(name), Digest())) for name in names})
+
+    def dump_group(self, names: list[str], file: Any) -> None:
+        self._dump(list(map(self.value, names)), file)
+
+    def _dump(self, value: Any, file: Any) -> ScriptPickler:
+        pickler = ScriptPickler(file, by_name=False, special=self._special)
+        pickler.dump(value)
+        return pickler
 
 
-def groups_of(names: list[str]) -> list[list[str]]:
-    script, groups = script_globals(), list[tuple[list[str], dict[int, Any]]]()
-    for name in names:
-        pickler = ScriptPickler(Digest(), by_name=False)
-        pickler.dump(script[name])
-        members, objects = [name], pickler.memo.copy()
-        for group in [group for group in groups if _share_an_object(group[1], objects)]:
-            groups = [other for other in groups if other is not group]
-            members, objects = group[0] + members, group[1] | objects
-        groups.append((members, objects))
-    return [members for members, _ in groups]
+def objects_in(pickler: ScriptPickler) -> dict[int, Any]:
+    """Returns, by id, those of the objects that it has pickled for which it matters who shares them."""
+    found = ((key, value) for key, (_, value) in pickler.memo.copy().items() if value is not SCRIPT_GLOBALS)
+    return {key: value for key, value in found if not issubclass(type(value), _NEVER_GROUPED)}
 
 
-def _share_an_object(one: Mapping[int, Any], other: Mapping[int, Any]) -> bool:
-    shared = (one[key][1] for key in one.keys() & other.keys())
-    return any(not isinstance(value, _NEVER_GROUPED) and value is not SCRIPT_GLOBALS for value in shared)
+def sharing(objects: Mapping[K, Iterable[int]]) -> list[list[K]]:
+    """Groups the keys that have an object in common. The keys keep their order within a group."""
+    leaders, holders = {key: key for key in objects}, dict[int, K]()
 
+    def leader(key: K) -> K:
+        while leaders[key] != key:
+            leaders[key] = key = leaders[leaders[key]]
+        return key
 
-def dump_group(names: list[str], file: Any) -> None:
-    ScriptPickler(file, by_name=False).dump([script_globals()[name] for name in names])
+    for key, ids in objects.items():
+        for other in {holders.setdefault(one, key) for one in ids}:
+            leaders[leader(other)] = key
+    groups: dict[K, list[K]] = {key: [] for key in objects if leaders[key] == key}
+    for key in objects:
+        groups[leader(key)].append(key)
+    return list(groups.values())
 
 
 def load_group(names: list[str], data: bytes, script: dict[str, Any]) -> dict[str, Any]:
@@ -112,3 +138,7 @@ class Script(ModuleType):
                 for name, value in load_group(names, read(text), script).items():
                     if name in changed or name in others:
                         script[name], self._stamps[name], self._loaded_with[name] = value, stamps[name], text
+
+
+def is_interpreter() -> bool:
+    return isinstance(sys.modules["__main__"], Script)

@@ -42,6 +42,7 @@ _FIELDS = {
     "timeout": ("DURATION", "Kill and fail the job when it has run this long."),
     "priority": ("N", "A number from -5 to 5. Jobs with a higher priority start first."),
     "retries": ("N", "How many more times to try a job that fails."),
+    "retry_on": ("CODE,...", "Use the retries only after these exit codes."),
     "sites": ("SITE,...", "Run only at these sites."),
     "stdin": ("FILE", "Give the job this file as its stdin."),
     "stdout": ("FILE", "Write the job's stdout to this file. {name}, {batch}, {attempt} and {host} are filled in."),
@@ -57,7 +58,7 @@ _FIELDS = {
     "setup": ("LINE", "Run this in a login shell first, such as 'module load gcc'. May be repeated."),
     "container": ("IMAGE", "Run the job in this image, with Apptainer."),
 }
-_REPEATED = ("after", "after_any", "env", "sites", "reads", "writes", "inputs", "outputs", "uses", "setup")
+_REPEATED = ("after", "after_any", "env", "sites", "reads", "writes", "inputs", "outputs", "uses", "setup", "retry_on")
 _ONLY_ONCE = {
     "array": "join the ranges with a comma, or multiply them with --param a=1-2 --param b=1-3",
     **dict.fromkeys(("each", "lines"), "join the files into one, or add values with --param"),

@@ -14,6 +14,7 @@ from ..model.text import counted, format_duration, format_size
 from .common import show, show_table
 
 _WIDEST = 60
+_VALUES = ("result", "progress")
 _LISTS = ("program", "files", "environment")
 _IN_WORDS: dict[str, Callable[[Any], str | None]] = {
     **dict.fromkeys(("started", "ended"), lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))),
@@ -27,7 +28,8 @@ _IN_WORDS: dict[str, Callable[[Any], str | None]] = {
     "state": shown_state,
     "memory": format_size,
     "command": command_line,
-    "result": lambda value: pairs_text(value) if isinstance(value, dict) else as_text(value),
+    "retry_on": lambda causes: ", ".join(map(str, causes)),
+    **dict.fromkeys(_VALUES, lambda value: pairs_text(value) if isinstance(value, dict) else as_text(value)),
 }
 
 
@@ -59,12 +61,12 @@ def show_run(run: Row, *, with_environment: bool) -> None:
 def show_jobs(rows: Iterator[Row], *, last_line: bool) -> int:
     """Returns how many there were. The columns for parameters and results appear if the first jobs have any."""
     first, numbers = list(itertools.islice(rows, 500)), itertools.count()
-    optional = [name for name in ("params", "result") if any(_cell(row, name) for row in first)]
+    optional = [name for name in ("params", *_VALUES) if any(_cell(row, name) for row in first)]
     names = ["id", "state", "exit_code", "attempts", "site", "host", "elapsed", "cpu_time", "asked", *optional]
     names += ["command", *["last_line"] * last_line, "reason"]
     titles = {"exit_code": "exit", "elapsed": "ran", "cpu_time": "cpu", "last_line": "last line"}
     lines = (
-        [_cell(row | {"asked": _asked(row)}, name, name in ("command", "params", "result")) for name in names]
+        [_cell(row | {"asked": _asked(row)}, name, name in ("command", "params", *_VALUES)) for name in names]
         for row, _ in zip(itertools.chain(first, rows), numbers, strict=False)
     )
     show_table([titles.get(name, name) for name in names], lines)
@@ -72,7 +74,7 @@ def show_jobs(rows: Iterator[Row], *, last_line: bool) -> int:
 
 
 def _cell(row: Row, name: str, shorten: bool = False) -> Any:
-    value = row[name]
+    value = None if name == "progress" and row[name] == row.get("result") else row[name]
     if value is None or name not in _IN_WORDS:
         return value
     text = _IN_WORDS[name](value) or None

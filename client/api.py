@@ -1,5 +1,6 @@
 """The Python interface to batches of commands."""
 
+import functools
 import logging
 import os
 import time
@@ -11,6 +12,7 @@ from ..config.errors import BadInput, PilotqError, unknown
 from ..config.job import Job, spec_of
 from ..config.jobs.fields import RESOURCES, check_fields, completed
 from ..config.site import HERE
+from ..ledger.calls import is_superseded
 from ..ledger.submitting.spool import NewJob
 from ..model.output import Stream
 from ..model.records import BatchRecord, JobRecord
@@ -70,6 +72,7 @@ class Result:
     uses: dict[str, float] = field(default_factory=dict, hash=False)
     params: dict[str, str] = field(default_factory=dict, hash=False)
     result: Any = field(default=None, hash=False)
+    progress: Any = field(default=None, hash=False)
 
     def stdout(self, attempt: int | None = None) -> bytes:
         """What its latest run wrote, or else that attempt, counting from 1."""
@@ -144,12 +147,17 @@ class Batch:
         where: Mapping[str, Any] | None = None,
         stale: bool = False,
         sort: str | Sequence[str] = (),
+        superseded: bool = False,
     ) -> Iterator[Result]:
-        """The selected jobs as they stand now, in the order submitted. `sort` names columns, such as "-elapsed"."""
+        """The selected jobs as they stand now, in the order submitted. `sort` names columns, such as "-elapsed".
+
+        Of a durable Executor's calls, it gives those of the script's latest run. `superseded` adds all the others.
+        """
         selection, record = _selection(states, exit_codes, name, reason, where, stale), self._record()
         listing = Listing(self._session, [record], replace(selection, sort=_each(sort)))
-        now = self._session.store.now()
-        return (self._result(job, now) for job in listing.jobs())
+        now, context_of = self._session.store.now(), functools.partial(self._session.reader.context, self.name)
+        is_old = functools.partial(is_superseded, batch=record, context_of=functools.cache(context_of))
+        return (self._result(job, now) for job in listing.jobs() if superseded or not is_old(job))
 
     def to_dataframe(self, **selectors: Any) -> Any:
         """A pandas data frame with a row for each job. It takes the keywords of `results`."""

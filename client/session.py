@@ -28,6 +28,7 @@ T = TypeVar("T")
 Notify = Callable[[str], None]
 
 _CHECK_SECONDS = 2.0
+_LISTENING_SECONDS = 0.05
 _PATIENCE = _SCHEDULER_SECONDS = 60.0
 
 
@@ -127,7 +128,7 @@ class Session:
         """Says that this client may submit more when its jobs have ended, so idle blocks wait a little for it."""
         if self._detach is None:
             self._detach = threading.Event()
-            listen(self.store, {ATTACHED: lambda: None}, self._detach)
+            self._listener = listen(self.store, {ATTACHED: lambda: None}, self._detach, _LISTENING_SECONDS)
 
     def detach(self) -> None:
         if self._detach:
@@ -203,4 +204,6 @@ class Session:
 
     def close(self) -> None:
         self.detach()
+        if self._detach:
+            self._listener.join(1)
         self.store.close()

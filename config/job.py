@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from .jobs.fields import Spec, check_fields, completed
+from .jobs.fields import Spec, check_fields, check_params, completed
 
 Path = str | os.PathLike[str]
 
@@ -45,10 +45,13 @@ class Job:
     container: Path | None = None
     reads: Sequence[Path] = ()
     writes: Sequence[Path] = ()
+    retry_on: Sequence[int] | int = ()
+    params: Mapping[str, object] | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)
 
 
 def spec_of(job: Job) -> Spec:
-    return completed(check_fields({key: value for key, value in vars(job).items() if value != ()}), {})
+    fields = {key: value for key, value in vars(job).items() if key != "params" and value != ()}
+    return completed(check_fields(fields), {}) | check_params(job.params)

@@ -14,7 +14,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from ..calls.pickling import run_chunk
 from ..config.errors import unknown
-from ..config.jobs.fields import Spec, check_fields
+from ..config.job import Path
+from ..config.jobs.fields import RESOURCES, Spec, check_fields, check_params
 from .batch import CallBatch, Workers
 from .future import CallFuture
 
@@ -22,8 +23,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _OPTIONS = (
-    *("cores", "memory", "gpus", "time", "timeout", "priority"),
-    *("retries", "sites", "cwd", "env", "uses", "grow_memory"),
+    *RESOURCES,
+    *("name", "params", "cwd", "env", "tasks", "checkpoint", "setup", "container", "reads", "writes"),
+    *("stdin", "stdout", "stderr"),
 )
 
 
@@ -38,10 +40,12 @@ class Submitter(concurrent.futures.Executor):
         """Returns a view of this Executor whose calls have other resources, as in `options(cores=4).submit(f, x)`."""
         for key in fields.keys() - _OPTIONS:
             raise unknown("option", key, _OPTIONS)
-        given, kept = check_fields(fields), {key: one for key, one in self._fields.items() if key not in fields}
-        merged = {
+        given, kept = _checked_fields(fields), {key: one for key, one in self._fields.items() if key not in fields}
+        merged: Spec = {
             key: self._fields[key] | given[key] for key in ("env", "uses") if key in given and key in self._fields
         }
+        if "params" in given:
+            merged["params"] = list(dict([*self._fields.get("params", ()), *given["params"]]).items())
         return Submitter(self._batch, kept | given | merged, self._limit)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> CallFuture[T]:
@@ -119,11 +123,23 @@ class Executor(Submitter):
         here: bool | None = None,
         uses: Mapping[str, float] | None = None,
         grow_memory: float | None = None,
+        retry_on: Sequence[int | type[BaseException]] | int | type[BaseException] = (),
+        name: str | None = None,
+        params: Mapping[str, object] | None = None,
+        nodes: int = 1,
+        tasks: int | None = None,
+        checkpoint: str | None = None,
+        setup: Sequence[str] | str = (),
+        container: Path | None = None,
+        reads: Sequence[Path] = (),
+        writes: Sequence[Path] = (),
+        stdin: Path | None = None,
+        stdout: Path | None = None,
+        stderr: Path | None = None,
     ) -> None:
+        given = locals()
         workers = _checked(Workers(max_workers, max_tasks_per_child, initializer, tuple(initargs)))
-        resources = {"cores": cores, "memory": memory, "gpus": gpus, "uses": uses, "grow_memory": grow_memory}
-        placing = {"time": time, "timeout": timeout, "priority": priority, "retries": retries, "sites": sites}
-        fields = check_fields({**resources, **placing, "cwd": cwd, "env": env})
+        fields = _checked_fields({key: given[key] for key in _OPTIONS})
         super().__init__(CallBatch(config, here, batch), fields, workers.most)
         self._batch.start(workers)
 
@@ -135,6 +151,11 @@ class Executor(Submitter):
             self._batch.abandon()
         else:
             self.shutdown()
+
+
+def _checked_fields(fields: Mapping[str, Any]) -> Spec:
+    others = {key: value for key, value in fields.items() if key != "params"}
+    return check_fields(others) | check_params(fields.get("params"))
 
 
 def _checked(workers: Workers) -> Workers:

@@ -2,13 +2,13 @@
 
 import base64
 import contextlib
-import pickle
+import json
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Any, Protocol, TypeVar
 
 from ..client.inspect.output.reading import Outputs
-from ..client.inspect.output.values import exception_of
+from ..client.inspect.output.values import exception_of, loaded
 from ..config.errors import PilotqError
 from ..model.output import IN_LOG, Stream
 from ..model.records import JobRecord
@@ -20,7 +20,7 @@ IN_THE_LOG: Any = object()  # This is the result of a future whose large value h
 
 
 class Owner(Protocol):
-    def cancel(self, futures: Sequence["CallFuture[Any]"]) -> None: ...
+    def cancel(self, futures: Sequence["CallFuture[Any]"], *, kills: bool = False) -> None: ...
 
     def job_of(self, future: "CallFuture[Any]") -> JobRecord | None: ...
 
@@ -34,6 +34,9 @@ class CallFuture(Future[T]):
     files: Sequence[str] = ()
     parents: Sequence["CallFuture[Any]"] = ()
     has_dependants = False
+    identity: str | None = None  # Only a durable call has one.
+    kept: Sequence[Any] = ()  # These objects must last until it has ended.
+    last_report: str | None = None  # This is the JSON of its progress, as last seen.
     job: JobRecord | None = None  # This is set once it has ended, if it has anything in the log.
     _output: dict[Stream, bytes] | None = None
     _value: Any = IN_THE_LOG
@@ -48,6 +51,19 @@ class CallFuture(Future[T]):
                 self.owner.cancel([self])
         return self.cancelled()
 
+    def kill(self) -> bool:
+        """Cancels the call, and stops it if it is running. Returns False if it had already ended otherwise."""
+        if not self.done():
+            self.owner.cancel([self], kills=True)
+        return self.cancelled()
+
+    def progress(self) -> Any:
+        """What the call has last passed to `pilotq.report`, or None. It may be two seconds behind."""
+        # A call that was killed may report once more as it stops.
+        if self._output is None and (not self.done() or self.cancelled()) and (job := self.owner.job_of(self)):
+            self.last_report = job.fields.get("progress")
+        return json.loads(self.last_report or "null")
+
     def running(self) -> bool:
         with contextlib.suppress(PilotqError):
             job = None if self.done() else self.owner.job_of(self)
@@ -58,7 +74,7 @@ class CallFuture(Future[T]):
         if (value := super().result(timeout)) is not IN_THE_LOG:
             return value
         if self._value is IN_THE_LOG:
-            self._value = pickle.loads(self._read(Stream.VALUE))
+            self._value = loaded(self._read(Stream.VALUE))
             (self._output or {}).pop(Stream.VALUE, None)
         return self._value  # type: ignore[no-any-return]
 
@@ -75,6 +91,7 @@ class CallFuture(Future[T]):
 
     def read_log(self) -> None:
         """Keeps all that the log has of the call, before the log is removed."""
+        self.progress()
         streams = [Stream.STDOUT, Stream.STDERR, *[Stream.VALUE] * self.has_unread_value]
         self._output = {stream: self._read(stream) for stream in streams}
 
@@ -85,7 +102,7 @@ class CallFuture(Future[T]):
     def _read(self, stream: Stream) -> bytes:
         if self._output is not None:
             return self._output[stream]
-        job = self.job if self.done() else self.owner.job_of(self)
+        job = self.job if self.done() and not self.cancelled() else self.owner.job_of(self)
         return self.owner.read(job, stream) if job else b""
 
 
@@ -95,7 +112,7 @@ class DependencyFailed(PilotqError):
 
 def set_value(future: CallFuture[Any], stored: str) -> None:
     try:
-        value = IN_THE_LOG if stored == IN_LOG else pickle.loads(base64.b64decode(stored))
+        value = IN_THE_LOG if stored == IN_LOG else loaded(base64.b64decode(stored))
     except Exception as error:
         future.set_exception(error)
     else:

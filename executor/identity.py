@@ -1,165 +1,135 @@
 """Says what makes two calls of a durable Executor the same. docs/guides/python.md has the rule.
 
-Unlike a real pickle, the description here is the same in each run of a script, and ignores comments and line numbers.
+The digest covers the very objects that are sent. It leaves out only the modules that the call's code does not lead to,
+and the command line and variables that it does not mention. `reuse.py` checks that the call has not used those.
 """
 
-import ast
 import contextlib
-import dis
 import functools
 import importlib.metadata
 import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
-from ..calls.importer import SentModule, unpack_text
-from ..calls.pickling import CACHED_FUNCTION, CachePickler, globals_in_strings
-from ..calls.script import Digest
-from .future import CallFuture
-from .modules import Modules, attributes_of, is_own_path, read_module
-from .variables import is_plain
+from ..calls.importer import is_own_path
+from ..calls.pickling import Reducer
+from ..calls.script import Digest, Globals
+from ..calls.slots import attributes_of
+from ..calls.state import Describer
+from .modules import Modules, read_module
+from .state import ModuleState, Variable
 
-_TRACKING_ID = re.compile(r"[0-9a-f]{32}")  # cloudpickle gives each class a random one.
 # These differ with the shell or the allocation that a script is started from, and calls get their own.
-_NOT_COMPARED = re.compile(r"_|PWD|OLDPWD|SHLVL|TMPDIR|(PILOTQ|SLURM|PBS|LSB|SGE|SSH)_.*")
-_READERS_OF_ARGV = {"argv", "parse_args", "parse_known_args"}
+NOT_COMPARED = re.compile(
+    r"_|PWD|OLDPWD|SHLVL|TMPDIR|DISPLAY|WINDOWID|STY|(PILOTQ|SLURM|PBS|LSB|SGE|SSH|XDG_SESSION|DBUS)_.*|(TERM|TMUX).*"
+)
+_READERS_OF_ARGV = re.compile(r"argv|parse_(known_)?(intermixed_)?args")
+_KEPT = 1024
+
+
+class Description(NamedTuple):
+    digest: str
+    modules: frozenset[str] = frozenset()
+    words: frozenset[str] = frozenset()
+
+
+class Identity(NamedTuple):
+    digest: str
+    modules: frozenset[str]  # It covers these of the user's modules.
+    of_all_modules: str  # This digest covers every one that is loaded.
 
 
 class Identities:
-    def __init__(self, modules: Modules, environment: dict[str, str]) -> None:
-        self._modules, self._environment = modules, environment
-        self._of_modules: dict[tuple[int, frozenset[str]], tuple[str, set[str]]] = {}
+    def __init__(
+        self, modules: Modules, state: ModuleState, script: Globals, special: Reducer, environment: Mapping[str, str]
+    ) -> None:
+        self._modules, self._state, self._script, self._special = modules, state, script, special
+        self._environment = environment
+        self._of_globals: dict[tuple[str, str], Description] = {}
+        self._of_modules: dict[frozenset[str], Description] = {}
 
-    def of(self, value: Any) -> str:
-        describer = _Describer(digest := Digest())
+    def modules_have_changed(self) -> None:
+        self._of_modules.clear()
+
+    def describe(self, value: Any, *, by_name: bool = True) -> Description:
+        """Describes the value, and the script's globals that travel with it."""
+        own, used = self._alone(value, by_name)
+        stamps = self._script.stamps(used)
+        return _joined([own, *(self._of_global(name, stamp) for name, stamp in sorted(stamps.items()))])
+
+    def of(self, parts: Iterable[Description]) -> Identity:
+        code = _joined(parts)
+        modules = self._describe_modules(code.modules)
+        words = code.words | modules.words
+        variables = sorted(item for item in self._environment.items() if item[0] in words)
+        variables = [item for item in variables if not NOT_COMPARED.fullmatch(item[0])]
+        arguments = any(map(_READERS_OF_ARGV.fullmatch, words)) and sys.argv[1:]
+        digest = _digest((code.digest, modules.digest, variables, arguments))
+        return Identity(digest, modules.modules, self._describe_modules(frozenset(self._modules.loaded)).digest)
+
+    def _alone(self, value: Any, by_name: bool) -> tuple[Description, Iterable[str]]:
+        describer = Describer(None, by_name=by_name, special=self._special)
         describer.dump(value)
-        if (key := (self._modules.generation, frozenset(describer.modules))) not in self._of_modules:
-            self._of_modules[key] = self._describe_modules(key[1])
-        modules, words = self._of_modules[key]
-        named = sorted(name for name in self._environment if name in words or name in describer.words)
-        variables = [(name, self._environment[name]) for name in named if not _NOT_COMPARED.fullmatch(name)]
-        digest.write(ascii((modules, variables, describer.reads_argv and sys.argv[1:])).encode())
-        return str(digest)
+        modules = describer.modules | ({value.module} if type(value) is Variable else set())
+        return Description(str(describer.digest), frozenset(modules), frozenset(describer.words)), describer.used
 
-    def _describe_modules(self, names: Iterable[str]) -> tuple[str, set[str]]:
-        """Follows the imports of the user's own modules. It also returns the strings in them."""
-        pending, versions, words = set(names), dict[str, Any](), set[str]()
+    def _of_global(self, name: str, stamp: str) -> Description:
+        if (name, stamp) not in self._of_globals:
+            if len(self._of_globals) > _KEPT:
+                self._of_globals.clear()
+            own = self._alone(self._script.value(name), False)[0]
+            self._of_globals[name, stamp] = own._replace(digest=name + own.digest)
+        return self._of_globals[name, stamp]
+
+    def _describe_modules(self, names: frozenset[str]) -> Description:
+        """Follows the imports and the state of the user's own modules. The result lists only those."""
+        if names in self._of_modules:
+            return self._of_modules[names]
+        pending, own, installed = set(names), dict[str, Description](), dict[str, Any]()
         while pending:
             name = pending.pop()
-            top, parent = name.partition(".")[0], name.rpartition(".")[0]
-            if name in versions or top in ("", "__main__", "pilotq") or not (spec := _spec_of(name)):
+            top = name.partition(".")[0]
+            if name in own or top in ("", "__main__", "pilotq") or not (spec := _spec_of(name)):
                 continue
-            if module := self._own_module(name, spec):
-                versions[name] = module.digest, module.imported, _plain_data(name)
-                imports, strings = _read_source(module.source, spec.parent)
-                pending |= {parent, *imports}
-                words |= strings
+            if self._is_sent(name, spec):
+                own[name] = self._of_module(name)
+                pending |= own[name].modules
             elif top not in sys.stdlib_module_names:
                 is_own = spec.origin and is_own_path(spec.origin)
-                versions[name if is_own else top] = _file_version(spec.origin) if is_own else _installed_version(top)
-        return ascii(sorted(versions.items())), words
+                installed[name if is_own else top] = file_version(spec.origin) if is_own else _installed_version(top)
+        digest = _digest(([(name, own[name].digest) for name in sorted(own)], sorted(installed.items())))
+        words = frozenset[str]().union(*(one.words for one in own.values()))
+        self._of_modules[names] = Description(digest, frozenset(own), words)
+        return self._of_modules[names]
 
-    def _own_module(self, name: str, spec: ModuleSpec) -> SentModule | None:
+    def _of_module(self, name: str) -> Description:
+        sent, facts, entries = self._modules.sent[name], self._modules.facts(name), self._state.entries.get(name, {})
+        stamps = sorted((slot, entry.stamp) for slot, entry in entries.items())
+        modules = {name.rpartition(".")[0], *facts.imports}.union(*(entry.modules for entry in entries.values()))
+        own = Description(_digest((sent.digest, sent.imported, stamps)), frozenset(modules), frozenset(facts.words))
+        used = self._script.stamps(one for entry in entries.values() for one in entry.used)
+        return _joined([own, *(self._of_global(*item) for item in sorted(used.items()))])
+
+    def _is_sent(self, name: str, spec: ModuleSpec) -> bool:
         """One that only the calls import is read now, so that they run what was compared."""
         if name not in self._modules.sent and spec.origin and spec.origin.endswith(".py") and is_own_path(spec.origin):
             folders = spec.submodule_search_locations
             self._modules.add(name, read_module(os.path.abspath(spec.origin), folders and list(folders)))
-        return self._modules.sent.get(name)
+        return name in self._modules.sent
 
 
-class _Describer(CachePickler):
-    def __init__(self, file: Digest) -> None:
-        super().__init__(file)
-        self.modules: set[str] = set()
-        self.words: set[str] = set()  # These are the strings in the code, which may name environment variables.
-        self.reads_argv = False
-        self._open_sets: set[int] = set()
-
-    def persistent_id(self, obj: Any) -> Any:
-        kind = type(obj)
-        if kind is str:  # A pickle shows which equal strings are one object, which varies.
-            return obj.encode(errors="surrogatepass")
-        if kind not in (set, frozenset) or id(obj) in self._open_sets:
-            return None
-        return kind, sorted(self._digest_of(member, obj) for member in obj)
-
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, CallFuture):
-            return CallFuture, (obj.name,)
-        if isinstance(obj, TypeVar):
-            return TypeVar, (obj.__name__,)
-        if isinstance(obj, CodeType):
-            self._note_names(obj)
-            counts = (obj.co_argcount, obj.co_posonlyargcount, obj.co_kwonlyargcount, obj.co_flags)
-            names = (obj.co_names, obj.co_varnames, obj.co_freevars, obj.co_cellvars)
-            return tuple, ((obj.co_code, obj.co_exceptiontable, obj.co_consts, counts, names),)
-        if isinstance(obj, ModuleType):
-            self.modules.add(obj.__name__)
-        elif isinstance(obj, (FunctionType, CACHED_FUNCTION, type, type(len))):
-            self.modules.add(str(obj.__module__))
-        reduced = super().reducer_override(obj)
-        if reduced is NotImplemented or not isinstance(obj, FunctionType | type) or len(reduced) < 3:
-            return reduced
-        make, arguments, (attributes, slots), *rest = reduced
-        if isinstance(obj, type):
-            arguments = tuple(one for one in arguments if not (type(one) is str and _TRACKING_ID.fullmatch(one)))
-            return make, arguments, (attributes | {"__firstlineno__": None}, slots), *rest
-        self.modules.update(module.__name__ for module in slots.pop("_cloudpickle_submodules"))
-        slots["__globals__"] |= globals_in_strings(obj)
-        return make, (arguments[0],), (attributes, slots), *rest
-
-    def _note_names(self, code: CodeType) -> None:
-        self.words.update(constant for constant in code.co_consts if isinstance(constant, str))
-        self.modules |= _imports_of(code)
-        self.reads_argv |= not _READERS_OF_ARGV.isdisjoint(code.co_names)
-
-    def _digest_of(self, member: Any, owner: Any) -> str:
-        describer = _Describer(digest := Digest())
-        describer.modules, describer.words = self.modules, self.words
-        describer._open_sets = self._open_sets | {id(owner)}
-        describer.dump(member)
-        return str(digest)
+def _joined(parts: Iterable[Description]) -> Description:
+    digests, modules, words = zip(*parts, strict=True)
+    return Description(_digest(digests), frozenset().union(*modules), frozenset().union(*words))
 
 
-def _plain_data(module: str) -> str:
-    """A module may have read these values from a file or the command line as it was imported."""
-    variables = attributes_of(sys.modules.get(module)).items()
-    _Describer(digest := Digest()).dump([one for one in variables if not one[0].startswith("__") and is_plain(one[1])])
+def _digest(value: Any) -> str:
+    (digest := Digest()).write(ascii(value).encode())
     return str(digest)
-
-
-@functools.lru_cache(maxsize=1024)
-def _imports_of(code: CodeType) -> set[str]:
-    names, module = set(), ""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "IMPORT_NAME":
-            names.add(module := instruction.argval)
-        elif instruction.opname == "IMPORT_FROM":
-            names.add(f"{module}.{instruction.argval}")
-    return names
-
-
-@functools.lru_cache(maxsize=4096)
-def _read_source(source: str | None, package: str) -> tuple[set[str], set[str]]:
-    """Returns the names that a module may import, and its strings."""
-    imports, strings = set[str](), set[str]()
-    with contextlib.suppress(SyntaxError):
-        for node in ast.walk(ast.parse(unpack_text(source) if source else "")):
-            match node:
-                case ast.Import(names):
-                    imports.update(alias.name for alias in names)
-                case ast.ImportFrom(module, names, level):
-                    with contextlib.suppress(ImportError):
-                        base = importlib.util.resolve_name("." * level + (module or ""), package)
-                        imports.update([base], (f"{base}.{alias.name}" for alias in names))
-                case ast.Constant(str(text)):
-                    strings.add(text)
-    return imports, strings
 
 
 def _spec_of(name: str) -> ModuleSpec | None:
@@ -174,7 +144,7 @@ def _spec_of(name: str) -> ModuleSpec | None:
     return None
 
 
-def _file_version(path: str | None) -> tuple[int, int] | None:
+def file_version(path: str | None) -> tuple[int, int] | None:
     with contextlib.suppress(OSError):
         details = os.stat(path or "")
         return details.st_size, details.st_mtime_ns
@@ -185,7 +155,7 @@ def _file_version(path: str | None) -> tuple[int, int] | None:
 def _installed_version(top: str) -> Any:
     """The list of a package's files has their digests, so it also shows a change that kept the version number."""
     if not (names := sorted(set(_distributions().get(top, ())))):
-        return _file_version(spec.origin if (spec := _spec_of(top)) else None)
+        return file_version(spec.origin if (spec := _spec_of(top)) else None)
     digest = Digest()
     for distribution in map(importlib.metadata.distribution, names):
         digest.write(f"{distribution.version} {distribution.read_text('RECORD')}".encode())

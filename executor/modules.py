@@ -1,47 +1,32 @@
 """Keeps a copy of the user's own modules as this process imported them, so that calls run the same code."""
 
-import ast
 import contextlib
 import hashlib
 import marshal
 import os
 import sys
-import sysconfig
 import time
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import psutil
 
-from ..calls.importer import SentModule, pack_text, plain_function, unpack_text
-from . import variables
+from ..calls.importer import SentModule, is_own_path, pack_text, plain_function, unpack_text
+from ..calls.slots import attributes_of
+from .sources import Facts, facts_of
 
 _MOST_SOURCE_BYTES = 4 << 20
-_INSTALLED = tuple(
-    {os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib", "purelib", "platlib")}
-)
 
 
 class _Copy(NamedTuple):
     spec: Any
     module: SentModule
-    functions: list[tuple[tuple[str, ...], CodeType]]  # These were imported from an earlier version of the file.
-    literals: dict[str, Any]
 
 
 # Each module is read only once after each import, as its file may be edited later. Reloading gives it a new spec.
 _copies: dict[str, _Copy] = {}
-
-
-def is_own_path(path: str) -> bool:
-    return not (f"{path}/".startswith(_INSTALLED) or "/site-packages" in path or "/dist-packages" in path)
-
-
-def attributes_of(module: object) -> dict[str, Any]:
-    """Looking at a lazy module in the usual way would import it."""
-    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
 
 
 def read_module(path: str, folders: list[str] | None) -> SentModule:
@@ -56,18 +41,19 @@ class Modules:
     def __init__(self) -> None:
         self.sent: dict[str, SentModule] = {}
         self.generation, self._began = 0, time.time()
-        self._seen: dict[str, tuple[Any, dict[str, Any]]] = {}  # Each has the module's spec and variables.
+        self.loaded: dict[str, Any] = {}  # These are the ones that this process has imported, each with its spec.
+        self._facts: dict[str, Facts] = {}
         self._others = {"__main__", "__mp_main__"}
-        self._count, self._paths, self._is_stale = 0, list[str](), True
+        self.count, self._paths, self._is_stale = 0, list[str](), True
 
     def refresh(self) -> bool:
         """Returns whether anything has changed since the last time."""
         loaded, is_stale = sys.modules, self._is_stale or sys.path != self._paths
-        if len(loaded) != self._count or not all(map(self._is_as_seen, self._seen)):
-            self._count = len(loaded)
-            self._seen = {name: seen for name, seen in self._seen.items() if self._is_as_seen(name)}
+        if len(loaded) != self.count or not all(map(self._is_as_seen, self.loaded)):
+            self.count = len(loaded)
+            self.loaded = {name: spec for name, spec in self.loaded.items() if self._is_as_seen(name)}
             for name, module in list(loaded.items()):
-                if name not in self._others and name not in self._seen:
+                if name not in self._others and name not in self.loaded:
                     self._look_at(name, attributes_of(module))
         is_stale, self._is_stale, self._paths = is_stale or self._is_stale, False, list(sys.path)
         return is_stale
@@ -77,19 +63,24 @@ class Modules:
             # An interpreter may have imported a module from its file before the submitter did.
             self.generation += bool(old or _has_changed(module.path, self._began))
             self.sent[name], self._is_stale = module, True
+            self._facts.pop(name, None)
+
+    def facts(self, name: str) -> Facts:
+        if name not in self._facts:
+            module = self.sent[name]
+            package = name if module.folders is not None else name.rpartition(".")[0]
+            self._facts[name] = facts_of(unpack_text(module.source) if module.source else b"", package)
+        return self._facts[name]
 
     def _is_as_seen(self, name: str) -> bool:
-        module, (spec, values) = attributes_of(sys.modules.get(name)), self._seen[name]
-        return module.get("__spec__") is spec and not variables.differing(module, values)
+        return attributes_of(sys.modules.get(name)).get("__spec__") is self.loaded[name]
 
     def _look_at(self, name: str, module: dict[str, Any]) -> None:
-        if not (copy := _copy_of(name, module)):
+        if copy := _copy_of(name, module):
+            self.loaded[name] = copy.spec
+            self.add(name, copy.module)
+        else:
             self._others.add(name)
-            return
-        self._seen[name] = copy.spec, variables.snapshot(module, copy.literals)
-        changes = (((variable,), data) for variable, data in variables.pickled_changes(module, copy.literals))
-        parts = [*copy.functions, *changes]
-        self.add(name, copy.module._replace(imported=pack_text(marshal.dumps(parts, 2)) if parts else None))
 
     def table(self) -> dict[str, Any]:
         paths, room, modules = [os.path.abspath(path) for path in self._paths], _MOST_SOURCE_BYTES, {}
@@ -112,22 +103,20 @@ def _copy_of(name: str, module: dict[str, Any]) -> _Copy | None:
         folders = [os.path.abspath(one) for one in module["__path__"]] if "__path__" in module else None
         if path is None:
             is_own = folders and all(map(is_own_path, folders))
-            return _Copy(spec, SentModule(None, folders), [], {}) if is_own else None
+            return _Copy(spec, SentModule(None, folders)) if is_own else None
         if not (path.endswith(".py") and is_own_path(path := os.path.abspath(path))):
             return None
         sent = read_module(path, folders)
     except (OSError, TypeError, KeyError):
         return None
-    copy = _Copy(spec, sent, [], {})
     with contextlib.suppress(SyntaxError, RecursionError):
-        tree = ast.parse(unpack_text(sent.source or ""), path)
-        copy.literals.update(variables.literals_of(tree))
         if type(module.get("__loader__")) is SourceFileLoader and _has_changed(path, psutil.Process().create_time()):
             # Python keeps no source, but shows which functions differ from those in the file.
-            in_file = set(_nested_code(compile(tree, path, "exec", dont_inherit=True)))
-            copy.functions.extend((names, code) for names, code in _functions(module) if code not in in_file)
-    _copies[name] = copy
-    return copy
+            in_file = set(_nested_code(compile(unpack_text(sent.source or ""), path, "exec", dont_inherit=True)))
+            if older := [(names, code) for names, code in _functions(module) if code not in in_file]:
+                sent = sent._replace(imported=pack_text(marshal.dumps(older, 2)))
+    _copies[name] = _Copy(spec, sent)
+    return _copies[name]
 
 
 def _has_changed(path: str | None, since: float) -> bool:

@@ -22,8 +22,11 @@ from ..ledger.submitting.submission import CHUNK
 from ..model.output import Stream
 from ..model.records import JobRecord
 from ..model.states import UNFINISHED, JobState
+from .echo import Echo
 from .future import CallFuture, dependency_failed, failed_parent, set_outcome, set_value
+from .identity import Identity
 from .pieces import CallFiles
+from .reuse import Reuse
 
 log = logging.getLogger("pilotq")
 
@@ -35,10 +38,12 @@ _MOST_AT_ONCE = 4 * CHUNK
 class Tracker:
     """Whoever takes a future out of `_open` settles it, and holds no lock meanwhile, as that runs users' callbacks."""
 
-    def __init__(self, target: SubmitTarget, batch: str, files: CallFiles, *, durable: bool) -> None:
+    def __init__(self, target: SubmitTarget, batch: str, files: CallFiles, reuse: Reuse | None) -> None:
+        """Only a durable batch has `reuse`."""
         self._target, self._session, self._batch, self._files = target, target.session, batch, files
-        self._durable, self._outputs = durable, Outputs(target.session)
-        self._position = self._session.with_retry(lambda: self._session.reader.end_position(batch)) if durable else "0"
+        self._reuse, self._outputs, self._echo = reuse, Outputs(target.session), Echo(target.session, batch)
+        self._position = self._session.with_retry(lambda: self._session.reader.end_position(batch)) if reuse else "0"
+        self._durable_calls: dict[str, NewCall] = {}  # An open call may have to be stored again.
         self._changed, self._sending = threading.Condition(), threading.Lock()
         self._unsent: dict[str, NewCall] = {}
         self._to_cancel: list[str] = []
@@ -61,9 +66,11 @@ class Tracker:
         if self._closed:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
-    def add(self, future: AnyFuture, call: NewCall) -> None:
+    def add(self, future: AnyFuture, call: NewCall, identity: Identity | None) -> None:
         with self._changed:
             self.refuse_if_closed()
+            if self._reuse and identity:
+                self._durable_calls[future.name], self._reuse.identities[future.name] = call, identity
             if future.files:
                 self._files.hold(future.files)
             self._unsent[future.name], self._open[future.name] = call, future
@@ -80,16 +87,18 @@ class Tracker:
         if self._broken:
             raise self._broken_error()
 
-    def cancel(self, futures: Sequence[AnyFuture]) -> None:
-        """Cancels those of the calls that have not started."""
+    def cancel(self, futures: Sequence[AnyFuture], *, kills: bool = False) -> None:
+        """Cancels those of the calls that have not started. With `kills`, it stops the running ones too."""
         with self._sending:
             names = self._drop_unsent(futures)
             sent = [future.name for future in futures if future.name not in names and not future.done()]
-            for page in self._cancel_jobs(sent):
+            for page in self._cancel_jobs(sent, kills=kills):
                 jobs = self._session.reader.job_fields(page, ())
                 names.update(_name(job) for job in jobs if job.state is JobState.CANCELLED)
         for future in futures:
             if future.name in names:
+                if kills:
+                    self.with_logs.add(future)
                 if self._take(future.name):
                     future.mark_cancelled()
                 else:
@@ -130,8 +139,13 @@ class Tracker:
         return len(futures)
 
     def _take(self, name: str) -> AnyFuture | None:
-        if (future := self._open.pop(name, None)) and future.files:
-            self._files.release(future.files)
+        if future := self._open.pop(name, None):
+            future.kept = ()
+            if future.files:
+                self._files.release(future.files)
+            if self._reuse:
+                self._durable_calls.pop(name, None)
+                self._reuse.identities.pop(name, None)
         return future
 
     def _take_all(self, broken: BaseException | None = None) -> list[AnyFuture]:
@@ -146,18 +160,18 @@ class Tracker:
         with self._changed:
             return {future.name for future in futures if self._unsent.pop(future.name, None)}
 
-    def _cancel_jobs(self, names: Sequence[str]) -> list[list[str]]:
+    def _cancel_jobs(self, names: Sequence[str], *, kills: bool = False) -> list[list[str]]:
         """The first are cancelled first, as they would start next. It returns the jobs' ids in pages."""
         ids = [f"{self._batch}/{name}" for name in names]
         pages = [ids[start : start + CHUNK] for start in range(0, len(ids), CHUNK)]
         for page in pages:
-            self._session.editor.cancel_jobs(page, unstarted=True)
+            self._session.editor.cancel_jobs(page, unstarted=not kills)
         return pages
 
     def _serve(self, loop: Callable[[], None], then: Callable[[], None]) -> None:
         try:
             loop()
-        except Exception as error:
+        except BaseException as error:  # A callback may call sys.exit, and no future must be left waiting.
             self._break(error)
         if threading.current_thread() is self._receiver:
             self._sender.join()
@@ -188,18 +202,18 @@ class Tracker:
                 calls = [self._unsent.pop(name) for name in list(itertools.islice(self._unsent, _MOST_AT_ONCE))]
             if not calls:
                 return False
-            done = self._session.with_retry(functools.partial(self._store, calls), OUTAGE_SECONDS)
-            if len(done) < len(calls):
+            ended = self._session.with_retry(functools.partial(self._store, calls), OUTAGE_SECONDS)
+            if len(ended) < len(calls):
                 self._target.open()
-        for job in done:
+        for job in ended:
             self._settle(job)
         return True
 
     def _store(self, calls: list[NewCall]) -> list[JobRecord]:
         if any((future := self._open.get(call.entry.name)) and future.files for call in calls):
             self._files.note_use()
-        if self._durable:
-            return self._writer.reattach(calls)
+        if self._reuse:
+            return self._writer.reattach(calls, self._reuse.outdated)
         self._writer.add(calls)
         return []
 
@@ -207,10 +221,14 @@ class Tracker:
         session, blockers = self._session, Blockers(self._session, self._batch)
 
         def look() -> tuple[str, dict[str, str], list[JobRecord]]:
-            after, values, others = session.reader.ended_calls(self._batch, self._position, 0.25)
+            values: dict[str, str] = {}
+            if self._reuse:
+                after, others = session.reader.ended(self._batch, self._position, 0.25)
+            else:
+                after, values, others = session.reader.ended_calls(self._batch, self._position, 0.25)
             if after == self._position:
                 self._fail_blocked(blockers.blocked_shapes())
-            return after, values, self._still_ended(others) if self._durable and others else others
+            return after, values, self._reviewed(others, self._reuse) if self._reuse and others else others
 
         while True:
             with self._changed:
@@ -224,14 +242,24 @@ class Tracker:
                     future.parents = ()
                     set_value(future, value)
             for job in others:
+                if _name(job) in self._open:
+                    self._echo.ended(job)
                 self._settle(job)
+            future = None  # It must not stay alive here until the next call ends.
+            self._echo.running(self._open)
             self._files.remove_unused()
 
-    def _still_ended(self, jobs: list[JobRecord]) -> list[JobRecord]:
-        """A job of an earlier run may have failed just before its call was submitted again, which runs it anew."""
+    def _reviewed(self, jobs: list[JobRecord], reuse: Reuse) -> list[JobRecord]:
+        """Returns the jobs that settle their calls. One that another run has stored may have to run again first."""
         with self._sending:
             ids = [job.id for job in jobs if _name(job) in self._open and _name(job) not in self._unsent]
-            return [job for job in self._session.reader.jobs(ids) if job.state not in UNFINISHED]
+            ended = [job for job in self._session.reader.jobs(ids) if job.state not in UNFINISHED]
+            found = {_name(job): job for job in ended if job.state is not JobState.CANCELLED}
+            calls = list(filter(None, map(self._durable_calls.get, found)))
+            kept = self._writer.review(calls, found, reuse.outdated)
+            if len(kept) < len(found):
+                self._target.open()
+            return [job for job in ended if job.state is JobState.CANCELLED] + kept
 
     def _settle(self, job: JobRecord) -> None:
         if job.fields.get("exit_code") == str(Status.INITIALIZER_RAISED.value) and "value" in job.fields:
@@ -240,8 +268,10 @@ class Tracker:
             error.__cause__ = raised
             self._break(error)
         elif future := self._take(_name(job)):
+            future.last_report = job.fields.get("progress")
             if "log_last" in job.fields:
                 future.job = JobRecord(job.id, {**job.fields, "spec": "{}"})
+            if future.job or job.state is JobState.CANCELLED:
                 self.with_logs.add(future)
             cause, future.parents = failed_parent(future) if job.state is JobState.SKIPPED else None, ()
             set_outcome(future, job, self._outputs, cause)
@@ -256,7 +286,7 @@ class Tracker:
                 if self._take(future.name):
                     failed.append(future.name)
                     future.set_exception(dependency_failed(cause) if cause else PilotqError(errors[future.shape]))
-        if not self._durable:
+        if not self._reuse:
             with contextlib.suppress(PilotqError):  # They are cancelled with the batch in any case.
                 self._cancel_jobs(failed)
 

@@ -1,13 +1,14 @@
 """Stores Python calls, and reads what an agent needs to run them."""
 
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..config.projects import Project
 from ..model.output import IN_LOG
-from ..model.records import JobRecord
-from ..model.states import UNSUCCESSFUL, JobState
+from ..model.records import BatchRecord, JobRecord
+from ..model.states import UNFINISHED, UNSUCCESSFUL, JobState
 from .reader import Reader
 from .store.connection import Store
 from .store.fields import Fields
@@ -16,7 +17,9 @@ from .submitting.submission import CHUNK, Entry, Submission
 
 _SHARED_KEPT = 256
 # These fields may be pickled otherwise in each run of a script, although the call is the same.
-_PICKLED = ("call", "shared", "inputs")
+_PICKLED = ("call", "shared", "inputs", "modules")
+
+Outdated = Callable[[Sequence[JobRecord]], Collection[str]]  # It takes jobs that are done, and returns some ids.
 
 
 class NewCall(NamedTuple):
@@ -46,6 +49,9 @@ class CallWriter:
         self._store, self._reader, self._project = store, Reader(store), project
         self._batch, self._context, self._fields = batch, context, fields
         self._stored_shared: set[str] = set()
+        self._digest = Submission(store, batch, context).digest
+        self._script_run = context["executor"]["script_run"]
+        self._turns, self._counter = dict[str, int](), itertools.count(1)  # Durable calls were stored in this order.
 
     def add(self, calls: Sequence[NewCall]) -> None:
         """Stores calls whose names are new."""
@@ -54,15 +60,50 @@ class CallWriter:
                 if not submission.stored_specs(self._ids(calls[:1]))[0]:  # Else an earlier attempt has stored them.
                     self._seal(submission, calls, [])
 
-    def reattach(self, calls: Sequence[NewCall]) -> list[JobRecord]:
-        """Stores the calls that the batch lacks, and runs those again that did not succeed. Returns the done ones."""
+    def reattach(self, calls: Sequence[NewCall], outdated: Outdated) -> list[JobRecord]:
+        """Stores the calls that the batch lacks, and replaces the jobs that won't do. Returns those that have ended."""
         found = self._found(calls)
         if not found and self._add_at_once(calls):
+            self._note_order(calls)
             return []
-        if any(_sorted_out(calls, found)):
+        if found:
+            request = {"batch": self._batch, "ids": [job.id for job in found.values()], "run": self._script_run}
+            self._store.script("client/mark_calls", request)
+        return self.review(calls, found, outdated)
+
+    def review(self, calls: Sequence[NewCall], found: Mapping[str, JobRecord], outdated: Outdated) -> list[JobRecord]:
+        """Another run of the script may have stored a call's job. This returns the ended jobs that it has kept."""
+        own = self._digest
+        stale = outdated([job for job in found.values() if job.state is JobState.DONE and job.fields["context"] != own])
+        changed = self._to_store(calls, found, stale)
+        if changed:
             with self._submission(calls) as submission:
-                self._seal(submission, *_sorted_out(calls, found := self._found(calls)))
-        return [job for job in found.values() if job.state is JobState.DONE]
+                present = self._found(changed)
+                new = [call for call in changed if call.entry.name not in present]
+                self._seal(submission, new, [call for call in changed if call.entry.name in present])
+            self._note_order(changed)
+        names = {call.entry.name for call in changed}
+        return [job for name, job in found.items() if name not in names and job.state not in UNFINISHED]
+
+    def _to_store(
+        self, calls: Sequence[NewCall], found: Mapping[str, JobRecord], stale: Collection[str]
+    ) -> list[NewCall]:
+        """A call follows a parent that is stored anew, although the ledger may not yet have told its job."""
+        changed: dict[str, NewCall] = {}
+        for call in calls:
+            job, turn = found.get(call.entry.name), self._turns.get(call.entry.name, 0)
+            has_newer_parent = any(one in changed or self._turns.get(one, 0) > turn for one in call.parents)
+            if (
+                not job
+                or has_newer_parent
+                or job.id in stale
+                or (job.fields["context"] != self._digest and _is_unfit(job, call))
+            ):
+                changed[call.entry.name] = call
+        return list(changed.values())
+
+    def _note_order(self, calls: Sequence[NewCall]) -> None:
+        self._turns.update((call.entry.name, next(self._counter)) for call in calls)
 
     def _found(self, calls: Sequence[NewCall]) -> dict[str, JobRecord]:
         return {job.id.partition("/")[2]: job for job in self._reader.jobs(self._ids(calls))}
@@ -101,18 +142,21 @@ class CallWriter:
         self._fields = {}  # From now on the user may change them.
 
 
-def _sorted_out(calls: Sequence[NewCall], found: Mapping[str, JobRecord]) -> tuple[list[NewCall], list[NewCall]]:
-    """Returns the calls that are new, and those that replace a job."""
-    again = [call for call in calls if (job := found.get(call.entry.name)) and _must_replace(job, call)]
-    return [call for call in calls if call.entry.name not in found], again
-
-
-def _must_replace(job: JobRecord, call: NewCall) -> bool:
+def _is_unfit(job: JobRecord, call: NewCall) -> bool:
     """A job that has not started takes the resources that its call asks for now."""
-    if job.state in (JobState.DONE, JobState.RUNNING):
-        return False
     old, new = (json.loads(spec) | dict.fromkeys(_PICKLED) for spec in (job.fields["spec"], call.entry.spec))
+    if job.state in (JobState.DONE, JobState.RUNNING):
+        return bool(old.get("identity") != new.get("identity"))
     return job.state in UNSUCCESSFUL or old != new
+
+
+def is_superseded(job: JobRecord, batch: BatchRecord, context_of: Callable[[str], Mapping[str, Any]]) -> bool:
+    """Says whether it is a call that the latest run of the batch's script has not made."""
+    latest = batch.fields.get("script_run")
+    if not latest or job.fields.get("script_run") == latest:
+        return False
+    context = context_of(job.fields["context"])
+    return "python" in context and context.get("executor", {}).get("script_run") != latest
 
 
 class CallReader:

@@ -29,6 +29,7 @@ class Report:
     # Each has a batch, its serial, and the tokens and texts of its records' new entries.
     entries: list[tuple[str, str, list[str]]] = field(default_factory=list)
     openings: list[tuple[str, int, str]] = field(default_factory=list)  # Each is a claim, and its record so far.
+    progress: list[tuple[str, int, str]] = field(default_factory=list)  # Each is a claim, and the JSON of its report.
     returns: list[Claim] = field(default_factory=list)  # These jobs were claimed, but never started.
     # This lists the queue of each finished job whose resources a child may take at once.
     freed: list[str] = field(default_factory=list)

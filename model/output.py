@@ -19,3 +19,7 @@ class Stream(IntEnum):
     STDOUT = 1
     STDERR = 2
     VALUE = 3
+
+
+# In a Python call's records, this empty one comes before the traceback that pilotq adds to its stderr.
+END_OF_OUTPUT = (int(Stream.STDERR), b"")

@@ -22,7 +22,7 @@ WAITS_KEPT = 9  # A site remembers how long so many of its latest blocks waited 
 # A job's JSON is made of these fields.
 JSON_FIELDS = (
     *("state", "spec", "override", "result", "exit_code", "attempts", "requeues", "site", "block", "host", "holder"),
-    *("started", "ended", "max_rss", "cpu_time", "reason"),
+    *("started", "ended", "max_rss", "cpu_time", "reason", "progress"),
 )
 _ASKED_FOR = {"cores": 1, "memory": None, "gpus": 0, "nodes": 1, "time": None, "priority": 0}
 
@@ -165,6 +165,7 @@ class JobRecord:
             "uses": spec.get("uses", {}),
             "params": dict(spec.get("params", ())),
             "result": json.loads(get("result", "null")),
+            "progress": json.loads(get("progress") or get("result", "null")),
         }
 
 

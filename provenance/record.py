@@ -16,6 +16,7 @@ from .versions import Version
 class Role(StrEnum):
     PLACE = "p"  # Its entry has the folder, the state of git, and the variables that describe the run's share.
     VARIABLES = "e"  # Its entry has the variables that the site added to the submitter's.
+    USED = "u"  # Its entry says which modules and variables a Python call used, and whether it read sys.argv.
     PROGRAM = "x"
     READ = "d"  # It is declared, or the command surely reads it.
     NAMED = "r"  # The command names it, and it did not change during the run.
@@ -50,6 +51,6 @@ def encode(role: Role, entry: Files | dict[str, Any]) -> tuple[str, str]:
 
 def decode(token: str, text: str) -> Files | dict[str, Any]:
     entry = json.loads(text)
-    if token[0] in (Role.PLACE, Role.VARIABLES):
+    if token[0] in (Role.PLACE, Role.VARIABLES, Role.USED):
         return dict(entry)
     return Files(list(map(Version._make, entry[0])), *entry[1:])

@@ -57,6 +57,20 @@ def version_of(path: str, status: os.stat_result, *, with_digest: bool = True) -
     return Version(path, status.st_size, status.st_mtime_ns, ctime, status.st_ino, digest)
 
 
+def present_version(path: str) -> Version:
+    """A path that ends with a slash stands for the names in that folder."""
+    if not path.endswith("/"):
+        status = file_status(path)
+        return version_of(path, status) if status else Version(path)
+    try:
+        names = sorted(
+            name for name in os.listdir(path) if name not in _PASSED_OVER and not _OF_AN_EDITOR.fullmatch(name)
+        )
+    except OSError:
+        return Version(path)
+    return Version(path, len(names), sha256=hashlib.sha256(os.fsencode("/".join(names))).hexdigest())
+
+
 def _sha256(path: str) -> str | None:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
@@ -106,7 +120,7 @@ def differences(recorded: list[list[Any]]) -> list[tuple[int, Version]]:
             status = file_status(old.path)
             if status and old.is_untouched(status):
                 continue
-            present[old.path] = version_of(old.path, status) if status else Version(old.path)
+            present[old.path] = present_version(old.path)
         if not old.has_content_of(present[old.path]):
             found.append((position, present[old.path]))
     return found

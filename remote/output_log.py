@@ -1,7 +1,7 @@
 """Reads an agent's output log."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 from ..config.errors import BadInput, PilotqError
@@ -47,7 +47,7 @@ class LogReader:
             self._data = self._read(self._start, WINDOW + size)
         return self._data[offset - self._start : offset - self._start + size]
 
-    def run(self, last: int) -> Iterator[tuple[int, bytes]]:
+    def run(self, last: int, streams: Container[int] | None = None) -> Iterator[tuple[int, bytes]]:
         """Yields the stream and the data of each record of the run whose last record is at this offset."""
         deadline = time.monotonic() + _LAG_SECONDS
         while not ((record := self.record(last)) and len(self.span(record.start, record.size)) == record.size):
@@ -58,7 +58,8 @@ class LogReader:
         while records[-1].before >= 0 and (earlier := self.record(records[-1].before)):
             records.append(earlier)
         for record in reversed(records):
-            yield record.stream, self.span(record.start, record.size)
+            if streams is None or record.stream in streams:
+                yield record.stream, self.span(record.start, record.size)
 
     def _read(self, offset: int, size: int) -> bytes:
         try:

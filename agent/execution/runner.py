@@ -16,18 +16,20 @@ from ...model.reasons import Why
 from ...model.states import Reach, RunOutcome
 from ...queues.consumer import Loop
 from ..context import AgentContext
+from ..interpreter.starting import interpreter_command, packages
 from ..interpreter.workers import Calls
 from ..reporting.output_log import OutputLog
 from ..run import Run, Stop, failure
 from .folders import Folders
 from .launch import command, redirects, setup
-from .launch.environment import Environments
+from .launch.environment import Environment, Environments
 from .launch.share import Shares
 from .processes.process import Launch, Process
 from .processes.table import GRACE, Processes
 from .processes.watchdog import Watchdog
 from .recording.looks import Slow
 from .recording.recorder import Recorder
+from .result_file import ResultFiles
 
 if TYPE_CHECKING:
     from .steps import Steps
@@ -56,7 +58,8 @@ class JobRunner:
         self._steps: Steps | None = None
         launcher = allocation.launcher if allocation and allocation.launcher_owns_tasks else None
         self.processes = Processes(loop, log, self._watchdog, self._gone, on_signal, launcher, context.node.offered)
-        self._calls = Calls(loop, log, self.processes, context.workdir, context.node.offered.cores, self._finish)
+        self.result_files, cores = ResultFiles(str(root)), context.node.offered.cores
+        self._calls = Calls(loop, log, self.processes, self.result_files, context.workdir, cores, self._finish)
         self.recorder = Recorder(context.host, context.workdir)
         self._programs_since = 0.0
         self._has_logged_in, self._logging_in = False, threading.Lock()
@@ -174,7 +177,9 @@ class JobRunner:
         if process := self._calls.reuse(run):
             return process
         environment = self._environments.of(run, folder := self._folder(run))
-        return self._calls.start(run, Launch((), environment, folder), remote=bool(self._site.ssh))
+        words, is_same_python = interpreter_command(run, is_remote=bool(self._site.ssh))
+        mounts = [str(self._workdir), *packages()]
+        return self._calls.start(run, self._to_start(run, words, environment, folder, mounts), is_same_python)
 
     def _spawn(self, run: Run, is_recorded: bool) -> Process | None:
         """Returns None if the run's files must first be looked at in a thread."""
@@ -186,13 +191,18 @@ class JobRunner:
             begin = functools.partial(self.recorder.begin, folder=folder, environment=environment, is_quick=False)
             self._in_thread(begin, run, functools.partial(self._launch, is_recorded=True))
             return None
-        words = run.grant.spec["command"]
+        return self.processes.start(run, self._to_start(run, run.grant.spec["command"], environment, folder))
+
+    def _to_start(
+        self, run: Run, words: str | list[str], environment: Environment, folder: str, mounts: Iterable[str] = ()
+    ) -> Launch:
+        """A container must see the folders in `mounts` too."""
         if not _PREPARED.isdisjoint(run.grant.spec):
             from .launch.software import prepared_command
 
-            words = prepared_command(run, folder, self._environments)
+            words = prepared_command(run, words, folder, self._environments, mounts)
         programs = command.programs(words, environment.path)
-        return self.processes.start(run, Launch(programs, environment, folder, redirects.redirects_of(run, self._host)))
+        return Launch(programs, environment, folder, redirects.redirects_of(run, self._host))
 
     def _folder(self, run: Run) -> str:
         if run.folder:
@@ -212,6 +222,8 @@ class JobRunner:
         self.runs[run] = None
         self.processes.memory.ended(run, time.monotonic())
         run.stop = run.stop or run.doom
+        if "call" in run.grant.spec:
+            self.result_files.read_progress(run, removes=True)
         if self._steps:
             self._steps.end(run)
         search_path = setup.search_path(run.setup_mark) if run.setup_mark else None

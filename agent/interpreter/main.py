@@ -13,62 +13,96 @@ from typing import Any
 
 from ...calls.importer import Importer
 from ...calls.pickling import FILE_MARK, ScriptUnpickler
-from ...calls.protocol import DESCRIPTOR, REPLY, SIZE, Request, Status
+from ...calls.protocol import DESCRIPTOR, REPLY, SIZE, Extras, Request, Status
 from ...calls.script import Script
 from ...calls.values import dump_failure, dump_value
 from ...model.output import Stream
 from ...remote.output_log import LogReader, read_local
 from .meter import Meter
+from .overlay import Overlay
 from .state import ProcessState
+
+_SUMMARY_LENGTH = 200
 
 
 class _Interpreter:
     def __init__(self, setup: dict[str, Any]) -> None:
-        self._setup, self._importer, self._state = setup, Importer(), ProcessState()
+        self._setup, self._overlay = setup, Overlay()
+        self._importer, self._state = Importer(self._overlay.importing), ProcessState()
+        self._recorder = None
+        if setup.get("is_durable"):
+            from .recording import Recorder
+
+            self._recorder = Recorder(self._importer, setup["own_folders"])
+        ScriptUnpickler.manager_key = bytes.fromhex(setup.get("manager_key", ""))
+        self._states: list[dict[str, str]] = [{}, {}]
         self._own_paths, self._paths = list(sys.path), list[str]()
         self._script = sys.modules["__main__"] = Script("__main__")
         self._definitions: dict[str, Any] | None = None
         self._last_function: tuple[str, Any] = ("", None)
-        self._is_initialized = not setup.get("initializer")
+        self._is_initialized, self._is_state_new = not setup.get("initializer"), False
+        self._status_of_error = Status.RAISED
 
-    def call(self, request: Request) -> tuple[Status, bytes, str]:
-        """Returns the status, the pickled result or exception, and the exception in one line."""
+    def call(self, request: Request) -> tuple[Status, bytes, Extras | None]:
+        """Returns the status, and the pickled result or exception."""
         self._state.set_variables(request.variables)
         self._definitions = request.definitions or self._definitions
         if request.modules:
             self._use_modules(request.modules)
-        read, status = functools.partial(_read, request.files), Status.RAISED
         try:
-            if self._setup["version"] != (here := "{}.{}".format(*sys.version_info)):
-                made = self._setup["version"]
-                raise RuntimeError(f"the call was made with Python {made}, and this site's `python` is {here}")
-            if not self._is_initialized:
-                status = Status.INITIALIZER_RAISED
-                self._script.initialize(self._setup["initializer"], read)
-                self._state.keep()
-                self._is_initialized, status = True, Status.RAISED
-            if self._definitions:
-                self._script.define(self._definitions, read)
-                self._definitions, self._last_function = None, ("", None)
-            function, args, kwargs = self._unpickle(request)
-            return Status.RETURNED, dump_value(function(*args, **kwargs)), ""
+            value = dump_value(self._run(request))
+            self._overlay.refusals.check()
+            record = self._recorder and self._recorder.end(request.fields)
+            return Status.RETURNED, value, Extras(record=record) if record else None
         except BaseException as error:
-            frames = error.__traceback__ and error.__traceback__.tb_next
-            described = traceback.TracebackException(type(error), error, frames)
-            os.write(2, (text := "".join(described.format())).encode(errors="backslashreplace"))
-            summary = next(line for line in described.format_exception_only() if not line.startswith(" "))
-            return status, dump_failure(error, text), " ".join(summary.split())
+            if self._recorder:
+                self._recorder.end({}, is_sent=False)
+            if refusal := self._overlay.refusals.take():
+                return Status.RAISED, *_failure(refusal, request)
+            return self._status_of_error, *_failure(error, request)
 
     def reset(self) -> bool:
         """Returns whether the process is fit for another call."""
-        return self._state.restore() and self._is_initialized
+        return self._state.restore() and self._is_initialized and not (self._recorder and self._recorder.is_full)
+
+    def _run(self, request: Request) -> Any:
+        read, self._status_of_error = functools.partial(_read, request.files), Status.RAISED
+        self._overlay.read_with(read)
+        if self._setup["version"] != (here := "{}.{}".format(*sys.version_info)):
+            raise RuntimeError(f"the call was made with Python {self._setup['version']}, and the node's is {here}")
+        self._status_of_error = Status.NOT_LOADED
+        if self._recorder:
+            self._recorder.prepare()
+        if request.first_state or request.state:
+            news = (request.first_state, request.state)
+            self._states = [new["state"] if new else old for new, old in zip(news, self._states, strict=True)]
+            self._is_state_new = True
+        if self._is_state_new:
+            self._overlay.use(self._states[0] | self._states[1])
+            self._is_state_new = False
+        if not self._is_initialized:
+            self._status_of_error = Status.INITIALIZER_RAISED
+            self._script.initialize(self._setup["initializer"], read)
+            self._overlay.keep_rebound()
+            self._state.keep()
+            self._is_initialized, self._status_of_error = True, Status.NOT_LOADED
+        if self._definitions:
+            self._script.define(self._definitions, read)
+            self._definitions, self._last_function = None, ("", None)
+        if self._recorder:
+            self._recorder.begin()
+        function, args, kwargs = self._unpickle(request)
+        if self._recorder:
+            self._recorder.note_arguments((function, args, kwargs), request.fields)
+        self._status_of_error = Status.RAISED
+        return function(*args, **kwargs)
 
     def _use_modules(self, modules: dict[str, Any]) -> None:
         self._importer.modules = modules["modules"]
         # Installed packages are of no use to another Python, so that gets only the user's own folders.
         paths = modules["paths" if self._setup["same_python"] else "own_paths"]
         if paths != self._paths:
-            sys.argv = modules.get("argv", sys.argv)
+            vars(sys)["argv"] = modules.get("argv", vars(sys)["argv"])
             added = [path for path in sys.path if path not in (*self._paths, *self._own_paths)]
             sys.path[:], self._paths = dict.fromkeys([*added, *paths, *self._own_paths]), paths
             self._state.keep()
@@ -88,6 +122,21 @@ class _Interpreter:
 
     def _unpickler(self, request: Request, text: str, values: dict[str, Any]) -> ScriptUnpickler:
         return ScriptUnpickler(io.BytesIO(_read(request.files, text)), vars(self._script), values)
+
+
+def _failure(error: BaseException, request: Request) -> tuple[bytes, Extras]:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    described = traceback.TracebackException(type(error), error, frames)
+    text = "".join(described.format())
+    summary = " ".join(next(line for line in described.format_exception_only() if not line.startswith(" ")).split())
+    names = {name for kind in type(error).__mro__ for name in (kind.__name__, f"{kind.__module__}.{kind.__qualname__}")}
+    is_retried = not names.isdisjoint(request.fields.get("retry_on", ()))
+    if has_file := "stderr" in request.fields:
+        os.write(2, text.encode(errors="backslashreplace"))
+    line = summary[:_SUMMARY_LENGTH].encode(errors="replace").decode()
+    return dump_failure(error, text), Extras(line, "" if has_file else text, is_retried)
 
 
 def _is_stateless(function: Any) -> bool:
@@ -119,17 +168,16 @@ def _value(files: dict[str, str], place: Any) -> bytes:
 
 def serve() -> None:
     os.set_inheritable(DESCRIPTOR, False)
-    os.environ.pop("PILOTQ_RESULT", None)  # A call's result is its value.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     meter, interpreter, pid = Meter(), None, os.getpid()
     with open(DESCRIPTOR, "rb") as requests, open(DESCRIPTOR, "wb", closefd=False) as replies:
         while header := requests.read(SIZE.size):
             request = Request(*marshal.loads(requests.read(*SIZE.unpack(header))))
             interpreter = interpreter or _Interpreter(request.setup or {})
-            status, data, summary = interpreter.call(request)
+            status, data, extras = interpreter.call(request)
             if os.getpid() != pid:  # The call has forked, and only the parent may answer.
                 os._exit(status)
-            is_fit, line = interpreter.reset(), summary.encode(errors="replace")
-            replies.write(REPLY.pack(status, len(data), *meter.read(), is_fit, line))
+            is_fit, more = interpreter.reset(), marshal.dumps(tuple(extras)) if extras else b""
+            replies.write(REPLY.pack(status, len(data), len(more), *meter.read(), is_fit) + more)
             replies.write(data)
             replies.flush()

@@ -83,7 +83,7 @@ _PARTS = (
     _Part(lambda: os.getpriority(os.PRIO_PROCESS, 0)),
     _Part(lambda: (sys.stdin, sys.stdout, sys.stderr), _set_streams),
     _Part(lambda: [os.fstat(descriptor).st_ino for descriptor in (0, 1, 2)]),
-    _Part(lambda: (list(sys.path), list(sys.argv)), _set_lists),
+    _Part(lambda: (list(sys.path), list(vars(sys)["argv"])), _set_lists),  # This must not count as a use of argv.
     _Part(sys.getrecursionlimit, sys.setrecursionlimit),
     _Part(lambda: (sys.gettrace(), sys.getprofile()), _set_tracers),
     _Part(lambda: locale.setlocale(locale.LC_ALL), lambda name: locale.setlocale(locale.LC_ALL, name)),

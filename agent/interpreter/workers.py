@@ -2,34 +2,37 @@
 
 import base64
 import contextlib
+import itertools
 import marshal
 import math
 import os
 import signal
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ...batch_scripts.directives.request import plain_id
-from ...calls.protocol import REPLY, SIZE, START, Request
+from ...calls.protocol import REPLY, SIZE, Extras, Request
+from ...config.jobs.streams import STREAMS
 from ...ledger.calls import LoggedValue
 from ...ledger.sync import Grant
 from ...model.output import IN_LOG, Stream
 from ...queues.consumer import Loop
 from ..execution.processes.process import Launch, Process
 from ..execution.processes.table import Processes
+from ..execution.result_file import ResultFiles
 from ..reporting.output_log import OutputLog
 from ..run import Devices, Run
 
 _MOST_IN_LEDGER = 750
 _IDLE_SECONDS = 60.0
 _SMALL_BYTES = 256 << 20  # An idle interpreter of this size may stay beside another Executor's.
-_PACKAGE = str(Path(__file__).parents[2] / "__init__.py")
+_FIELDS = frozenset(("retry_on", "reads", "writes", "stderr"))
+_OF_A_PROCESS = frozenset(("setup", "container", "tasks", *STREAMS))
 
 
 @dataclass(slots=True, eq=False)
@@ -40,7 +43,8 @@ class _Worker:
     devices: Devices
     calls_left: float
     id_variables: Sequence[str]
-    shared: tuple[str | None, str | None] = (None, None)  # It has had the definitions and modules of these digests.
+    shared: Sequence[str] = ()  # It has had the definitions, modules and state of these digests.
+    entries: dict[str, str] = field(default_factory=dict)  # These are those of its last call's record.
     max_rss: int = 0
     received: bytes = b""
     left: int = 0  # So many bytes of a large result are still to come. It goes to the log piece by piece.
@@ -50,8 +54,16 @@ class _Worker:
 
 class Calls:
     def __init__(
-        self, loop: Loop, log: OutputLog, processes: Processes, workdir: Path, cores: int, on_end: Callable[[Run], None]
+        self,
+        loop: Loop,
+        log: OutputLog,
+        processes: Processes,
+        result_files: ResultFiles,
+        workdir: Path,
+        cores: int,
+        on_end: Callable[[Run], None],
     ) -> None:
+        self._result_files = result_files
         self._loop, self._log, self._processes, self._workdir, self._on_end = loop, log, processes, workdir, on_end
         self._workers: dict[Process, _Worker] = {}
         self._idle: list[_Worker] = []
@@ -72,19 +84,18 @@ class Calls:
             self._processes.stop([replaced.process], signal.SIGKILL, 0)
         return None
 
-    def start(self, run: Run, launch: Launch, *, remote: bool) -> Process:
-        python, version, _ = run.grant.context["python"]
-        executor, is_same = run.grant.context.get("executor", {}), not remote and os.path.exists(python)
-        python = python if is_same else sys.executable
+    def start(self, run: Run, launch: Launch, is_same_python: bool) -> Process:
+        executor = run.grant.context.get("executor", {})
         ours, theirs = socket.socketpair()
         with theirs:
-            argv = [python, "-P", "-c", START, _PACKAGE]
-            process = self._processes.start(run, launch._replace(programs=[(python, argv)]), theirs.fileno())
-        most_calls = executor.get("most_calls") or math.inf
+            process = self._processes.start(run, launch, theirs.fileno())
+        # A file for a stream is opened for one job.
+        most_calls = (executor.get("most_calls") or math.inf) if not launch.redirects else 1
         worker = _Worker(process, ours, _kind(run), run.devices, most_calls, launch.environment.id_variables)
         self._workers[process] = worker
         self._loop.add_handler(ours.fileno(), lambda *_: self._receive(worker), Loop.READ)
-        setup = {"version": version, "same_python": is_same, "initializer": executor.get("initializer")}
+        setup = {"version": run.grant.context["python"][1], "same_python": is_same_python, **executor}
+        setup["own_folders"] = [str(self._workdir / name) for name in ("inputs", "logs")]
         return self._send(worker, run, setup)
 
     def tick(self, now: float) -> None:
@@ -100,11 +111,14 @@ class Calls:
         files = {os.path.basename(name): str(inputs / mirror / name) for mirror, name, *_ in grant.files}
         parents = {name: _place(value, files) for name, value in grant.call.parents.items()}
         digests, shared = grant.spec.get("shared", ("", "")), grant.call.shared or _shared_in_format_1(grant)
-        news = [one if digest != had else None for one, digest, had in zip(shared, digests, worker.shared, strict=True)]
+        rows = itertools.zip_longest(shared, digests, worker.shared)
+        news = [one if digest != had else None for one, digest, had in rows]
         function, arguments = grant.spec["call"]
         identity = {"PILOTQ_JOB": grant.id, "PILOTQ_ATTEMPT": str(grant.attempt)}
+        identity["PILOTQ_RESULT"] = self._result_files.path(run)
         identity |= dict.fromkeys(worker.id_variables, str(plain_id(grant.ticket)))
-        request = Request(identity, function, arguments, files, parents, news[0], news[1], setup)
+        fields = {name: grant.spec[name] for name in _FIELDS.intersection(grant.spec)}
+        request = Request(identity, function, arguments, files, parents, fields, setup, *news)
         worker.process.run, worker.shared = run, digests
         data = marshal.dumps(tuple(request))
         _send_soon(worker.channel, SIZE.pack(len(data)) + data)
@@ -118,7 +132,11 @@ class Calls:
         run = worker.process.run
         if not data or not run:
             self._close_channel(worker)
-        elif self._read_reply(worker, run, data) and not run.stop and not worker.process.exited:
+        elif not self._read_reply(worker, run, data) or worker.process.exited:
+            return
+        elif run.stop:  # It has done what it had to, such as saving a checkpoint.
+            self._processes.stop([worker.process], signal.SIGKILL, 0)
+        else:
             worker.process.drain()
             worker.process.run, run.status = None, worker.status
             worker.idle_since = run.ended = time.monotonic()
@@ -135,19 +153,30 @@ class Calls:
             worker.received += data
             if len(worker.received) <= REPLY.size:
                 return False
-            worker.status, size, run.cpu_time, rss, run.had_children, is_fit, line = REPLY.unpack_from(worker.received)
-            run.max_rss, run.exception = max(run.max_rss, rss), line.decode(errors="ignore")
-            worker.calls_left = worker.calls_left if is_fit else 0
-            data = worker.received[REPLY.size :]
+            worker.status, size, more, run.cpu_time, rss, run.had_children, is_fit = REPLY.unpack_from(worker.received)
+            data = worker.received[REPLY.size + more :]
+            if len(data) < min(size, _MOST_IN_LEDGER):
+                return False
+            run.max_rss, worker.calls_left = max(run.max_rss, rss), worker.calls_left if is_fit else 0
+            if more:
+                self._note(worker, run, Extras(*marshal.loads(worker.received[REPLY.size : REPLY.size + more])))
             if size <= _MOST_IN_LEDGER:
-                if len(data) == size:
-                    run.value, worker.received = base64.b64encode(data).decode(), b""
-                return run.value is not None
+                run.value, worker.received = base64.b64encode(data).decode(), b""
+                return True
             worker.left, worker.received = size, b""
         self._log.append(run, Stream.VALUE, data)
         worker.left -= len(data)
         run.value = None if worker.left else IN_LOG
         return not worker.left
+
+    def _note(self, worker: _Worker, run: Run, extras: Extras) -> None:
+        run.exception, run.is_retried_exception = extras.summary, extras.is_retried
+        if extras.record:
+            worker.entries = {token: text or worker.entries[token] for token, text in extras.record}
+            run.record = list(worker.entries.items())
+        if extras.traceback:
+            worker.process.drain()
+            self._log.add_traceback(run, extras.traceback.encode(errors="backslashreplace"))
 
     def _close_channel(self, worker: _Worker) -> None:
         if worker in self._idle:
@@ -161,7 +190,9 @@ def _kind(run: Run) -> Hashable:
     """Each Executor has a context of its own. The generation rises when the submitter reloads a module."""
     grant, spec = run.grant, run.grant.spec
     generation = grant.call.shared[1].get("generation") if grant.call.shared else None
-    return grant.context_id, generation, run.shape.cores, spec.get("cwd"), run.devices, *spec.get("env", {}).items()
+    start = () if _OF_A_PROCESS.isdisjoint(spec) else [repr(spec.get(name)) for name in sorted(_OF_A_PROCESS)]
+    place = (spec.get("cwd"), run.devices, *grant.hosts, *start)
+    return grant.context_id, generation, run.shape.cores, *place, *spec.get("env", {}).items()
 
 
 def _place(value: str | LoggedValue | None, files: dict[str, str]) -> Any:

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from ...model.output import HEADER, MAGIC, Stream
+from ...model.output import END_OF_OUTPUT, HEADER, MAGIC, Stream
 from ..run import Run
 
 _TAIL_BYTES = 800
@@ -29,6 +29,11 @@ class OutputLog:
         elif room >= 0:
             mark = f"\n[pilotq: output was cut here, at max_output ({self._max_output:,} bytes)]\n"
             self.append(run, stream, data[:room] + mark.encode())
+
+    def add_traceback(self, run: Run, text: bytes) -> None:
+        run.stderr_tail = (run.stderr_tail + text)[-_TAIL_BYTES:]
+        self.append(run, Stream.STDERR, END_OF_OUTPUT[1])
+        self.append(run, Stream.STDERR, text)
 
     def append(self, run: Run, stream: Stream, data: bytes) -> None:
         if self.error:

@@ -12,6 +12,9 @@ from ...model.reasons import Why
 from ...model.states import RunOutcome
 from ..run import Run, Stop, failure
 
+# A future whose process has died raises an exception of these classes.
+_OF_A_DEAD_CALL = ("BrokenProcessPool", "BrokenExecutor", "PilotqError", "RuntimeError", "Exception", "BaseException")
+
 
 def result(run: Run, longest: float | None = None, own_offer: float = math.inf) -> dict[str, Any]:
     """`longest` is the most time that any site can give this job, and `own_offer` what this block gave when new."""
@@ -27,8 +30,13 @@ def result(run: Run, longest: float | None = None, own_offer: float = math.inf) 
     if run.value:
         fields["value"] = run.value
     stop = run.stop or _own_failure(run)
-    if run.result and (not stop or stop.outcome is RunOutcome.FAILED):
+    is_call = "call" in grant.spec
+    if run.result and not is_call and (not stop or stop.outcome is RunOutcome.FAILED):
         fields["result"] = run.result
+    elif progress := run.result or run.progress:
+        fields["progress"] = progress
+    if is_call and run.output_bytes:
+        fields["printed"] = 1
     if stop is None:
         fields["exit_code"], fields["outcome"] = 0, RunOutcome.STAGE_OUT if run.folder else RunOutcome.DONE
         return fields
@@ -36,10 +44,17 @@ def result(run: Run, longest: float | None = None, own_offer: float = math.inf) 
         stop, fields["shape"] = _after_walltime(run, longest or math.inf, own_offer)
     fields["outcome"], fields["reason"] = stop.outcome, stop.reason.to_wire()
     if stop.outcome is RunOutcome.FAILED:
-        fields["retries"] = grant.spec.get("retries", 0)
         fields["stderr"] = run.stderr_tail.decode(errors="replace").strip() or None
         fields["exit_code"] = 128 - run.status if run.status and run.status < 0 else run.status
+        fields["retries"] = grant.spec.get("retries", 0) if _is_worth_retrying(run, fields["exit_code"]) else 0
     return fields
+
+
+def _is_worth_retrying(run: Run, exit_code: int | None) -> bool:
+    if not (wanted := run.grant.spec.get("retry_on")) or exit_code in wanted or run.is_retried_exception:
+        return True
+    has_died = "call" in run.grant.spec and not run.value
+    return has_died and any(str(one).rpartition(".")[2] in _OF_A_DEAD_CALL for one in wanted)
 
 
 def with_more_memory(run: Run, fields: dict[str, Any], sites: Collection[Site], node_memory: int) -> dict[str, Any]:

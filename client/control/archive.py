@@ -96,6 +96,8 @@ def _delete(database: sqlite3.Connection, batch: BatchRecord) -> None:
 def _write(database: sqlite3.Connection, session: Session, batch: BatchRecord, path: Path) -> None:
     for statement in (*_TABLES.split(";"), *tables.TABLES.split(";")):
         database.execute(statement)
+    if "progress" not in (row[1] for row in database.execute("pragma table_info(jobs)").fetchall()):
+        database.execute("alter table jobs add column progress text")  # An earlier release's archive lacks it too.
     stored = database.execute("select created from batches where name = ?", [batch.name]).fetchone()
     if stored and stored != (batch.number("created"),):  # An earlier copy of the same batch is replaced.
         raise BadInput(f"{path} already holds another batch named {batch.name}; name another file")
@@ -133,7 +135,7 @@ def _jobs(session: Session, batch: BatchRecord, runs: tables.RunTables) -> Itera
 
 def _row(job: JobRecord, spec: dict[str, object], outputs: Outputs) -> dict[str, Any]:
     row = job.to_json() | {"batch": job.batch}
-    texts = {name: json.dumps(row[name]) for name in ("uses", "params", "result") if row[name] is not None}
+    texts = {name: json.dumps(row[name]) for name in ("uses", "params", "result", "progress") if row[name] is not None}
     row |= texts | {"spec": json.dumps(spec), "command": command_line(row["command"])}
     row |= {name: encodable(text) for name, text in row.items() if type(text) is str}
     row["stdout"], row["stderr"] = _streams(job, outputs)

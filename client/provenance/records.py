@@ -43,7 +43,7 @@ class Records:
         found: list[Recorded] = []
         for page in self._reader.member_pages(self.batch) if pages is None else pages:
             jobs = self._reader.job_fields(page, _FIELDS)
-            found += (_recorded(job) for job in jobs if "record" in job.fields or "outgrown" in job.fields)
+            found += (recorded(job) for job in jobs if "record" in job.fields or "outgrown" in job.fields)
         self.load(token for job in found for token in job.tokens)
         return found
 
@@ -94,7 +94,7 @@ class Records:
         return f"entries:{self.batch}"
 
 
-def _recorded(job: JobRecord) -> Recorded:
+def recorded(job: JobRecord) -> Recorded:
     get = job.fields.get
     return Recorded(
         id=job.id,

@@ -12,6 +12,7 @@ from ...ledger.reader import PAGE
 from ...ledger.submitting.admission import GROWN
 from ...ledger.submitting.dependencies.graph import Graph
 from ...ledger.submitting.makers import Need
+from ...model.records import JobRecord
 from ...model.states import STARTED
 from ...provenance import versions
 from ...provenance.record import ALTERS, READS, Files, Role
@@ -20,7 +21,7 @@ from ...remote.connect import runner_for
 from ..session import Session
 from .findings import Finding, look_at
 from .judging import Judge, Surroundings, shown_path
-from .records import Recorded, Records
+from .records import Recorded, Records, recorded
 from .writers import Writers
 
 _HERE = ""  # This stands for a site's name where the files are on this machine.
@@ -44,6 +45,10 @@ class Staleness:
             return {}
         return {job.id: why for job in check.started(ids) if (why := check.reason(job))}
 
+    def with_other_files(self, records: Records, jobs: Sequence[JobRecord]) -> set[str]:
+        """Returns the ids of those Python calls of which any recorded file differs now, whoever has changed it."""
+        return _Check(self, records.batch, records).with_any_finding(list(map(recorded, jobs)))
+
     def needs(self, ids: Collection[str], meanwhile: Callable[[], None]) -> Iterator[Need]:
         self.meanwhile = meanwhile
         by_batch = defaultdict(set)
@@ -64,11 +69,11 @@ class Staleness:
 
 
 class _Check:
-    def __init__(self, staleness: Staleness, batch: str) -> None:
+    def __init__(self, staleness: Staleness, batch: str, records: Records | None = None) -> None:
         session = staleness.session
         self._staleness, self._session, self._reader = staleness, session, session.reader
         self._submitted, self._folder = staleness.context, staleness.folder
-        self._records, self._sites = Records(session.reader, batch), session.reader.all_sites()
+        self._records, self._sites = records or Records(session.reader, batch), session.reader.all_sites()
         self._context = functools.cache(functools.partial(session.reader.context, batch))
         self._other_program = functools.cache(self._find_other_program)
 
@@ -77,6 +82,10 @@ class _Check:
         jobs = self._records.jobs([list(ids)])
         has_changed_files = any(token[0] in ALTERS for job in jobs for token in job.tokens)
         return has_changed_files or any(map(self._own_reason, jobs)) or any(self._findings(jobs, ()).values())
+
+    def with_any_finding(self, jobs: Sequence[Recorded]) -> set[str]:
+        findings = self._findings(jobs, ())
+        return {job.id for job in jobs if self._own_reason(job) or not findings[job.site].keys().isdisjoint(job.tokens)}
 
     def started(self, ids: Collection[str] | None) -> list[Recorded]:
         return [job for job in self._jobs if job.state in STARTED and (ids is None or job.id in ids)]

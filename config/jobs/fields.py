@@ -55,6 +55,8 @@ def completed(spec: Spec, defaults: Spec) -> Spec:
         raise BadInput('command is missing; a job is like {"command": ["echo", "hello"]}')
     if "grow_memory" in whole and not whole.get("memory"):
         raise BadInput("grow_memory needs a memory to start from; add one, as in --memory 2G")
+    if whole.get("retry_on"):
+        _check_retry_on(whole)
     if len(whole) > 2 or "tasks" in whole:
         whole = with_cores_for_tasks(whole) if "tasks" in whole else whole
         whole = {key: value for key, value in whole.items() if value not in (_DEFAULTS.get(key), [], {})}
@@ -63,6 +65,40 @@ def completed(spec: Spec, defaults: Spec) -> Spec:
                 if key in whole and not os.path.isabs(whole[key]):
                     _inside(whole[key])
     return whole
+
+
+def check_params(params: Any) -> Spec:
+    """Parameters only label a job. They are stored as text, as those of a sweep are."""
+    if params is None:
+        return {}
+    if not isinstance(params, Mapping):
+        raise BadInput(f'params: expected a map such as {{"rate": 0.1}}, got {type(params).__name__}')
+    try:
+        return {"params": [(_name(name), _text(str(value))) for name, value in params.items()]} if params else {}
+    except BadInput as error:
+        raise BadInput(f"params: {error}") from None
+
+
+def _check_retry_on(spec: Spec) -> None:
+    if not spec.get("retries"):
+        raise BadInput("retry_on limits the retries, and there are none; add some, as in --retries 3")
+    for name in (one for one in spec["retry_on"] if isinstance(one, str) and "call" not in spec):
+        raise BadInput(f"retry_on: {name!r} is no exit code, and only a Python call has exceptions")
+
+
+def _causes(value: Any) -> list[int | str]:
+    """Returns exit codes, and the names of exception classes."""
+    items = value if isinstance(value, list | tuple | set | frozenset | range) else [value]
+    words = (one for item in items for one in (item.split(",") if isinstance(item, str) else [item]))
+    return sorted(set(map(_cause, words)), key=str)
+
+
+def _cause(value: Any) -> int | str:
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return f"{value.__module__}.{value.__qualname__}"
+    if isinstance(value, str) and all(part.isidentifier() for part in value.strip().split(".")):
+        return value.strip()
+    return _whole("retry_on", 1, 255)(value)
 
 
 def _text(value: Any) -> str:
@@ -234,6 +270,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "timeout": _amount("timeout", parse_duration, 0.001, _LONGEST),
     "priority": _whole("priority", -5, 5),
     "retries": _whole("retries", 0, 1000),
+    "retry_on": _causes,
     "sites": _each(_name),
     **dict.fromkeys(STREAMS, _stream),
     "reads": _each(_path),
@@ -248,5 +285,5 @@ FIELDS = tuple(_CHECKS)
 # These decide where and when a job runs, and have no bearing on its result.
 RESOURCES = (
     *("cores", "memory", "gpus", "nodes", "time", "timeout", "priority", "retries", "sites", "uses"),
-    "grow_memory",
+    *("grow_memory", "retry_on"),
 )

@@ -29,6 +29,7 @@ _DEFINITION = ("spec", "override", "shape", "context")
 _OUTCOME = (
     *("attempts", "requeues", "site", "block", "agent", "host", "started", "ended", "run", "log_from", "log_last"),
     *("exit_code", "max_rss", "cpu_time", "stderr", "value", "result", "reason", "reason_code", "outdated", "record"),
+    "progress",
 )
 _ENDED = (JobState.DONE, JobState.FAILED, JobState.CANCELLED)
 _MOST_PARENTS = 20  # The spool shortens a longer list.

@@ -51,18 +51,21 @@ class Subscription:
         self._pubsub = self._source = None
 
 
-def listen(store: Store, handlers: Mapping[str, Callable[[], None]], stop: threading.Event) -> None:
-    """Calls a channel's handler from a thread of its own, until `stop` is set."""
+def listen(
+    store: Store, handlers: Mapping[str, Callable[[], None]], stop: threading.Event, look: float = _QUIET_SECONDS
+) -> threading.Thread:
+    """Calls a channel's handler from a thread of its own. That ends within `look` seconds once `stop` is set."""
 
     def relay() -> None:
         subscription = Subscription(store, list(handlers))
         while not stop.is_set():
             try:
-                for channel in subscription.wait(_QUIET_SECONDS):
+                for channel in subscription.wait(look):
                     handlers[channel]()
             except Unreachable:
                 subscription.close()
                 stop.wait(1)
         subscription.close()
 
-    threading.Thread(target=relay, name="signals", daemon=True).start()
+    (thread := threading.Thread(target=relay, name="signals", daemon=True)).start()
+    return thread

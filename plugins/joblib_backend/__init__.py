@@ -3,17 +3,35 @@
 The keywords of `parallel_config(backend="pilotq", cores=4)` are those of `Executor`.
 """
 
+import functools
+import os
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 import joblib
-from joblib._parallel_backends import AutoBatchingMixin
+from joblib._parallel_backends import AutoBatchingMixin, ThreadingBackend
 
-from pilotq import Executor
+from pilotq import BadInput, Executor
+from pilotq.calls.script import is_interpreter
+from pilotq.config.variables import THREAD_COUNTS
+
+from .memmaps import reduce_mapped
 
 __all__: list[str] = []
+
+# joblib has used these to choose a back end, or they only tune how its own move data and keep workers.
+_OF_JOBLIB = (
+    "prefer",
+    "require",
+    "verbose",
+    "context",
+    "max_nbytes",
+    "temp_folder",
+    "mmap_mode",
+    "idle_worker_timeout",
+)
 
 
 class _Backend(AutoBatchingMixin, joblib.ParallelBackendBase):
@@ -22,9 +40,19 @@ class _Backend(AutoBatchingMixin, joblib.ParallelBackendBase):
     default_n_jobs = -1
     supports_retrieve_callback = True
 
-    def __init__(self, nesting_level: int | None = None, inner_max_num_threads: None = None, **options: Any) -> None:
+    supports_inner_max_num_threads = True
+
+    def __new__(cls, nesting_level: int | None = None, inner_max_num_threads: int | None = None, **options: Any) -> Any:
+        """A task that waited for other jobs could hold the very cores that they need, so it uses its own."""
+        if is_interpreter() and not options:
+            return _Nested(nesting_level=nesting_level)
+        return super().__new__(cls)
+
+    def __init__(
+        self, nesting_level: int | None = None, inner_max_num_threads: int | None = None, **options: Any
+    ) -> None:
         super().__init__(nesting_level=nesting_level, inner_max_num_threads=inner_max_num_threads)
-        self._options = options
+        self._options = self._own_options = options
         self._limit: int | None = None
         self._executor: Executor | None = None
 
@@ -36,15 +64,19 @@ class _Backend(AutoBatchingMixin, joblib.ParallelBackendBase):
         # With 1, joblib would run the calls in this process.
         return max((self._executor or self._start(None))._max_workers + 1 + (n_jobs or -1), 2)
 
-    def configure(self, n_jobs: int | None = -1, parallel: Any = None, **_: Any) -> int:
+    def configure(self, n_jobs: int | None = -1, parallel: Any = None, **keywords: Any) -> int:
+        if keywords.get("mmap_mode") in ("r+", "w+") and keywords.get("max_nbytes") is not None:
+            raise BadInput("mmap_mode would let tasks share their copies of an array; pass an np.memmap for that")
+        before, every = self._options, self._own_options | keywords
+        self._options = {key: value for key, value in every.items() if key not in _OF_JOBLIB}
         self.parallel, limit = parallel, n_jobs if n_jobs and n_jobs > 0 else None
-        if limit != 1 and (not self._executor or limit != self._limit):
+        if limit != 1 and (not self._executor or limit != self._limit or not _are_same(before, self._options)):
             self._start(limit)
         return self.effective_n_jobs(n_jobs)
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], Any] | None = None) -> Future[Any]:
         assert self._executor
-        future = self._executor.submit(func)
+        future = self._executor.submit(_run, func)
         if callback:
             future.add_done_callback(callback)
         return future
@@ -66,9 +98,30 @@ class _Backend(AutoBatchingMixin, joblib.ParallelBackendBase):
         if self._executor:
             self._executor.shutdown(wait=False)
         options: dict[str, Any] = {"max_workers": limit, **self._options}
+        if self.inner_max_num_threads:
+            options["env"] = dict.fromkeys(THREAD_COUNTS, self.inner_max_num_threads) | dict(options.get("env") or {})
+        self._executor = None
         self._limit, self._executor = limit, Executor(**options)
+        batch = self._executor._batch
+        where = {"is_on_this_machine": batch.is_on_this_machine, "shares_files": batch.shares_files}
+        batch.reducer = functools.partial(reduce_mapped, **where)
         weakref.finalize(self, self._executor.shutdown, wait=False).atexit = False
         return self._executor
+
+
+class _Nested(ThreadingBackend):
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        cores = int(os.environ.get("PILOTQ_CORES", "1"))
+        return max(cores + 1 + n_jobs, 1) if n_jobs and n_jobs < 0 else int(super().effective_n_jobs(n_jobs))
+
+
+def _run(tasks: Callable[[], Any]) -> Any:
+    """Unpickling this function imports this module on the node, so a task can name the back end too."""
+    return tasks()
+
+
+def _are_same(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    return one.keys() == other.keys() and all(one[key] is other[key] for key in one)
 
 
 joblib.register_parallel_backend("pilotq", _Backend)

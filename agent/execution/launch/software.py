@@ -13,14 +13,16 @@ from . import setup
 from .environment import Environments
 
 
-def prepared_command(run: Run, folder: str, environments: Environments) -> str | list[str]:
+def prepared_command(
+    run: Run, command: str | list[str], folder: str, environments: Environments, mounts: Iterable[str]
+) -> str | list[str]:
     spec = run.grant.spec
-    command: str | list[str] = spec["command"]
     if script := spec.get("script"):
         path = environments.write(f"scripts/{_digest(script['text'])}", script["text"])
         command = [*_interpreter(script, environments.has_steps(run)), path, *command[1:]]
     if image := spec.get("container"):
-        command = in_container(image, command, folder, environments.shared_folders(run), environments.shares.gpus(run))
+        shared = [*environments.shared_folders(run), *mounts]
+        command = in_container(image, command, folder, shared, environments.shares.gpus(run))
     if not (lines := spec.get("setup")):
         return command
     words = ["/bin/bash", "-c", "--", command] if isinstance(command, str) else command

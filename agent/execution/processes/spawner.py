@@ -176,7 +176,7 @@ class _Spawner:
             try:
                 pid, result, usage = os.wait4(-1, options)
             except ChildProcessError:
-                self._send(ENDED, status, cpu_time, max_rss << 10, _take_result(self._result_path), self._tidy())
+                self._send(ENDED, status, cpu_time, max_rss << 10, read_result(self._result_path), self._tidy())
                 return
             if not pid:
                 self._send(EXITED, status)
@@ -224,14 +224,15 @@ def _remove(folder: bytes) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _take_result(path: bytes) -> bytes | str | None:
-    """Reads and removes the file. Returns None if there is none, and an error as text."""
+def read_result(path: bytes, *, removes: bool = True) -> bytes | str | None:
+    """Returns None if there is no such file, and an error as text."""
     if not os.access(path, os.F_OK):
         return None
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             data = file.read(RESULT_BYTES + 1) or b""
-        os.unlink(path)
+        if removes:
+            os.unlink(path)
     except OSError as error:
         return str(error.strerror)
     return data

@@ -121,8 +121,8 @@ class Processes:
                     run.cpu_time, run.max_rss = cpu_time, max(run.max_rss, max_rss)
                     if sign:
                         process.note_refusal(sign)
-                    if result is not None:
-                        _keep_result(run, result)
+                if run and result is not None:
+                    _keep_result(run, result)
                 self._release(process)
             case spawner.EXITED, status:
                 self._exited(process, status)
@@ -168,7 +168,9 @@ def _keep_result(run: Run, written: bytes | str) -> None:
     try:
         run.result = checked_result(written)
     except ValueError as error:
-        if run.status == 0:  # Otherwise the job's own failure is the better explanation.
+        if (
+            run.status == 0 and "call" not in run.grant.spec
+        ):  # Otherwise the job's own failure is the better explanation.
             run.stop = run.stop or failure(Why.BAD_RESULT(error=str(error)))
 
 

@@ -14,7 +14,7 @@ from . import cause_keys
 
 ABSENT: Any = object()  # This is the value of a job that lacks the column.
 _DIGITS = re.compile(r"\d{1,18}")
-_PREFIXES = ("job", "result", "param")
+_PREFIXES = ("job", "progress", "result", "param")
 _SHORT_NAMES = {"exit": "exit_code", "starts": "attempts", "ran": "elapsed"}
 
 
@@ -86,8 +86,8 @@ def names_in(row: Mapping[str, Any]) -> list[str]:
 
 
 def _parts(row: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
-    result = row["result"] if isinstance(row["result"], dict) else {}
-    return list(zip(_PREFIXES, (row, result, row["params"]), strict=True))
+    values: list[Any] = [row[name] if isinstance(row[name], dict) else {} for name in ("progress", "result")]
+    return list(zip(_PREFIXES, (row, *values, row["params"]), strict=True))
 
 
 def as_text(value: Any) -> str:

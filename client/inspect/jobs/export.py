@@ -22,12 +22,13 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 def write_csv(listing: Listing, file: TextIO, *, last_line: bool = False) -> int:
     """Returns the number of jobs. It reads them twice, first to find the columns, so that none is held in memory."""
-    parameters, results, count = dict[str, None](), dict[str, None](), 0
+    parameters, results, progress, count = dict[str, None](), dict[str, None](), dict[str, None](), 0
     for job in listing.jobs():
         parameters.update((name, None) for name, _ in job.spec.get("params", ()))
         results.update(dict.fromkeys(_result_cells(json.loads(job.fields.get("result", "null")))))
+        progress.update(dict.fromkeys(_result_cells(json.loads(job.fields.get("progress", "null")), "progress")))
     last, titles = [*_LAST, *["last_line"] * last_line], list(_FIRST)
-    for prefix, names in (("param", parameters), ("job", last), ("result", results)):
+    for prefix, names in (("param", parameters), ("job", last), ("result", results), ("progress", progress)):
         titles += _titles(prefix, names, titles)
     writer = csv.writer(file)
     writer.writerow(map(_as_text, titles))
@@ -35,7 +36,9 @@ def write_csv(listing: Listing, file: TextIO, *, last_line: bool = False) -> int
         count += 1
         row |= {"command": command_line(row["command"]), "uses": pairs_text(row["uses"])}
         cells = [*map(row.get, _FIRST), *map(row["params"].get, parameters), *map(row.get, last)]
-        writer.writerow(map(_as_text, [*cells, *map(_result_cells(row["result"]).get, results)]))
+        cells += map(_result_cells(row["result"]).get, results)
+        cells += map(_result_cells(row["progress"], "progress").get, progress)
+        writer.writerow(map(_as_text, cells))
     return count
 
 
@@ -54,8 +57,8 @@ def _titles(prefix: str, names: Iterable[str], before: list[str]) -> list[str]:
     return [f"{prefix}_{name}" if name.lower() in taken else name for name in names]
 
 
-def _result_cells(result: Any) -> dict[str, Any]:
-    cells = result if isinstance(result, dict) else {} if result is None else {"result": result}
+def _result_cells(result: Any, title: str = "result") -> dict[str, Any]:
+    cells = result if isinstance(result, dict) else {} if result is None else {title: result}
     return {name: json.dumps(cell) if isinstance(cell, list | dict | bool) else cell for name, cell in cells.items()}
 
 

@@ -28,12 +28,12 @@ class Outputs:
         self._logs: dict[tuple[str, int], LogReader] = {}
         self._runners: dict[str, Runner] = {}
 
-    def logged(self, job: JobRecord) -> Iterator[tuple[int, bytes]]:
+    def logged(self, job: JobRecord, streams: Sequence[Stream] | None = None) -> Iterator[tuple[int, bytes]]:
         """Yields what the job's latest run wrote to the log, in order, as pairs of stream and data."""
         if not job.has_current_run:
             return
         if "log_last" in job.fields:
-            yield from self._log(job).run(int(job.fields["log_last"]))
+            yield from self._log(job).run(int(job.fields["log_last"]), streams)
         elif job.state is not JobState.DONE and "exit_code" not in job.fields:
             yield from (piece for _, piece in self.written(job, int(job.fields["log_from"])))
 
@@ -41,7 +41,7 @@ class Outputs:
         """Returns the data of one stream, from the log or from the file that the job named for it."""
         if stream.name.lower() in job.spec and job.has_current_run:
             return self._from_file(job, stream, 0)
-        return (data for kind, data in self.logged(job) if kind == stream)
+        return (data for kind, data in self.logged(job, [stream]) if kind == stream)
 
     def read_streams(self, job: JobRecord, streams: Sequence[Stream]) -> Iterator[bytes]:
         """Yields what went to the log in the order written, and then the files that the job named for the streams."""
@@ -110,14 +110,15 @@ class Outputs:
         return log
 
     def written(self, job: JobRecord, position: int) -> Iterator[tuple[int, tuple[int, bytes]]]:
-        """Yields the position after each record, with its stream and data. Other jobs' records have empty data."""
+        """Yields the position after each record, with its stream and data. Any but its own output is left empty."""
         log, ticket, last = self._log(job), int(job.fields["run"]), float(job.fields.get("log_last", "inf"))
         while position <= last and (record := log.record(position)):
-            data = log.span(record.start, record.size)
-            if len(data) < record.size:
+            is_own = record.ticket == ticket and record.stream != Stream.VALUE
+            data = log.span(record.start, record.size) if is_own else b""
+            if is_own and len(data) < record.size:
                 return
             position = record.start + record.size
-            yield position, (record.stream, data) if record.ticket == ticket else (0, b"")
+            yield position, (record.stream if is_own else 0, data)
 
     def _from_file(self, job: JobRecord, stream: Stream, position: int) -> Iterator[bytes]:
         name = stream_path(job.spec[stream.name.lower()], job.id, int(job.fields["attempts"]))

@@ -2,8 +2,10 @@
 
 import base64
 import pickle
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
+from ....calls.protocol import Status
 from ....config.errors import PilotqError
 from ....model.output import IN_LOG, Stream
 from ....model.records import JobRecord
@@ -15,10 +17,21 @@ class RemoteTraceback(Exception):
     """The remote traceback of an exception that a call raised. It is set as that exception's `__cause__`."""
 
 
+class BrokenCall(PilotqError, BrokenProcessPool):
+    """The call's process died, or the call or its value could not be unpickled. Other calls go on."""
+
+
+def loaded(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except (Exception, SystemExit) as error:
+        raise BrokenCall(f"the call's value could not be unpickled: {error!r}") from error
+
+
 def value_of(job: JobRecord, outputs: Outputs) -> Any:
     """Returns the call's value, or raises its exception."""
     if job.state is JobState.DONE:
-        return pickle.loads(pickled_value(job, outputs))
+        return loaded(pickled_value(job, outputs))
     raise exception_of(job, outputs)
 
 
@@ -27,14 +40,18 @@ def exception_of(job: JobRecord, outputs: Outputs) -> BaseException:
     if job.state is not JobState.FAILED:
         return PilotqError(f"{job.id} has no value, as it is {job.state}" + (f": {reason}" if reason else ""))
     if "value" not in job.fields or "exit_code" not in job.fields:
-        return PilotqError(f"the call failed: {reason}\n{job.fields.get('stderr', '')}".strip())
+        return BrokenCall(f"the call failed: {reason}\n{job.fields.get('stderr', '')}".strip())
     pickled, text = pickle.loads(pickled_value(job, outputs))
     try:
         error: BaseException = pickle.loads(pickled)
-    except Exception:
+    except (Exception, SystemExit):
         error = PilotqError(f"the call raised an exception that can't be unpickled: {text.splitlines()[-1]}")
     error.__cause__ = RemoteTraceback(f"\n{text}")
-    return error
+    if job.fields["exit_code"] != str(Status.NOT_LOADED.value):
+        return error
+    broken = BrokenCall(f"the call could not be unpickled on its node: {error!r}")
+    broken.__cause__ = error
+    return broken
 
 
 def pickled_value(job: JobRecord, outputs: Outputs) -> bytes:

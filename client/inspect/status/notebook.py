@@ -51,17 +51,19 @@ def data_frame(jobs: Iterable[tuple[JobRecord, Callable[[], Any]]]) -> Any:
         import pandas
     except ImportError:
         raise PilotqError("a data frame needs pandas; install it with `pip install pandas`") from None
-    own, parameters, values = [], [], []
+    own, parameters, values, reports = [], [], [], []
     for job, read in jobs:
         row, value = job.to_json(), read() if job.state is JobState.DONE else None
         value = row["result"] if value is None else value
         parameters.append(row.pop("params"))
+        progress = row.pop("progress")
+        reports.append(progress if "progress" in job.fields and isinstance(progress, dict) else {})
         values.append(value if isinstance(value, dict) else {} if value is None else {"value": value})
         own.append(
             {name: cell for name, cell in row.items() if name != "result"} | {"command": command_line(row["command"])}
         )
     frame = pandas.DataFrame(own)
-    for prefix, rows in (("param", parameters), ("result", values)):
+    for prefix, rows in (("param", parameters), ("result", values), ("progress", reports)):
         for name, column in pandas.DataFrame(rows).items():
             # A parameter becomes a number only if none is written otherwise, as 007 is.
             if prefix == "param" and all(map(_is_number, column.dropna())):

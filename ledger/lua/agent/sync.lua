@@ -215,9 +215,11 @@ local function view_queues(agent)
   return queues
 end
 
-local function note_gone(agent, id, ticket)
+local function note_gone(agent, id, ticket, progress)
   local job = load_job(id)
-  if job and job.stopping == agent._id and number(job.ticket) == ticket then end_stop(job) end
+  if not (job and job.stopping == agent._id and number(job.ticket) == ticket) then return end
+  if progress and job.state == JobState.CANCELLED then set(job, 'progress', progress) end
+  end_stop(job)
 end
 
 local function store_entries(name, serial, words)
@@ -239,6 +241,10 @@ local function record_report(agent)
     local job = owned_job(agent, opening[1], opening[2])
     if job and job.state == JobState.RUNNING then set(job, 'record', opening[3]) end
   end
+  for _, reported in ipairs(request.progress) do
+    local job = owned_job(agent, reported[1], reported[2])
+    if job and job.state == JobState.RUNNING then set(job, 'progress', reported[3]) end
+  end
   for _, result in ipairs(request.results) do
     local job = owned_job(agent, result.id, result.ticket)
     if job then
@@ -249,7 +255,7 @@ local function record_report(agent)
       end
       record_result(agent, job, result, ledger_time(result.ended))
     else
-      note_gone(agent, result.id, result.ticket)
+      note_gone(agent, result.id, result.ticket, result.progress)
     end
   end
   for _, pair in ipairs(request.returns) do

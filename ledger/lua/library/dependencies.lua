@@ -67,7 +67,7 @@ local function reset(job, changes, outcome)
   end
   changes = changes or {}
   for _, field in ipairs({'reason', 'ended', 'exit_code', 'stderr', 'failures', 'losses', 'cuts', 'tests', 'lost',
-    'result', 'files', 'outgrown'}) do
+    'result', 'progress', 'files', 'outgrown'}) do
     changes[field] = false
   end
   if job.started and (state == JobState.RUNNING or state == JobState.DONE) then

@@ -138,7 +138,7 @@ end
 local function announce_end(job)
   local batch = batch_of(job)._id
   ended[batch] = ended[batch] or {}
-  local quiet = job.state == JobState.DONE and not job.log_last
+  local quiet = job.state == JobState.DONE and not job.log_last and not job.progress
   table.insert(ended[batch], (job.life or 0) .. (quiet and ' . ' or ' ! ') .. job._id)
   if job.state == JobState.FAILED then call('SADD', prefix .. 'failed:' .. batch, job._id) end
   if job.reply then

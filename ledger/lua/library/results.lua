@@ -87,12 +87,13 @@ local function fail_or_retry(job, reason, retries, ended_at)
   move(job, JobState.READY, {reason = new_reason(Why.RETRYING, {failure = reason}), solo = 1})
 end
 
-local RESULT_FIELDS = {'exit_code', 'max_rss', 'cpu_time', 'stderr', 'log_last', 'value', 'result', 'record'}
+local RESULT_FIELDS = {'exit_code', 'max_rss', 'cpu_time', 'stderr', 'log_last', 'value', 'result', 'record', 'printed'}
 
 local function record_result(agent, job, result, ended_at)
   for _, field in ipairs(RESULT_FIELDS) do
     if result[field] or (job[field] and field ~= 'record') then set(job, field, result[field]) end
   end
+  if result.progress or (result.result and job.progress) then set(job, 'progress', result.progress) end
   local outcome = result.outcome
   if outcome == RunOutcome.DONE or outcome == RunOutcome.STAGE_OUT then
     if job.tests then conclude_node_test(job, true) end

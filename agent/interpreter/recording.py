@@ -1,0 +1,163 @@
+"""Records what a durable call uses beside what was sent: files, the command line, variables and modules.
+
+What a call has used may stay in the process, as in a cache. Every later call then depends on it too.
+"""
+
+import contextlib
+import gc
+import glob
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import FunctionType, ModuleType
+from typing import Any
+
+from ...calls.importer import Importer
+from ...calls.pickling import CACHED_FUNCTION
+from ...calls.slots import attributes_of
+from ...provenance.record import Files, Role, encode
+from ...provenance.versions import GONE, Version, file_status, matches, present_version
+from .watching import Uses, Watcher
+
+_MOST_OBJECTS = 200_000
+_MOST_ADDITIONS = 20  # Past this many, a new process is better than ever longer records.
+_LONGEST_PATH = 4096
+_CONTAINERS = (dict, list, tuple, set, frozenset)
+
+Entry = tuple[str, str]
+
+
+class Recorder:
+    def __init__(self, importer: Importer, own_folders: Sequence[str]) -> None:
+        self._importer, self._lasting = importer, Uses()
+        self._watcher = Watcher(self._lasting, own_folders, lambda name: name in importer.modules)
+        self._lasting_entry: tuple[int, list[Entry]] = (0, [])
+        self._declared: list[Entry] = []
+        self._footprint: int | None = None
+        self._last_tokens: set[str] = set()
+        self._additions = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._additions > _MOST_ADDITIONS
+
+    def prepare(self) -> None:
+        """Until `begin`, all that is used counts for every call."""
+        self._watcher.current, self._declared = self._lasting, []
+
+    def begin(self) -> None:
+        self._watcher.current = Uses()
+
+    def note_arguments(self, call: Any, fields: Mapping[str, Any]) -> None:
+        """A library that is written in C may open these unseen."""
+        for text in _texts_in(call):
+            self._watcher.named(text)
+        with self._watcher.paused():
+            for pattern in _patterns(fields.get("reads", ())):
+                found = map(self._watcher.version, matches(pattern, whole_folders=True))
+                self._declared.append(encode(Role.READ, Files([one for one in found if one.size != GONE], [pattern])))
+            if self._footprint is None:
+                self._footprint = self._take_footprint()
+
+    def end(self, fields: Mapping[str, Any], *, is_sent: bool = True) -> tuple[tuple[str, str | None], ...]:
+        """Returns the call's record."""
+        uses, lasting = self._watcher.current or Uses(), self._lasting
+        self._watcher.note_imported_files()
+        self._watcher.current = None
+        uses.files = {path: version for path, version in uses.files.items() if _is_input(version, uses)}
+        self._keep_what_may_be_cached(uses)
+        if not is_sent:
+            return ()
+        own = [version for path, version in uses.files.items() if lasting.files.get(path) != version]
+        entries = [*self._lasting_files(), *self._declared, *[encode(Role.READ, Files(own))] * bool(own)]
+        for pattern in _patterns(fields.get("writes", ())):
+            written = [Version(path) for path in matches(pattern, whole_folders=True)]
+            entries.append(encode(Role.OUTPUT, Files(written, [pattern])))
+        used = {
+            "argv": uses.argv or lasting.argv,
+            "variables": sorted(uses.variables | lasting.variables),
+            "modules": sorted(uses.modules | lasting.modules),
+        }
+        entries += [encode(Role.USED, used)] * any(used.values())
+        known, self._last_tokens = self._last_tokens, {token for token, _ in entries} or self._last_tokens
+        return tuple((token, None if token in known else text) for token, text in entries)
+
+    def _keep_what_may_be_cached(self, uses: Uses) -> None:
+        """A later call that has the same argument records that file itself."""
+        lasting = self._lasting
+        files = {path: one for path, one in uses.files.items() if path not in uses.named and path not in lasting.files}
+        modules = uses.computed_modules - lasting.modules
+        if not (files or modules or uses.variables - lasting.variables or uses.argv > lasting.argv):
+            return
+        before, self._footprint = self._footprint, self._take_footprint()
+        if before != self._footprint:
+            lasting.files |= files
+            lasting.modules |= modules
+            lasting.variables |= uses.variables
+            lasting.argv |= uses.argv
+            self._additions += bool(files)
+
+    def _lasting_files(self) -> list[Entry]:
+        lasting = self._lasting
+        if self._lasting_entry[0] != len(lasting.files):
+            versions = [version for version in lasting.files.values() if _is_input(version, lasting)]
+            self._lasting_entry = len(lasting.files), [encode(Role.READ, Files(versions))] * bool(versions)
+        return self._lasting_entry[1]
+
+    def _take_footprint(self) -> int:
+        """Returns a number that changes when the user's code keeps something new, in a variable or a cache."""
+        roots = [attributes_of(sys.modules.get(name)) for name in ("__main__", *self._importer.modules)]
+        marks = (
+            one.cache_info().currsize if type(one) is CACHED_FUNCTION else id(one)
+            for one in _objects_below(roots, {"__main__", *self._importer.modules})
+        )
+        return hash(tuple(marks))
+
+
+def _is_input(version: Version, uses: Uses) -> bool:
+    """A file that was only named, and has changed during the call, is taken for its output."""
+    path = version.path
+    if path in uses.written or (path.endswith("/") and any(one.startswith(path) for one in uses.written)):
+        return False
+    if path in uses.opened:
+        return True
+    status = file_status(path)
+    return bool(status and (version.is_untouched(status) or version.has_content_of(present_version(path))))
+
+
+def _objects_below(roots: Iterable[Any], own_modules: set[str] | None) -> Iterator[Any]:
+    """Goes through containers and objects, nearest first. It enters only functions and classes of `own_modules`."""
+    level, seen = list(roots), set[int]()
+    while level and len(seen) < _MOST_OBJECTS:
+        level = [one for one in level[:_MOST_OBJECTS] if id(one) not in seen and not seen.add(id(one))]  # type: ignore[func-returns-value]
+        yield from level
+        level = [inner for one in level for inner in _inside(one, own_modules or set())]
+
+
+def _inside(value: Any, own_modules: set[str]) -> Iterable[Any]:
+    kind = type(value)
+    if kind is FunctionType:
+        is_own = value.__module__ in own_modules or not own_modules
+        return (value.__closure__, value.__defaults__, value.__kwdefaults__, value.__dict__) if is_own else ()
+    if issubclass(kind, type):
+        return list(vars(value).values()) if value.__module__ in own_modules else ()
+    if kind is dict:
+        return [member for key, member in list(value.items()) if type(key) is not str or key[:2] != "__"]
+    if issubclass(kind, ModuleType) or kind.__module__ == "logging" or kind.__name__ in ("frame", "code"):
+        return ()
+    # Asking for an object's dict makes it, so that its parts are the same at each look.
+    with contextlib.suppress(AttributeError, TypeError):
+        object.__getattribute__(value, "__dict__")
+    return gc.get_referents(value)
+
+
+def _texts_in(call: Any) -> Iterator[str]:
+    for one in _objects_below([call], None):
+        text = os.fspath(one) if issubclass(type(one), os.PathLike) else one
+        if type(text) is str and 0 < len(text) < _LONGEST_PATH and "\0" not in text:
+            yield text
+
+
+def _patterns(declared: Iterable[str]) -> Iterator[str]:
+    for path in (os.path.abspath(os.path.expanduser(one)) for one in declared):
+        yield glob.escape(path) if os.path.lexists(path) else path
