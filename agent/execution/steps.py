@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,6 +51,8 @@ class _Call:
     step: "tuple[Step, Need] | None" = None
     parts: "list[Part] | None" = None  # This is None while the step waits.
     number: int = -1
+    # If the step's helper is killed, these processes, or groups if negative, get these signals.
+    orphans: Sequence[tuple[int, int]] = ()
 
 
 @dataclass
@@ -124,6 +126,9 @@ class Steps:
             return
         self._loop.remove_handler(call.connection.fileno())
         call.connection.close()
+        for target, number in call.orphans:
+            with contextlib.suppress(OSError):
+                os.kill(target, number)
         self._room += 1
         if self._room == 1:
             self._loop.add_handler(self._listener.fileno(), self._accept, Loop.READ)
@@ -149,12 +154,14 @@ class Steps:
         call.received += data
         if not data:
             self._close(call)
-        elif len(call.received) >= frame_size(call.received):
-            message, call.received = marshal.loads(call.received[4:]), b""
-            if call.run:  # A step that has started says only why it could not go on.
+        while data and len(call.received) >= (size := frame_size(call.received)):
+            message, call.received = marshal.loads(call.received[4:size]), call.received[size:]
+            if not call.run:
+                self._answer(call, *message)
+            elif isinstance(message[0], str):  # It says why the step can't go on.
                 self._give_up(call, message[0])
             else:
-                self._answer(call, *message)
+                call.orphans = message[0]
 
     def _answer(self, call: _Call, name: str, arguments: list[str], environ: dict[str, str]) -> None:
         if not (run := self._find(environ.get("PILOTQ_JOB", ""))):

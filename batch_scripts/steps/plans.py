@@ -40,6 +40,8 @@ class Unsupported(BadInput):
 def plan_step(job: StepJob, step: Step, need: Need, parts: Sequence[Part], number: int) -> dict[str, Any]:
     """Returns what `program.py` carries out."""
     is_here = [part.node for part in parts] == [job.nodes[0]]
+    if ":" in step.command:
+        raise Unsupported("a heterogeneous step, with `:`, is not supported; start each part with an srun of its own")
     option = step.needs_slurm(need.tasks)
     joins_tasks = job.block and (job.block.joins_tasks or step.options.get("--mpi", "none") != "none")
     if job.block and (option or joins_tasks or need.tasks > 1 or not is_here):

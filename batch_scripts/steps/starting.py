@@ -12,6 +12,7 @@ from typing import IO, Any
 from ...lrm.real_commands import find_command, without_shims
 from .binding import set_up
 from .connection import Agent
+from .output import Output
 
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _KILL_WAIT = 30.0  # By default, Slurm waits so long between TERM and KILL.
@@ -46,7 +47,16 @@ def run_real(plan: Mapping[str, Any], agent: Agent) -> int:
             subprocess.run(["scancel", f"--signal={number}", words[words.index(plan["name"]) + 1]], env=own)
 
     _in_background(_obey, agent, signal_tasks)
-    return _as_status(process.wait())
+    agent.send([(process.pid, int(signal.SIGTERM))])
+    status = process.wait()
+    _say_that_all_have_ended(agent)
+    return _as_status(status)
+
+
+def _say_that_all_have_ended(agent: Agent) -> None:
+    with contextlib.suppress(OSError):
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+        agent.send([])
 
 
 def run_local(plan: Mapping[str, Any], agent: Agent) -> int:
@@ -60,28 +70,30 @@ def run_local(plan: Mapping[str, Any], agent: Agent) -> int:
 
     for number in _FORWARDED:
         signal.signal(number, lambda number, _: signal_tasks(number))
+    output = Output()
     try:
-        copiers = _start_tasks(plan, agent, processes)
+        _start_tasks(plan, agent, processes, output)
     except OSError as error:
         os.write(2, os.fsencode(f"srun: error: {error.filename}: {error.strerror}\n"))
         signal_tasks(signal.SIGKILL)
         return error.errno or 1
     _in_background(_obey, agent, signal_tasks)
+    agent.send([(-process.pid, int(signal.SIGKILL)) for process in processes])
+    output.start()
     if plan["limit"]:
         for seconds, number in ((plan["limit"], signal.SIGTERM), (plan["limit"] + _KILL_WAIT, signal.SIGKILL)):
             threading.Timer(seconds, signal_tasks, [number]).start()
     worst = _wait(plan, processes, signal_tasks)
     signal_tasks(signal.SIGKILL)  # What the tasks have left behind ends with the step.
-    for copier in copiers:
-        copier.join(1)
+    output.finish()
+    _say_that_all_have_ended(agent)
     return worst
 
 
-def _start_tasks(plan: Mapping[str, Any], agent: Agent, processes: list[Process]) -> list[threading.Thread]:
-    """Returns the threads that copy labelled output."""
+def _start_tasks(plan: Mapping[str, Any], agent: Agent, processes: list[Process], output: Output) -> None:
     binding, count, mask = plan["binding"], len(plan["files"]), os.sched_getaffinity(0)
     opened: dict[str, int] = {}
-    copiers = []
+    is_copied = plan["labels"] or count > 1
     environ = {name: value for name, value in plan["environ"].items() if name not in binding["unset"]}
     environ |= {"SLURM_GTIDS": ",".join(map(str, range(count)))} | (_mpi_trap(agent) if count > 1 else {})
     has_input = count > 1 and not os.path.samestat(os.fstat(0), os.stat(os.devnull))
@@ -90,22 +102,30 @@ def _start_tasks(plan: Mapping[str, Any], agent: Agent, processes: list[Process]
         variables, cpus = set_up(binding, binding["first"], task, environ, mask)
         os.sched_setaffinity(0, cpus)
         process = subprocess.Popen(
-            plan["command"],
+            _command(plan, environ),
             stdin=subprocess.PIPE if has_input and not stdin else stdin,
-            stdout=subprocess.PIPE if plan["labels"] else stdout,
-            stderr=subprocess.PIPE if plan["labels"] else stderr,
+            stdout=subprocess.PIPE if is_copied else stdout,
+            stderr=subprocess.PIPE if is_copied else stderr,
             cwd=plan["folder"],
             env=environ | variables | dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID"), str(task)),
             close_fds=False,
             process_group=0,
         )
         processes.append(process)
-        label = f"{task:{len(str(count - 1))}}: ".encode()
-        for pipe, target in ((process.stdout, stdout), (process.stderr, stderr)) if plan["labels"] else ():
-            copiers.append(_in_background(_label, pipe, target, label))
+        label = f"{task:{len(str(count - 1))}}: ".encode() if plan["labels"] else b""
+        for pipe, target in ((process.stdout, stdout), (process.stderr, stderr)):
+            if pipe:
+                output.add(pipe.fileno(), target, label)
     if has_input:
         _in_background(_share_input, [process.stdin for process in processes if process.stdin])
-    return copiers
+
+
+def _command(plan: Mapping[str, Any], environ: Mapping[str, str]) -> list[str]:
+    """Slurm also finds a program in the working folder, after those on PATH."""
+    name, *arguments = plan["command"]
+    is_on_path = "/" in name or any(os.path.isfile(f"{folder}/{name}") for folder in os.get_exec_path(environ))
+    is_here = not is_on_path and os.path.isfile(os.path.join(plan["folder"] or "", name))
+    return [f"./{name}" if is_here else name, *arguments]
 
 
 def _wait(plan: Mapping[str, Any], processes: Sequence[Process], signal_tasks: Callable[[int], None]) -> int:
@@ -146,11 +166,6 @@ def _open(number: int, path: str | None, opened: dict[str, int], appends: bool) 
     if path not in opened:
         opened[path] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if appends else os.O_TRUNC), 0o666)
     return opened[path]
-
-
-def _label(pipe: IO[bytes], target: int, label: bytes) -> None:
-    for line in pipe:
-        os.write(target, label + line)
 
 
 def _share_input(pipes: Iterable[IO[bytes]]) -> None:

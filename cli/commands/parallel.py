@@ -173,6 +173,7 @@ def _line(words: tuple[str, ...], options: dict[str, Any], limit: int | None) ->
         raise BadInput("-I and -d need a text that is not empty")
     counts_in_context = options["max_replace_args"] is not None
     in_context, fills = counts_in_context or options["in_context"], options["in_context"] or options["many"]
+    slots = sys.maxsize if options["jobs"] == "0" else limit or len(os.sched_getaffinity(0))
     inputs = InputOptions(
         files=options["arg_file"],
         delimiter="\0" if options["null"] else unescaped(options["delimiter"] or "\n"),
@@ -182,7 +183,7 @@ def _line(words: tuple[str, ...], options: dict[str, Any], limit: int | None) ->
         skip_empty=options["no_run_if_empty"],
         per_job=options["max_replace_args" if counts_in_context else "max_args"],
         shuffle=options["shuf"],
-        slots=(limit or len(os.sched_getaffinity(0))) if fills else None,
+        slots=slots if fills else None,
     )
     tag = unescaped(options["tagstring"]) if options["tagstring"] else "" if options["tag"] else None
     return Line(words, inputs, Style(options["replace"], options["quote"], in_context), tag, say)

@@ -29,7 +29,9 @@ class Line:
         self._command = Command(command, self.columns, style)
         self._groups = grouped(rows, options, lambda some: len(os.fsencode(self._command.line(_values(some), 1))))
         self._tag = (
-            None if tag is None else Command([tag or style.replace], self.columns, Style(style.replace), is_tag=True)
+            None
+            if tag is None
+            else Command([tag or style.replace], self.columns, style._replace(quote_words=False), is_tag=True)
         )
 
     def jobs(

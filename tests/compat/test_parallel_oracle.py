@@ -86,6 +86,9 @@ def test_generated_lines(seed, tmp_path):
         (["-X", "-j2", "echo", "{1}-{2}", "{.}", ":::", "a.b", "c", "d", ":::", "1", "2"], ""),
         (["-m", "-j2", "echo", "x{}y", ":::", *"12345"], ""),
         (["-X", "echo"], ""),
+        (["-X", "-j0", "echo", ":::", *"12345"], ""),
+        (["-X", "--tagstring", "t{}", "echo", ":::", *"ab"], ""),
+        (["-N2", "--tagstring", "t{}", "echo", ":::", *"ab"], ""),
     ],
 )
 def test_chosen_lines(arguments, stdin, tmp_path):

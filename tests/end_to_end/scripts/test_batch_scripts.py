@@ -2,6 +2,7 @@
 
 import json
 import os
+import textwrap
 
 import pytest
 
@@ -109,3 +110,17 @@ def test_steps_wait_for_their_share_whatever_becomes_of_path(lab, first_line):
     lab.write("farm.sh", f"{first_line}\n#SBATCH -n2 --gres=gpu:2\nPATH=/usr/bin:/bin\n{farm}\n")
     printed = lab.run("run farm.sh").stdout.split()
     assert len(printed) == 5 and set(printed) == {"0", "1"}
+
+
+def test_a_steps_tasks_write_whole_lines_and_end_with_their_srun(lab):
+    lab.write("own-tool", "#!/bin/sh\nprintf 'task '; sleep 0.2; echo $SLURM_PROCID").chmod(0o755)
+    script = """
+        #SBATCH -n 2
+        srun seq 100000 | (sleep 2; sort -n) | uniq -c | awk '$1 == 2' | wc -l
+        srun own-tool | sort
+        srun -n1 sh -c 'echo $$ > pid; exec sleep 200' & until [ -s pid ]; do sleep 0.1; done; kill -9 $!
+        while grep -qs 'State:.[RS]' /proc/$(cat pid)/status; do sleep 0.1; done
+    """
+    assert lab.run("run -", input=textwrap.dedent(script)).stdout == "100000\ntask 0\ntask 1\n"
+    parts = "#SBATCH -n 2\nsrun -n1 echo a : -n1 echo b; true"
+    assert "heterogeneous step" in lab.run("run -", input=parts, status=1).stderr
