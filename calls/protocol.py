@@ -60,3 +60,4 @@ class Request(NamedTuple):
     modules: dict[str, Any] | None = None
     first_state: dict[str, Any] | None = None  # This has the state of each module, as the Executor first saw it.
     state: dict[str, Any] | None = None  # This has those that have changed since.
+    reached: dict[str, Any] | None = None  # This lists the modules that a durable call's identity covers.

@@ -1,5 +1,6 @@
 """Turns a function and its arguments into the fields of a job."""
 
+import functools
 import hashlib
 import json
 import re
@@ -142,7 +143,12 @@ class Packer:
                 arguments = self._identities.describe((place, args, kwargs))
                 identity = self._identities.of([function.description, arguments, *self._initializer])
                 self._refresh_modules()
-            shared = (definitions, self._modules_table, *self._state_tables)
+            shared = (
+                definitions,
+                self._modules_table,
+                *self._state_tables,
+                *([_reached(identity.modules)] if identity else ()),
+            )
             files = [*definitions.files, *self._state.files, *self._initializer_files]
         files += (*file_names(function.text), *file_names(text))
         parents, kept = function.parents | pickler.parents, [*function.kept, *pickler.kept]
@@ -190,6 +196,11 @@ class Packer:
 def _shared(value: dict[str, Any], files: Sequence[str] = ()) -> Shared:
     text = json.dumps(value)
     return Shared(hashlib.sha256(text.encode()).hexdigest()[:16], text, files)
+
+
+@functools.lru_cache(maxsize=64)
+def _reached(modules: frozenset[str]) -> Shared:
+    return _shared({"modules": sorted(modules)})
 
 
 def plain_arguments(function: PackedFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, str]:

@@ -36,7 +36,7 @@ class Reuse:
         if not (identity := self.identities.get(job.id.partition("/")[2])):
             return False  # Its call has been cancelled meanwhile.
         spec = job.spec
-        if not identity.modules.issuperset(used["modules"]) and spec["modules"] != identity.of_all_modules:
+        if used["modules"] and spec["modules"] != identity.of_all_modules:
             return True
         if used["argv"] and self._stored(spec["shared"][1])["argv"][1:] != list(map(str, sys.argv[1:])):
             return True

@@ -1,6 +1,5 @@
 """Stores Python calls, and reads what an agent needs to run them."""
 
-import itertools
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from ..config.projects import Project
 from ..model.output import IN_LOG
 from ..model.records import BatchRecord, JobRecord
 from ..model.states import UNFINISHED, UNSUCCESSFUL, JobState
+from .editor import Editor
 from .reader import Reader
 from .store.connection import Store
 from .store.fields import Fields
@@ -51,7 +51,6 @@ class CallWriter:
         self._stored_shared: set[str] = set()
         self._digest = Submission(store, batch, context).digest
         self._script_run = context["executor"]["script_run"]
-        self._turns, self._counter = dict[str, int](), itertools.count(1)  # Durable calls were stored in this order.
 
     def add(self, calls: Sequence[NewCall]) -> None:
         """Stores calls whose names are new."""
@@ -64,7 +63,6 @@ class CallWriter:
         """Stores the calls that the batch lacks, and replaces the jobs that won't do. Returns those that have ended."""
         found = self._found(calls)
         if not found and self._add_at_once(calls):
-            self._note_order(calls)
             return []
         if found:
             request = {"batch": self._batch, "ids": [job.id for job in found.values()], "run": self._script_run}
@@ -75,35 +73,24 @@ class CallWriter:
         """Another run of the script may have stored a call's job. This returns the ended jobs that it has kept."""
         own = self._digest
         stale = outdated([job for job in found.values() if job.state is JobState.DONE and job.fields["context"] != own])
-        changed = self._to_store(calls, found, stale)
-        if changed:
+        unfit = (call for call in calls if (job := found.get(call.entry.name)) and self._is_unfit(job, call, stale))
+        names = {call.entry.name for call in unfit} | ({call.entry.name for call in calls} - found.keys())
+        if changed := [call for call in calls if call.entry.name in names]:
             with self._submission(calls) as submission:
                 present = self._found(changed)
                 new = [call for call in changed if call.entry.name not in present]
                 self._seal(submission, new, [call for call in changed if call.entry.name in present])
-            self._note_order(changed)
-        names = {call.entry.name for call in changed}
-        return [job for name, job in found.items() if name not in names and job.state not in UNFINISHED]
+        kept = [job for name, job in found.items() if name not in names and job.state not in UNFINISHED]
+        return self._not_following(kept) if names & found.keys() else kept
 
-    def _to_store(
-        self, calls: Sequence[NewCall], found: Mapping[str, JobRecord], stale: Collection[str]
-    ) -> list[NewCall]:
-        """A call follows a parent that is stored anew, although the ledger may not yet have told its job."""
-        changed: dict[str, NewCall] = {}
-        for call in calls:
-            job, turn = found.get(call.entry.name), self._turns.get(call.entry.name, 0)
-            has_newer_parent = any(one in changed or self._turns.get(one, 0) > turn for one in call.parents)
-            if (
-                not job
-                or has_newer_parent
-                or job.id in stale
-                or (job.fields["context"] != self._digest and _is_unfit(job, call))
-            ):
-                changed[call.entry.name] = call
-        return list(changed.values())
+    def _is_unfit(self, job: JobRecord, call: NewCall, stale: Collection[str]) -> bool:
+        return job.id in stale or (job.fields["context"] != self._digest and _must_replace(job, call))
 
-    def _note_order(self, calls: Sequence[NewCall]) -> None:
-        self._turns.update((call.entry.name, next(self._counter)) for call in calls)
+    def _not_following(self, ended: list[JobRecord]) -> list[JobRecord]:
+        """The jobs that depend on one that was replaced run again too. This returns the others."""
+        Editor(self._store).finish_deferred_steps()
+        lives = {job.id: job.fields.get("life") for job in self._reader.job_fields([job.id for job in ended], ["life"])}
+        return [job for job in ended if lives.get(job.id) == job.fields.get("life")]
 
     def _found(self, calls: Sequence[NewCall]) -> dict[str, JobRecord]:
         return {job.id.partition("/")[2]: job for job in self._reader.jobs(self._ids(calls))}
@@ -142,7 +129,7 @@ class CallWriter:
         self._fields = {}  # From now on the user may change them.
 
 
-def _is_unfit(job: JobRecord, call: NewCall) -> bool:
+def _must_replace(job: JobRecord, call: NewCall) -> bool:
     """A job that has not started takes the resources that its call asks for now."""
     old, new = (json.loads(spec) | dict.fromkeys(_PICKLED) for spec in (job.fields["spec"], call.entry.spec))
     if job.state in (JobState.DONE, JobState.RUNNING):

@@ -16,7 +16,7 @@ from .versions import Version
 class Role(StrEnum):
     PLACE = "p"  # Its entry has the folder, the state of git, and the variables that describe the run's share.
     VARIABLES = "e"  # Its entry has the variables that the site added to the submitter's.
-    USED = "u"  # Its entry says which modules and variables a Python call used, and whether it read sys.argv.
+    USED = "u"  # Its entry has the variables and unforeseen modules that a Python call used, and whether it read argv.
     PROGRAM = "x"
     READ = "d"  # It is declared, or the command surely reads it.
     NAMED = "r"  # The command names it, and it did not change during the run.

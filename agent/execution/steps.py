@@ -232,13 +232,13 @@ class Steps:
 
     def _try(self, call: _Call, of_run: _OfRun) -> bool:
         """Returns False if the step must wait."""
-        from ...batch_scripts.steps.placing import TooLarge, place
+        from ...batch_scripts.steps.placing import TooLarge, held, place
         from ...batch_scripts.steps.plans import Unsupported, plan_step
 
         assert call.step
         assert call.run
         (step, need), job, site = call.step, of_run.job, self._context.site
-        taken = (part for one in of_run.calls if one.step and not one.step[1].overlaps for part in one.parts or ())
+        taken = (part for one in of_run.calls if one.step for part in held(one.step[1], one.parts or ()))
         try:
             if not (parts := place(need, job.nodes, taken)):
                 return False

@@ -49,6 +49,8 @@ class _Interpreter:
         self._definitions = request.definitions or self._definitions
         if request.modules:
             self._use_modules(request.modules)
+        if self._recorder and request.reached:
+            self._recorder.reached = request.reached["modules"]
         try:
             value = dump_value(self._run(request))
             self._overlay.refusals.check()
@@ -71,6 +73,7 @@ class _Interpreter:
         if self._setup["version"] != (here := "{}.{}".format(*sys.version_info)):
             raise RuntimeError(f"the call was made with Python {self._setup['version']}, and the node's is {here}")
         self._status_of_error = Status.NOT_LOADED
+        has_new_state = bool(self._definitions or request.first_state or request.state or not self._is_initialized)
         if self._recorder:
             self._recorder.prepare()
         if request.first_state or request.state:
@@ -90,7 +93,7 @@ class _Interpreter:
             self._script.define(self._definitions, read)
             self._definitions, self._last_function = None, ("", None)
         if self._recorder:
-            self._recorder.begin()
+            self._recorder.begin(has_new_state=has_new_state)
         function, args, kwargs = self._unpickle(request)
         if self._recorder:
             self._recorder.note_arguments((function, args, kwargs), request.fields)

@@ -60,7 +60,8 @@ class Overlay:
         """A module gets its state at once, for the modules that import it and may read that."""
         with self._outermost() as pending:
             yield
-            self._note_made(name)
+            with self.refusals.unnoticed():
+                self._note_made(name)
             self._imported[name] = None
             pending.append(name)
             for group in self._groups([name]):
@@ -116,7 +117,8 @@ class Overlay:
         """A slot that another module has taken from one that already has the submitter's value does not."""
         others = {id(self._given[slot][1]) for slot in group.slots if slot in self._given and slot[0] not in modules}
         own = (pair for pair in zip(group.slots, group.stamps, strict=True) if pair[0][0] in modules)
-        return any(id(value_in(slot)) not in others and self._stamp(slot) != stamp for slot, stamp in own)
+        with self.refusals.unnoticed():
+            return any(id(value_in(slot)) not in others and self._stamp(slot) != stamp for slot, stamp in own)
 
     def _stamp(self, slot: Slot) -> str | None:
         if (value := value_in(slot)) is MISSING:

@@ -31,11 +31,12 @@ class Recorder:
     def __init__(self, importer: Importer, own_folders: Sequence[str]) -> None:
         self._importer, self._lasting = importer, Uses()
         self._watcher = Watcher(self._lasting, own_folders, lambda name: name in importer.modules)
-        self._lasting_entry: tuple[int, list[Entry]] = (0, [])
+        self._entries: dict[int, tuple[int, list[Entry]]] = {}
+        self.reached: Sequence[str] = ()  # The call's code leads to these of the user's modules.
         self._declared: list[Entry] = []
         self._footprint: int | None = None
         self._last_tokens: set[str] = set()
-        self._additions = 0
+        self._additions = self._module_count = 0
 
     @property
     def is_full(self) -> bool:
@@ -45,8 +46,10 @@ class Recorder:
         """Until `begin`, all that is used counts for every call."""
         self._watcher.current, self._declared = self._lasting, []
 
-    def begin(self) -> None:
+    def begin(self, *, has_new_state: bool) -> None:
         self._watcher.current = Uses()
+        if has_new_state:
+            self._footprint = None
 
     def note_arguments(self, call: Any, fields: Mapping[str, Any]) -> None:
         """A library that is written in C may open these unseen."""
@@ -56,7 +59,7 @@ class Recorder:
             for pattern in _patterns(fields.get("reads", ())):
                 found = map(self._watcher.version, matches(pattern, whole_folders=True))
                 self._declared.append(encode(Role.READ, Files([one for one in found if one.size != GONE], [pattern])))
-            if self._footprint is None:
+            if self._footprint is None or len(sys.modules) != self._module_count:
                 self._footprint = self._take_footprint()
 
     def end(self, fields: Mapping[str, Any], *, is_sent: bool = True) -> tuple[tuple[str, str | None], ...]:
@@ -69,14 +72,18 @@ class Recorder:
         if not is_sent:
             return ()
         own = [version for path, version in uses.files.items() if lasting.files.get(path) != version]
-        entries = [*self._lasting_files(), *self._declared, *[encode(Role.READ, Files(own))] * bool(own)]
+        is_foreseen = (uses.modules | lasting.modules).issubset(self.reached)
+        imports = [one for name, one in self._watcher.of_modules.items() if name in self.reached or not is_foreseen]
+        entries = [entry for shared in (lasting, *imports) for entry in self._files_of(shared)]
+        entries += [*self._declared, *[encode(Role.READ, Files(own))] * bool(own)]
         for pattern in _patterns(fields.get("writes", ())):
             written = [Version(path) for path in matches(pattern, whole_folders=True)]
             entries.append(encode(Role.OUTPUT, Files(written, [pattern])))
+        every = (uses, lasting, *imports)
         used = {
-            "argv": uses.argv or lasting.argv,
-            "variables": sorted(uses.variables | lasting.variables),
-            "modules": sorted(uses.modules | lasting.modules),
+            "argv": any(one.argv for one in every),
+            "variables": sorted({name for one in every for name in one.variables}),
+            "modules": sorted({name for one in every for name in one.modules}.difference(self.reached)),
         }
         entries += [encode(Role.USED, used)] * any(used.values())
         known, self._last_tokens = self._last_tokens, {token for token, _ in entries} or self._last_tokens
@@ -92,21 +99,23 @@ class Recorder:
         before, self._footprint = self._footprint, self._take_footprint()
         if before != self._footprint:
             lasting.files |= files
+            lasting.opened |= uses.opened & files.keys()
             lasting.modules |= modules
             lasting.variables |= uses.variables
             lasting.argv |= uses.argv
             self._additions += bool(files)
 
-    def _lasting_files(self) -> list[Entry]:
-        lasting = self._lasting
-        if self._lasting_entry[0] != len(lasting.files):
-            versions = [version for version in lasting.files.values() if _is_input(version, lasting)]
-            self._lasting_entry = len(lasting.files), [encode(Role.READ, Files(versions))] * bool(versions)
-        return self._lasting_entry[1]
+    def _files_of(self, shared: Uses) -> list[Entry]:
+        if self._entries.get(id(shared), [-1])[0] != len(shared.files):
+            versions = [version for version in shared.files.values() if _is_input(version, shared)]
+            self._entries[id(shared)] = len(shared.files), [encode(Role.READ, Files(versions))] * bool(versions)
+        return self._entries[id(shared)][1]
 
     def _take_footprint(self) -> int:
         """Returns a number that changes when the user's code keeps something new, in a variable or a cache."""
+        self._module_count = len(sys.modules)
         roots = [attributes_of(sys.modules.get(name)) for name in ("__main__", *self._importer.modules)]
+        roots = list(filter(None, roots))
         marks = (
             one.cache_info().currsize if type(one) is CACHED_FUNCTION else id(one)
             for one in _objects_below(roots, {"__main__", *self._importer.modules})

@@ -1,5 +1,7 @@
 """Stands in for a module's value that could neither be sent nor be made again. A call that uses it fails."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from ...calls.state import Unsent
@@ -31,6 +33,15 @@ class Refusals:
         module, _, name = kind.rpartition(".")
         members = {f"__{operation}__": refuse for operation in _OPERATIONS.split()}
         return type(name, (), members | {"__module__": module})()
+
+    @contextlib.contextmanager
+    def unnoticed(self) -> Iterator[None]:
+        """pilotq's own look at a module is no use of its values."""
+        before = self.error
+        try:
+            yield
+        finally:
+            self.error = before
 
     def check(self) -> None:
         if self.error:

@@ -9,6 +9,7 @@ import os
 import shlex
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,10 +43,11 @@ class Uses:
 
 
 class Watcher:
-    """There is one of these in a process. What an import uses goes to `lasting`, and the rest to `current`."""
+    """There is one of these in a process. What imports use is noted apart from what the `current` call does."""
 
     def __init__(self, lasting: Uses, own_folders: Sequence[str], is_sent: Callable[[str], bool]) -> None:
         self.current: Uses | None = None
+        self.of_modules = defaultdict[str, Uses](Uses)  # These are the user's own.
         self._lasting, self._is_sent = lasting, is_sent
         self._passed_over = (*_OF_THE_SYSTEM, *(os.path.join(folder, "") for folder in own_folders))
         self._thread, self._versions = threading.local(), dict[str, Version]()
@@ -86,7 +88,11 @@ class Watcher:
         """Returns where to note a use, or None if it does not count."""
         if self.current is None or getattr(self._thread, "is_paused", False):
             return None
-        return self._lasting if any(_file_of(frame).startswith(_IMPORTING) for frame in _callers()) else self.current
+        frames = list(_callers())
+        if not any(_file_of(frame).startswith(_IMPORTING) for frame in frames):
+            return self.current
+        name = next((frame.f_globals.get("__name__", "") for frame in frames if frame.f_code.co_name == "<module>"), "")
+        return self.of_modules[name] if self._is_sent(name) else self._lasting
 
     def _path(self, name: Any) -> str | None:
         if not isinstance(name, str | bytes | os.PathLike):

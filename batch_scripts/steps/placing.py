@@ -37,15 +37,20 @@ def _free(node: Node, taken: Sequence[Part]) -> Part:
 
 
 def place(need: Need, nodes: Sequence[Node], taken: Iterable[Part]) -> list[Part] | None:
-    """Returns None if the step must wait for others to end."""
+    """Returns None if the step must wait for others to end. `taken` has what `held` gives for the running steps."""
     by_node: dict[Node, list[Part]] = {node: [] for node in nodes if node.name not in need.excluded}
-    for part in () if need.overlaps else taken:
+    for part in held(need, taken):
         by_node.get(part.node, []).append(part)
     if parts := _fit(need, [_free(node, parts) for node, parts in by_node.items()]):
         return parts
     if not _fit(need, [_free(node, ()) for node in by_node]):
         raise TooLarge(_shortage(need, list(by_node)))
     return None
+
+
+def held(need: Need, parts: Iterable[Part]) -> Iterable[Part]:
+    """A step that overlaps takes nothing from others, nor they from it. It only keeps its nodes from being idle."""
+    return (Part(part.node, part.tasks, (), (), 0) for part in parts) if need.overlaps else parts
 
 
 def _fit(need: Need, free: Sequence[Part]) -> list[Part] | None:

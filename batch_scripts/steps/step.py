@@ -177,6 +177,8 @@ class Step(NamedTuple):
         if inherited and job.division.is_implied:
             cores = read_number(self.typed.get("--cpus-per-task", "1"))
             return max(inherited * nodes // len(job.nodes) // cores, 1)
+        if not inherited and job.is_script and (threads := self.number("--cpus-per-task")):
+            return max(sum(node.cores // threads for node in job.nodes[:nodes]), 1)  # Slurm fills the nodes.
         return inherited or nodes
 
     def _memory(self) -> Amount | None:
@@ -186,7 +188,9 @@ class Step(NamedTuple):
         return None
 
     def _gpus(self, tasks: int) -> Amount | None:
-        if gres := self.typed.get("--gres"):
+        # Slurm gives a step the job's GPUs after all if its memory is counted by those.
+        gres = self.typed.get("--gres")
+        if gres and not (gres == "none" and "--mem-per-gpu" in self.options):
             found = re.search(r"(?:^|,)(?:gres[/:])?gpu(?::([^,]*))?(?:,|$)", gres)
             return Amount(read_gpus(found[1] or "")[1] if found else 0, Per.NODE)
         for options in (self.typed, self.options):

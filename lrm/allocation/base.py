@@ -36,6 +36,7 @@ class JobShare(NamedTuple):
     hostfile: str | None  # It has a line for each task.
     division: Division = Division()
     gpu_indexes: Sequence[str] = ()  # These are the machine's own numbers for the job's GPUs on its first host.
+    is_whole: bool = False  # It has all the cores of its hosts.
 
     @property
     def slots(self) -> int:
@@ -55,7 +56,7 @@ class JobShare(NamedTuple):
     def core_counts(self) -> list[int]:
         """Returns the cores on each host. One with fewer tasks than the first has fewer cores too."""
         counts, cores, threads = self.task_counts, self.resources.cores, self.division.threads
-        return [count * threads if counts[0] * threads == cores else cores for count in counts]
+        return [count * threads if counts[0] * threads == cores and not self.is_whole else cores for count in counts]
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class Planned(ReasonCode):
     FOR_WIDE_JOBS = "{size}, for jobs of up to {nodes} nodes"
     IN_GRANULES = "{size}, as node_granularity is {nodes}"
     NO_TIME_LIMIT = "no time limit, as the site has no max_block_time"
+    NOT_TO_BE_CUT = "it is as long as max_block_time allows, for jobs that state no time and may not start twice"
     OVERALLOCATED = "overallocation gives {length:duration} for jobs of {job_time:duration}"
     BACKLOG = "the backlog takes {length:duration} on {nodes:count node}"
     LATER_STAGES = "the jobs that wait on others may need it for {length:duration}"

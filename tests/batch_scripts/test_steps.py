@@ -38,7 +38,7 @@ def fill(line):
         ("-N1 -n1 --exclusive --gres=gpu:1 --mem-per-cpu=10", "aabb"),
         ("-N1 -n1 -w b --exact -G1 --mem=10", "bb"),
         ("-N1 -n1 -r1", "b"),
-        ("-N1 -n1 --overlap", "a" * 20),
+        ("-N1 -n1 --overlap", "a" * 19 + "b"),
     ],
 )
 def test_so_many_steps_run_at_once(line, hosts):
@@ -122,3 +122,7 @@ def test_no_command_about_the_job_acts_on_its_block(line, in_script, in_command)
 )
 def test_four_cores_are_one_task_unless_the_job_is_plainly_mpi(spec, tasks, threads):
     assert division_of(spec | {"cores": 4}, 4)[:2] == (tasks, threads)
+
+
+def test_cores_for_each_task_fill_a_script_that_states_no_tasks():
+    assert Step.read(["-c2", "tool"], {"SLURM_JOB_NUM_NODES": "2"}).need(JOB).tasks == 4

@@ -146,3 +146,49 @@ def test_optuna_runs_its_trials_as_calls(lab):
         print(sum(trial.value == (trial.params["x"] - 0.5) ** 2 for trial in study().trials))
     """
     assert lab.python(script) == "12\n"
+
+
+def test_a_managers_objects_work_and_inherited_ones_are_refused(lab):
+    script = """
+        import multiprocessing, os, pilotq
+        def start(given): globals().update(queue=given)
+        def work(seen): seen.append(1), queue.put(len(seen))
+        with multiprocessing.Manager() as manager:
+            own, before = manager.Queue(), None
+            for _ in range(2):
+                with pilotq.Executor(initializer=start, initargs=[own]) as pool:
+                    pool.submit(work, manager.list([0])).result()
+                before = before or sorted(os.listdir("/proc/self/fd"))
+            print(before == sorted(os.listdir("/proc/self/fd")), own.get())
+        try:
+            pilotq.Executor(initializer=start, initargs=[multiprocessing.Queue()])
+        except pilotq.BadInput as error:
+            print("Manager().Queue()" in str(error))
+    """
+    assert lab.python(script) == "True 2\nTrue\n"
+
+
+def test_joblibs_memmaps_keywords_and_nesting(lab):
+    pytest.importorskip("sklearn")
+    script = """
+        import os, numpy, pilotq.joblib
+        from joblib import Parallel, delayed
+        from pilotq.joblib.memmaps import reduce_mapped
+        array = numpy.memmap("data", "i4", "w+", 8, (3, 4), "F")
+        def put(view, value): view[...] = value
+        Parallel(2, "pilotq")([delayed(put)(array[0, ::-2], 1), delayed(put)(numpy.asarray(array)[2], 2)])
+        print(array.tolist())
+        fixed = numpy.memmap("data", "i4", "r", 8)
+        def look(view): return os.path.basename(view.filename), int(view.sum())
+        print(*Parallel(2, "pilotq")([delayed(look)(fixed[2:])]))
+        def inner(): return Parallel(2, "pilotq")(delayed(os.getenv)(name) for name in ("PILOTQ_CORES", "SET"))
+        print(Parallel(2, "pilotq", cores=4, initializer=lambda: os.environ.update(SET="1"))([delayed(inner)()]))
+        elsewhere = {"is_on_this_machine": False, "shares_files": True}
+        for attempt in (lambda: reduce_mapped(array, **elsewhere), lambda: Parallel(2, "pilotq", core=1)([])):
+            try:
+                attempt()
+            except (pilotq.BadInput, TypeError) as error:
+                print(type(error).__name__)
+    """
+    printed = ["[[0, 1, 0, 1], [0, 0, 0, 0], [2, 2, 2, 2]]", "('data', 10)", "[['4', '1']]", "BadInput", "TypeError"]
+    assert lab.python(script).splitlines() == printed

@@ -63,7 +63,7 @@ def test_a_function_or_global_that_the_script_redefines_is_sent_again(lab):
 def test_what_a_call_does_to_its_process_is_undone(inside):
     def look():
         os.umask(mask := os.umask(0))
-        variables = {name: value for name, value in os.environ.items() if name != "PILOTQ_JOB"}
+        variables = {name: value for name, value in os.environ.items() if name not in ("PILOTQ_JOB", "PILOTQ_RESULT")}
         signals = signal.getsignal(signal.SIGTERM), signal.pthread_sigmask(0, ()), signal.getitimer(0)
         limits = resource.getrlimit(resource.RLIMIT_NOFILE), os.nice(0), os.sched_getaffinity(0)
         print("seen")
@@ -148,7 +148,7 @@ def test_what_the_script_sets_in_a_module_reaches_the_calls(lab):
     """
     # A file that has only just been written is compared with what was imported, which would hide a fault here.
     wait_for(lambda: time.time() > (lab.dir / "conf.py").stat().st_ctime + 2.5, "the file to be old")
-    seen = ["100 here {'a': 1} False True", "100 here {'a': 2} False True", "1 here {'a': 2} False True"]
+    seen = ["100 here {'a': 1} True False", "100 here {'a': 2} True False", "1 here {'a': 2} True False"]
     assert lab.python(script).splitlines() == seen
 
 

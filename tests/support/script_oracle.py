@@ -72,6 +72,7 @@ def case(seed, slurm_path):
     # This is what `module load slurm` does.
     lines = [f"export PATH={slurm_path}:$PATH"] * (shebang != "/bin/sh") + [
         "cd ${SLURM_ARRAY_TASK_ID:-.}",
+        "rm -f probes/* said ready-* seen-*",  # After many failures on a new node, pilotq tries a job on another.
         "./probe job",
     ]
     for number in range(random.randint(1, 3)):
@@ -123,7 +124,7 @@ def _action(random, tag, nodes, tasks, gpus, is_bash, header):
     ]
     if nodes > 1:
         last = "$(scontrol show hostnames | tail -n1)"
-        actions += [f"srun {one} -w {last} ./probe {tag}", f"srun -r1 {one} ./probe {tag}"]
+        actions += [f"srun {one} -w {last} ./probe {tag}-placed", f"srun -r1 {one} ./probe {tag}-placed"]
         actions += [f"srun --ntasks-per-node=1 -n{nodes} ./probe {tag}"]
     own = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
     return choose(actions).replace("$OWN", own)
@@ -185,6 +186,11 @@ def _task(row, job, one, on_slurm, is_farm):
     skipped = {"at_once", "cpus", *(() if on_slurm else (*_OTHER_MAKERS, "SLURM_JOB_PARTITION"))}
     skipped |= set() if one.states_memory else {"SLURM_MEM_PER_CPU"}  # This is the cluster's default.
     skipped |= {"SLURMD_NODENAME", "SLURM_STEP_NODELIST", "SLURM_STEP_ID", "SLURM_STEPID"} if is_farm else set()
+    # Slurm passes over a node on which the step before is still ending.
+    is_anywhere = len(hosts) > 1 and row.get("SLURM_STEP_NUM_NODES") == "1" and not row["tag"].endswith("placed")
+    skipped |= {"SLURMD_NODENAME", "SLURM_STEP_NODELIST"} if is_anywhere else set()
+    is_uneven = is_anywhere and "," in job["SLURM_JOB_CPUS_PER_NODE"]
+    skipped |= {"SLURM_CPUS_ON_NODE"} if is_uneven else set()
     task = {
         name: value
         for name, value in row.items()
@@ -200,7 +206,7 @@ def _task(row, job, one, on_slurm, is_farm):
             task[name] = len(value.split(",")) if is_farm else [gpus.index(gpu) for gpu in value.split(",")]
         elif name == "SLURM_SUBMIT_DIR":
             task[name] = value.rpartition("/")[2]
-    if on_slurm and (is_step or one.nodes == 1):
+    if on_slurm and (is_step or one.nodes == 1) and not is_uneven:
         cpus, of_job = _cpus(row), _cpus(job)
         task["cores"] = len(cpus)
         if not is_farm and one.nodes == 1:

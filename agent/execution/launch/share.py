@@ -39,7 +39,8 @@ class Shares:
         cores = self._node.offered.cores if _has_all(run) else asked.cores
         resources = asked._replace(cores=cores, gpus=len(own.own) or math.ceil(asked.gpus))
         division = division_of(run.grant.spec, cores)
-        return JobShare(run.grant.hosts or [self._host], resources, None, division, [own.indexes[at] for at in own.own])
+        indexes = [own.indexes[at] for at in own.own]
+        return JobShare(run.grant.hosts or [self._host], resources, None, division, indexes, _has_all(run))
 
     def gpus(self, run: Run) -> Gpus:
         names = self._node.gpus if _has_all(run) else run.devices.gpus

@@ -71,6 +71,8 @@ def _length(outlook: Outlook, loads: Sequence[Load], nodes: float) -> tuple[floa
     site, job_time = outlook.site, max(max(load.time, load.longest_run) for load in loads)
     length = overallocated(site, job_time)
     why = Planned.OVERALLOCATED(length=length, job_time=job_time)
+    if site.max_block_time and any(load.shape.once and not (load.shape.time or site.job_time) for load in loads):
+        return site.max_block_time, Planned.NOT_TO_BE_CUT()
     waiting = [load for load in outlook.loads if load.waiting]
     # Jobs that wait on others will get more nodes when they are ready, as far as the limits allow.
     later = sum(one.waiting * one.run_time * one.nodes / max(outlook.width(one) * one.nodes, nodes) for one in waiting)

@@ -165,3 +165,8 @@ def test_max_node_hours_shortens_blocks_and_then_stops_them():
     plan = plan_blocks(site, demand, [], 0.0, Conditions(spent_node_hours=1.9))
     assert actions(plan) == {}
     assert "max_node_hours is 2" in words(plan)
+
+
+def test_jobs_that_may_not_start_twice_and_state_no_time_get_the_longest_block():
+    site = cluster(max_block_time=43200.0)
+    assert [new.walltime for new in plan_blocks(site, [jobs(1, once=True)], [], 0.0).submit] == [43200.0]
