@@ -27,6 +27,7 @@ nav:
       - guides/several-sites.md
       - guides/watching.md
       - guides/python.md
+      - guides/training.md
       - guides/amqp.md
       - guides/workflow-tools.md
       - guides/snakemake.md

@@ -72,7 +72,9 @@ class CallBatch:
         self._target = SubmitTarget(self._settings, log.info, here, warn=log.warning)
         self._batch, self._names, self._naming = batch_name(batch, "executor"), Names(), threading.Lock()
         self._version = "{}.{}".format(*sys.version_info)
-        self.reducer: Reducer = lambda _: NotImplemented  # A library may pickle some objects in its own way.
+        # A library may pickle some objects in its own way, wherever they are or only among the arguments.
+        self.reducer: Reducer = lambda _: NotImplemented
+        self.argument_reducer: Reducer | None = None
         self._sites = self._target.sites()
         self._classifier = ShapeClassifier(self._sites.values())
         self._used_sites: set[str] = set()
@@ -144,7 +146,8 @@ class CallBatch:
         return future
 
     def shutdown(self, *, wait: bool, cancel: bool) -> None:
-        self.tracker.close(cancel=cancel)
+        # ProcessPoolExecutor would already have started the first call. Here it may be a moment from starting.
+        self.tracker.close(cancel=cancel, spared=self.is_on_this_machine and not self.tracker.has_settled_any)
         if wait:
             try:
                 self.tracker.join()
@@ -169,7 +172,9 @@ class CallBatch:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> tuple[NewCall, Identity | None]:
-        packed = self.packer.call(function, args, kwargs, (self._version, self._cwd, template.place))
+        packed = self.packer.call(
+            function, args, kwargs, (self._version, self._cwd, template.place), self.argument_reducer
+        )
         spec: Spec = {"call": packed.texts, "shared": [one.digest for one in packed.shared], **template.spec}
         parents, future.kept = list(packed.parents), packed.kept
         with self._naming:

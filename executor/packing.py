@@ -54,14 +54,15 @@ class PackedCall(NamedTuple):
 
 
 class _CallPickler(ScriptPickler):
-    def __init__(self, file: Pieces, owner: object, special: Reducer) -> None:
+    def __init__(self, file: Pieces, owner: object, special: Reducer, last: Reducer | None = None) -> None:
         super().__init__(file, by_name=True, special=special)
-        self._owner = owner
+        self._owner, self._last = owner, last
         self.parents: dict[str, CallFuture[Any]] = {}
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is not CallFuture:
-            return super().reducer_override(obj)
+            reduced = super().reducer_override(obj)
+            return self._last(obj) if self._last and reduced is NotImplemented else reduced
         if obj.owner is not self._owner:
             raise BadInput(
                 "a call can depend only on futures of its own Executor; pass this one's result(), "
@@ -125,9 +126,16 @@ class Packer:
             description = self._identities.describe(function) if self._identities else None
         return PackedFunction(text, pickler.used, pickler.parents, {}, description, name, parameters, pickler.kept)
 
-    def call(self, function: PackedFunction, args: Sequence[Any], kwargs: Mapping[str, Any], place: Any) -> PackedCall:
-        """`place` is what else a durable call's result may depend on."""
-        pickler = _CallPickler(pieces := Pieces(), self._owner, self._special)
+    def call(
+        self,
+        function: PackedFunction,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        place: Any,
+        reducer: Reducer | None = None,
+    ) -> PackedCall:
+        """`place` is what else a durable call's result may depend on. `reducer` is tried after `special`."""
+        pickler = _CallPickler(pieces := Pieces(), self._owner, self._special, reducer)
         pickler.dump((len(args), tuple(kwargs)))
         for argument in (*args, *kwargs.values()):
             pieces.cut()

@@ -48,7 +48,7 @@ class Tracker:
         self._unsent: dict[str, NewCall] = {}
         self._to_cancel: list[str] = []
         self._open: dict[str, AnyFuture] = {}
-        self._closed = False
+        self._closed = self.has_settled_any = False
         self._broken: BaseException | None = None
         self.with_logs = weakref.WeakSet[AnyFuture]()  # These have ended, and have something in an agent's log.
 
@@ -119,12 +119,13 @@ class Tracker:
     def read(self, job: JobRecord, stream: Stream) -> bytes:
         return self._session.with_retry(lambda: b"".join(self._outputs.read(job, stream)))
 
-    def close(self, *, cancel: bool = False) -> None:
+    def close(self, *, cancel: bool = False, spared: int = 0) -> None:
+        """`cancel` leaves out so many of the oldest calls."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
         if cancel:
-            self.cancel(list(self._open.values()))
+            self.cancel(list(self._open.values())[spared:])
 
     def join(self, timeout: float | None = None) -> bool:
         if threading.current_thread() not in (self._sender, self._receiver):
@@ -140,7 +141,7 @@ class Tracker:
 
     def _take(self, name: str) -> AnyFuture | None:
         if future := self._open.pop(name, None):
-            future.kept = ()
+            future.kept, self.has_settled_any = (), True
             if future.files:
                 self._files.release(future.files)
             if self._reuse:

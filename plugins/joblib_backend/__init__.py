@@ -17,11 +17,11 @@ from pilotq import BadInput, Executor
 from pilotq.calls.script import is_interpreter
 from pilotq.config.variables import THREAD_COUNTS
 
-from .memmaps import reduce_mapped
+from .memmaps import LargeArrays, reduce_mapped
 
 __all__: list[str] = []
 
-# joblib has used these to choose a back end, or they only tune how its own move data and keep workers.
+# joblib has used these to choose a back end, or they are for `LargeArrays`, or only tune how long its own workers stay.
 _OF_JOBLIB = (
     "prefer",
     "require",
@@ -34,7 +34,7 @@ _OF_JOBLIB = (
 )
 
 
-class _Backend(AutoBatchingMixin, joblib.ParallelBackendBase):
+class PilotqBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
     """It keeps its Executor from one `Parallel` to the next, so that the interpreters stay warm."""
 
     default_n_jobs = -1
@@ -54,6 +54,7 @@ class _Backend(AutoBatchingMixin, joblib.ParallelBackendBase):
         super().__init__(nesting_level=nesting_level, inner_max_num_threads=inner_max_num_threads)
         self._options = self._own_options = options
         self._limit: int | None = None
+        self._arrays = LargeArrays({})
         self._executor: Executor | None = None
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
@@ -65,14 +66,25 @@ class _Backend(AutoBatchingMixin, joblib.ParallelBackendBase):
         return max((self._executor or self._start(None))._max_workers + 1 + (n_jobs or -1), 2)
 
     def configure(self, n_jobs: int | None = -1, parallel: Any = None, **keywords: Any) -> int:
-        if keywords.get("mmap_mode") in ("r+", "w+") and keywords.get("max_nbytes") is not None:
-            raise BadInput("mmap_mode would let tasks share their copies of an array; pass an np.memmap for that")
         before, every = self._options, self._own_options | keywords
+        self._arrays = LargeArrays(every)
         self._options = {key: value for key, value in every.items() if key not in _OF_JOBLIB}
         self.parallel, limit = parallel, n_jobs if n_jobs and n_jobs > 0 else None
         if limit != 1 and (not self._executor or limit != self._limit or not _are_same(before, self._options)):
             self._start(limit)
+        if self._executor:
+            self._pass_arrays(self._executor)
         return self.effective_n_jobs(n_jobs)
+
+    def _pass_arrays(self, executor: Executor) -> None:
+        """On other machines, a large array is a copy that pilotq stores once."""
+        batch = executor._batch
+        where = {"is_on_this_machine": batch.is_on_this_machine, "shares_files": batch.shares_files}
+        batch.reducer = functools.partial(reduce_mapped, **where)
+        if batch.is_on_this_machine and not batch.is_durable:
+            batch.argument_reducer = self._arrays.reduce
+        elif self._arrays.are_shared:
+            raise BadInput("tasks can share a writable array only on a local site; leave mmap_mode out, and return it")
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], Any] | None = None) -> Future[Any]:
         assert self._executor
@@ -86,6 +98,7 @@ class _Backend(AutoBatchingMixin, joblib.ParallelBackendBase):
 
     def terminate(self) -> None:
         self.reset_batch_stats()
+        self._arrays.remove()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         executor, self._executor = self._executor, None
@@ -102,9 +115,7 @@ class _Backend(AutoBatchingMixin, joblib.ParallelBackendBase):
             options["env"] = dict.fromkeys(THREAD_COUNTS, self.inner_max_num_threads) | dict(options.get("env") or {})
         self._executor = None
         self._limit, self._executor = limit, Executor(**options)
-        batch = self._executor._batch
-        where = {"is_on_this_machine": batch.is_on_this_machine, "shares_files": batch.shares_files}
-        batch.reducer = functools.partial(reduce_mapped, **where)
+        self._pass_arrays(self._executor)
         weakref.finalize(self, self._executor.shutdown, wait=False).atexit = False
         return self._executor
 
@@ -124,4 +135,4 @@ def _are_same(one: dict[str, Any], other: dict[str, Any]) -> bool:
     return one.keys() == other.keys() and all(one[key] is other[key] for key in one)
 
 
-joblib.register_parallel_backend("pilotq", _Backend)
+joblib.register_parallel_backend("pilotq", PilotqBackend)
