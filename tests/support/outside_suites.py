@@ -12,6 +12,7 @@ import unittest
 from pathlib import Path
 
 import pytest
+import subprocess
 
 AS_STANDARD = """
 import concurrent.futures, pilotq
@@ -60,7 +61,14 @@ def joblib():
     """Some tests start Python anew, which must know the back end too."""
     Path("startup").mkdir(exist_ok=True)
     Path("startup/sitecustomize.py").write_text("import sys\nsys.flags.safe_path or __import__('pilotq.joblib')")
-    os.environ["PYTHONPATH"] = os.path.abspath("startup")
+    os.environ["PYTHONPATH"] = startup = os.path.abspath("startup")
+    start = subprocess.Popen.__init__
+
+    def start_with_backend(self, *arguments, env=None, **options):
+        env = env and env | {"PYTHONPATH": f"{env.get('PYTHONPATH', '')}:{startup}"}
+        start(self, *arguments, env=env, **options)
+
+    subprocess.Popen.__init__ = start_with_backend
     pytest.main(
         ["-q", "--timeout=60", "-p", "no:cacheprovider", "--pyargs", "joblib.test"], [outcomes := _InPlaceOfLoky()]
     )

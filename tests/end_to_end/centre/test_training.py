@@ -14,7 +14,7 @@ pytestmark = pytest.mark.cluster
 def test_bad_trials_are_pruned_and_the_others_resume_after_a_preemption(centre):
     pytest.importorskip("optuna")
     lab = centre.lab
-    centre.init("scavenger", max_nodes=1, poll_interval="1s", exclusive=True)
+    centre.init("scavenger", max_nodes=1, poll_interval="1s", shared_nodes=False)
     lab.write(
         "search.py", re.search(r'(?s)title="search.py"\n(.*?)```', (ROOT / "docs/guides/training.md").read_text())[1]
     )
@@ -23,6 +23,7 @@ def test_bad_trials_are_pruned_and_the_others_resume_after_a_preemption(centre):
         try:
 
             def good_trial():
+                assert search.poll() is None
                 jobs = (job.to_json() for job in lab.reader.running_jobs())
                 return next((job for job in jobs if (job["progress"] or {}).get("loss", 1) < 0.5), None)
 
