@@ -24,7 +24,7 @@ import cloudpickle
 FILE_MARK = "@"
 CACHED_FUNCTION = type(functools.cache(abs))
 
-_DISPATCHER = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
+DISPATCHER = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 LOCKS: dict[type, Callable[[], Any]] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 
 Reducer = Callable[[Any], Any]  # It works as a pickler's `reducer_override` does.
@@ -129,7 +129,7 @@ class CachePickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(obj)
         if kind is CACHED_FUNCTION and (obj.__module__ == "__main__" or "<" in obj.__qualname__):
             return with_cache, (obj.__wrapped__, obj.cache_parameters())
-        if kind is FunctionType and obj.__code__ is _DISPATCHER and obj.__module__ == "__main__":
+        if kind is FunctionType and obj.__code__ is DISPATCHER and obj.__module__ == "__main__":
             return with_dispatch, (dict(obj.registry),)
         if kind in LOCKS and self.renews_locks:
             return LOCKS[kind], ()

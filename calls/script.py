@@ -43,7 +43,7 @@ class Globals:
     """Pickles the script's globals. `stand_in` may give something else to pickle in the place of one."""
 
     def __init__(self, special: Reducer | None = None, stand_in: Callable[[Any], Any] = lambda value: value) -> None:
-        self._special, self._stand_in = special, stand_in
+        self.special, self._stand_in = special, stand_in
 
     def value(self, name: str) -> Any:
         return self._stand_in(script_globals()[name])
@@ -75,7 +75,7 @@ class Globals:
         self._dump(list(map(self.value, names)), file)
 
     def _dump(self, value: Any, file: Any) -> ScriptPickler:
-        pickler = ScriptPickler(file, by_name=False, special=self._special)
+        pickler = ScriptPickler(file, by_name=False, special=self.special)
         pickler.dump(value)
         return pickler
 

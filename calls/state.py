@@ -10,13 +10,24 @@ import importlib
 import io
 import re
 import sys
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Container, Mapping
+from contextvars import Context, ContextVar
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from .pickling import CACHED_FUNCTION, LOCKS, Reducer, ScriptPickler, script_globals
+from .pickling import (
+    CACHED_FUNCTION,
+    DISPATCHER,
+    LOCKS,
+    Reducer,
+    ScriptPickler,
+    script_globals,
+    with_cache,
+    with_dispatch,
+)
 from .script import Digest
-from .slots import DEFAULTS, Slot, attributes_of, members_of
+from .slots import DEFAULTS, Slot, attributes_of, is_cached_singleton, members_of
 
 _TRACKING_ID = re.compile(r"[0-9a-f]{32}")  # cloudpickle gives each class a random one.
 _OF_FUNCTION = ("__name__", "__qualname__", "__module__", "__doc__", "__dict__", *DEFAULTS)
@@ -44,11 +55,57 @@ def made_by_import(*fields: Any) -> Any:
 def kind_of(value: Any) -> str:
     kind = type(value)
     name = getattr(value, "name", "") if issubclass(kind, io.IOBase) else ""
+    if (kind.__module__, kind.__name__) == ("sqlite3", "Connection"):
+        with contextlib.suppress(Exception):  # It may be closed, or belong to another thread.
+            name = value.execute("pragma database_list").fetchone()[2] or f"after {value.total_changes} changes"
     return f"{kind.__module__}.{kind.__qualname__}" + (f" {name}" if name and isinstance(name, str) else "")
 
 
 def bound_function(home: str, code: CodeType, closure: tuple[CellType, ...] | None) -> FunctionType:
     return FunctionType(code, vars(importlib.import_module(home)), closure=closure)
+
+
+def with_cached_value(function: Callable[[], Any], parameters: dict[str, Any], values: list[Any]) -> Any:
+    cached = with_cache(functools.wraps(function)(lambda: values.pop() if values else function()), parameters)
+    cached()
+    cached.__wrapped__ = function
+    return cached
+
+
+def event(is_set: bool) -> threading.Event:
+    made = threading.Event()
+    if is_set:
+        made.set()
+    return made
+
+
+def context_variable(name: str, defaults: list[Any], values: list[Any]) -> ContextVar[Any]:
+    variable: ContextVar[Any] = ContextVar(name, default=defaults[0]) if defaults else ContextVar(name)
+    for value in values:
+        variable.set(value)
+    return variable
+
+
+def _values_of(variable: ContextVar[Any]) -> list[Any]:
+    with contextlib.suppress(LookupError):
+        return [variable.get()]
+    return []
+
+
+def _reduce_holder(obj: Any, own_modules: Container[str]) -> Any:
+    """These hold state that a plain pickle would refuse or leave out."""
+    kind = type(obj)
+    if kind is threading.Event:
+        return event, (obj.is_set(),)
+    if kind is threading.local:
+        return threading.local, (), dict(vars(obj)), None, None, fill
+    if kind is ContextVar:
+        return context_variable, (obj.name, Context().run(_values_of, obj), _values_of(obj))
+    if kind is FunctionType and obj.__code__ is DISPATCHER and obj.__module__ in own_modules:
+        return with_dispatch, (dict(obj.registry),)
+    if is_cached_singleton(obj) and obj.__module__ in own_modules and obj.cache_info().currsize:
+        return with_cached_value, (obj.__wrapped__, obj.cache_parameters(), [obj()])
+    return NotImplemented
 
 
 def empty_cell() -> CellType:
@@ -89,6 +146,8 @@ class StatePickler(ScriptPickler):
             return empty_cell, ()
         if issubclass(kind, io.IOBase) and not issubclass(kind, (io.StringIO, io.BytesIO)):
             raise TypeError("cloudpickle would send a copy of the file's text")
+        if (reduced := _reduce_holder(obj, self._own_modules)) is not NotImplemented:
+            return reduced
         reduced = super().reducer_override(obj)
         if kind is FunctionType and (home := self._home_of(obj, is_found_by_name=reduced is NotImplemented)):
             attributes = {name: getattr(obj, name) for name in _OF_FUNCTION}

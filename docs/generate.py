@@ -24,7 +24,7 @@ MARKER = "<!-- `python docs/generate.py` writes the rest of this page from the s
 
 _WIDTH = 120
 _NEVER_CONSTRUCTED = (pilotq.Batch, pilotq.Result, CallFuture)  # Users get these only from other calls.
-_FUTURE_METHODS = ("stdout", "stderr")  # Its other methods are those of every future, or are for the Executor.
+_FUTURE_METHODS = ("progress", "kill", "stdout", "stderr")  # The others are those of every future, or are internal.
 _LITERAL = re.compile(
     r"""`[^`]*`|'[^'\s]*[*{][^'\s]*'|"-\w+"|(?<![\w-])--?[a-zA-Z][\w-]*|\{[^{}\s]*\}|\$\w+|([*<\\])"""
 )

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..calls.files import call_folders
+from ..calls.memmaps import reduce_mapped
 from ..calls.pickling import Reducer
 from ..client.control import changing
 from ..client.sites import effective_settings
@@ -72,9 +73,7 @@ class CallBatch:
         self._target = SubmitTarget(self._settings, log.info, here, warn=log.warning)
         self._batch, self._names, self._naming = batch_name(batch, "executor"), Names(), threading.Lock()
         self._version = "{}.{}".format(*sys.version_info)
-        # A library may pickle some objects in its own way, wherever they are or only among the arguments.
-        self.reducer: Reducer = lambda _: NotImplemented
-        self.argument_reducer: Reducer | None = None
+        self.argument_reducer: Reducer | None = None  # A library may pickle some arguments in its own way.
         self._sites = self._target.sites()
         self._classifier = ShapeClassifier(self._sites.values())
         self._used_sites: set[str] = set()
@@ -110,7 +109,8 @@ class CallBatch:
         self._files = CallFiles(call_folders(self._settings.home) / self._batch, durable=self.is_durable)
         reuse = Reuse(session, self._batch, context["env"]) if self.is_durable else None
         self.tracker = Tracker(self._target, self._batch, self._files, reuse)
-        self.packer = Packer(self._files, self.tracker, context["env"] if self.is_durable else None, self._special)
+        environment = context["env"] if self.is_durable else None
+        self.packer = Packer(self._files, self.tracker, environment, self._reduce_proxy, self._reduce_inherited)
         initializer = workers.initializer and self.packer.initializer(workers.initializer, workers.initargs)
         context["python"] = [sys.executable, self._version, []]
         # The id makes the context differ from any other Executor's, so that they share no interpreter.
@@ -198,9 +198,19 @@ class CallBatch:
         shared = [(one.digest, one.text) for one in packed.shared]
         return NewCall(Entry(future.name, text, future.shape, len(parents)), parents, shared), packed.identity
 
-    def _special(self, obj: Any) -> Any:
+    def reduce_mapped(self, obj: Any) -> Any:
+        if type(obj).__module__ != "numpy":
+            return NotImplemented
+        return reduce_mapped(obj, is_on_this_machine=self.is_on_this_machine, shares_files=self.shares_files)
+
+    def _reduce_inherited(self, obj: Any) -> Any:
+        """A forked worker shares a global's mapped file with its parent, although it gets a copy of an argument."""
+        reduced = self._reduce_proxy(obj)
+        return self.reduce_mapped(obj) if reduced is NotImplemented else reduced
+
+    def _reduce_proxy(self, obj: Any) -> Any:
         if not (managers := sys.modules.get("multiprocessing.managers")) or managers.BaseProxy not in type(obj).__mro__:
-            return self.reducer(obj)
+            return NotImplemented
         if not self.is_on_this_machine:
             raise BadInput("a proxy of a multiprocessing.Manager works only on a local site; return values instead")
         return obj.__reduce__()

@@ -63,7 +63,7 @@ class Identities:
 
     def of(self, parts: Iterable[Description]) -> Identity:
         code = _joined(parts)
-        modules = self._describe_modules(code.modules)
+        modules = self._describe_modules(code.modules.union(self._modules.plugins))
         words = code.words | modules.words
         variables = sorted(item for item in self._environment.items() if item[0] in words)
         variables = [item for item in variables if not NOT_COMPARED.fullmatch(item[0])]
@@ -72,7 +72,7 @@ class Identities:
         return Identity(digest, modules.modules, self._describe_modules(frozenset(self._modules.loaded)).digest)
 
     def _alone(self, value: Any, by_name: bool) -> tuple[Description, Iterable[str]]:
-        describer = Describer(None, by_name=by_name, special=self._special)
+        describer = Describer(None, by_name=by_name, special=self._special if by_name else self._script.special)
         describer.dump(value)
         modules = describer.modules | ({value.module} if type(value) is Variable else set())
         return Description(str(describer.digest), frozenset(modules), frozenset(describer.words)), describer.used

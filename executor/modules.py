@@ -43,6 +43,7 @@ class Modules:
         self.generation, self._began = 0, time.time()
         self.loaded: dict[str, Any] = {}  # These are the ones that this process has imported, each with its spec.
         self._facts: dict[str, Facts] = {}
+        self.plugins: list[str] = []  # No code need lead to these, as they work by being imported.
         self._others = {"__main__", "__mp_main__"}
         self.count, self._paths, self._is_stale = 0, list[str](), True
 
@@ -55,6 +56,8 @@ class Modules:
             for name, module in list(loaded.items()):
                 if name not in self._others and name not in self.loaded:
                     self._look_at(name, attributes_of(module))
+            plugins = [name for name in self.loaded if self.facts(name).registers - {"atexit.register"}]
+            self.plugins, self._is_stale = plugins, self._is_stale or plugins != self.plugins
         is_stale, self._is_stale, self._paths = is_stale or self._is_stale, False, list(sys.path)
         return is_stale
 
@@ -88,7 +91,7 @@ class Modules:
             room -= len(module.source or "")
             modules[name] = module if room >= 0 else module._replace(source=None)
         own_paths = [path for path in paths if is_own_path(path) and not path.startswith(sys.base_prefix + "/lib/")]
-        argv = {"argv": list(map(str, sys.argv))}
+        argv = {"argv": list(map(str, sys.argv)), "plugins": self.plugins}
         return {"generation": self.generation, "paths": paths, "own_paths": own_paths, "modules": modules} | argv
 
 

@@ -62,7 +62,9 @@ class _CallPickler(ScriptPickler):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is not CallFuture:
             reduced = super().reducer_override(obj)
-            return self._last(obj) if self._last and reduced is NotImplemented else reduced
+            if self._last and reduced is NotImplemented and (reduced := self._last(obj)) is not NotImplemented:
+                self.kept.append(obj)
+            return reduced
         if obj.owner is not self._owner:
             raise BadInput(
                 "a call can depend only on futures of its own Executor; pass this one's result(), "
@@ -75,15 +77,17 @@ class _CallPickler(ScriptPickler):
 class Packer:
     """`owner` is that of the futures that calls may depend on. With an `environment`, calls get an identity.
 
-    `special` pickles what refers to something outside the pickle.
+    `special` pickles an argument that refers to something outside the pickle, and `inherited` does so for a global.
     """
 
-    def __init__(self, files: CallFiles, owner: object, environment: dict[str, str] | None, special: Reducer) -> None:
+    def __init__(
+        self, files: CallFiles, owner: object, environment: dict[str, str] | None, special: Reducer, inherited: Reducer
+    ) -> None:
         self._files, self._owner, self._special = files, owner, special
         self._lock = threading.RLock()
         self._modules = Modules()
-        self._state = ModuleState(self._modules, files, special)
-        self._globals = Globals(special, self._state.stand_in)
+        self._state = ModuleState(self._modules, files, inherited)
+        self._globals = Globals(inherited, self._state.stand_in)
         self._identities = None
         if environment is not None:
             self._identities = Identities(self._modules, self._state, self._globals, self._described, environment)

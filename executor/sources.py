@@ -15,11 +15,13 @@ class Facts(NamedTuple):
     words: set[str]  # These are its strings and the names that it mentions.
     taken: dict[str, tuple[str, str]]  # `from MODULE import NAME` has bound each of these variables.
     assigned: set[str]  # Its code may give variables or attributes of these names other values than they started with.
+    conditional: set[str]  # Which definition these names get depends on a condition.
+    registers: set[str]  # It calls these functions as it is imported, and they sound as if they change other modules.
 
 
 @functools.lru_cache(maxsize=4096)
 def facts_of(source: bytes, package: str, *, is_script: bool = False) -> Facts:
-    facts = Facts(set(), set(), {}, set())
+    facts = Facts(set(), set(), {}, set(), set(), set())
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         for node, is_making in _nodes(ast.parse(source), is_script, is_making=not is_script):
             _note(facts, node, package, is_making)
@@ -36,7 +38,19 @@ def _nodes(node: ast.AST, is_script: bool, is_making: bool) -> Iterator[tuple[as
         yield from _nodes(child, is_script, is_making)
 
 
+def _called_at_import(module: ast.Module) -> Iterator[str]:
+    for statement in module.body:
+        bare = [statement.value] if isinstance(statement, ast.Expr) else []
+        for call in (*getattr(statement, "decorator_list", ()), *(one for one in bare if isinstance(one, ast.Call))):
+            yield ast.unparse(call.func if isinstance(call, ast.Call) else call)
+
+
 def _note(facts: Facts, node: ast.AST, package: str, is_making: bool) -> None:
+    if is_making and isinstance(node, ast.If | ast.Try):
+        kinds = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+        facts.conditional.update(one.name for one in ast.walk(node) if isinstance(one, kinds))
+    if isinstance(node, ast.Module):
+        facts.registers.update(name for name in _called_at_import(node) if "register" in name.lower())
     match node:
         case ast.Import(names):
             facts.imports.update(alias.name for alias in names)

@@ -16,14 +16,15 @@ from typing import Any, NamedTuple
 from ..calls.importer import pack_text
 from ..calls.pickling import Reducer, module_variable, script_globals
 from ..calls.script import Digest, Globals, objects_in, sharing
-from ..calls.slots import DEFAULTS, Layout, Slot, attributes_of
+from ..calls.slots import DEFAULTS, Layout, Slot, attributes_of, members_of
 from ..calls.state import Describer, StatePickler, Unsent, is_lock, kind_of, made_by_import, unpicklable_parts
 from .modules import Modules
 from .pieces import CallFiles, Pieces, file_names
-from .sources import facts_of
+from .sources import Facts, facts_of
 
-# A value that is this large when it is first seen is pickled again only if it is replaced, or changes its length.
+# A value that is this large when it is first seen is pickled again only if its `_outline` changes.
 _LARGE_BYTES = 256 << 10
+_MOST_MEMBERS, _OUTLINE_DEPTH = 500, 3
 _FIXED = (type(None), bool, int, float, complex, str, bytes, type, ModuleType, BuiltinFunctionType, CodeType)
 _WHOLE = "whole"  # This stands for the digest of a value of which nothing is pickled.
 _CELL = re.compile(r"<ipython-input-|.*/ipykernel_\d+/|<python-input-|<stdin")
@@ -36,7 +37,7 @@ class Entry(NamedTuple):
     pickled: str  # This is a digest of its pickle.
     stamp: str  # This digest is the same in each process that has an equal value.
     is_watched: bool  # It may change in place, and is small enough to be pickled for each call.
-    length: int | None
+    outline: list[Any]  # Only a value that may change, and is not watched, has one.
     objects: dict[int, Any]
     unsent: dict[int, Unsent]
     modules: set[str]
@@ -89,7 +90,7 @@ class ModuleState:
 
     def _is_current(self, entry: Entry) -> bool:
         if not entry.is_watched:
-            return _length(entry.value) == entry.length
+            return not entry.outline or _are_same(self._outline(entry.value), entry.outline)
         try:
             self._pickled(entry.value, entry.unsent, digest := Digest())
         except Exception:
@@ -97,7 +98,11 @@ class ModuleState:
         return str(digest) == entry.pickled
 
     def _look(self) -> None:
-        self._layouts = {name: Layout(name) for name in self._modules.loaded}
+        facts = {name: self._modules.facts(name) for name in self._modules.loaded}
+        lists_subclasses = any("__subclasses__" in one.words for one in (*facts.values(), *_facts_of_script()))
+        self._layouts = {
+            name: Layout(name, facts[name].conditional, lists_subclasses=lists_subclasses) for name in facts
+        }
         owners = [owner for layout in self._layouts.values() for owner in layout.owners]
         namespaces = [*(layout.variables for layout in self._layouts.values()), *map(vars, owners)]
         self._namespaces = [namespace.values() for namespace in namespaces]
@@ -106,7 +111,7 @@ class ModuleState:
         self._seen = self._contents()
         entries = [item for of_module in self.entries.values() for item in of_module.items()]
         self._watched = [entry for _, entry in entries if entry.is_watched]
-        self._measured = [entry for _, entry in entries if not entry.is_watched and entry.length is not None]
+        self._measured = [entry for _, entry in entries if entry.outline]
         self.used = dict.fromkeys(name for _, entry in entries for name in entry.used)
         shared = ((slot, entry) for slot, entry in reversed(entries) if len(slot) == 2)
         self._variables = {
@@ -140,35 +145,44 @@ class ModuleState:
         return self._whole(slot, value)
 
     def _described(self, value: Any, unsent: dict[int, Unsent], stays_watched: bool) -> Entry:
-        pickler, describer = self._pickled(value, unsent, digest := Digest()), Describer(self._layouts, unsent)
+        pickler = self._pickled(value, unsent, digest := Digest())
+        describer = Describer(self._layouts, unsent, special=self._special)
         describer.dump(value)
         Globals(self._special).stamps(pickler.used)  # A function of the script can't travel without its globals.
         objects = objects_in(pickler)
         may_change = bool(objects) and not issubclass(type(value), _FIXED) and id(value) not in unsent
+        is_watched = may_change and (digest.size < _LARGE_BYTES or stays_watched)
         return Entry(
             value=value,
             pickled=str(digest),
             stamp=str(describer.digest),
-            is_watched=may_change and (digest.size < _LARGE_BYTES or stays_watched),
-            length=_length(value),
+            is_watched=is_watched,
+            outline=self._outline(value) if may_change and not is_watched else [],
             objects=objects,
             unsent=unsent,
             modules=describer.modules,
             used=pickler.used,
         )
 
+    def _outline(self, value: Any, depth: int = _OUTLINE_DEPTH) -> list[Any]:
+        """Lists the value's parts. Of a long container it has only the length, as an interned string."""
+        length = len(value) if issubclass(type(value), (dict, list, tuple, set, bytearray)) else 0
+        members = members_of(value, self._layouts) if depth and length <= _MOST_MEMBERS else ()
+        return [value, sys.intern(str(length)), *(one for _, part in members for one in self._outline(part, depth - 1))]
+
     def _whole(self, slot: Slot, value: Any) -> Entry:
         """No part of the value can be told from the rest."""
         unsent = self._judged(Unsent(slot, "", kind_of(value)))
-        return Entry(value, _WHOLE, repr(unsent), False, None, {}, {id(value): unsent}, set(), ())
+        return Entry(value, _WHOLE, repr(unsent), False, [], {}, {id(value): unsent}, set(), ())
 
     def _judged(self, unsent: Unsent) -> Unsent:
         """The node can see that an object is of another kind than its import makes, but not that it is another one."""
-        assigned = _assigned_by_script().union(*(self._modules.facts(name).assigned for name in self._layouts))
+        every = (*_facts_of_script(), *map(self._modules.facts, self._layouts))
+        assigned = {name for facts in every for name in facts.assigned}
         steps = re.sub(r"\[.*?\]", "[]", unsent.slot[-1] + unsent.path).split(".")
         is_assigned = re.sub(r"(\[\])+", "[]", steps[-1]) in assigned or steps[0].partition("[")[0] in assigned
         # A new one of these would not be shared with the submitter or with other calls.
-        is_shared = unsent.kind.startswith("multiprocessing.")
+        is_shared = unsent.kind.startswith(("multiprocessing.", "numpy."))
         return unsent._replace(is_replaced=is_shared or (is_assigned and not is_lock(unsent.kind)))
 
     def _pickled(self, value: Any, unsent: dict[int, Unsent], file: Any) -> StatePickler:
@@ -221,11 +235,7 @@ def _are_same(one: list[Any], other: list[Any]) -> bool:
     return len(one) == len(other) and all(map(operator.is_, one, other))
 
 
-def _length(value: Any) -> int | None:
-    return len(value) if issubclass(type(value), (dict, list, set, bytearray)) else None
-
-
-def _assigned_by_script() -> set[str]:
+def _facts_of_script() -> list[Facts]:
     """A notebook's cells are kept for tracebacks."""
     cells = (name for name in list(linecache.cache) if _CELL.match(name))
     sources = ["".join(linecache.getlines(name)).encode() for name in cells]
@@ -233,4 +243,4 @@ def _assigned_by_script() -> set[str]:
         sources.append(Path(script_globals()["__file__"]).read_bytes())
     if "-c" in sys.orig_argv[:-1]:
         sources.append(sys.orig_argv[sys.orig_argv.index("-c") + 1].encode(errors="replace"))
-    return set[str]().union(*(facts_of(source, "", is_script=True).assigned for source in sources))
+    return [facts_of(source, "", is_script=True) for source in sources]

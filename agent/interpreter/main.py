@@ -35,6 +35,7 @@ class _Interpreter:
 
             self._recorder = Recorder(self._importer, setup["own_folders"])
         ScriptUnpickler.manager_key = bytes.fromhex(setup.get("manager_key", ""))
+        self._plugins: list[str] = []
         self._states: list[dict[str, str]] = [{}, {}]
         self._own_paths, self._paths = list(sys.path), list[str]()
         self._script = sys.modules["__main__"] = Script("__main__")
@@ -83,6 +84,9 @@ class _Interpreter:
         if self._is_state_new:
             self._overlay.use(self._states[0] | self._states[1])
             self._is_state_new = False
+        while self._plugins:
+            __import__(self._plugins[0])
+            del self._plugins[0]
         if not self._is_initialized:
             self._status_of_error = Status.INITIALIZER_RAISED
             self._script.initialize(self._setup["initializer"], read)
@@ -101,7 +105,7 @@ class _Interpreter:
         return function(*args, **kwargs)
 
     def _use_modules(self, modules: dict[str, Any]) -> None:
-        self._importer.modules = modules["modules"]
+        self._importer.modules, self._plugins = modules["modules"], list(modules.get("plugins", ()))
         # Installed packages are of no use to another Python, so that gets only the user's own folders.
         paths = modules["paths" if self._setup["same_python"] else "own_paths"]
         if paths != self._paths:

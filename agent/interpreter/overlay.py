@@ -16,6 +16,7 @@ from ...calls.pickling import LOCKS, ScriptUnpickler, script_globals
 from ...calls.slots import MISSING, Layout, Slot, attributes_of, put, value_in
 from ...calls.state import Describer, Unsent, is_lock, kind_of, made_by_import, unpicklable_parts
 from .refusing import Refusals
+from .written_files import WrittenFiles
 
 _SMALL_TEXT = 20_000
 
@@ -30,7 +31,7 @@ class _Group(NamedTuple):
 
 class Overlay:
     def __init__(self) -> None:
-        self.refusals = Refusals()
+        self.refusals, self._files = Refusals(), WrittenFiles()
         self._table: Mapping[str, tuple[list[str], list[Any]]] = {}
         self._read: Callable[[str], bytes] = lambda _: b""
         self._imported: dict[str, None] = {}
@@ -59,7 +60,8 @@ class Overlay:
     def importing(self, name: str) -> Iterator[None]:
         """A module gets its state at once, for the modules that import it and may read that."""
         with self._outermost() as pending:
-            yield
+            with self._files.kept() if name in self._table else contextlib.nullcontext():
+                yield
             with self.refusals.unnoticed():
                 self._note_made(name)
             self._imported[name] = None

@@ -24,6 +24,7 @@ class Refusals:
             advice = (
                 "Use a multiprocessing.Manager" if kind.startswith("multiprocessing.") else "Set it in an initializer"
             )
+            advice = "Open it with mode='r', and return results" if kind.startswith("numpy.") else advice
             self.error = BadInput(
                 f"the call uses {unsent}, which is a {kind} and can't be pickled. "
                 f"Importing its module may not make the same one. {advice}"

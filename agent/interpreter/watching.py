@@ -6,6 +6,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import re
 import shlex
 import sys
 import threading
@@ -120,6 +121,7 @@ class Watcher:
         if event in ("os.system", "subprocess.Popen", "sqlite3.connect"):
             words = arguments[1] if event == "subprocess.Popen" else arguments[:1]
             for word in map(os.fsdecode, [words] if isinstance(words, str | bytes | os.PathLike) else words):
+                uses.variables.update(re.findall(r"\$\{?(\w+)", word))
                 for part in (word, *_split(word)):
                     self.named(part, is_argument=False)
         elif event in _CHANGES or event == "os.rename":
@@ -194,6 +196,6 @@ def _file_of(frame: FrameType) -> str:
 
 def _is_own_code() -> bool:
     """Libraries read many variables that have no bearing on a result."""
-    files = (_file_of(frame) for frame in _callers())
+    files = (path for path in map(_file_of, _callers()) if path != __file__)
     path = next((one for one in files if not one.startswith(_STANDARD) or "-packages/" in one), "")
     return bool(path) and is_own_path(path) and not path.startswith(_PILOTQ)

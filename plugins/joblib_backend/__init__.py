@@ -3,7 +3,6 @@
 The keywords of `parallel_config(backend="pilotq", cores=4)` are those of `Executor`.
 """
 
-import functools
 import os
 import weakref
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from pilotq import BadInput, Executor
 from pilotq.calls.script import is_interpreter
 from pilotq.config.variables import THREAD_COUNTS
 
-from .memmaps import LargeArrays, reduce_mapped
+from .arrays import LargeArrays
 
 __all__: list[str] = []
 
@@ -79,12 +78,15 @@ class PilotqBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
     def _pass_arrays(self, executor: Executor) -> None:
         """On other machines, a large array is a copy that pilotq stores once."""
         batch = executor._batch
-        where = {"is_on_this_machine": batch.is_on_this_machine, "shares_files": batch.shares_files}
-        batch.reducer = functools.partial(reduce_mapped, **where)
-        if batch.is_on_this_machine and not batch.is_durable:
-            batch.argument_reducer = self._arrays.reduce
-        elif self._arrays.are_shared:
+        arrays = self._arrays if batch.is_on_this_machine and not batch.is_durable else None
+        if self._arrays.are_shared and not arrays:
             raise BadInput("tasks can share a writable array only on a local site; leave mmap_mode out, and return it")
+
+        def reduce(obj: Any) -> Any:
+            reduced = batch.reduce_mapped(obj)
+            return arrays.reduce(obj) if arrays and reduced is NotImplemented else reduced
+
+        batch.argument_reducer = reduce
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], Any] | None = None) -> Future[Any]:
         assert self._executor

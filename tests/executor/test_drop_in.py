@@ -173,7 +173,7 @@ def test_joblibs_memmaps_keywords_and_nesting(lab):
     script = """
         import os, numpy, pilotq.joblib
         from joblib import Parallel, delayed
-        from pilotq.joblib.memmaps import reduce_mapped
+        from pilotq.calls.memmaps import reduce_mapped
         array = numpy.memmap("data", "i4", "w+", 8, (3, 4), "F")
         def put(view, value): view[...] = value
         Parallel(2, "pilotq")([delayed(put)(array[0, ::-2], 1), delayed(put)(numpy.asarray(array)[2], 2)])

@@ -28,7 +28,8 @@ def task(point, depth=1):
     return inner(), lib.fit(), TAGS, os.environ.get("SEED")
 
 with tempfile.TemporaryDirectory() as folder:
-    packer = Packer(CallFiles(pathlib.Path(folder), durable=True), None, dict(os.environ), lambda _: NotImplemented)
+    files = CallFiles(pathlib.Path(folder), durable=True)
+    packer = Packer(files, None, dict(os.environ), *[lambda _: NotImplemented] * 2)
     packer.initializer(print, ["start"])
     print(packer.call(packer.function(task), [Point(1)], {"depth": 2}, "here").identity.digest)
 """,

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 LIB = """
-import collections, dataclasses, enum, functools, logging, os, random, sqlite3, threading
+import abc, collections, contextvars, dataclasses, enum, functools, logging, os, random, sqlite3, threading
 from os import environ
 from random import random as draw
 
@@ -46,6 +46,17 @@ def plain(): return "plain"
 def is_unset(value=UNSET): return value is UNSET
 def option(options=OPTIONS): return options["a"]
 def scaled(factor=1): return factor
+@functools.singledispatch
+def show(value): return "any"
+@functools.lru_cache
+def settings(): return {"rate": 1}
+class Base(abc.ABC): pass
+def kinds(): return [kind.__name__ for kind in Base.__subclasses__()]
+if os.environ.get("PRECISE"):
+    def precision(): return "high"
+else:
+    def precision(): return "low"
+CURRENT, LOCAL, READY = contextvars.ContextVar("current", default=1), threading.local(), threading.Event()
 """
 PLUGIN = "import lib\nfrom lib import OPTIONS\nlib.REGISTRY.append('plugin')\nAT_IMPORT = 1 / (lib.RATE - 0.1)"
 # Each has what the script does, and what a call then looks at.
@@ -66,6 +77,14 @@ CASES = {
     "a new lock": ("lib.LATER = threading.Lock()", "lib.LATER.acquire(), lib.LOCK.acquire(), lib.log.name"),
     "a large value": ("lib.LARGE = list(range(200_000))", "sum(lib.LARGE)"),
     "own types": ("lib.KEPT = lib.Pair(lib.Colour.RED, lib.Model(4))", "lib.KEPT.a is lib.Colour.RED, lib.KEPT.b.size"),
+    "a dispatcher": ("lib.show.register(int, lambda _: 'int')", "lib.show(1), lib.show('')"),
+    "a cached singleton": ("lib.settings()['rate'] = 5", "lib.settings()"),
+    "subclasses": ("import zebra, ant", "lib.kinds()"),
+    "a module that registers": ("import codec", "codecs.lookup('own').name"),
+    "another condition": ("os.environ['PRECISE'] = '1'", "lib.precision()"),
+    "an enum, an ABC": ("lib.Colour.RED.hue = 5; lib.Base.register(int)", "lib.Colour(1).hue, isinstance(1, lib.Base)"),
+    "holders": ("lib.CURRENT.set(2); lib.READY.set()", "lib.CURRENT.get(), lib.READY.is_set()"),
+    "a thread's own": ("lib.LOCAL.value = 3", "lib.LOCAL.value"),
     "a computed import": ("lib.load(0.7)", "importlib.import_module('l' + 'ib').RATE"),
     "a package's objects": ("mine = random.Random(); mine.setstate(random.getstate())", "lib.draw() == mine.random()"),
     "the script's own import": (
@@ -74,7 +93,7 @@ CASES = {
     ),
 }
 SCRIPT = """
-import concurrent.futures, functools, importlib, json, multiprocessing, os, random, sys, threading
+import codecs, concurrent.futures, functools, importlib, json, multiprocessing, os, random, sys, threading
 import lib, pilotq
 LIMIT, seen = 9, {{}}
 def pool():
@@ -90,6 +109,11 @@ print(json.dumps(seen))
 def with_modules(lab):
     lab.write("lib.py", LIB)
     lab.write("plugin.py", PLUGIN)
+    lab.write(
+        "codec.py", "import codecs\ncodecs.register(lambda name: codecs.lookup('ascii') if name == 'own' else None)"
+    )
+    for name in ("zebra", "ant"):
+        lab.write(f"{name}.py", f"import lib\nclass {name}(lib.Base): pass")
     lab.local(cores=1)
     return lab
 
@@ -142,3 +166,23 @@ def test_a_replaced_value_that_cannot_be_pickled_is_refused_by_name(with_modules
     """
     names = ["lib.HANDLE,", "lib.DATABASE,", "lib.STORE.database,", "lib.LATER,"]
     assert with_modules.python(textwrap.dedent(script)).split() == [*names, "plain", "[(1,)]"]
+
+
+def test_mapped_files_are_shared_and_an_import_empties_no_file(lab):
+    pytest.importorskip("numpy")
+    lab.write("held.py", "import numpy\nOUT, LOG = numpy.memmap('held', 'i1', 'w+', 0, 2), open('log', 'w', 1)")
+    lab.write("large.py", "import numpy\nOPTIONS = {'rate': 0, 'data': numpy.zeros(100_000)}")
+    script = """
+        import multiprocessing, numpy, held, large, pilotq
+        own, shared = numpy.memmap("own", "i1", "w+", 0, 2), numpy.frombuffer(multiprocessing.RawArray("d", 2))
+        held.OUT[0] = own[0] = 5
+        print("before", file=held.LOG)
+        def write():
+            held.OUT[1] = own[1] = 7
+            print("call", file=held.LOG)
+        with pilotq.Executor() as pool:
+            pool.submit(write).result()
+            print(held.OUT, own, type(pool.submit(lambda: shared.fill(1)).exception()).__name__)
+            print([pool.submit(lambda: large.OPTIONS["rate"]).result() for large.OPTIONS["rate"] in (1, 2)])
+    """
+    assert lab.python(script) == "[5 7] [5 7] BadInput\n[1, 2]\n" and lab.lines("log") == ["before", "call"]

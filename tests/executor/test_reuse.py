@@ -19,9 +19,9 @@ def child(): return subprocess.check_output("cat piped", shell=True, text=True)
 def writes(path):
     pathlib.Path(path).write_text(os.urandom(4).hex())
     return len(open(path).read())
-def computed(): return importlib.import_module("ot" + "her").VALUE
-def variable(): return os.environ.get("SE" + "ED")
-def command_line(): return getattr(sys, "ar" + "gv")[1:]
+def computed(): return importlib.import_module("OTHER".lower()).VALUE
+def variable(): return os.path.expandvars("$SEED")
+def command_line(): return getattr(sys, "ARGV".lower())[1:]
 def declared(): return 0
 def after(value): return value
 

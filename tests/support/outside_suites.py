@@ -7,12 +7,12 @@ import concurrent.futures
 import importlib
 import json
 import os
+import subprocess
 import sys
 import unittest
 from pathlib import Path
 
 import pytest
-import subprocess
 
 AS_STANDARD = """
 import concurrent.futures, pilotq

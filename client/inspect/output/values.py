@@ -49,7 +49,7 @@ def exception_of(job: JobRecord, outputs: Outputs) -> BaseException:
     error.__cause__ = RemoteTraceback(f"\n{text}")
     if job.fields["exit_code"] != str(Status.NOT_LOADED.value):
         return error
-    broken = BrokenCall(f"the call could not be unpickled on its node: {error!r}")
+    broken = BrokenCall(f"the call could not be unpickled on its node: {type(error).__name__}: {error}")
     broken.__cause__ = error
     return broken
 
