@@ -129,7 +129,7 @@ class Agent:
         if not self._held.hold(run, now, until_closing=bool(self._log.error and not run.stop)):
             self._report(run)
         self._handle(events.RunEnded(run, may_start=not self._signal and now < self._lifetime.deadline), now)
-        self._soon(_PREFETCHING_TICK if self._claims.prefetched else 0)
+        self._soon(_PREFETCHING_TICK if self._claims.has_prefetched else 0)
 
     def _report(self, run: Run) -> None:
         self._unreported.pop(run, None)
@@ -178,7 +178,7 @@ class Agent:
             self._progress += ((*run.claim, run.progress) for run in reporting if run.progress)
             self._sync_if_due(now)
         urgent = runner.processes.need_attention or self._unreported or not claims.is_empty
-        quick = _PREFETCHING_TICK if claims.prefetched else _FAST_TICK
+        quick = _PREFETCHING_TICK if claims.has_prefetched else _FAST_TICK
         tick = quick if urgent and not self._ledger_sync.trouble else _BUSY_TICK
         is_busy = runner.runs or urgent or claims.expecting or self._held
         pause = tick if is_busy else min(_IDLE_TICK, self._site.lease / 8)
@@ -225,7 +225,7 @@ class Agent:
         """Says whether there is something to report, so many seconds after the last report."""
         if self._claims.has_news:
             return True
-        if self._claims.prefetched:
+        if self._claims.has_prefetched:
             # Nothing waits for the ledger meanwhile, so results gather and share one call.
             return bool(self._results or self._unreported) and waited > _GATHER_SECONDS
         if self._results:

@@ -33,6 +33,10 @@ class Report:
     returns: list[Claim] = field(default_factory=list)  # These jobs were claimed, but never started.
     # This lists the queue of each finished job whose resources a child may take at once.
     freed: list[str] = field(default_factory=list)
+    # These jobs have ended and left their places under a limit, although their results are still held.
+    vacated: list[Claim] = field(default_factory=list)
+    # Each has the id of a job under a limit, and how many more like it the agent wants for its places.
+    successors: list[tuple[str, int]] = field(default_factory=list)
     jobs: list[Claim] | None = None  # The agent lists all its jobs here when it wants the ledger to check them.
     reserving: str | None = None  # The agent is reserving resources for this queue.
     # Each of these multi-node jobs has ended. The agent asks whether its other nodes have been heard since that time.
@@ -55,6 +59,7 @@ class Grant(NamedTuple):
     batch_serial: str = ""  # This tells its batch from an earlier one of the same name.
     shape: str | None = None  # This is given if the job's shape is smaller than that of its work queue.
     override: str = "{}"  # This is the JSON of the fields that differ from those submitted.
+    is_limited: bool = False  # It counts against a `max_running` or a pool.
     call: CallData = CallData()
 
 
@@ -84,6 +89,8 @@ class Answer(NamedTuple):
     children: list[tuple[str, Grant]]
     confirmed: Sequence[Claim] = ()  # This answers `Report.to_confirm`.
     messages: Sequence[Message] = ()
+    # This answers `Report.successors` with grants, and how many of those already have a place.
+    successors: Sequence[tuple[list[Grant], int]] = ()
 
 
 class AgentLedger:
@@ -114,6 +121,7 @@ class AgentLedger:
             ),
             [(job_id, ticket) for job_id, ticket in reply.get("confirmed", ())],
             [Message((job_id, ticket), fields) for _, job_id, ticket, fields in messages],
+            [(self._grants(granted), places) for granted, places in reply.get("successors", ())],
         )
         self._messages_read = messages[-1][0] if messages else self._messages_read
         return answer
@@ -143,4 +151,5 @@ class AgentLedger:
         fields, shape = json.loads(spec) | json.loads(override), extras.get("shape")
         hosts, files = extras.get("hosts", "").split(), json.loads(extras.get("files", "[]"))
         was_cut = "cuts" in extras
-        return Grant(job_id, ticket, fields, digest, context, attempt, hosts, was_cut, files, serial, shape, override)
+        more = (hosts, was_cut, files, serial, shape, override, "limited" in extras)
+        return Grant(job_id, ticket, fields, digest, context, attempt, *more)

@@ -3,6 +3,7 @@
 Events come in and actions go out, and nothing here does any I/O. Times are on the monotonic clock.
 """
 
+import functools
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from ...queues.consumer import Delivery
 from ..run import NO_DEVICES, Devices, Run
 from .events import Action, Answered, Delivered, Event, RunEnded, Settle, Start, StopClaiming, Subscribe, Tick
 from .node_resources import NodeResources
+from .places import Places
 from .plan import ClaimPlan, WorkQueue, child_stays, plan_claims, preference
 from .runtime import RuntimeEstimator
 
@@ -47,21 +49,29 @@ class Claims:
         self._freed: list[Run] = []
         self._known: set[Claim] = set()  # A duplicate message must not start a job that this agent has.
         self._reserving: str | None = None
-        self.prefetched: deque[Run] = deque()
+        self._places, self._now, self._is_claiming = Places(), 0.0, True
+        self._prefetched: deque[Run] = deque()
         self.expecting = False  # Resources stand free for a queue's backlog, so the view of it must stay fresh.
 
     @property
     def has_news(self) -> bool:
-        return bool(self._returns or self._to_claim)
+        return bool(self._returns or self._to_claim) or (self._is_claiming and self._places.has_news(self._now))
+
+    @property
+    def has_prefetched(self) -> bool:
+        return bool(self._prefetched) or self._places.has_successors
 
     @property
     def is_empty(self) -> bool:
-        return not (self._deliveries or self._claiming or self.prefetched or self._returns)
+        return not (self._deliveries or self._claiming or self.has_prefetched or self._returns)
 
     def handle(self, event: Event, now: float) -> list[Action]:
+        self._now = now
         match event:
             case RunEnded(run, may_start):
                 self._node.give(run.shape, run.devices)
+                if run.grant.is_limited:
+                    self._places.ended(run)
                 if run.status == 0:
                     self._runtimes[run.queue].record(run.started, run.ended)
                     if self._site.traits.one_machine or child_stays(run.ended - run.started):
@@ -75,13 +85,16 @@ class Claims:
             case Answered():
                 return list(self._answered(event, now))
             case Tick():
+                self._is_claiming = True
+                self._returns += self._places.to_return(now - PREFETCH_SECONDS)
                 starts = list(self._start_prefetched(now))
                 event = event._replace(running=[*event.running, *(start.run for start in starts)])
                 # Acknowledging comes last, so that a queue that is no longer wanted is left before it sends more.
                 return [*starts, *self._take_deliveries(event, now), *self._acknowledgements()]
             case StopClaiming():
-                self._reserving, self.expecting = None, False
-                while self.prefetched:
+                self._reserving, self.expecting, self._is_claiming = None, False, False
+                self._returns += self._places.to_return(math.inf)
+                while self._prefetched:
                     self._returns.append(self._pop_prefetched().claim)
                 return [*self._subscribe({}), *self._acknowledgements()]
 
@@ -91,26 +104,41 @@ class Claims:
         report.claims = [(*claim, state.devices is not None) for claim, state in self._claiming.items()]
         report.returns, report.reserving = self._returns, self._reserving
         self._being_claimed, self._to_claim, self._returns, self._freed = self._to_claim, [], [], []
+        self._places.fill(report, lambda run: self._successor_may_follow(run, time_left), self._now)
         if reconcile:
             report.jobs = list(self._known - self._claiming.keys() - _settled_by(report))
 
     def _child_may_follow(self, shape: Shape, time_left: float) -> bool:
-        is_plain = not (shape.staged or shape.whole_nodes) and time_needed(shape, self._site) <= time_left
-        return is_plain and self.is_empty and not self._reserving
+        return self._is_plain(shape, time_left) and self.is_empty
+
+    def _successor_may_follow(self, run: Run, time_left: float) -> bool:
+        return self._is_claiming and not run.grant.shape and self._is_plain(run.shape, time_left)
+
+    def _is_plain(self, shape: Shape, time_left: float) -> bool:
+        has_time = time_needed(shape, self._site) <= time_left
+        return has_time and not (shape.staged or shape.whole_nodes or self._reserving)
+
+    def _start(self, run: Run, *, prefetched: bool) -> Start:
+        if run.grant.is_limited:
+            self._places.started(run)
+        return Start(run, prefetched)
 
     def _start_prefetched(self, now: float) -> Iterator[Start]:
-        while self.prefetched:
-            if now - self.prefetched[0].granted >= PREFETCH_SECONDS:
+        for run in self._places.to_start(self._node.has_room_for, now - PREFETCH_SECONDS):
+            run.devices, run.started = self._node.take(run.shape), now
+            yield self._start(run, prefetched=True)
+        while self._prefetched:
+            if now - self._prefetched[0].granted >= PREFETCH_SECONDS:
                 self._returns.append(self._pop_prefetched().claim)
-            elif self._node.has_room_for(self.prefetched[0].shape):
+            elif self._node.has_room_for(self._prefetched[0].shape):
                 run = self._pop_prefetched()
                 run.devices, run.started = self._node.take(run.shape), now
-                yield Start(run, prefetched=True)
+                yield self._start(run, prefetched=True)
             else:
                 return
 
     def _pop_prefetched(self) -> Run:
-        run = self.prefetched.popleft()
+        run = self._prefetched.popleft()
         self._prefetched_count[run.queue] -= 1
         return run
 
@@ -127,18 +155,21 @@ class Claims:
             queue, devices = self._claiming.pop(claim)
             grant, shape = grants.get(claim), parse_shape(queue)
             if grant and may_start and devices is None:
-                self.prefetched.append(Run(grant, queue, _own_shape(grant, shape), now))
+                self._prefetched.append(_waiting_run(grant, queue, now))
             elif grant and may_start:
                 own = _own_shape(grant, shape)
                 self._node.give_memory(shape.resources.memory - own.resources.memory)
-                yield Start(Run(grant, queue, own, now, devices or NO_DEVICES), prefetched=False)
+                yield self._start(Run(grant, queue, own, now, devices or NO_DEVICES), prefetched=False)
             else:
                 self._abandon_claim(claim, queue, devices, granted=bool(grant))
+        successors = self._places.answered(report, answer, functools.partial(_waiting_run, now=now))
+        self._known.update(run.claim for run in successors)
+        self._returns += self._places.to_return(-math.inf if may_start else math.inf, set(answer.revoked))
         if revoked := set(answer.revoked):
             # Those that have started stay known until their results say that their processes are gone.
-            self._returns += (run.claim for run in self.prefetched if run.claim in revoked)
-            self._prefetched_count.subtract(run.queue for run in self.prefetched if run.claim in revoked)
-            self.prefetched = deque(run for run in self.prefetched if run.claim not in revoked)
+            self._returns += (run.claim for run in self._prefetched if run.claim in revoked)
+            self._prefetched_count.subtract(run.queue for run in self._prefetched if run.claim in revoked)
+            self._prefetched = deque(run for run in self._prefetched if run.claim not in revoked)
         self._views = answer.queues
         self._to_acknowledge += self._being_claimed
         self._being_claimed = []
@@ -165,7 +196,7 @@ class Claims:
         """Claims what is wanted of the deliveries, and asks RabbitMQ for more."""
         has_choice = len(self._views) > 1
         # With several queues, resources that have just come free wait for a fresh view of which has first call on them.
-        if has_choice and tick.results_pending and not self.prefetched:
+        if has_choice and tick.results_pending and not self._prefetched:
             return
         starts: dict[str, list[float]] = defaultdict(list)
         for run in tick.running:
@@ -243,6 +274,10 @@ class Claims:
     def _acknowledgements(self) -> Iterator[Settle]:
         while self._to_acknowledge:
             yield Settle(self._to_acknowledge.pop(), taken=True)
+
+
+def _waiting_run(grant: Grant, queue: str, now: float) -> Run:
+    return Run(grant, queue, _own_shape(grant, parse_shape(queue)), now)
 
 
 def _own_shape(grant: Grant, of_queue: Shape) -> Shape:

@@ -179,13 +179,14 @@ def forget(targets: tuple[str, ...], selection: Selection) -> int:
       pilotq forget night --state cancelled
     """
     session, status = connect(), 0
-    for found in [session.find(target) for target in targets]:
-        if isinstance(found, BatchRecord) and not selection:
-            changing.forget(session, found)
-            say(f"forgot {found.name}")
-        elif count := changing.forget_jobs(session, found, selection):
-            say(f"forgot {counted(count, 'job')}")
-        else:
-            say(f"forgot 0 jobs: {Selected(session, found, selection).why_none()}")
-            status = 1
+    with changing.forgetting(session) as forget_batch:
+        for found in [session.find(target) for target in targets]:
+            if isinstance(found, BatchRecord) and not selection:
+                forget_batch(found)
+                say(f"forgot {found.name}")
+            elif count := changing.forget_jobs(session, found, selection):
+                say(f"forgot {counted(count, 'job')}")
+            else:
+                say(f"forgot 0 jobs: {Selected(session, found, selection).why_none()}")
+                status = 1
     return status

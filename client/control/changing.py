@@ -142,12 +142,25 @@ def resume(session: Session, batch: BatchRecord) -> int:
 
 
 def forget(session: Session, batch: BatchRecord, *, if_unchanged: bool = False) -> None:
+    with forgetting(session) as forget_batch:
+        forget_batch(batch, if_unchanged=if_unchanged)
+
+
+@contextlib.contextmanager
+def forgetting(session: Session) -> Iterator[Callable[..., None]]:
+    """Yields a function that forgets a batch. Their output is erased at the end, because that reads whole logs."""
+    try:
+        yield functools.partial(_forget_records, session)
+    finally:
+        _clean_logs(session)
+
+
+def _forget_records(session: Session, batch: BatchRecord, *, if_unchanged: bool = False) -> None:
     if not batch.unfinished:
         await_stops(session, batch.name)
     session.editor.forget(batch.name, batch if if_unchanged else None)
     shutil.rmtree(call_folders(session.settings.home) / batch.name, ignore_errors=True)
     remove_hook_logs(session.settings.home, batch.name)
-    _clean_logs(session)
 
 
 def await_stops(session: Session, batch: str) -> None:

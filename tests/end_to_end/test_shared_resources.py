@@ -5,9 +5,11 @@ import json
 import sys
 from collections import Counter
 
+import pytest
 import tomli_w
 
 from support.basics import wait_for
+from support.recount import Dump, discrepancies
 
 STAMPED = "echo +1 >> stamps; sleep 0.2; echo -1 >> stamps"
 
@@ -85,3 +87,19 @@ def test_a_job_that_no_agent_fits_holds_no_part_of_a_limit(lab):
     lab.run("submit --batch b --max-running 1", lab.jsonl({"command": "true", "cores": cores} for cores in (4, 1, 1)))
     lab.start("agent --site mine --cores 2")
     lab.wait_until("b", done=2)
+
+
+@pytest.mark.parametrize("limit", ["--max-running 3", "--uses licence=1"])
+def test_short_jobs_keep_their_places_and_never_exceed_the_limit(lab, limit):
+    lab.write("pilotq.toml", (lab.dir / "pilotq.toml").read_text() + "\n[resources]\nlicence = 3\n")
+    lab.run(f"run --batch b {limit} --array 1-600 -- sh -c 'echo + >> marks; echo - >> marks'")
+    at_once = list(itertools.accumulate(1 if mark == "+" else -1 for mark in lab.lines("marks")))
+    spans = [(job["started"], job["ended"]) for job in lab.jobs("b").values()]
+    assert len(at_once) == 1200 and max(at_once) <= 3 and len(spans) == 600
+    assert not discrepancies(Dump.of(lab.reader.store))
+
+
+def test_short_jobs_keep_their_order_when_one_runs_at_a_time(lab):
+    jobs = ({"command": f"echo {number} >> order; sleep {1.2 * (number % 100 == 50)}"} for number in range(300))
+    lab.run("run --max-running 1", lab.jsonl(jobs))
+    assert lab.lines("order") == [str(number) for number in range(300)]

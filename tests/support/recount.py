@@ -70,7 +70,7 @@ def _group(job_id, job):
 def _stored(dump):
     stored = Counter({("count", state): int(count) for state, count in dump.get("counts", {}).items()})
     tallies = {
-        "batch": (*STATES, "total", "requeues", "stopping", "held", "awaits"),
+        "batch": (*STATES, "total", "requeues", "stopping", "held", "awaits", "uncounted"),
         "block": ("busy_cores", "agents"),
         "site": ("agents", "cores"),
     }
@@ -96,6 +96,7 @@ def _recounted(dump):
         counted["batch", batch, "requeues"] += int(job.get("requeues", 0))
         if state not in FINAL:
             place = f"{state}:{job['site']}" if state in ("queued", "running") else state
+            place = "uncounted" if "uncounted" in job else place
             counted.update([("group", group, place), ("group", group, "unfinished")])
             counted["groups", group] = 1
             counted["group", group, f"{job.get('stage')} {place}"] += "stage" in job
@@ -105,7 +106,7 @@ def _recounted(dump):
             counted["lane", f"{job['site']}|{job.get('queue', job['shape'])}", job_id] = 1
         if "stopping" in job:
             counted.update([("stopping", job["stopping"], job_id), ("batch", batch, "stopping")])
-        counted.update(("batch", batch, hold) for hold in ("held", "awaits") if hold in job)
+        counted.update(("batch", batch, hold) for hold in ("held", "awaits", "uncounted") if hold in job)
         if state == "failed":
             counted["failed", batch, job_id] = 1
         if state == "running":

@@ -153,8 +153,10 @@ local function claim(agent, instruction, id, ticket, starts_now)
     if starts_now then start(agent, job, now, request.log_size) end
   end
   local attempt = number(job.attempts) + (job.state == JobState.RUNNING and 0 or 1)
-  local extras = (job.override or job.peers or job.cuts or job.files or job.queue) and {override = job.override,
-    hosts = job.peers and job.hosts, cuts = job.cuts, files = job.files, shape = job.queue and job.shape}
+  local limited = is_limited(job) and true or nil
+  local extras = (job.override or job.peers or job.cuts or job.files or job.queue or limited) and {limited = limited,
+    override = job.override, hosts = job.peers and job.hosts, cuts = job.cuts, files = job.files,
+    shape = job.queue and job.shape}
   return {id, ticket, job.spec, job.context, attempt, batch_of(job).serial, extras}
 end
 
@@ -196,6 +198,41 @@ local function claim_children(agent)
     children[i] = {queue = job.shape, grant = claim(agent, Instruction.WORK, job._id, job.ticket, false)}
   end
   return children
+end
+
+-- An agent may keep the places that it has under a limit, and fill them with the next jobs of the same group, as long
+-- as no other job waits. The first jobs take the places that this call has freed, and the others wait for one.
+-- Returns the grants, and how many of them have a place.
+local function claim_successors(agent, example, wanted)
+  local like, settings = load_job(example), call('HGET', prefix .. 'settings', 'digest') or ''
+  -- A pool may have become smaller, so its places go back to the scheduler for a moment.
+  if agent.settings and agent.settings ~= settings then set(agent, 'no_successors_until', stamp(now + 2)) end
+  set(agent, 'settings', settings)
+  local batch = like and batch_of(like)
+  if not batch or batch.paused or batch.cancelling or batch.max_fails or batch.forgetting then return {}, 0 end
+  local key = group_key(like.shape, like.stage)
+  local group, jobs, free = load('group', batch._id .. '|' .. key), {}, 0
+  if not group then return {}, 0 end
+  local room = batch.max_running and batch.max_running - against_limit(batch) or math.huge
+  local is_alone = total(JobState.READY) + total(JobState.QUEUED) <= number(group.ready) + number(batch.queued)
+  if room < 0 or not is_alone or now < number(agent.no_successors_until) then return {}, 0 end
+  for _, place in ipairs({JobState.QUEUED .. ':' .. agent.site, JobState.RUNNING .. ':' .. agent.site}) do
+    local was = (group._was or {})[place]
+    if was ~= nil then free = free + number(was) - number(group[place]) end
+  end
+  free = math.max(math.min(free, room, wanted), 0)
+  -- The last jobs are left for whichever place comes free first.
+  wanted = math.min(wanted, free + math.floor(math.max(number(group.ready) - free, 0) / 2))
+  for _, id in ipairs(wanted > 0 and call('LPOP', prefix .. 'ready:' .. group._id, wanted) or {}) do
+    local job = load('job', id)
+    if job and job.state == JobState.READY and group_key(job.shape, job.stage) == key then
+      jobs[#jobs + 1] = job
+      move(job, JobState.QUEUED, {site = agent.site, ticket = next_serial('ticket'), queue = job.queue and false,
+        uncounted = #jobs > free and 1})
+    end
+  end
+  for i, job in ipairs(jobs) do jobs[i] = claim(agent, Instruction.WORK, job._id, job.ticket, false) end
+  return jobs, math.min(free, #jobs)
 end
 
 local function view_queues(agent)
@@ -256,6 +293,15 @@ local function record_report(agent)
       record_result(agent, job, result, ledger_time(result.ended))
     else
       note_gone(agent, result.id, result.ticket, result.progress)
+    end
+  end
+  for _, pair in ipairs(request.vacated) do
+    local job = owned_job(agent, pair[1], pair[2])
+    if job and job.state == JobState.RUNNING and not job.uncounted then
+      count(job, -1)
+      set(job, 'uncounted', 1)
+      count(job, 1)
+      signal('scheduler')
     end
   end
   for _, pair in ipairs(request.returns) do
@@ -323,6 +369,10 @@ end
 
 local available = reply.instruction == Instruction.WORK and not request.closing
 reply.children = available and not agent.lent and #request.freed > 0 and claim_children(agent) or nil
+reply.successors = {}
+for i, asked in ipairs(available and not (agent.lent or returning) and request.successors or {}) do
+  reply.successors[i] = {claim_successors(agent, unpack(asked))}
+end
 local has_no_job = not agent.lent and call('EXISTS', prefix .. 'held:' .. agent._id) == 0
   and call('EXISTS', prefix .. 'stopping:' .. agent._id) == 0
 local idle = available and has_no_job

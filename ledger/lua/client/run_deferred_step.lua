@@ -43,4 +43,13 @@ end
 release_due(STEP)
 local stored = call('LPOP', DEFERRED_STEPS)
 if stored then deferred_steps[1] = cmsgpack.unpack(stored) end
+run_deferred_steps()
+-- A chain of jobs leaves a tiny step for each, and those share a call.
+while stored and budget > 0 do
+  local step = cmsgpack.unpack(call('LINDEX', DEFERRED_STEPS, 0) or cmsgpack.pack({}))
+  if step.kind ~= 'tell' then break end
+  call('LPOP', DEFERRED_STEPS)
+  deferred_steps[1] = step
+  run_deferred_steps()
+end
 return finish(stored and true)

@@ -22,7 +22,9 @@ local function unfinished(batch)
 end
 
 -- Returns how many of the batch's jobs count against its `max_running`.
-local function against_limit(batch) return number(batch.queued) + number(batch.running) + number(batch.stopping) end
+local function against_limit(batch)
+  return number(batch.queued) + number(batch.running) + number(batch.stopping) - number(batch.uncounted)
+end
 
 local shapes = {}
 local function shape_of(text)
@@ -38,7 +40,7 @@ end
 
 local function queue_of(job) return job.queue or job.shape end
 
--- Only the scheduler may let such a job start, because it counts against a limit that all sites share.
+-- Such a job counts against a limit that all sites share. It needs a place, which only the scheduler can give out.
 local function is_limited(job) return batch_of(job).max_running or shape_of(job.shape).uses_pool end
 
 -- Returns the cores and GPUs that a run keeps from other jobs. `Shape.takes` in Python must agree with this.
@@ -76,6 +78,10 @@ local function count(job, amount)
   end
   local group = group_of(job)
   local place = (state == JobState.QUEUED or state == JobState.RUNNING) and state .. ':' .. job.site or state
+  if job.uncounted then
+    place = 'uncounted'
+    add(batch, place, amount)
+  end
   add(group, place, amount)
   add(group, 'unfinished', amount)
   if job.stage then add(group, job.stage .. ' ' .. place, amount) end
@@ -165,6 +171,7 @@ local function move(job, state, changes, to_front)
   local was, barrier = job.state, is_barrier(job._id)
   if was and not barrier then
     count(job, -1)
+    if job.uncounted then set(job, 'uncounted', nil) end
     if changes and changes.holder then
       change_holder(job, changes.holder)
     elseif state ~= JobState.RUNNING and (job.holder or was == JobState.QUEUED) then

@@ -79,6 +79,7 @@
 --   job.lingering        How many of the parents that must succeed for it linger.
 --   job.outgrown         A batch or a glob that it runs after has got more jobs since it started.
 --   job.held, awaits     It waits for its user, or for a time or another's start. Its batch counts such jobs.
+--   job.uncounted        It has no place under its limit: it waits on its agent for one, or has ended and left it.
 --   job.printed          It is a Python call that has written to stdout or stderr.
 --   job.script_run       This run of a durable batch's script has made the call again. The batch has the latest run.
 --   job.holds            It waits until its children have been told that it runs again.
