@@ -22,7 +22,6 @@ from .pool import cpu_seconds, pool, wait_for
 _AGENTS, _PROCESSES = 2000, 8
 _JOB_SECONDS = 45
 _LEASE = Site("").lease
-_SERVERS = ("redis", "rabbitmq", "scheduler")
 
 
 class FakeAgent:
@@ -163,10 +162,7 @@ def _seconds_until_busy(reader):
 
 
 def _server_loads(running):
-    def used():
-        trees = {name: [one := running.process(name), *one.children(recursive=True)] for name in _SERVERS}
-        return {name: sum(map(cpu_seconds, tree)) for name, tree in trees.items()}
-
+    used = running.server_seconds
     before, done = used(), running.reader.counts()["done"]
     time.sleep(_LEASE)
     loads = {f"{name}, per cent of a core": 100 * (now - before[name]) / _LEASE for name, now in used().items()}

@@ -19,6 +19,7 @@ from pilotq.ledger.store.connection import Store
 from pilotq.servers import service
 
 PILOTQ = [sys.executable, "-P", "-m", "pilotq"]
+_SERVERS = ("redis", "rabbitmq", "scheduler")
 
 
 class Pool:
@@ -63,6 +64,11 @@ class Pool:
     def process(self, name):
         """Of redis, rabbitmq and scheduler."""
         return psutil.Process(service.processes(self.home)[name])
+
+    def server_seconds(self):
+        """The CPU time so far of each server, with its helper processes."""
+        trees = {name: [one := self.process(name), *one.children(recursive=True)] for name in _SERVERS}
+        return {name: sum(map(cpu_seconds, tree)) for name, tree in trees.items()}
 
     def redis_bytes(self):
         return self.reader.store.redis.info("memory")["used_memory"]

@@ -14,6 +14,7 @@ from ..ledger.leader import Leader
 from ..ledger.reader import Reader
 from ..ledger.store.signals import Subscription, listen
 from .blocks.manager import BlockManager
+from .dispatch.dispatcher import stocked_seconds
 from .dispatch.queue_sync import QueueSync
 from .hooks import HookRunner
 from .ingest.amqp import AmqpIngest
@@ -46,6 +47,7 @@ class ActiveScheduler:
         self._at_work: set[int] = set()  # Only these projects' sites have threads, as most projects lie idle.
         self._submissions, self._submitted_at, self._is_streaming = 0, 0.0, False
         self._demanding: set[tuple[str, str]] = set()
+        self._stocked_seconds = 0.0
 
     def serve(self, over: Callable[[], bool]) -> None:
         """Runs until `over()` is true, or until another scheduler has taken the lead."""
@@ -80,7 +82,7 @@ class ActiveScheduler:
         """Returns how long to let signals gather, where answering each one at once would take a whole core."""
         if cost > _CHEAP_STEP:  # There are thousands of groups.
             return min(4 * cost, _TICK)
-        return _GATHER_SECONDS if self._is_streaming else 0
+        return max(_GATHER_SECONDS * self._is_streaming, min(self._stocked_seconds / 8, _TICK))
 
     def _step(self) -> bool:
         snapshot = self._reader.snapshot(self._managers)
@@ -89,6 +91,7 @@ class ActiveScheduler:
         self._is_streaming = is_new and sum(group.ready + group.placed for group in snapshot.groups) > 1
         self._is_streaming &= snapshot.now - self._submitted_at < 2 * _GATHER_SECONDS
         self._submitted_at = snapshot.now if is_new else self._submitted_at
+        self._stocked_seconds = stocked_seconds(snapshot.groups)
         with_jobs = {group.shape.project for group in snapshot.groups}
         if snapshot.settings_digest != self._digest or not with_jobs <= self._at_work:
             self._at_work |= with_jobs

@@ -251,20 +251,25 @@ class Claims:
                 self._deliveries.append((arrived, delivery))
 
     def _credit(self, queue: str, plan: ClaimPlan, ahead: int, now: float) -> int:
-        runtime = self._runtimes[queue]
-        if queue in plan.ahead and runtime.is_short(now):
+        if queue in plan.ahead and self._is_brisk(queue, now):
             # This stays the same whatever is prefetched, because each change of credit costs a new subscription.
-            jobs = runtime.turnover(self._node.offered.cores // parse_shape(queue).cores)
+            turnover = self._runtimes[queue].turnover(self._node.offered.cores // parse_shape(queue).cores)
+            jobs = max(turnover, plan.slots[queue])
         else:
             jobs = plan.slots[queue] + max(ahead - self._prefetched_count[queue], 0)
         return math.ceil(jobs / self._jobs_per_message.get(queue, 1))
 
+    def _is_brisk(self, queue: str, now: float) -> bool:
+        """Says whether the agent needs new jobs all the time, because they are short or because it runs very many."""
+        runtime, is_bundled = self._runtimes[queue], self._jobs_per_message.get(queue, 1) > 1
+        return runtime.is_short(now) or (is_bundled and runtime.has_just_ended(now))
+
     def _priority(self, now: float) -> int:
-        """The cores that short jobs leave free change too often to be worth telling."""
+        """The cores that a brisk queue's jobs leave free change too often to be worth telling."""
         if self._site.traits.one_machine:
             return 0
-        is_short = any(runtime.is_short(now) for runtime in self._runtimes.values())
-        return preference((self._node.offered if is_short else self._node.free).cores)
+        is_brisk = any(self._is_brisk(queue, now) for queue in self._runtimes)
+        return preference((self._node.offered if is_brisk else self._node.free).cores)
 
     def _subscribe(self, credits: dict[str, int], priority: int = 0) -> Iterator[Action]:
         yield Subscribe(credits, priority)

@@ -21,7 +21,10 @@ class RuntimeEstimator:
 
     def is_short(self, now: float) -> bool:
         """Says whether each slot needs a new job within the horizon."""
-        return self._mean < HORIZON and now - self._last_end < 2 * HORIZON
+        return self._mean < HORIZON and self.has_just_ended(now)
+
+    def has_just_ended(self, now: float) -> bool:
+        return now - self._last_end < 2 * HORIZON
 
     def turnover(self, slots: int) -> int:
         """Returns how many jobs this number of slots runs within the horizon."""

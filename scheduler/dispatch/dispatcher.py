@@ -20,7 +20,7 @@ Route = tuple[QueueKey, ...]  # These are all the queues that some jobs could go
 _WINDOW = 128
 _MOST_PER_CALL = 1024
 _CHAIN_SECONDS = 0.3
-_SHORT_JOB, _BUNDLE_SECONDS, _LARGEST_BUNDLE = 0.25, 0.1, 128
+_BUNDLE_SECONDS, _LARGEST_BUNDLE = 0.2, 128
 
 
 class Recall(NamedTuple):
@@ -40,6 +40,18 @@ class QueueStates(NamedTuple):
 def longest_chain_first(group: Group) -> int:
     """Orders a batch's groups by the chain of jobs that waits for them."""
     return -group.height
+
+
+def stocked_seconds(groups: Collection[Group]) -> float:
+    """Returns how long the queued jobs keep the agents busy with no help from the scheduler."""
+    if any(group.waiting or is_limited(group) for group in groups):
+        return 0
+    stocks = (
+        sum(group.queued.values()) * (group.run_time or 0) / max(sum(group.running.values()), 1)
+        for group in groups
+        if group.ready and not group.paused
+    )
+    return min(stocks, default=0)
 
 
 class Dispatcher:
@@ -230,8 +242,9 @@ class Dispatcher:
         return {key: wanted[name] for name, key in keys.items()}
 
     def _bundle(self, name: str, shape: Shape, run_time: float, pending: int) -> int:
+        """Returns how many jobs share a message. They are those that one agent gets through in a moment."""
         agents = self._capacity[name].agents
-        if run_time >= _SHORT_JOB or shape.staged or shape.whole_nodes or not agents:
+        if shape.staged or shape.whole_nodes or not agents:
             return 1
         slots = self._slots(name, shape) / agents
         all_agents = sum(capacity.agents for capacity in self._capacity.values())

@@ -92,7 +92,7 @@ def test_every_move_does_what_the_model_and_the_table_of_transitions_say(servers
     seen = sum((play.seen for play in plays), Counter())
     for what in ("granted", "refused", "stale", "kept", "moved", "retried", "changed", "children", "done", "skipped"):
         assert seen[what], what
-    assert seen["held"] and seen["restarted"]
+    assert seen["held"] and seen["restarted"] and seen["successors"]
     assert changes_seen(plays, "job") == legal_pairs(JOB_TRANSITIONS)
 
 

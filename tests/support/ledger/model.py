@@ -44,7 +44,7 @@ class Model:
             assert job.state == "queued" and not job.holder
             job.state = "ready"
 
-    def sync(self, agent, report, grants, stale, children):
+    def sync(self, agent, report, grants, stale, children, successors):
         for job_id, ticket, *_ in report.starts:
             if job := self._owned(agent, job_id, ticket):
                 self._start(job)
@@ -54,6 +54,8 @@ class Model:
                 self._end_run(job, result["outcome"])
             else:
                 self._gone(agent, result["id"], result["ticket"])
+        for job_id, ticket in report.vacated:
+            self._owned(agent, job_id, ticket)
         for job_id, ticket in report.returns:
             if job := self._owned(agent, job_id, ticket):
                 job.attempts -= job.state == "running"
@@ -71,6 +73,7 @@ class Model:
         waiting = {job_id for job_id, job in self.jobs.items() if job.state in ("waiting", "skipped")}
         self._follow_parents()
         self._claim_children(agent, report, dict(children), waiting)
+        self._claim_successors(agent, report, dict(successors))
 
     def transfer(self, job_id, ticket, outcome):
         job = self.jobs[job_id]
@@ -87,6 +90,17 @@ class Model:
             pending = {job_id for job_id, job in self.jobs.items() if job.state in ("ready", "queued")}
             assert children.keys() == pending <= waited and len(children) <= len(report.freed)
         for job_id, ticket in children.items():
+            self.dispatch(job_id, ticket)
+            assert self._claim(agent, job_id, ticket, False)
+
+    def _claim_successors(self, agent, report, successors):
+        """They are of the batch that the agent names, and no other batch's job may wait."""
+        if successors:
+            ((example, wanted),) = report.successors
+            pending = {job_id for job_id, job in self.jobs.items() if job.state in ("ready", "queued")}
+            assert {job_id.partition("/")[0] for job_id in pending} == {example.partition("/")[0]}
+            assert len(successors) <= wanted
+        for job_id, ticket in successors.items():
             self.dispatch(job_id, ticket)
             assert self._claim(agent, job_id, ticket, False)
 

@@ -152,8 +152,9 @@ class Play:
             agent.calls.append(self.store.last_call)
             grants = [(grant.id, grant.ticket) for grant in answer.grants]
             children = [(grant.id, grant.ticket) for _, grant in answer.children]
-            events.append(("sync", agent.name, report, grants, answer.revoked, children))
-            self.seen["children"] += len(children)
+            successors = [(grant.id, grant.ticket) for granted, _ in answer.successors for grant in granted]
+            events.append(("sync", agent.name, report, grants, answer.revoked, children, successors))
+            self.seen.update(children=len(children), successors=len(successors))
             if report.leaving:
                 self._agents[self._agents.index(agent)] = self.new_agent(agent.site)
                 break
@@ -161,7 +162,7 @@ class Play:
         # A revoked job may take a while to stop.
         gone = [claim for claim in answer.revoked if random.random() < 0.5]
         agent.has = {claim: started for claim, started in agent.has.items() if claim not in gone}
-        agent.has |= dict.fromkeys(children, False)
+        agent.has |= dict.fromkeys(children + successors, False)
         self.seen.update(stale=len(answer.revoked), refused=len(report.claims) - len(grants), granted=len(grants))
         self.seen["kept"] += answer.returning and bool(report.jobs) and len(answer.revoked) < len(report.jobs)
         return events
@@ -287,6 +288,8 @@ class Play:
         offered = [(job_id, ticket) for site, job_id, ticket in self._messages if site == agent.site][-6:]
         wanted = [claim for claim in offered if claim not in {*agent.has, *settled} and random.random() < 0.4]
         report.claims = [(*claim, random.random() < 0.7) for claim in wanted]
+        report.vacated = [claim for claim in agent.has if random.random() < 0.2]
+        report.successors = [(result["id"], 3) for result in report.results[:1]]
         report.jobs = list(agent.has) if random.random() < 0.5 else None
         report.leaving = REASON if random.random() < 0.02 else None
         return report
