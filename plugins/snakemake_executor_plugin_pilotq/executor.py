@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from snakemake_interface_executor_plugins.settings import SharedFSUsage
 import pilotq
 from pilotq.model.states import JobState
 
+from .direct import direct_command
 from .outputs import NFS_CACHE_SECONDS, are_visible, kept_outputs
 from .resources import job_fields
 
@@ -119,10 +121,11 @@ class Executor(RemoteExecutor):
     def _job(self, job: JobExecutorInterface) -> "pilotq.Job":
         wildcards: dict[str, Any] = {} if job.is_group() else job.wildcards_dict
         title = job.groupid if job.is_group() else "-".join([job.name, *map(str, wildcards.values())])
+        command = direct_command(self, job)
         return pilotq.Job(
-            self.format_job_exec(job),
+            command or self.format_job_exec(job),
             name=self._steps.new_name(title),
-            cwd=self.workflow.workdir_init,
+            cwd=os.getcwd() if command else self.workflow.workdir_init,
             env=dict(self.envvars()),
             **job_fields(job.threads, job.resources),
         )

@@ -8,7 +8,7 @@ from pilotq import BadInput
 
 _GRES = re.compile(r"(?:^|,)gpu(?::[^:,]*[^:,\d][^:,]*)?(?::(\d+))?(?=,|$)")  # This matches gpu, gpu:2 and gpu:a100:2.
 _MB = 1 << 20  # Snakemake's Slurm plug-in passes mem_mb on as MiB, and rules are tuned to that.
-_LEAST_MB = 500  # Snakemake itself runs inside each job, and counts against its memory.
+_LEAST_MB = 500  # Snakemake itself may run inside a job, and counts against its memory.
 
 
 def job_fields(threads: int, resources: Mapping[str, Any]) -> dict[str, Any]:

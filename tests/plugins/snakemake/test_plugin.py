@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import sys
 
 import pytest
 from snakemake.common import tests as snakemakes_own
@@ -153,3 +154,61 @@ def test_a_step_whose_output_shows_late_does_not_fail(lab, snakemake):
         running.wait(2)
     (lab.dir / "hidden").rename(lab.dir / "out")
     assert running.wait(60) == 0
+
+
+_VARIED = r"""
+import os
+os.environ["FROM_FILE"] = "set"
+shell.prefix("set -e; word=prefixed; ")
+GLOBAL = ["a b", "c"]
+rule all:
+    input: "out/it's $x", "out/folder", "out/touched", "out/python", "out/tmp", "out/own tmp", "out/stale"
+rule quoted:
+    output: "out/{name,it.*}"
+    log: "logs/{name}.log"
+    params: twice=lambda wildcards: wildcards.name * 2
+    threads: 2
+    shell: "printf '%s\\n' {params.twice:q} {GLOBAL:q} $word $FROM_FILE $OMP_NUM_THREADS {{x}} >{output:q} 2>{log:q}"
+rule folder:
+    output: directory("out/folder")
+    shell: "mkdir {output}; echo new > {output}/new"
+rule touched:
+    output: touch("out/touched")
+    shell: "true"
+rule python:
+    output: "out/python"
+    run: open(output[0], "w").write("by Python")
+rule node_tmpdir:
+    output: "out/tmp"
+    shell: "echo {resources.tmpdir} > {output}"
+rule own_tmpdir:
+    output: "out/own tmp"
+    resources: tmpdir="mine"
+    shell: "test -d mine; echo $TMPDIR $TEMP > {output:q}"
+rule stale:
+    output: "out/stale"
+    shell: "echo new $TMP >> {output}"
+"""
+
+
+def test_shell_steps_start_no_snakemake_and_give_the_files_of_a_local_run(lab, snakemake):
+    for way in ("local", "pilotq"):
+        for path in ("out/stale", "out/folder/old"):
+            lab.write(f"{way}/{path}", "old")
+    lab.write("Snakefile", _VARIED)
+    assert snakemake("--forceall", "--directory", "pilotq").wait(200) == 0
+    local = [sys.executable, "-P", "-m", "snakemake", "--cores", "2", "--forceall", "--directory", "local"]
+    subprocess.run(local, cwd=lab.dir, env=lab.env, check=True)
+    ours, theirs = (
+        {path.relative_to(top): path.read_text() for path in top.glob("[lo]*/**/*") if path.is_file()}
+        for top in (lab.dir / "pilotq", lab.dir / "local")
+    )
+    assert ours == theirs and len(ours) == 9
+    with_snakemake = {name for name, job in steps_of(lab).items() if "-m snakemake" in job.spec["command"]}
+    assert with_snakemake == {"python", "node_tmpdir"}
+
+
+def test_a_step_that_leaves_no_output_fails_on_its_node(lab, snakemake):
+    lab.write("Snakefile", "rule:\n    output: 'out'\n    shell: 'true'\n")
+    assert snakemake("--latency-wait", "0", "--show-failed-logs").wait(60) == 1
+    assert any("out is missing" in line for line in lab.lines("said"))
