@@ -10,6 +10,7 @@ from ..config.site import Site
 from ..model.records import Backlog, BatchRecord, BlockRecord, Capacity, JobRecord, SiteRecord, Snapshot
 from ..model.resources import Resources
 from ..model.states import JobState, RequestedState
+from . import environments
 from .groups import groups_from
 from .projects import Projects
 from .store.connection import Store, pairs
@@ -128,8 +129,7 @@ class Reader:
 
     def context(self, batch: str, digest: str) -> dict[str, Any]:
         """Returns the folder and environment that a job was submitted from."""
-        context: dict[str, Any] = json.loads(self.store.get("hget", f"contexts:{batch}", digest) or "{}")
-        return context
+        return environments.joined(self.store, json.loads(self.store.get("hget", f"contexts:{batch}", digest) or "{}"))
 
     def folder_of(self, job: JobRecord) -> str:
         return job.folder_in(self.context(job.batch, job.fields["context"]))

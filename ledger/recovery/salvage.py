@@ -14,6 +14,7 @@ from ...config.errors import BadInput
 from ...config.jobs.placement import ShapeClassifier
 from ...model.shape import parse_shape
 from ...model.states import UNFINISHED, JobState
+from .. import environments
 from ..editor import Editor
 from ..reader import Reader
 from ..store.connection import Store
@@ -23,8 +24,8 @@ from ..submitting.spool import NewJob, Spool
 from ..submitting.submission import CHUNK
 
 _BATCH_SETTINGS = ("max_fails", "max_running", "on_end", "project")
-_OF_A_BATCH = ("contexts", "logs", "entries", "runs")
-_ONLY_ADDED_TO = (*(f"{kind}:" for kind in _OF_A_BATCH), "all_sites")
+_OF_A_BATCH = ("contexts", "logs", "entries", "runs", "pieces")
+_ONLY_ADDED_TO = (*(f"{kind}:" for kind in _OF_A_BATCH), "all_sites", "pieces")
 _DEFINITION = ("spec", "override", "shape", "context")
 _OUTCOME = (
     *("attempts", "requeues", "site", "block", "agent", "host", "started", "ended", "run", "log_from", "log_last"),
@@ -71,6 +72,7 @@ class Recovery:
 def recover(store: Store, salvage: Salvage, warn: Callable[[str], None]) -> Recovery:
     """No scheduler may run meanwhile. It is safe to call this again."""
     reader, editor, recovery = Reader(store), Editor(store), Recovery()
+    environments.keep(store, {digest for _, digests in salvage.of("pieces") for digest in digests})
     editor.finish_deferred_steps()
     for batch in (batch.name for batch in reader.batches() if f"batch:{batch.name}" in salvage.deleted):
         editor.cancel_batch(batch)
@@ -104,6 +106,7 @@ def recover(store: Store, salvage: Salvage, warn: Callable[[str], None]) -> Reco
     for agent in reader.unused_logs():
         store.command("UNLINK", f"erasures:{agent}")
     store.script("client/count_log_users", {})
+    environments.count_users(store, (batch.name for batch in reader.batches()))
     return recovery
 
 

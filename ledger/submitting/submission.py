@@ -17,6 +17,7 @@ from ...config import limits
 from ...config.errors import BadInput, Unreachable
 from ...config.projects import Project
 from ...model.stage import Stage
+from .. import environments
 from ..editor import Editor
 from ..groups import description_of
 from ..projects import refuse_other_project
@@ -120,8 +121,9 @@ class Submission:
         self.shape_key = functools.cache((project or Project()).shape_key)
         self._stages = {name: (name, stage.height, description_of(stage)) for name, stage in (stages or {}).items()}
         self.store, self.batch, self.token = store, batch, secrets.token_hex(8)
-        self._context = None if context is None else json.dumps(context, sort_keys=True)
-        self.digest = hashlib.sha256((self._context or "").encode()).hexdigest()[:10]
+        text = "" if context is None else json.dumps(context, sort_keys=True)
+        self.digest = hashlib.sha256(text.encode()).hexdigest()[:10]
+        self._context, self._pieces = environments.split(context or {}, text)
         self._lock = {"batch": batch, "token": self.token, "seconds": _LOCK_SECONDS}
         self._unsent: list[bytes] = []
         self._chunks = self._jobs = 0
@@ -228,7 +230,8 @@ class Submission:
         whole: dict[str, Any] = {
             "index": self._chunks,
             "digest": self.digest,
-            "context": self._context,
+            "context": self._context or None,
+            "pieces": self._pieces,
             "fields": as_text(fields),
         }
         whole |= {"serial": self.serial, "shared": self.shared, "script": self.script and self.script._asdict()}

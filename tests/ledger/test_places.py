@@ -1,4 +1,4 @@
-"""Agents fill their places under a cap by themselves. The real claiming code meets the real ledger, in a seeded order."""
+"""Agents fill their places under a cap by themselves. The real claiming code meets the real ledger."""
 
 import math
 import time

@@ -47,6 +47,12 @@ if call('EXISTS', key) == 1 then
   call('PERSIST', key)
   if request.context then call('HSETNX', prefix .. 'contexts:' .. batch._id, request.digest, request.context) end
   for digest, text in pairs(request.shared) do call('HSETNX', prefix .. 'contexts:' .. batch._id, digest, text) end
+  for digest, text in pairs(request.pieces) do
+    if call('HSETNX', prefix .. 'pieces:' .. batch._id, digest, 1) == 1 then
+      call('HSETNX', prefix .. 'pieces', digest, text)
+      call('HINCRBY', prefix .. 'piece_users', digest, 1)
+    end
+  end
   add(batch, JobState.WAITING, request.jobs)
   counts[JobState.WAITING] = request.jobs
   set(batch, 'admitting', 1)

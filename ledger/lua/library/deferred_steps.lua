@@ -172,6 +172,17 @@ local forgetting = {
     end
     return scripts
   end,
+  function(name)
+    local digests = call('HRANDFIELD', prefix .. 'pieces:' .. name, STEP)
+    for _, digest in ipairs(digests) do
+      call('HDEL', prefix .. 'pieces:' .. name, digest)
+      if call('HINCRBY', prefix .. 'piece_users', digest, -1) <= 0 then
+        call('HDEL', prefix .. 'piece_users', digest)
+        call('HDEL', prefix .. 'pieces', digest)
+      end
+    end
+    return digests
+  end,
 }
 
 function steps.forget(step)

@@ -11,6 +11,8 @@
 --   batches              A sorted set of the batches' names, by creation.
 --   members:BATCH        A list of the jobs' names, in the order submitted. A forgotten job leaves an empty entry.
 --   contexts:BATCH       A hash from a digest to the folder and environment of a submission, or what calls share.
+--   pieces               A hash from a digest to some variables of a large environment. `pieces:BATCH` has the digests
+--                        that a batch uses, and `piece_users` counts those batches.
 --   logs:BATCH           A hash from an agent to the place of its log.
 --   log_users            A hash from an agent to the number of batches that have output in its log.
 --   erasures:AGENT       A set of "TICKET OWNER" for forgotten output that is still in the agent's log.
