@@ -15,6 +15,7 @@ from .store.connection import Store
 Claim = tuple[str, int]  # A claim is a job's id and ticket.
 
 _CONTEXTS_KEPT = 64
+SHARED = "shared"  # This ends an entry of `Grant.files` that other jobs use too.
 
 
 @dataclass

@@ -72,6 +72,7 @@ class Why(ReasonCode):
     BLOCK_RELEASED = "its block was released"
     BLOCK_ENDED = "its block {block} ended: {cause}"
     LOG_UNWRITABLE = "its agent could not write {path}: {error}"
+    NEEDS_OWN_INPUTS = "it, or a job beside it, seems to change an input that jobs share, so it gets a copy of its own"
     OUTPUT_LOST = "its agent could not write its output"
     AGENT_GAVE_UP = "its agent gave up after {waited:duration}: {error}"
     NO_HEARTBEAT = "the agent on {host} sent no heartbeat for {lease}s"

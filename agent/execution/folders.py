@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import fnmatch
+import functools
 import glob
 import os
 import shutil
@@ -10,8 +12,11 @@ from pathlib import Path
 
 from ...config.jobs.streams import stream_path
 from ...config.site import Site
+from ...ledger.sync import SHARED
 from ...model.reasons import Why
-from ..run import Run, failure
+from ...model.states import RunOutcome
+from ..run import Run, Stop, failure
+from .shared_inputs import LEAST_BYTES, Copy, SharedInputs, has_complained
 
 
 class Folders:
@@ -19,27 +24,51 @@ class Folders:
         self._workdir = workdir
         scratch = Path(os.path.expandvars(site.scratch)).expanduser() if site.scratch else workdir / "scratch"
         self.root = workdir / scratch / f"pilotq-{agent}"
+        self._shared = SharedInputs(self.root / "shared")
+        self._linked: dict[Run, list[Copy]] = {}
 
     def prepare(self, run: Run) -> None:
-        """Inputs are copied, so that a job that alters one harms no other."""
+        """Inputs are copied or read-only, so that a job that alters one harms no other."""
         folder = self.root / str(run.grant.ticket)
         run.folder = str(folder)
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir()
-            for mirror, name, *_ in run.grant.files:
+            self._shared.remove_unused()
+            for mirror, name, *more in run.grant.files:
                 source, target = self._workdir / "inputs" / mirror / name, folder / name
                 target.parent.mkdir(parents=True, exist_ok=True)
+                place = functools.partial(self._place, run, is_shared=SHARED in more[1:])
                 if source.is_dir():
-                    shutil.copytree(source, target, dirs_exist_ok=True)
+                    shutil.copytree(source, target, dirs_exist_ok=True, copy_function=place)
                 else:
-                    shutil.copy2(source, target)
+                    place(source, target)
         except OSError as error:
             run.stop = run.stop or failure(Why.INPUTS_NOT_PLACED(error=str(error)))
+
+    def _place(self, run: Run, source: str | Path, target: str | Path, *, is_shared: bool) -> None:
+        Path(target).unlink(missing_ok=True)  # Two of a job's patterns may match one file.
+        if is_shared and _may_share(run, Path(target)) and os.path.getsize(source) >= LEAST_BYTES:
+            try:
+                copy = self._shared.link(Path(source), Path(target))
+                self._linked.setdefault(run, []).append(copy)
+                return
+            except OSError:  # The disk may be full, or may have no hard links.
+                self._shared.remove_unused(at_once=True)
+        shutil.copy2(source, target)
+
+    def _release_shared(self, run: Run) -> None:
+        copies = self._linked.pop(run, [])
+        is_spoiled = not all(copy.is_intact for copy in copies)
+        if copies and not run.stop and (is_spoiled or has_complained(run.stderr_tail)):
+            run.stop = Stop(RunOutcome.PREEMPTED, Why.NEEDS_OWN_INPUTS())
+        for copy in copies:
+            self._shared.release(copy)
 
     def finish(self, run: Run) -> None:
         """Moves a successful run's outputs to where the scheduler collects them, and removes the rest."""
         assert run.folder
+        self._release_shared(run)
         outbox = self._workdir / "outbox" / str(run.grant.ticket)
         try:
             if run.status == 0 and not run.stop:
@@ -69,6 +98,15 @@ class Folders:
                 for parent in reversed(name.parents[:-1]):
                     _make_like(folder / parent, outbox / parent)
                 _link_or_copy(folder / name, outbox / name)
+
+
+def _may_share(run: Run, target: Path) -> bool:
+    """A job that wants to change a shared input runs again with copies of its own, so it must be able to."""
+    if run.grant.attempt > 1 or run.shape.once:
+        return False
+    name = target.relative_to(str(run.folder))
+    outputs = [os.path.normpath(pattern).replace("**/", "*") for pattern in run.grant.spec.get("outputs", ())]
+    return not any(fnmatch.fnmatchcase(str(path), pattern) for path in (name, *name.parents) for pattern in outputs)
 
 
 def _make_like(original: Path, folder: Path) -> None:

@@ -229,7 +229,7 @@ class JobRunner:
         search_path = setup.search_path(run.setup_mark) if run.setup_mark else None
         if run.setup_mark and search_path is None and run.status == 0:
             run.stop = run.stop or failure(Why.SETUP_LEFT())
-        if run.status and "stderr" in run.grant.spec:
+        if (run.status or run.folder) and "stderr" in run.grant.spec:
             run.stderr_tail = redirects.stderr_tail(run, self._folder(run), self._host)
         if run.stop and run.stop.outcome is not RunOutcome.FAILED:
             self.recorder.drop(run)

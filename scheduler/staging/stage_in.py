@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from ...config.site import Site
 from ...ledger.leader import Leader, QueuedJob, Transfer
 from ...ledger.reader import Reader
 from ...ledger.store.connection import Deposed
+from ...ledger.sync import SHARED
 from ...model.reasons import Reason, Why
 from ...model.records import Activity, JobRecord
 from ...model.states import JobState, RunOutcome
@@ -55,6 +56,7 @@ class StageIn(Worker):
         self._transferring = False
         self._has_copies = False
         self._call_files: set[Source] = set()  # The site has copies of these.
+        self._last_sources: set[Source] = set()
         self._cleaned = 0.0
 
     @property
@@ -144,9 +146,12 @@ class StageIn(Worker):
                     failed[job] = Why.INPUTS_UNREADABLE(error=str(error))
                     del sources[job]
         transfers = [Transfer(job.id, job.ticket, RunOutcome.FAILED, why) for job, why in failed.items()]
+        users = Counter(source for found in sources.values() for source in found)
+        shared = {source for source, count in users.items() if count > 1 or source in self._last_sources}
+        self._last_sources = set(users)
         for job, found in sources.items():
-            files = json.dumps([(_mirror(folder), name, folder) for folder, name in found])
-            transfers.append(Transfer(job.id, job.ticket, files=files))
+            files = [(_mirror(one[0]), one[1], one[0], *[SHARED] * (one in shared)) for one in found]
+            transfers.append(Transfer(job.id, job.ticket, files=json.dumps(files)))
         self._leader.end_transfers(transfers)
         return list(sources)
 
