@@ -31,7 +31,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Servers": {"serving": ("up", "down", "scheduler", "agent", "env", "redis-cli"), "keeping": ("servers",)},
 }
 _MODULES = {name: module for modules in _SECTIONS.values() for module, names in modules.items() for name in names}
-_ALL_MODULES = _MODULES | {"shim": "shims"}  # Only the shims call this one.
+_ALL_MODULES = _MODULES | {"shim": "shims", "warm-shims": "shims"}  # Only the shims call these.
 
 
 class _Commands(click.Group):

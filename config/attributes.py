@@ -9,6 +9,7 @@ from typing import Any
 
 # RSS is left out, because Linux ignores that limit.
 LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "STACK")
+_adopted: list[bytes] = []
 
 
 def limit_number(name: str) -> int:
@@ -43,7 +44,16 @@ def own_environment() -> dict[str, str]:
     return env
 
 
+def adopt_environment(variables: list[bytes]) -> None:
+    """From now on, it is as if this process had been started with these variables."""
+    _adopted[:] = [b"".join(variable + b"\0" for variable in variables)]
+    os.environb.clear()
+    os.environb.update(variable.partition(b"=")[::2] for variable in variables if variable.find(b"=") > 0)
+
+
 def _started_with() -> bytes:
+    if _adopted:
+        return _adopted[0]
     with contextlib.suppress(OSError):
         return Path("/proc/self/environ").read_bytes()
     return b""

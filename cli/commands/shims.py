@@ -1,14 +1,17 @@
-"""The command `shims`, and the hidden command `shim` that those call."""
+"""The command `shims`, and the hidden commands that those call."""
 
+import importlib
 import io
 import shlex
 import sys
+from pathlib import Path
 
 import click
 
 from ...compat.slurm.backend import Backend
 from ...compat.slurm.folder import NAMES, install_shims
 from ...compat.slurm.main import run_shim
+from ...compat.slurm.warm import server
 from ..common import config_option, say, settings, show
 
 
@@ -43,4 +46,14 @@ class _Verbatim(click.Command):
 def shim(name: str) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # Tools read paths from the output, byte for byte.
-    return run_shim(name, click.get_current_context().meta["arguments"], Backend(settings, say))
+    backend = Backend(settings, say)
+    status = run_shim(name, click.get_current_context().meta["arguments"], backend)
+    if home := backend.lasting_home():
+        server.start(["warm-shims", str(home)])
+    return status
+
+
+@click.command(name="warm-shims", hidden=True)
+@click.argument("home", type=Path)
+def warm_shims(home: Path) -> None:
+    server.serve(home, importlib.import_module("..main", __package__).main)

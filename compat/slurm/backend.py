@@ -1,8 +1,10 @@
 """Carries out the shims' calls."""
 
 import functools
+import os
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 
 from ...batch_scripts.directives.batch_script import BatchScript
 from ...client.inspect.watching import OUTAGE_SECONDS, watch
@@ -22,6 +24,7 @@ from ...ledger.submitting.editing import edit_jobs
 from ...ledger.submitting.spool import Spool
 from ...ledger.submitting.submission import Edit
 from ...model.states import UNFINISHED, Reach
+from ...servers.requirements import Mode
 
 
 def _quietly(_message: str) -> None:
@@ -102,6 +105,13 @@ class Backend:
             else:
                 time.sleep(1)  # The batch is paused, and may be resumed.
         return look()
+
+    def lasting_home(self) -> Path | None:
+        """Returns the servers' folder if the call has used them, and if processes may stay after it."""
+        target = self.__dict__.get("_target")
+        session = self.__dict__.get("_session") or (target and target.__dict__.get("session"))
+        may_stay = session and session.hosting.mode is Mode.LASTING and session.settings.broker.autostart
+        return self._load().home if may_stay and not {"PILOTQ_JOB", "SLURM_JOB_ID"} & os.environ.keys() else None
 
     @functools.cached_property
     def _target(self) -> SubmitTarget:

@@ -9,6 +9,7 @@ from ...config.errors import BadInput
 from ...config.settings import Settings
 from ...lrm.real_commands import MARKER, REAL_COMMANDS
 from ...remote.shell import join, quote
+from .warm import caller
 
 NAMES = ("sbatch", "squeue", "sacct", "scancel", "scontrol", "sinfo", "srun", "sacctmgr", "sshare")
 _HEADER = "#!/bin/sh\n# `pilotq shims` wrote this. It stands in for Slurm's command of the same name.\n"
@@ -53,7 +54,7 @@ def _script(name: str, variables: Mapping[str, str]) -> str:
             _REAL.format(name=name, marker=MARKER, variable=REAL_COMMANDS),
             _STEP if name == "srun" else "",
             *(f"export {variable}={quote(value)}\n" for variable, value in variables.items()),
-            f'exec {join([sys.executable, "-P", "-m", "pilotq", "shim", name])} "$@"\n',
+            f'exec {join([sys.executable, "-I", "-S", caller.__file__, name])} "$@"\n',
         ]
     )
 

@@ -177,6 +177,7 @@ def _client(contact: Contact, reply_seconds: float) -> Any:
     return redis.Redis.from_url(
         contact.redis,
         protocol=2,
+        driver_info=None,  # Looking up the library's version would slow down every new connection.
         redis_connect_func=functools.partial(_greet, contact),
         decode_responses=True,
         encoding_errors="surrogateescape",

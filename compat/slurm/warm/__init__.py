@@ -1,0 +1,1 @@
+"""A process that has done its imports, so that a shim answers in milliseconds."""
