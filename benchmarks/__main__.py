@@ -4,14 +4,15 @@ import argparse
 import json
 import os
 
-from . import agent_cost, crowd, dispatch, packing, reruns, scale, speed, three_sites, wide_agents
+from . import agent_cost, crowd, dispatch, packing, reruns, scale, shims, speed, three_sites, ways_in, wide_agents
 
 _ALL = (
     *(speed.short_jobs, speed.many_jobs, speed.busy_slots, speed.chain, speed.calls, speed.graph, speed.futures),
     *(packing.workflows, packing.mixed_widths, scale.million, scale.fan, agent_cost.agent, crowd.crowd),
     *(dispatch.many_shapes, dispatch.late_batch, dispatch.lost_messages, dispatch.single_submits, dispatch.slow_disk),
     *(dispatch.start_up, crowd.idle_blocks, three_sites.three_sites, reruns.stale_check),
-    wide_agents.wide_agents,
+    *(ways_in.executors, ways_in.caps, ways_in.parallel, ways_in.snakemake, ways_in.sleeps, ways_in.steering),
+    *(ways_in.environments, shims.shims, wide_agents.wide_agents),
 )
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in _ALL}
 

@@ -1,11 +1,14 @@
 """Times one peer in a process of its own, with its workers already up, and prints the seconds.
 
-python -m benchmarks.peers PEER {commands,chain,calls,graph} COUNT SLOTS [COMMAND...]
+python -m benchmarks.peers PEER {commands,sleeps,chain,calls,graph} COUNT SLOTS [COMMAND...]
 """
 
 import contextlib
 import functools
 import os
+import random
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -47,7 +50,38 @@ def hyperqueue(slots, argv):
                 job.program(argv, stdout=None, stderr=None)
             client.wait_for_jobs([client.submit(job)])
 
-        yield {"commands": commands}
+        def sleeps(count):
+            job, rng, is_warming_up = Job(), random.Random(1), count <= 2 * slots
+            for _ in range(count):
+                job.program(["sleep", "0" if is_warming_up else f"{rng.uniform(1, 3):.3f}"], stdout=None, stderr=None)
+            client.wait_for_jobs([client.submit(job)])
+
+        yield {"commands": commands, "sleeps": sleeps}
+
+
+@contextlib.contextmanager
+def taskvine(slots, argv):
+    """It runs under the Python beside `vine_worker`. Its manager has no setting to listen on loopback alone."""
+    from ndcctools import taskvine as vine
+
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)  # It has a network namespace of its own.
+    manager = vine.Manager(port=0)
+    sizes = [f"--cores={slots}", "--memory=4000", "--disk=4000", "--workspace=worker"]
+
+    def commands(count):
+        for _ in range(count):
+            task = vine.Task(shlex.join(argv))
+            task.set_cores(1)
+            manager.submit(task)
+        while not manager.empty():
+            task = manager.wait(5)
+            assert task is None or task.successful()
+
+    with subprocess.Popen(["vine_worker", *sizes, "127.0.0.1", str(manager.port)], stdout=sys.stderr) as worker:
+        try:
+            yield {"commands": commands}
+        finally:
+            worker.terminate()
 
 
 @contextlib.contextmanager
@@ -124,11 +158,14 @@ def executor(slots, argv):
         }
 
 
-PEERS = {peer.__name__: peer for peer in (xargs, hyperqueue, parsl, parsl_prefetching, dask, executor)}
+PEERS = {peer.__name__: peer for peer in (xargs, hyperqueue, parsl, parsl_prefetching, dask, taskvine, executor)}
 
 
 def seconds(peer, kind, count, slots, argv=(), env=None):
-    command = [sys.executable, os.path.abspath(__file__), peer, kind, str(count), str(slots), *argv]
+    python = [sys.executable]
+    if peer == "taskvine":
+        python = ["unshare", "-rn", os.path.join(os.path.dirname(shutil.which("vine_worker")), "python")]
+    command = [*python, os.path.abspath(__file__), peer, kind, str(count), str(slots), *argv]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{peer} failed: {done.stderr[-2000:]}")

@@ -52,6 +52,10 @@ class Pool:
         """The peers are timed with their workers up, so an agent must be."""
         self.time("run -- /bin/true")
 
+    def settle(self):
+        """Waits until the ledger has carried out all that it has put off."""
+        wait_for(lambda: not self.reader.snapshot(()).deferred_steps)
+
     def jsonl(self, jobs):
         with open(self.dir / "jobs.jsonl", "w") as file:
             file.writelines(json.dumps(job) + "\n" for job in jobs)

@@ -1,6 +1,7 @@
 """pilotq beside its peers. The runs alternate, and each figure is a median."""
 
 import functools
+import shutil
 import statistics
 from collections import defaultdict
 
@@ -8,11 +9,12 @@ from . import peers
 from .pool import pool
 
 _PARSL = ("parsl", "parsl_prefetching")
+_PEERS = ("xargs", "hyperqueue", *_PARSL, "dask", *["taskvine"] * bool(shutil.which("vine_worker")))
 
 
 def short_jobs(rounds):
     """4,000 x /bin/true on 8 slots, in jobs per second."""
-    times = _commands(4000, 8, ["/bin/true"], ("xargs", "hyperqueue", *_PARSL, "dask"), rounds)
+    times = _commands(4000, 8, ["/bin/true"], _PEERS, rounds)
     return {name: 4000 / seconds for name, seconds in times.items()}
 
 
@@ -23,7 +25,7 @@ def many_jobs(rounds):
 
 def busy_slots(rounds):
     """1,280 x sleep 1 on 64 slots, in per cent of the slots kept busy."""
-    times = _commands(1280, 64, ["sleep", "1"], ("xargs", "hyperqueue", *_PARSL, "dask"), rounds)
+    times = _commands(1280, 64, ["sleep", "1"], _PEERS, rounds)
     return {name: 100 * 1280 / 64 / seconds for name, seconds in times.items()}
 
 
@@ -32,7 +34,7 @@ def chain(rounds):
     with pool(8) as running:
         jobs = running.jsonl({"command": ["/bin/true"], "after": [step] if step else []} for step in range(500))
         timers = {name: functools.partial(peers.seconds, name, "chain", 500, 8, ["/bin/true"]) for name in _PARSL}
-        times = _medians({"pilotq": lambda: running.time("run", jobs), **timers}, running, rounds)
+        times = medians({"pilotq": lambda: running.time("run", jobs), **timers}, running, rounds)
     return {name: 1000 * seconds / 500 for name, seconds in times.items()}
 
 
@@ -77,7 +79,7 @@ def _calls(kind, count, rounds):
         env = running.env | {"PILOTQ_CONFIG": str(running.dir / "pilotq.toml")}
         timers = {name: functools.partial(peers.seconds, name, kind, count, 8) for name in (*_PARSL, "dask")}
         ours = functools.partial(peers.seconds, "executor", kind, count, 8, env=env)
-        times = _medians({"pilotq": ours, **timers}, running, rounds)
+        times = medians({"pilotq": ours, **timers}, running, rounds)
     return {name: count / seconds for name, seconds in times.items()}
 
 
@@ -85,10 +87,10 @@ def _commands(count, slots, argv, names, rounds):
     with pool(slots) as running:
         timers = {name: functools.partial(peers.seconds, name, "commands", count, slots, argv) for name in names}
         ours = functools.partial(running.time, f"run --array 1-{count} --", *argv)
-        return _medians({"pilotq": ours, **timers}, running, rounds)
+        return medians({"pilotq": ours, **timers}, running, rounds)
 
 
-def _medians(timers, running, rounds):
+def medians(timers, running, rounds):
     """Of Parsl's two set-ups the faster stands for it."""
     samples = defaultdict(list)
     for _ in range(rounds):

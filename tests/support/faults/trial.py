@@ -72,7 +72,8 @@ class _Trial:
         rig, batch, random = self._rig, f"wave{number}", Random(f"{self._seed} fault {number}")
         self._wave = wave(Random(f"{self._seed} wave {number}"), batch, self._size, self._wave)
         self._tasks += self._wave
-        submit = f"submit --batch {batch} {self._lab.jsonl(task.job() for task in self._wave)}"
+        cap = "--max-running 6" if number % 3 == 2 else ""
+        submit = f"submit --batch {batch} {cap} {self._lab.jsonl(task.job() for task in self._wave)}"
         known_strikes, over = len(rig.strikes), None
         if kind == "kill client":
             over = self._kill_client(submit, batch)
