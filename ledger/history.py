@@ -28,6 +28,7 @@ class JobRuns(NamedTuple):
     history: str
     life: str
     taken_cores: str
+    attempts: str
 
 
 class History:
@@ -61,6 +62,25 @@ class History:
     def member_names(self, batch: str, start: int, most: int = _NAMES) -> list[str]:
         """Returns part of the batch's list of jobs, in the order submitted. A forgotten job's name is empty."""
         return list(self._store.get("lrange", f"members:{batch}", start, start + most - 1))
+
+    def neighbours(self, batch: str, name: str) -> tuple[str | None, str | None]:
+        """Returns the names of the jobs that were submitted before and after this one."""
+        if (position := self._store.command("LPOS", f"members:{batch}", name)) is None:
+            return None, None
+        ends = range(position, 0, -PAGE)
+        before = (one for end in ends for one in self.member_names(batch, max(end - PAGE, 0), min(end, PAGE))[::-1])
+        starts = range(position + 1, self.member_count(batch), PAGE)
+        after = (one for start in starts for one in self.member_names(batch, start, PAGE))
+        return next(filter(None, before), None), next(filter(None, after), None)
+
+    def names_at(self, batch: str, positions: Iterable[int]) -> list[str]:
+        key = self._store.key("members", batch)
+        return [name for name in self._store.send([("LINDEX", key, at) for at in positions]) if name]
+
+    def reports(self, ids: Sequence[str]) -> list[list[tuple[float, str]]]:
+        """Returns some of the progress that each running job has reported: the seconds into its run, and the JSON."""
+        lists = self._store.get_each("lrange", [f"reports:{job_id}" for job_id in ids], 0, -1)
+        return [[(float(line.partition(" ")[0]), line.partition(" ")[2]) for line in lines] for lines in lists]
 
     def member_fields(self, batch: str, start: int, names: Sequence[str], fields: Sequence[str]) -> list[Sequence[Any]]:
         """Works like `job_fields` for neighbours in the batch's list, from `start` on, and is much quicker."""
@@ -106,11 +126,11 @@ class History:
         return sorted(mine, key=lambda job_id: (len(job_id), job_id))
 
     def requeued_ids(self, batch: str, after: str) -> tuple[str, list[str]]:
-        """Returns the next position in the events, and the batch's jobs that were requeued since `after`."""
+        """Returns the next position in the events, and the batch's jobs requeued or replaced since `after`."""
         ids = []
         while entries := self._store.get("xrange", "events", f"({after}", "+", _SAMPLES):
             after = entries[-1][0]
-            ids += [event["id"] for _, event in entries if event["event"] == "job requeued"]
+            ids += [event["id"] for _, event in entries if event["event"] in ("job requeued", "job replaced")]
         return after, [job_id for job_id in ids if job_id.startswith(f"{batch}/")]
 
     def job_runs(self, ids: Sequence[str]) -> Iterator[JobRuns]:

@@ -120,6 +120,12 @@ class JobRecord:
         """Says whether it has started, and has not been made to wait again since it succeeded."""
         return "agent" in self.fields and "outdated" not in self.fields
 
+    def is_past(self, attempt: int) -> bool:
+        """Says whether that run is over and is not the job's outcome, as the job has run again or waits to."""
+        if attempt < int(self.fields.get("attempts", 0)) or self.state not in (*STARTED, JobState.CANCELLED):
+            return attempt > 0
+        return any(run.attempt == attempt for run in self.earlier_runs)
+
     def at_attempt(self, attempt: int) -> "JobRecord | None":
         """Returns a record from which that run's output can be read, or None if the run is not recorded."""
         if attempt == int(self.fields.get("attempts", 0)) and self.has_current_run:
@@ -200,6 +206,12 @@ class BatchRecord:
     def stopping(self) -> int:
         """Returns how many of its runs were told to stop, and may still have processes."""
         return int(self.fields.get("stopping", 0))
+
+    @property
+    def rests(self) -> list[tuple[float, float]]:
+        """Returns the latest spans of time in which it had finished, before it got more to run."""
+        lines = map(str.split, self.fields.get("rests", "").splitlines())
+        return [(float(start), float(end)) for start, end in lines]
 
     @property
     def paused(self) -> str | None:

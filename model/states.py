@@ -39,6 +39,7 @@ class RunOutcome(StrEnum):
     # The job was cancelled or replaced, or now belongs to another agent.
     REVOKED = "stale"
     RESTARTED = "restarted"  # The user, or the job itself, asked for it to start again.
+    CANCELLED = "cancelled"  # The job was cancelled while it ran, and has been retried or updated since.
 
 
 class Reach(StrEnum):

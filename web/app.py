@@ -22,6 +22,7 @@ def create_app(read_only: ReadOnlySession, token: str) -> Flask:
     app.add_url_rule("/", "overview", functools.partial(read_only.read, views.overview))
     for view in (views.batch, views.jobs, views.job, views.block):
         app.add_url_rule(f"/{view.__name__}", view.__name__, functools.partial(read_only.read, view))
+    app.add_url_rule("/jobs.csv", "csv", functools.partial(read_only.read, views.csv))
 
     @app.get("/metrics")
     def scrape() -> Response:
@@ -32,7 +33,7 @@ def create_app(read_only: ReadOnlySession, token: str) -> Flask:
     def check_token() -> Response | None:
         if access.admits(request, token):
             return None
-        refusal = "This needs the token. Add ?token=TOKEN to the address; `pilotq web` said where the token is.\n"
+        refusal = "This needs the token. Add ?token=TOKEN to the address; pilotq web said where the token is.\n"
         return Response(refusal, 401, {"WWW-Authenticate": "Bearer"}, "text/plain")
 
     @app.url_defaults

@@ -3,7 +3,6 @@
 import concurrent.futures
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from ..client.inspect.read_only import recently_used, rest_after
 from ..ledger.reader import Reader
 from ..model.records import BatchRecord
 from .batch_history import BatchHistory, BatchHistoryReader
+from .pictures.picture import RunLink
 
 _WAIT_SECONDS = 0.5
 _READING_SECONDS = 3.0  # Reading goes on for this long after a request, so it stops soon after a page is closed.
@@ -43,7 +43,7 @@ class LiveHistory:
         self._watched: dict[tuple[str, float], _Watched] = {}
         self._watched_lock, self._drawing_lock = threading.Lock(), threading.Lock()
 
-    def latest(self, batch: BatchRecord, link: Callable[[str], str]) -> Latest:
+    def latest(self, batch: BatchRecord, link: RunLink) -> Latest:
         """Starts a new drawing if one is due, and returns the last one if that is not ready in a moment."""
         with self._watched_lock:
             watched = recently_used(self._watched, (batch.name, batch.number("created")), _Watched, _BATCHES_KEPT)
@@ -68,7 +68,7 @@ class LiveHistory:
         watched: _Watched,
         renewal: concurrent.futures.Future[None],
         batch: BatchRecord,
-        link: Callable[[str], str],
+        link: RunLink,
     ) -> None:
         try:
             with self._drawing_lock:

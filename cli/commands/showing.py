@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ...client.inspect.jobs import wording
 from ...client.provenance.describing import Describer, writer_of
 from ...client.provenance.replay import replay_script
 from ...client.provenance.staleness import Staleness
@@ -67,7 +68,9 @@ def show_command(
     if how["as_json"]:
         show_json(described | ({"upstream": above} if upstream else {}))
         return
-    for one in (described, *above):
+    for record, one in zip((job, *parents), (described, *above), strict=True):
+        if one["run"] and record.is_past(one["run"]["attempt"]) and not (attempt and one is described):
+            one |= dict.fromkeys(wording.OF_RUN)  # They stand under that run, and are not the job's any more.
         _show(one, is_first=one is described)
 
 
@@ -90,13 +93,13 @@ def _staleness(staleness: Staleness, job: JobRecord, described: dict[str, Any]) 
         reason = staleness.reasons(job.batch, [job.id]).get(job.id)
     except SiteError as error:
         return f"unknown: {error}"
-    return f"it {reason}" if reason else None if run["is_recorded"] else "unknown, as its run has no record"
+    return wording.staleness_in_words(reason, is_recorded=run["is_recorded"])
 
 
 def _show(described: dict[str, Any], *, is_first: bool) -> None:
     if not is_first:
         show()
     show(f"{described['id']}: {described['state']}")
-    show_job({name: value for name, value in described.items() if name != "run"})
+    show_job(described)
     if described["run"]:
         show_run(described["run"], with_environment=is_first)

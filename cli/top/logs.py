@@ -86,8 +86,9 @@ class JobLog(LogScreen):
             return self._final[3]
         (cause,) = why(session, job, ask_sites=False)["causes"]
         facts = [f"$ {excerpts.command_of(job)}", cause["cause"], cause["advice"] and f"-> {cause['advice']}"]
-        title = stream.name.lower() + (f" of run {attempt} of {latest}" if latest > 1 else "")
-        log = excerpts.of_job(session, job, stream, attempt if attempt < latest else None)
+        is_past = job.is_past(attempt)
+        title = stream.name.lower() + (f" of run {attempt} of {latest}" if latest > 1 or is_past else "")
+        log = excerpts.of_job(session, job, stream, attempt if is_past else None)
         page = Page(shown_state(job.state), facts, title, log)
         self._final = None if job.state in UNFINISHED else (job, stream, attempt, page)
         return page

@@ -68,8 +68,8 @@ class Describer:
 
     def as_it_ran(self, job: JobRecord, attempt: int) -> JobRecord:
         fields = dict(job.fields)
-        if attempt != int(fields.get("attempts", 0)) or not job.has_current_run:
-            run = next((run for run in reversed(job.earlier_runs) if run.attempt == attempt), None)
+        run = next((run for run in reversed(job.earlier_runs) if run.attempt == attempt), None)
+        if run or attempt != int(fields.get("attempts", 0)) or not job.has_current_run:
             fields = {name: fields[name] for name in ("spec", "override", "shape", "context") if name in fields}
             fields |= {"attempts": str(attempt), "state": JobState.FAILED, "reason": "it is no longer recorded"}
             if run:

@@ -2,6 +2,8 @@
 
 import contextlib
 import shutil
+import urllib.error
+import urllib.request
 
 import pytest
 
@@ -21,3 +23,21 @@ def chromium():
 
 def tile(page, name):
     return page.locator(f"[data-tile='{name}'] dd")
+
+
+def listed(page):
+    return page.locator("#jobs td.name")
+
+
+def box_of(page, text):
+    """The first box of the block picture that has this text in its tooltip."""
+    return page.locator("#picture a").filter(has=page.locator("title", has_text=text)).locator("path").first
+
+
+def fetch(url, **options):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(urllib.request.Request(url, **options), timeout=90) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.read().decode()

@@ -1,4 +1,6 @@
 import contextlib
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,3 +27,16 @@ def page(browser):
         page.on("console", lambda message: "ERR_CONNECTION" in message.text or complaints.append(message.text))
         yield page
         assert complaints == []
+
+
+@pytest.fixture(scope="module")
+def web(campaign):
+    process = campaign.start("web --port 0", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    address, said = process.stdout.readline().strip(), process.stderr.readline()
+    token = (campaign.home / "web-token").read_text().strip()
+    link = f"{address}?token={token}"
+
+    def at(path):
+        return f"{address}{path}&token={token}"
+
+    return SimpleNamespace(process=process, address=address, said=said, token=token, link=link, at=at)

@@ -77,7 +77,7 @@ def test_the_picture_of_the_most_blocks_that_the_ledger_keeps_stays_small():
     place = rng.integers(len(places), size=count)
     started = place // 3 + rng.uniform(5, 150, count)
     rows = np.column_stack([started, started + 20, place, np.full(count, 4), rng.integers(5, size=count)])
-    picture = draw_blocks(Scene(0, 10_200, 10_200, blocks, (), Runs(rows, places, None)), str)
+    picture = draw_blocks(Scene(0, 10_200, 10_200, blocks, (), Runs(rows, places, None)), lambda *_: None)
     assert picture.nodes_per_row > 1 and "<image" in picture.svg
     assert len(picture.svg) < 4e6
 
@@ -109,7 +109,7 @@ def test_cores_that_another_batch_used_do_not_look_idle(played):
     end("mine", failing=0, requeued=0)
     history_reader, mine = BatchHistoryReader(session.reader), session.batch("mine")
     history_reader.catch_up(mine)
-    svg = history_reader.batch_history(mine, lambda _: None).picture.svg
+    svg = history_reader.batch_history(mine, lambda *_: None).picture.svg
     assert (svg.count("\ndone, "), svg.count("\nanother batch, ")) == (20, 20)
 
 
@@ -121,7 +121,7 @@ def test_a_done_job_that_runs_again_is_drawn_twice_and_a_forgotten_one_not_at_al
 
     def boxes():
         history_reader.catch_up(session.batch("again"))
-        svg = history_reader.batch_history(session.batch("again"), lambda _: None).picture.svg
+        svg = history_reader.batch_history(session.batch("again"), lambda *_: None).picture.svg
         return [svg.count(f"again/{name}\ndone, ") for name in "12345"]
 
     assert boxes() == [1, 1, 1, 1, 1]
@@ -137,7 +137,7 @@ def test_a_slow_drawing_holds_up_no_page_and_the_last_one_shows_its_age(played, 
     live, released = LiveHistory(session.reader), threading.Event()
 
     def latest():
-        return live.latest(session.batch("slow"), str)
+        return live.latest(session.batch("slow"), lambda *_: None)
 
     def stuck(*_):
         released.wait(60)

@@ -6,10 +6,7 @@ import re
 import socket
 import subprocess
 import sys
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,29 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from pilotq.ledger.editor import Editor
 from pilotq.model.states import SHOWN_STATES
 from support.basics import wait_for
-from support.browser import tile
+from support.browser import box_of, fetch, listed, tile
 from support.campaign import MARKUP, NAME
-
-
-@pytest.fixture(scope="module")
-def web(campaign):
-    process = campaign.start("web --port 0", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    address, said = process.stdout.readline().strip(), process.stderr.readline()
-    token = (campaign.home / "web-token").read_text().strip()
-    return SimpleNamespace(process=process, address=address, said=said, token=token, link=f"{address}?token={token}")
-
-
-def fetch(url, **options):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with opener.open(urllib.request.Request(url, **options), timeout=90) as answer:
-            return answer.status, answer.read().decode()
-    except urllib.error.HTTPError as refusal:
-        return refusal.code, refusal.read().decode()
-
-
-def box_of(page, job):
-    return page.locator("#picture a").filter(has=page.locator("title", has_text=job)).locator("path").first
 
 
 def test_progress_moves_without_a_reload(campaign, web, page):
@@ -59,10 +35,6 @@ def test_progress_moves_without_a_reload(campaign, web, page):
     assert page.evaluate("window.neverReloaded")
     expect(page.get_by_role("searchbox")).to_be_focused()
     expect(page.get_by_role("searchbox")).to_have_value("half a wor")
-
-
-def listed(page):
-    return page.locator("#jobs td.name")
 
 
 def test_every_job_is_reached_by_tiles_causes_search_sorting_and_paging(campaign, web, page):
@@ -180,7 +152,7 @@ def test_a_request_without_the_token_gets_nothing(web, path):
         *(fetch(with_token + wrong) for wrong in ("", web.token[:-1], "%C3%A9")),
     }
     assert answers == {
-        (401, "This needs the token. Add ?token=TOKEN to the address; `pilotq web` said where the token is.\n")
+        (401, "This needs the token. Add ?token=TOKEN to the address; pilotq web said where the token is.\n")
     }
 
 
@@ -276,7 +248,7 @@ def test_waiting_jobs_are_counted_apart_and_ready_or_queued_ones_are_called_pend
         expect(page.locator(f"[data-tile={state}] dd")).to_have_text("1")
     page.locator("[data-tile=pending] a").click()
     expect(page.locator("#jobs td .state")).to_have_text(["pending"])
-    expect(page.locator("#search option")).to_have_text(["any state", *SHOWN_STATES])
+    expect(page.locator("#search option")).to_have_text(["any state", *SHOWN_STATES, "stale"])
     page.get_by_role("link", name="first", exact=True).click()
     expect(page.locator(".heading .state")).to_have_text("pending")
     Editor(campaign.reader.store).cancel_batch("chain")

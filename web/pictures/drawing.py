@@ -19,7 +19,15 @@ from ...model.text import format_duration
 from .runs import Outcome
 
 # These colours are the same in both themes, since some are drawn into bitmaps.
-COLOURS = dict(zip(Outcome, ("#e5484d", "#f2a516", "#a07ee0", "#5b9bf8", "#2aa396", "#8d96a3"), strict=True))
+COLOURS = {
+    Outcome.FAILED: "#e5484d",
+    Outcome.REQUEUED: "#f2a516",
+    Outcome.CANCELLED: "#a07ee0",
+    Outcome.REPLACED: "#b08968",
+    Outcome.RUNNING: "#5b9bf8",
+    Outcome.DONE: "#2aa396",
+    Outcome.OTHER: "#8d96a3",
+}
 # These placeholder colours are replaced by the page's CSS variables of the same names.
 THEME = {name: f"#0000{number:02x}" for number, name in enumerate(("text", "muted", "line", "card", "idle", "wait"), 1)}
 

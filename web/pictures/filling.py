@@ -31,7 +31,7 @@ def boxes(layout: Layout, runs: Runs) -> Iterator[tuple[int, Box]]:
         band, node = nodes[runs.places[place]]
         free_at, seats = np.zeros(band.cores), []
         for number in group:
-            started, ended, _, cores, _ = runs.rows[number]
+            started, ended, _, cores = runs.rows[number, :4]
             if (short := int(cores) - int((free_at <= started + _SLACK_SECONDS).sum())) > 0:
                 free_at = np.concatenate([free_at, np.zeros(short)])  # The node had more cores than its site declares.
             rows = np.sort(np.argsort(np.maximum(free_at, started), kind="stable")[: int(cores)])

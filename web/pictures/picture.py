@@ -28,6 +28,8 @@ _WIDTH, _TALLEST = 1000, 900
 _NOTED_BLOCKS = 400
 _NARROWEST_JOB = 1.5
 
+RunLink = Callable[[str, int | None], str | None]  # It takes a job's id and an attempt, and returns that run's address.
+
 
 class Scene(NamedTuple):
     start: float
@@ -59,8 +61,7 @@ class _Label(NamedTuple):
     size: str | None  # This is None if there is no room for a second line.
 
 
-def draw_blocks(scene: Scene, link: Callable[[str], str | None]) -> Picture:
-    """Draws the block picture. `link` returns the URL of a job."""
+def draw_blocks(scene: Scene, link: RunLink) -> Picture:
     runs, hosts, seconds = scene.runs, defaultdict(set), scene.end - scene.start
     for place in np.unique(runs.rows[:, 2]).astype(int):
         hosts[runs.places[place][0]].add(runs.places[place][1])
@@ -94,11 +95,11 @@ def _bands(scene: Scene, layout: Layout) -> Iterator[_Shape]:
                 yield _Shape(_path(scene, [box]), tone, _describe(band, scene.now))
 
 
-def _jobs(scene: Scene, layout: Layout, link: Callable[[str], str | None]) -> Iterator[_Shape]:
+def _jobs(scene: Scene, layout: Layout, link: RunLink) -> Iterator[_Shape]:
     runs, pixel = scene.runs, (scene.end - scene.start) / _WIDTH
     # The rare outcomes are drawn last, so that nothing covers them.
     for number, box in sorted(filling.boxes(layout, runs), key=lambda pair: -runs.rows[pair[0], 4]):
-        job, outcome = (runs.jobs or [])[number], Outcome(int(runs.rows[number, 4]))
+        (job, attempt), outcome = (runs.jobs or [])[number], Outcome(int(runs.rows[number, 4]))
         how = "another batch" if outcome is Outcome.OTHER else outcome.name.lower()
         host = runs.places[int(runs.rows[number, 2])][1]
         tooltip = f"{job}\n{how}, {format_duration(box.right - box.left)} on {host}"
@@ -106,7 +107,7 @@ def _jobs(scene: Scene, layout: Layout, link: Callable[[str], str | None]) -> It
         inset = min((box.bottom - box.top) / 10, 0.5)
         right = max(box.right - pixel, box.left + _NARROWEST_JOB * pixel)
         path = _path(scene, [Box(box.left, right, box.top + inset, box.bottom - inset)])
-        yield _Shape(path, outcome.name.lower(), tooltip, link(job))
+        yield _Shape(path, outcome.name.lower(), tooltip, link(job, attempt))
 
 
 def _shares(scene: Scene, layout: Layout) -> str:
@@ -155,7 +156,7 @@ def _box(band: Band, layout: Layout, left: float, right: float) -> Box:
 def _describe(band: Band, now: float) -> str:
     block, (waited, ran) = band.block, block_spans(band.block, now)
     times = f"waited {format_duration(waited)}" + ("" if ran is None else f", ran {format_duration(ran)}")
-    reason = (block.to_json()["reason"] or "")[:200]
+    reason = (block.to_json()["reason"] or "").replace("`", "")[:200]
     return f"{block.id} at {block.site}: {counted(block.nodes, 'node')}, {times}\n{block.state}: {reason}"
 
 

@@ -11,19 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...client.inspect.jobs.wording import outcome_in_words
 from ...ledger.history import History, JobRuns
 from ...model.records import JobRecord
 from ...model.shape import parse_shape
-from ...model.states import (
-    UNFINISHED,
-    JobState,
-    RunOutcome,
-)
+from ...model.states import UNFINISHED, JobState
 
 NAMED_RUNS = 2500
-_COLUMNS = 5
+_COLUMNS = 6
 
 Place = tuple[str, str]  # A place is a block and a host.
+RunName = tuple[str, int | None]  # This is a job's id, and the attempt if that was recorded.
 
 
 class Outcome(IntEnum):
@@ -32,35 +30,31 @@ class Outcome(IntEnum):
     FAILED = 0
     REQUEUED = 1
     CANCELLED = 2
-    RUNNING = 3
-    DONE = 4
-    OTHER = 5  # The run belongs to another batch.
-
-
-_EARLIER_OUTCOMES = {
-    RunOutcome.DONE: Outcome.DONE,
-    RunOutcome.FAILED: Outcome.FAILED,
-    RunOutcome.REVOKED: Outcome.CANCELLED,
-}
+    REPLACED = 3
+    RUNNING = 4
+    DONE = 5
+    OTHER = 6  # The run belongs to another batch.
 
 
 class Run(NamedTuple):
     job: str
+    attempt: int | None
     block: str
     hosts: list[str]
     started: float
     ended: float
     cores: int
     outcome: Outcome
+    gpus: float
 
 
 @dataclass(frozen=True)
 class Runs:
     """A table with one row for each node of each run."""
 
-    rows: NDArray[np.float64]  # The columns are started, ended, an index into `places`, cores and outcome.
+    rows: NDArray[np.float64]  # The columns are started, ended, an index into `places`, cores, outcome and GPUs.
     places: list[Place]
-    jobs: list[str] | None  # This has each row's job id, or is None if there are too many rows.
+    jobs: list[RunName] | None  # This has each row's run, or is None if there are too many rows.
 
 
 class RunLog:
@@ -71,7 +65,8 @@ class RunLog:
         self._position = self._events = "0"
         self._table, self._lengths = array("d"), {Outcome.DONE: array("d"), Outcome.FAILED: array("d")}
         self._places: dict[Place, int] = {}
-        self._jobs: list[str] = []
+        self._jobs: list[RunName] = []
+        self.shapes: set[str] = set()  # These are the shapes of the jobs that have ended.
         self._recurring: set[int] = set()  # A retry would make these runs appear again.
         self._requeued: set[str] = set()
         self.jobs_read = 0
@@ -83,8 +78,7 @@ class RunLog:
             if not ids:
                 return True
             for job in list(self._history.job_runs(ids)):
-                if job.state not in UNFINISHED:
-                    self._keep(job)
+                self._keep(job)
             self._position, self.jobs_read = position, self.jobs_read + len(ids)
             if time.monotonic() > deadline:
                 return False
@@ -105,7 +99,9 @@ class RunLog:
         return {outcome: np.array(lengths) for outcome, lengths in self._lengths.items()}
 
     def _keep(self, job: JobRuns) -> None:
-        runs = list(_runs(job, math.inf))
+        """Of a job that has been retried or updated since it ended, this keeps the earlier runs."""
+        runs = [run for run in _runs(job, math.inf) if run.outcome is not Outcome.RUNNING]
+        self.shapes.add(job.shape)
         if job.state != JobState.DONE or job.life:
             runs = [run for run in runs if _identity(run) not in self._recurring]
             self._recurring.update(map(_identity, runs))
@@ -114,13 +110,13 @@ class RunLog:
             if run.outcome in self._lengths:
                 self._lengths[run.outcome].append(run.ended - run.started)
 
-    def _add(self, runs: Iterable[Run], table: "array[float]", jobs: list[str]) -> None:
+    def _add(self, runs: Iterable[Run], table: "array[float]", jobs: list[RunName]) -> None:
         for run in runs:
             for host in run.hosts:
                 place = self._places.setdefault((run.block, host), len(self._places))
-                table.extend((run.started, max(run.ended, run.started), place, run.cores, run.outcome))
+                table.extend((run.started, max(run.ended, run.started), place, run.cores, run.outcome, run.gpus))
                 if len(jobs) < NAMED_RUNS:
-                    jobs.append(run.job)
+                    jobs.append((run.job, run.attempt))
 
 
 def _identity(run: Run) -> int:
@@ -130,11 +126,14 @@ def _identity(run: Run) -> int:
 def _runs(job: JobRuns, now: float) -> Iterator[Run]:
     shape, last_start = parse_shape(job.shape), None
     cores = int(job.taken_cores) // shape.nodes if job.taken_cores else shape.cores
+    gpus = shape.resources.gpus
     for run in JobRecord(job.id, {"history": job.history}).earlier_runs if job.history else ():
-        outcome = _EARLIER_OUTCOMES.get(run.outcome, Outcome.REQUEUED)
-        yield Run(job.id, run.block, [run.host], run.started, run.ended, cores, outcome)
+        word = outcome_in_words(run.outcome).partition(":")[0]
+        outcome = Outcome.__members__.get(word.upper(), Outcome.REQUEUED)
+        yield Run(job.id, run.attempt, run.block, [run.host], run.started, run.ended, cores, outcome, gpus)
         last_start = run.started
     # A job keeps its last start time while it waits to run again, even if it is then cancelled.
     if job.started and float(job.started) != last_start and job.state.upper() in Outcome.__members__:
         hosts, ended = (job.hosts or job.host).split(), now if job.state == JobState.RUNNING else float(job.ended)
-        yield Run(job.id, job.block, hosts, float(job.started), ended, cores, Outcome[job.state.upper()])
+        outcome = Outcome[job.state.upper()]
+        yield Run(job.id, int(job.attempts), job.block, hosts, float(job.started), ended, cores, outcome, gpus)

@@ -1,34 +1,73 @@
-// Fetches this page again and again, and swaps in the sections that have changed.
+// Fetches this page again and again, and changes only what differs. So a selection, the focus, what is being typed
+// and how far a box is scrolled all stay, while the rest of their section goes on.
 const main = document.querySelector("main");
 const pulse = document.getElementById("pulse");
-const sources = new WeakMap([...main.children].map((section) => [section, section.outerHTML]));
 const PATIENCE = 10000;
+const OWN_ATTRIBUTES = ["open", "data-behind"]; // The user or this script sets these, and not the server.
 
-function isInUse(section) {
+// A log that is being read must stand still. Its start is cut off as it grows, so it can't simply be extended.
+function isBeingRead(section) {
+  const log = section.querySelector(":scope > pre.scroll");
   const selection = getSelection();
-  return (!selection.isCollapsed && section.contains(selection.anchorNode)) || section.matches(":active");
+  return log && (log.scrollTop < -2 || (!selection.isCollapsed && selection.containsNode(log, true)));
 }
 
-function swap(old, fresh) {
-  const scrolls = [...old.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]);
-  const focused = old.contains(document.activeElement) && document.activeElement.getAttribute("href");
-  old.replaceWith(fresh);
-  fresh.querySelectorAll(".scroll").forEach((box, i) => scrolls[i] && box.scrollTo(...scrolls[i]));
-  if (focused) [...fresh.querySelectorAll("a")].find((a) => a.getAttribute("href") === focused)?.focus({ preventScroll: true });
+// Only the letters that differ are replaced, since a selection does not outlast its letters.
+function updateText(old, text) {
+  const most = Math.min(old.length, text.length);
+  const was = old.data;
+  let start = 0;
+  let end = 0;
+  while (start < most && was[start] === text[start]) start++;
+  while (end < most - start && was.at(-1 - end) === text.at(-1 - end)) end++;
+  old.replaceData(start, was.length - start - end, text.slice(start, text.length - end));
 }
 
-// A section that has not changed is never moved, because that would take the focus from the search box.
+function updateChildren(old, fresh) {
+  const children = [...fresh.childNodes];
+  const ids = new Set(children.map((child) => child.id));
+  [...old.children].forEach((child) => child.id && !ids.has(child.id) && child.remove());
+  let next = old.firstChild;
+  for (const child of children) {
+    const same = child.id && [...old.children].find((one) => one.id === child.id);
+    while (same && next && next !== same && !next.id) [next] = [next.nextSibling, next.remove()];
+    if (next && next.nodeName === child.nodeName && next.id === child.id) {
+      update(next, child);
+      next = next.nextSibling;
+    } else {
+      if (same) same.remove();
+      old.insertBefore(child, next);
+    }
+  }
+  while (next) [next] = [next.nextSibling, next.remove()];
+}
+
+function update(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeType !== Node.ELEMENT_NODE) return updateText(old, fresh.data);
+  // A link must not change between the press and the release of a click, nor a list of choices while it is open.
+  if (old.matches("a:active, select:focus")) return;
+  if (old.matches("section") && isBeingRead(old)) return old.toggleAttribute("data-behind", old.textContent !== fresh.textContent);
+  old.removeAttribute("data-behind");
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && !OWN_ATTRIBUTES.includes(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  updateChildren(old, fresh);
+}
+
+// On a narrow screen, the column that a list is sorted by may lie beyond the edge.
+const revealed = new WeakSet();
+function revealSortedColumn() {
+  const heading = main.querySelector("th[aria-sort]");
+  if (!heading || revealed.has(heading)) return;
+  revealed.add(heading);
+  const box = heading.closest(".scroll");
+  box.scrollLeft += Math.max(heading.getBoundingClientRect().right - box.getBoundingClientRect().right, 0);
+}
+
 function show(page) {
-  const sections = [...page.querySelector("main").children];
-  const olds = new Map([...main.children].map((old) => [old.id, old]));
   document.title = page.title;
-  olds.forEach((old, id) => sections.some((fresh) => fresh.id === id) || old.remove());
-  sections.forEach((fresh, i) => {
-    const old = olds.get(fresh.id);
-    sources.set(fresh, fresh.outerHTML);
-    if (!old) main.insertBefore(fresh, main.children[i] ?? null);
-    else if (sources.get(old) !== sources.get(fresh) && !isInUse(old)) swap(old, fresh);
-  });
+  updateChildren(main, page.querySelector("main"));
+  revealSortedColumn();
 }
 
 function tell(trouble) {
@@ -46,6 +85,7 @@ async function renew() {
       if (answer.status === 401) trouble = "the token has changed";
       else if (answer.status === 503) trouble = "pilotq's servers are out of reach";
       else if (answer.status >= 500) trouble = `the answer was error ${answer.status}`;
+      else if (answer.redirected) location.replace(answer.url);
       else show(new DOMParser().parseFromString(await answer.text(), "text/html"));
     }
   } catch {
@@ -56,4 +96,6 @@ async function renew() {
   setTimeout(renew, document.querySelector("progress") && !trouble ? 100 : 2000);
 }
 
+main.addEventListener("change", (event) => event.target.closest("#axes")?.requestSubmit());
+revealSortedColumn();
 setTimeout(renew, document.querySelector("progress") ? 100 : 2000);

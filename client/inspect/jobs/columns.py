@@ -54,6 +54,17 @@ _OF_JOB = {
 }
 
 
+_JOB_NAMES = list(JobRecord("b/j", {"state": JobState.READY}).to_json())
+_JOB_KEYS = {*_SHORT_NAMES, *_JOB_NAMES, *(f"job_{name}" for name in _JOB_NAMES)}
+
+
+def job_field(name: str) -> str | None:
+    """Returns the field of a job's JSON that a column's name can stand for."""
+    key = column_key(name).removeprefix("job.").removeprefix("job_")
+    return _SHORT_NAMES.get(key, key) if key in _JOB_KEYS else None
+
+
+@functools.lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
@@ -64,6 +75,8 @@ def column(name: str) -> Column:
     prefix, _, field = key.partition(".")
     if prefix == "job" and (quick := _OF_JOB.get(_SHORT_NAMES.get(field, field))):
         return quick
+    if prefix != "job" and key not in _JOB_KEYS:
+        return Column(("state", "spec", "result", "progress"), functools.partial(_own_value, key))
 
     def value(now: float, job_id: str, *values: str | None) -> Any:
         fields = {field: text for field, text in zip(JSON_FIELDS, values, strict=True) if text}
@@ -72,13 +85,23 @@ def column(name: str) -> Column:
     return Column(JSON_FIELDS, value)
 
 
+def _own_value(key: str, _now: float, _id: str, state: str, spec: str, result: str, progress: str) -> Any:
+    """Reads a parameter or a result without making all of the job's JSON, which takes several times as long."""
+    if not state:
+        return ABSENT
+    params = dict(json.loads(spec).get("params", ())) if spec and '"params"' in spec else {}
+    value = json.loads(result) if result else None
+    return value_in({"params": params, "result": value, "progress": json.loads(progress) if progress else value}, key)
+
+
 def value_in(row: Mapping[str, Any], key: str) -> Any:
     """Takes a job's JSON. A parameter hides a result or a field of the same name, which keep a longer name."""
     for prefix, values in reversed(_parts(row)):
         for name, value in values.items():
             if key in (own := column_key(name), f"{prefix}_{own}", f"{prefix}.{own}"):
                 return value
-    return row[_SHORT_NAMES[key]] if key in _SHORT_NAMES else ABSENT
+    short = key.removeprefix("job.")
+    return row[_SHORT_NAMES[short]] if short in _SHORT_NAMES else ABSENT
 
 
 def names_in(row: Mapping[str, Any]) -> list[str]:
@@ -92,6 +115,11 @@ def _parts(row: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None or value is ABSENT else json.dumps(value)
+
+
+def as_number(value: Any) -> float | None:
+    """A number counts as one also if it is written as text."""
+    return value if type(value) in (int, float) else _number(value) if type(value) is str else None
 
 
 def equals(value: Any, wanted: str) -> bool:

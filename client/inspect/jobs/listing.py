@@ -12,7 +12,7 @@ from ....model.text import counted, tally
 from ...session import Session
 from . import columns
 from .index import JobIndex
-from .selection import Condition, Selection, in_states
+from .selection import Selection, among_stale, in_states
 
 _ROWS_FOR_ADVICE = 100
 
@@ -43,8 +43,7 @@ class Selected:
         if selection.stale:
             from ...provenance.staleness import Staleness
 
-            stale = Staleness(session).reasons(self.batch)
-            self._conditions += [in_states({JobState.DONE}), Condition(columns.ID, stale.__contains__, "is stale")]
+            self._conditions += among_stale(Staleness(session).reasons(self.batch))
 
     def __iter__(self) -> Iterator[JobRecord]:
         return (job for _, job in self.with_positions())
@@ -99,7 +98,7 @@ class Selected:
     def _pages(self) -> Iterator[tuple[JobIndex, list[int]]]:
         """Yields each page of the batch, and the positions in it whose names match."""
         only = self._target.id.partition("/")[2] if isinstance(self._target, JobRecord) else None
-        is_named, now = self._selection.name_test(), self._reader.store.now()
+        is_named, now = self._selection.name_test(self.batch), self._reader.store.now()
         for number, names in enumerate(self._reader.name_pages(self.batch, size=_PAGE)):
             named = [at for at, name in enumerate(names) if name and only in (None, name) and is_named(name)]
             yield JobIndex(self._reader, self.batch, now, names, number * _PAGE), named

@@ -28,7 +28,8 @@ class Selection:
     names: Sequence[str] = ()  # These are globs.
     reason: str | None = None  # This text must occur in the job's reason, or in the last lines of its stderr.
     where: Sequence[tuple[str, str]] = ()  # These are pairs of a column and a value.
-    search: str = ""  # This is a part of the name in any letter case, or a pattern for all of it if it has * or ?.
+    # This is a part of the name in any letter case, or a pattern for all of it if it has * or ?. It may be an id.
+    search: str = ""
     causes: Sequence[str] = ()  # These are keys from cause_keys.py.
     sort: Sequence[str] = ()  # Each is a column, after "-" for the largest first. The default is the order submitted.
     stale: bool = False
@@ -57,12 +58,15 @@ class Selection:
             return replace(self, sort=(f"-{column}",))
         return replace(self, sort=() if tuple(self.sort) == (f"-{column}",) else (column,))
 
-    def name_test(self) -> Callable[[str], object]:
+    def name_test(self, batch: str = "") -> Callable[[str], object]:
         is_like = re.compile("|".join(map(fnmatch.translate, self.names))).match
+        # A name may itself begin as an id does, so the search is tried both ways.
+        texts = {self.search, self.search.removeprefix(f"{batch}/") if batch else self.search}
         if "*" in self.search or "?" in self.search:
-            is_found = re.compile(fnmatch.translate(self.search.replace("[", "[[]")), re.IGNORECASE).match
+            patterns = (fnmatch.translate(text.replace("[", "[[]")) for text in texts)
+            is_found = re.compile("|".join(patterns), re.IGNORECASE).match
         else:
-            is_found = re.compile(re.escape(self.search), re.IGNORECASE).search
+            is_found = re.compile("|".join(map(re.escape, texts)), re.IGNORECASE).search
         if not self.names:
             return is_found
         return lambda name: (is_like(name) or name in self.names) and is_found(name)
@@ -88,6 +92,10 @@ def in_states(states: Collection[JobState]) -> Condition:
     word = shown_state if set(PENDING_STATES) <= set(states) else str
     words = " or ".join(dict.fromkeys(word(state) for state in JobState if state in states))
     return Condition(columns.STATE, frozenset(states).__contains__, f"is {words}")
+
+
+def among_stale(ids: Collection[str]) -> list[Condition]:
+    return [in_states({JobState.DONE}), Condition(columns.ID, ids.__contains__, "is stale")]
 
 
 def _on_column(column: str, values: Sequence[str]) -> Condition:

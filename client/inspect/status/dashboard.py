@@ -31,7 +31,9 @@ class Progress:
     def summary(self) -> str:
         batch = self.batch
         if not batch.unfinished:
-            return f"took {format_duration(max(batch.number('last_end') - batch.number('created'), 0))}"
+            rested = batch.number("rested")
+            took = format_duration(max(batch.number("last_end") - batch.number("created") - rested, 0))
+            return f"took {took}" + (f", not counting {format_duration(rested)} with nothing to run" if rested else "")
         if batch.paused:
             return "paused"
         if self.time_left is None:

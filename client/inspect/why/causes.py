@@ -134,9 +134,8 @@ class _Explainer:
             names = [*job.spec.get("after", ()), *job.spec.get("after_any", ())]
             parents = self._reader.jobs([*(f"{job.batch}/{name}" for name in names), *names])
             left = [f"{one.id} is {shown_state(one.state)}" for one in parents if one.state is not JobState.DONE]
-            cause = Cause(
-                JobState.WAITING, 1, f"it runs after others, of which {get('pending')} have not ended", None, left
-            )
+            some = "1 has" if get("pending") == "1" else f"{int(get('pending', 0)):,} have"
+            cause = Cause(JobState.WAITING, 1, f"it runs after others, of which {some} not ended", None, left)
         elif job.is_staging_out:
             self._describe(job.fields["site"])
             cause = Cause(JobState.RUNNING, 1, f"it has run, and its outputs are being fetched from {get('site')}")
@@ -217,7 +216,8 @@ class _Explainer:
             return "their inputs can't be sent", None
         running = sum(group.running.get(name, 0) for group in planner_input.snapshot.groups)
         if site.max_jobs and running >= site.max_jobs:
-            return f"{counted(running, 'job')} run, which is max_jobs", "raise max_jobs"
+            verb = "runs" if running == 1 else "run"
+            return f"{counted(running, 'job')} {verb}, which is max_jobs", "raise max_jobs"
         agents = [agent for agent in self._offering() if agent["site"] == name]
         obstacles = [_obstacle(shape, site, agent, planner_input.snapshot.now) for agent in agents]
         queued = [block for block in blocks if block.state in NOT_STARTED]

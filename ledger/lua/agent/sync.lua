@@ -280,7 +280,15 @@ local function record_report(agent)
   end
   for _, reported in ipairs(request.progress) do
     local job = owned_job(agent, reported[1], reported[2])
-    if job and job.state == JobState.RUNNING then set(job, 'progress', reported[3]) end
+    if job and job.state == JobState.RUNNING then
+      set(job, 'progress', reported[3])
+      -- The reports that are kept for its curves get further apart, so that a week's run has about 400.
+      local ran = now - number(job.started)
+      if #reported[3] <= 2000 and ran > number(job.reported) * 1.025 then
+        call('RPUSH', prefix .. 'reports:' .. job._id, stamp(ran) .. ' ' .. reported[3])
+        set(job, 'reported', stamp(ran))
+      end
+    end
   end
   for _, result in ipairs(request.results) do
     local job = owned_job(agent, result.id, result.ticket)

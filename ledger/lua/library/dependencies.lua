@@ -62,8 +62,12 @@ local function reset(job, changes, outcome)
   if state == JobState.RUNNING then
     charge(job, now)
     add_to_history(job, outcome or RunOutcome.REVOKED, now)
+    if not outcome then event('job replaced', job._id) end
   elseif job.started and (state == JobState.DONE or (state == JobState.FAILED and job.exit_code)) then
     add_to_history(job, state, number(job.ended))
+  elseif job.started and job.run and (state == JobState.FAILED or state == JobState.CANCELLED)
+    and not (job.history or ''):find(job.host .. ' ' .. job.started, 1, true) then
+    add_to_history(job, state == JobState.CANCELLED and RunOutcome.CANCELLED or RunOutcome.FAILED, number(job.ended))
   end
   changes = changes or {}
   for _, field in ipairs({'reason', 'ended', 'exit_code', 'stderr', 'failures', 'losses', 'cuts', 'tests', 'lost',

@@ -172,6 +172,10 @@ local function move(job, state, changes, to_front)
   if was and not barrier then
     count(job, -1)
     if job.uncounted then set(job, 'uncounted', nil) end
+    if job.reported then
+      call('UNLINK', prefix .. 'reports:' .. job._id)
+      set(job, 'reported', nil)
+    end
     if changes and changes.holder then
       change_holder(job, changes.holder)
     elseif state ~= JobState.RUNNING and (job.holder or was == JobState.QUEUED) then
@@ -334,6 +338,15 @@ local function write_counters()
       call('SADD', prefix .. 'groups', name)
     end
     local batch = load('batch', name:match('^[^|]*'))
+    if batch.finished and unfinished(batch) > 0 then
+      local rest = now - number(batch.last_end)
+      if rest >= 1 then
+        add_seconds(batch, 'rested', rest)
+        local rests = (batch.rests or '') .. batch.last_end .. ' ' .. now_stamp .. '\n'
+        set(batch, 'rests', #rests > 1000 and rests:match('\n(.*)') or rests)
+      end
+      set(batch, 'finished', nil)
+    end
     if unfinished(batch) == 0 or (batch.paused and number(batch.running) == 0) then signal('batch:' .. batch._id) end
   end
   for batch, used in pairs(usage) do
@@ -343,6 +356,8 @@ local function write_counters()
   end
   for name, lines in pairs(ended) do
     call('XADD', prefix .. 'ended:' .. name, '*', 'jobs', table.concat(lines, '\n'))
-    set(load('batch', name), 'last_end', now_stamp)
+    local batch = load('batch', name)
+    set(batch, 'last_end', now_stamp)
+    if unfinished(batch) == 0 then set(batch, 'finished', 1) end
   end
 end

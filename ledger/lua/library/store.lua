@@ -47,6 +47,7 @@
 --   held:HOLDER          A set of the ids that an agent has claimed, or whose outputs are being copied back.
 --   entries:BATCH        A hash from the tokens of its runs' records to their entries.
 --   runs:BATCH           A hash from "ATTEMPT ID" to the JSON of those fields of a run that its job no longer has.
+--   reports:ID           A list of "SECONDS JSON" with some of the progress that the job's present run has reported.
 --   stopping:HOLDER      A set of the ids whose runs it has been told to stop.
 --   stopping             A hash from "BATCH|SHAPE" to the number of such runs that count against a limit.
 --   crew:BLOCK           A set of the block's agents.
@@ -76,6 +77,7 @@
 --   job.outdated         Its latest run no longer counts, so that run's output is shown only on request.
 --   job.stopping         The holder whose run of it may still have processes. `stopping_in` is its field in `stopping`.
 --   job.record           The tokens of what its latest run read and wrote. See provenance/record.py.
+--   job.reported         How long it had run at the last entry of `reports:`.
 --   job.next_shape       The shape that it takes when it next waits.
 --   job.lingers          It has ended while it was stopping, so its children still wait.
 --   job.lingering        How many of the parents that must succeed for it linger.
@@ -97,6 +99,8 @@
 --   batch.has_children   Other jobs run after some of its jobs.
 --   batch.tag            The tag for the links of its latest submission.
 --   batch.announced      The state for which the command of `--on-end` was last run.
+--   batch.finished       All its jobs have ended. When it gets more to run, the time between counts as a rest.
+--   batch.rested, rests  The seconds of all its rests, and "FROM TO" lines for the latest.
 --   batch.edits          When jobs last changed in ways that `ended:` doesn't show.
 --   gate.target          JSON of the batch and the glob that it waits for, and of how many members it has looked at.
 --   gate.behind          Some of its children are `outgrown`.
