@@ -8,9 +8,10 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..config.site import Site
+from ..ledger import usage_now
 from ..ledger.store.signals import listen
 from ..ledger.sync import AgentLedger, Answer, Report
 from ..model.reasons import Why
@@ -29,6 +30,9 @@ from .reporting.held_results import HeldResults
 from .reporting.ledger_sync import LedgerSync
 from .reporting.output_log import OutputLog
 from .run import Run, Stop
+
+if TYPE_CHECKING:
+    from .inside.measuring import Meter
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +68,8 @@ class Agent:
         self._timer: Any = None
         self._wakes = math.inf
         self._sent = self._reconciled = self._wanted_at = self._give_up_at = time.monotonic()
-        self._has_consumed = False
+        self._has_consumed = self._has_listened = False
+        self._meter: Meter | None = None
         self._exit_status = 0
 
     def run(self) -> int:
@@ -78,7 +83,8 @@ class Agent:
         self._loop.add_handler(wakeup, self._woken, Loop.READ)
         context, notify = self._context, self._from_thread(self._notified)
         channels = (f"agent:{context.id}", f"site:{context.site.name}", f"block:{context.block}")
-        listen(context.store, dict.fromkeys(channels, notify), threading.Event())
+        handlers = dict.fromkeys(channels, notify) | {usage_now.channel_of(context.id): self._measure}
+        listen(context.store, handlers, threading.Event())
         try:
             self._soon()
             self._loop.start()
@@ -88,6 +94,16 @@ class Agent:
 
     def _from_thread(self, handler: Callable[..., None]) -> Callable[..., None]:
         return lambda *arguments: self._loop.add_callback_threadsafe(lambda: handler(*arguments))
+
+    def _measure(self) -> None:
+        """This runs in the thread that listens. A new subscription calls it too, although nobody has asked."""
+        if self._has_listened and not self._meter:
+            from .inside.measuring import Meter
+
+            self._meter = Meter(self._context.store, self._context.id, self._runner.runs)
+        self._has_listened = True
+        if self._meter:
+            self._meter.ask()
 
     def _signalled(self, number: int, _frame: object = None) -> None:
         self._signal = number
@@ -285,6 +301,9 @@ class Agent:
         self._sync_requested |= answer.returning or delayed
         self._handle(events.Answered(report, answer, may_start=not (delayed or self._closing or self._signal)), now)
         for claim, fields in answer.messages:
+            if "visit" in fields:
+                self._runner.visit(claim, fields["visit"])
+                continue
             for run in (run for run in list(self._runner.runs) if run.claim == claim):
                 self._runner.signal(run, fields["signal"], Reach(fields["reach"]), fields.get("step"))
         if revoked := set(answer.revoked):

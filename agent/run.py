@@ -49,6 +49,8 @@ class Run:
     log_last: int | None = None
     output_bytes: int = 0
     stderr_tail: bytes = b""
+    last_output: float = 0.0
+    cpu_marks: tuple[tuple[float, float], ...] = ()  # Each has a time, and the CPU seconds of its processes until then.
     max_rss: int = 0
     cpu_time: float | None = None
     had_children: bool = True  # This is false only for a Python call that is known to have ended no process.
@@ -70,6 +72,10 @@ class Run:
     def condemn(self, stop: Stop, now: float) -> None:
         if not self.doom:
             self.doom, self.doomed_at = stop, now
+
+    def mark_cpu(self, now: float, seconds: float) -> None:
+        if not self.cpu_marks or now - self.cpu_marks[-1][0] > 1:
+            self.cpu_marks = (*self.cpu_marks[-1:], (now, seconds))
 
     @property
     def claim(self) -> tuple[str, int]:

@@ -26,6 +26,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "explaining": ("why", "logs", "plan"),
         "dashboards": ("top", "web", "report"),
     },
+    "Inside a job": {"inside": ("exec", "shell", "signal")},
     "Set up": {"setting_up": ("init", "import", "check", "login", "deploy"), "shims": ("shims",)},
     "Keep": {"keeping": ("backup", "restore", "repair", "archive")},
     "Servers": {"serving": ("up", "down", "scheduler", "agent", "env", "redis-cli"), "keeping": ("servers",)},

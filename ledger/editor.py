@@ -29,10 +29,15 @@ class Editor:
 
     def signal_jobs(self, ids: list[str], number: int, reach: Reach, step: int | None = None) -> int:
         """Returns how many of the jobs are running. Their agents send the signal within moments."""
-        message = {"signal": number, "reach": reach, "step": step}
-        return int(
-            self.store.script("client/tell_agents", {"ids": ids, "message": message, "token": secrets.token_hex(8)})
-        )
+        return self._tell_agents(ids, {"signal": number, "reach": reach, "step": step})
+
+    def ask_to_visit(self, job_id: str, token: str) -> bool:
+        """Returns whether the job is running. Its agent then opens the other end of the `Relay` with this token."""
+        return bool(self._tell_agents([job_id], {"visit": token}))
+
+    def _tell_agents(self, ids: list[str], message: dict[str, object]) -> int:
+        request = {"ids": ids, "message": message, "token": secrets.token_hex(8)}
+        return int(self.store.script("client/tell_agents", request))
 
     def pause(self, batch: str) -> None:
         self.store.script("client/steer", {"batch": batch, "pause": True})

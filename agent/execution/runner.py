@@ -32,6 +32,7 @@ from .recording.recorder import Recorder
 from .result_file import ResultFiles
 
 if TYPE_CHECKING:
+    from ..inside.visits import Visits
     from .steps import Steps
 
 _DOOMED_SECONDS = 10.0  # A wrapper has so long to record that its program was killed.
@@ -56,6 +57,7 @@ class JobRunner:
         self._watchdog = Watchdog(loop, str(root), new_session=not (allocation and allocation.tracks_sessions))
         self._environments = Environments(site, allocation, self._shares, root, self._start_steps)
         self._steps: Steps | None = None
+        self._visits: Visits | None = None
         launcher = allocation.launcher if allocation and allocation.launcher_owns_tasks else None
         self.processes = Processes(loop, log, self._watchdog, self._gone, on_signal, launcher, context.node.offered)
         self.result_files, cores = ResultFiles(str(root)), context.node.offered.cores
@@ -97,6 +99,15 @@ class JobRunner:
             self.processes.signal(process, number, only_first=reach is Reach.SCRIPT)
         if self._steps and reach is not Reach.SCRIPT:
             self._steps.signal(run, number, step)
+
+    def visit(self, claim: tuple[str, int], token: str) -> None:
+        from ..inside.visits import Visits
+        from .launch.software import contained
+
+        if not self._visits:
+            beside = functools.partial(contained, environments=self._environments, mounts=())
+            self._visits = Visits(self._loop, self._context.store, self.processes, self.runs, beside)
+        self._visits.open(claim, token)
 
     def tick(self, now: float) -> None:
         for run in list(self.runs):
@@ -213,6 +224,8 @@ class JobRunner:
         return os.path.join(start, os.path.expanduser(stated)) if stated else start
 
     def _gone(self, process: Process) -> None:
+        if self._visits and self._visits.gone(process):
+            return
         self._calls.gone(process)
         run, process.run = process.run, None
         if run:
@@ -220,6 +233,8 @@ class JobRunner:
 
     def _finish(self, run: Run) -> None:
         self.runs[run] = None
+        if self._visits:
+            self._visits.end_with(run)
         self.processes.memory.ended(run, time.monotonic())
         run.stop = run.stop or run.doom
         if "call" in run.grant.spec:

@@ -28,6 +28,7 @@ from ..execution.result_file import ResultFiles
 from ..reporting.output_log import OutputLog
 from ..run import Devices, Run
 
+_LARGE_READ = 1 << 20
 _MOST_IN_LEDGER = 750
 _IDLE_SECONDS = 60.0
 _SMALL_BYTES = 256 << 20  # An idle interpreter of this size may stay beside another Executor's.
@@ -88,6 +89,7 @@ class Calls:
         executor = run.grant.context.get("executor", {})
         ours, theirs = socket.socketpair()
         with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _LARGE_READ)
             process = self._processes.start(run, launch, theirs.fileno())
         # A file for a stream is opened for one job.
         most_calls = (executor.get("most_calls") or math.inf) if not launch.redirects else 1
@@ -126,7 +128,7 @@ class Calls:
 
     def _receive(self, worker: _Worker) -> None:
         try:
-            data = worker.channel.recv(1 << 16)
+            data = worker.channel.recv(_LARGE_READ if worker.left else 1 << 16)
         except OSError:
             data = b""
         run = worker.process.run

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 from ...model.output import END_OF_OUTPUT, HEADER, MAGIC, Stream
 from ..run import Run
@@ -20,6 +21,7 @@ class OutputLog:
 
     def output(self, run: Run, stream: Stream, data: bytes) -> None:
         """Keeps a job's output up to `max_output`, and marks the cut."""
+        run.last_output = time.monotonic()
         if stream is Stream.STDERR:
             run.stderr_tail = (run.stderr_tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         room = self._max_output - run.output_bytes

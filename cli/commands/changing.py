@@ -122,9 +122,10 @@ def cancel(targets: tuple[str, ...], selection: Selection) -> None:
 @_target
 @selectors
 @field_options((*RESOURCES, "env"))
+@click.option("--kill", is_flag=True, help="Also stop the running jobs among them, and start those again.")
 @click.option("--dry-run", is_flag=True, help="Print the jobs that would run again, and change nothing.")
 @config_option
-def retry(target: str, selection: Selection, dry_run: bool, **options: Any) -> int:
+def retry(target: str, selection: Selection, kill: bool, dry_run: bool, **options: Any) -> int:
     """Rerun jobs that failed, were cancelled or were skipped.
 
     With --state done, it reruns successful jobs, and then every job that depends on them. It also resumes a batch
@@ -135,15 +136,16 @@ def retry(target: str, selection: Selection, dry_run: bool, **options: Any) -> i
       pilotq retry night
       pilotq retry night --reason memory --memory 16G
       pilotq retry night/merge --state done
+      pilotq retry night/7 --kill --avoid node12
     """
     resources, session = check_fields(given_fields(options)), connect(to_work=not dry_run)
     found = session.find(target)
     if dry_run:
-        for job_id in (ids := changing.would_retry(session, found, selection, resources)):
+        for job_id in (ids := changing.would_retry(session, found, selection, resources, kill=kill)):
             show(job_id)
         say(f"{counted(len(ids), 'job')} would run again; nothing was changed")
         return 0
-    count = changing.retry(session, found, selection, resources)
+    count = changing.retry(session, found, selection, resources, kill=kill)
     batch = session.batch(target.partition("/")[0])
     if count:
         then = (
@@ -159,6 +161,8 @@ def retry(target: str, selection: Selection, dry_run: bool, **options: Any) -> i
     if resources and batch.unfinished:
         say(f"nothing was changed; for jobs that have not started, use `pilotq change {target}` with the same options")
         return 1
+    if batch.counts[JobState.RUNNING] and not kill:
+        say("add --kill to restart running jobs")
     if batch.counts[JobState.DONE] and not (selection.states or selection.stale):
         say("add --state done to run successful jobs again")
     return 0

@@ -13,6 +13,7 @@ from ...config.errors import BadInput
 from ...config.jobs.fields import Spec, completed
 from ...config.jobs.placement import ShapeClassifier
 from ...ledger.history import History
+from ...ledger.reader import PAGE
 from ...ledger.submitting.dependencies.format1 import restore_links
 from ...ledger.submitting.dependencies.graph import Graph
 from ...ledger.submitting.dependencies.resolving import Dependencies
@@ -22,7 +23,7 @@ from ...ledger.submitting.spool import Spool
 from ...ledger.submitting.submission import Edit, JobEdit, Submission
 from ...model.records import BatchRecord, JobRecord
 from ...model.shape import parse_shape
-from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState
+from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState, Reach
 from ...model.text import counted
 from ...scheduler.hooks import remove_hook_logs
 from ..inspect.jobs.listing import Selected, Target
@@ -47,27 +48,39 @@ def cancel(session: Session, target: Target, selection: Selection = ALL) -> int:
         return submission.edited()
 
 
-def retry(session: Session, target: Target, selection: Selection, fields: Spec) -> int:
-    """Runs jobs again, and returns how many will, including those that run after them."""
-    return _retry(session, target, selection, fields, dry_run=False)[0]
+def send_signal(session: Session, target: Target, selection: Selection, number: int) -> int:
+    """Returns how many of the jobs were running."""
+    _refuse_states(selection, [JobState.RUNNING], "only a running job can get a signal")
+    ids = [job.id for job in Selected(session, target, selection, [JobState.RUNNING])]
+    pages = (ids[start : start + PAGE] for start in range(0, len(ids), PAGE))
+    return sum(session.editor.signal_jobs(page, number, Reach.ALL) for page in pages)
 
 
-def would_retry(session: Session, target: Target, selection: Selection, fields: Spec) -> list[str]:
-    return _retry(session, target, selection, fields, dry_run=True)[1]
+def retry(session: Session, target: Target, selection: Selection, fields: Spec, *, kill: bool = False) -> int:
+    """Runs jobs again, and returns how many will, including those that run after them. `kill` adds running ones."""
+    return _retry(session, target, selection, fields, kill=kill, dry_run=False)[0]
+
+
+def would_retry(
+    session: Session, target: Target, selection: Selection, fields: Spec, *, kill: bool = False
+) -> list[str]:
+    return _retry(session, target, selection, fields, kill=kill, dry_run=True)[1]
 
 
 def _retry(
-    session: Session, target: Target, selection: Selection, fields: Spec, dry_run: bool
+    session: Session, target: Target, selection: Selection, fields: Spec, *, kill: bool, dry_run: bool
 ) -> tuple[int, list[str]]:
     from ..provenance.staleness import Staleness
 
-    _refuse_states(selection, ENDED, "retry is for jobs that have ended; for others use `pilotq change`")
+    running = (JobState.RUNNING,) if kill else ()
+    advice = "retry is for jobs that have ended, and with --kill for running ones; for others use `pilotq change`"
+    _refuse_states(selection, (*ENDED, *running), advice)
     session.editor.finish_deferred_steps()
     restore_links(session.store)
     shapes, retried = _Shapes(session, target), dict[str, None]()
     # A skipped job never ran with its resources, so it keeps them unless the user selected it explicitly.
     is_explicit = isinstance(target, JobRecord) or selection.job_states == {JobState.SKIPPED}
-    with _editing(session, target, selection, UNSUCCESSFUL) as (submission, jobs):
+    with _editing(session, target, selection, (*UNSUCCESSFUL, *running)) as (submission, jobs):
         skipped = session.batch(jobs.batch).counts[JobState.SKIPPED]
 
         def edits() -> Iterator[JobEdit]:
@@ -75,9 +88,9 @@ def _retry(
                 if job.state is not JobState.SKIPPED:
                     retried[job.id] = None
                 if job.state is not JobState.SKIPPED or is_explicit:
-                    yield _with_resources(job, fields, shapes)
+                    yield _with_resources(job, fields, shapes)._replace(ticket=int(job.fields.get("ticket", 0)))
 
-        submission.add_edits(Edit.RETRY, edits())
+        submission.add_edits(Edit.RESTART if kill else Edit.RETRY, edits())
         graph = Graph()
         graph.read(session.store, retried, (), submission.keep_lock)
         starting = [*retried, *graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))]

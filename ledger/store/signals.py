@@ -24,13 +24,32 @@ class Subscription:
         with self.store.guarded():
             return self._wait(seconds)
 
+    def open(self) -> None:
+        """Returns once Redis has confirmed it. This and `payloads` are for a short talk, in place of `wait`."""
+        with self.store.guarded():
+            self._subscribe()
+            if not self._pubsub.get_message(timeout=_QUIET_SECONDS):
+                raise Unreachable(f"Redis at {self.store.address} does not answer")
+
+    def payloads(self, seconds: float) -> list[bytes]:
+        """Returns what has been published, as soon as there is anything."""
+        found: list[bytes] = []
+        with self.store.guarded():
+            while len(found) < 64 and (message := self._pubsub.get_message(timeout=0 if found else seconds)):
+                if message["type"] == "message":
+                    found.append(message["data"].encode(errors="surrogateescape"))
+        return found
+
+    def _subscribe(self) -> None:
+        self.close()
+        self._pubsub = self.store.redis.pubsub()
+        self._pubsub.subscribe(*map(self.store.key, self._channels))
+        self._source = self.store.redis
+        self._heard_at, self._pinged = time.monotonic(), False
+
     def _wait(self, seconds: float) -> set[str]:
         if self._source is not self.store.redis:
-            self.close()
-            self._pubsub = self.store.redis.pubsub()
-            self._pubsub.subscribe(*map(self.store.key, self._channels))
-            self._source = self.store.redis
-            self._heard_at, self._pinged = time.monotonic(), False
+            self._subscribe()
         heard = set[str]()
         while message := self._pubsub.get_message(timeout=0 if heard else seconds):
             self._heard_at, self._pinged = time.monotonic(), False

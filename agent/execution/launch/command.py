@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 
-_SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 _PLAIN = re.compile(r"[\w./][\w./+-]*(?: +[\w./:,@%+=-]+)* *", re.ASCII)
 # These shell built-ins also exist as programs, which behave differently.
 _SHELL_WORDS = frozenset(("cd", "command", "echo", "kill", "printf", "pwd", "test", "time", "ulimit", "umask", "wait"))
@@ -21,9 +21,9 @@ def programs(command: str | list[str], path: str) -> list[tuple[str, list[str]]]
 
 def _through_shell(command: str | list[str]) -> tuple[str, list[str]]:
     """The shell searches PATH afresh, runs a script that has no #! line, and reports errors in the usual words."""
-    name = os.path.basename(_SHELL)
+    name = os.path.basename(SHELL)
     words = ["--", command] if isinstance(command, str) else ['exec -- "$@"', name, *command]
-    return _SHELL, [name, "-c", *words]
+    return SHELL, [name, "-c", *words]
 
 
 @functools.lru_cache(maxsize=256)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ....batch_scripts.steps import installing
 from ....batch_scripts.steps.job import Gpus
@@ -11,6 +11,8 @@ from ....model.gpus import NVIDIA
 from ...run import Run
 from . import setup
 from .environment import Environments
+
+Words = TypeVar("Words", bound=str | list[str])
 
 
 def prepared_command(
@@ -20,9 +22,7 @@ def prepared_command(
     if script := spec.get("script"):
         path = environments.write(f"scripts/{_digest(script['text'])}", script["text"])
         command = [*_interpreter(script, environments.has_steps(run)), path, *command[1:]]
-    if image := spec.get("container"):
-        shared = [*environments.shared_folders(run), *mounts]
-        command = in_container(image, command, folder, shared, environments.shares.gpus(run))
+    command = contained(run, command, folder, environments, mounts)
     if not (lines := spec.get("setup")):
         return command
     words = ["/bin/bash", "-c", "--", command] if isinstance(command, str) else command
@@ -30,6 +30,15 @@ def prepared_command(
     path = environments.write(f"setup/{_digest(text)}", text)
     run.setup_mark = f"{path}.{run.grant.ticket}"
     return ["/bin/bash", path, run.setup_mark, *words]
+
+
+def contained(
+    run: Run, command: Words, folder: str, environments: Environments, mounts: Iterable[str]
+) -> Words | list[str]:
+    if not (image := run.grant.spec.get("container")):
+        return command
+    shared = [*environments.shared_folders(run), *mounts]
+    return in_container(image, command, folder, shared, environments.shares.gpus(run))
 
 
 def _interpreter(script: Mapping[str, Any], has_steps: bool) -> list[str]:

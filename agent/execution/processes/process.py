@@ -31,6 +31,7 @@ class Launch(NamedTuple):
     environment: Environment
     folder: str
     redirects: Sequence[tuple[int, bytes | None, int]] = ()
+    is_visit: bool = False  # It runs beside the job, and must leave the job's result alone.
 
 
 class Process:
@@ -42,6 +43,7 @@ class Process:
         self._variables: list[bytes] | None = None  # The spawner keeps those of its last job.
         self._refusals: Mapping[bytes, str] = {}
         self.run: Run | None = None
+        self.launch: Launch | None = None
         self.spawner_pid = 0  # It is known a moment after the fork.
         self.exited = False  # The first process has ended, although others may be left.
         self._channel, theirs = socket.socketpair()
@@ -68,11 +70,12 @@ class Process:
             own_id = b"%d" % plain_id(run.grant.ticket)
             identity += (b"%s=%s" % (name.encode(), own_id) for name in environment.id_variables)
             self._refusals = {sign.replace(PLAIN_ID.encode(), own_id): why for sign, why in self._refusals.items()}
-        identity.append(b"%s%d.json" % (self._result_stem, run.grant.ticket))
+        result = b"visit-%d" % id(self) if launch.is_visit else b"%d" % run.grant.ticket
+        identity.append(b"%s%s.json" % (self._result_stem, result))
         changed = None if variables is self._variables else variables
         files = (os.fsencode(launch.folder), launch.redirects, environment.scratch, list(self._refusals))
         request = spawner.frame(programs, changed, identity, *files, *environment.attributes)
-        self.run, self.exited, self._variables = run, False, variables
+        self.run, self.launch, self.exited, self._variables = run, launch, False, variables
         with contextlib.suppress(ConnectionError):  # Reading from the channel reports it.
             sent = 0 if passed is None else socket.send_fds(self._channel, [request], [passed])
             self._channel.sendall(request[sent:])

@@ -153,12 +153,15 @@ class Processes:
         self._on_gone(process)
 
     def _sample_memory(self, now: float) -> None:
-        runs = {one: one.run for one in self._busy if one.run and not one.exited and now - one.run.started > 0.05}
+        jobs = (one for one in self._busy if not (one.exited or (one.launch and one.launch.is_visit)))
+        runs = {one: one.run for one in jobs if one.run and now - one.run.started > 0.05}
         limited = any(run.shape.resources.memory for run in runs.values())
         if not runs or (not limited and now - self._memory_sampled < _IDLE_SAMPLE_SECONDS):
             return
         began = time.thread_time()  # The wall clock would count other processes' load too.
         found = _trees(runs).items()
+        for one, members in found:
+            runs[one].mark_cpu(now, trees.cpu_seconds(members))
         self.memory.look({runs[one]: [m for m in members if m.name != _HELPER] for one, members in found}, now)
         # On a machine with very many processes, sampling must not take more than a twentieth of a core.
         self._memory_sampled = now + max(20 * (time.thread_time() - began) - _SAMPLE_SECONDS, 0)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
+_PAGE, _TICKS = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK")
 
 
 class Member(NamedTuple):
@@ -15,6 +15,7 @@ class Member(NamedTuple):
     rss: int
     name: bytes
     started: int
+    ticks: int = 0  # This is its CPU time, with that of the children that it has waited for.
 
 
 def descendants(roots: Iterable[int]) -> dict[int, list[Member]]:
@@ -56,6 +57,10 @@ def set_oom_score(members: Iterable[Member], score: int) -> None:
             file.write(b"%d" % score)
 
 
+def cpu_seconds(members: Iterable[Member]) -> float:
+    return sum(member.ticks for member in members) / _TICKS
+
+
 def proportional_size(members: Iterable[Member]) -> int:
     """Returns the memory in use. Pages that forked processes share are counted once."""
     total = 0
@@ -70,7 +75,8 @@ def _everyone() -> Iterable[Member]:
     for name in os.listdir("/proc"):
         head, _, rest = _read(name, "stat").rpartition(b")") if name.isdecimal() else (b"", b"", b"")
         if fields := rest.split():
-            yield Member(int(name), int(fields[1]), int(fields[21]) * _PAGE, head.partition(b"(")[2], int(fields[19]))
+            rss, ticks = int(fields[21]) * _PAGE, sum(map(int, fields[11:15]))
+            yield Member(int(name), int(fields[1]), rss, head.partition(b"(")[2], int(fields[19]), ticks)
 
 
 def _read(pid: int | str, name: str) -> bytes:
