@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from ..client.inspect.jobs import wording
+from ..client.inspect.jobs import now, wording
 from ..client.inspect.jobs.listing import Row
 from ..client.inspect.jobs.wording import VALUES
 from ..model.text import counted
+from ..model.usage_now import UsageNow
 from .common import show, show_table
 
 _WIDEST = 60
@@ -32,7 +33,7 @@ def show_run(run: Row, *, with_environment: bool) -> None:
 def show_jobs(rows: Iterator[Row], *, last_line: bool) -> int:
     """Returns how many there were. The columns for parameters and results appear if the first jobs have any."""
     first, numbers = list(itertools.islice(rows, 500)), itertools.count()
-    optional = [name for name in ("params", *VALUES) if any(_cell(row, name) for row in first)]
+    optional = [name for name in ("now", "params", *VALUES) if any(_cell(row, name) for row in first)]
     names = ["id", "state", "exit_code", "attempts", "site", "host", "elapsed", "cpu_time", "asked", *optional]
     names += ["command", *["last_line"] * last_line, "reason"]
     titles = {"exit_code": "exit", "elapsed": "ran", "cpu_time": "cpu", "last_line": "last line"}
@@ -50,6 +51,8 @@ def _show_facts(facts: wording.Facts) -> None:
 
 
 def _cell(row: Row, name: str, shorten: bool = False) -> Any:
+    if name == "now":
+        return now.in_words(UsageNow(*map(row.get, UsageNow._fields))) or None
     text = wording.in_words(row, name)
     return f"{text[: _WIDEST - 3]}..." if shorten and text and len(text) > _WIDEST else text
 

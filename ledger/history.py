@@ -55,6 +55,10 @@ class History:
         entries = self._store.get("xrange", f"ended:{batch}", f"({after}", "+", _ENTRIES)
         return entries[-1][0] if entries else after, _ids(entries)
 
+    def last_ended_ids(self, batch: str, count: int) -> list[str]:
+        """Returns the ids of about so many jobs that ended last."""
+        return _ids(self._store.get("xrevrange", f"ended:{batch}", "+", "-", count))[:count]
+
     def member_count(self, batch: str) -> int:
         """Returns the length of the batch's list of jobs, in which a forgotten job still has a place."""
         return int(self._store.get("llen", f"members:{batch}"))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..client.inspect.jobs import wording
+from ..client.inspect.jobs.now import Now
 from ..client.inspect.jobs.stale import StaleJobs
 from ..client.inspect.output import excerpts
 from ..client.provenance.describing import Describer
@@ -47,6 +48,7 @@ def job_details(session: Session, job: JobRecord, asked: int | None) -> JobDetai
     as_it_ran = describer.as_it_ran(job, attempt)
     # What a run used stands with that run, so that it can't be taken for that of a job that waits to run again.
     used = {name: value for name, value in as_it_ran.to_json(session.store.now()).items() if name in wording.OF_RUN}
+    used |= {} if is_past else Now(session.reader).known(job)
     run_facts = wording.job_facts(used) | wording.run_facts(run)
     if "hosts" in as_it_ran.fields:
         run_facts["host"] = as_it_ran.fields["hosts"]

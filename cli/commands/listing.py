@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ...client.inspect.jobs.now import in_words
 from ...client.inspect.scope import Scope
 from ...client.inspect.status import overview
 from ...config.errors import BadInput
-from ...model.text import format_duration, format_size, format_time_left
+from ...model.text import counted, format_duration, format_size, format_time_left
+from ...model.usage_now import UsageNow
 from ..common import complete_batch, config_option, connect, json_option, say, show, show_json, show_table, tally
 from ..selectors import selectors
 
@@ -66,6 +68,8 @@ def _show_status(session: "Session", target: str | None, report: dict[str, Any])
     if finish := report.get("expected_finish"):
         about = format_time_left(finish - session.store.now())
         show(f"expected to finish in about {about}, at {time.strftime('%a %H:%M', time.localtime(finish))}")
+    if (now := dict(report.get("now", {}))) and (count := now.pop("jobs")):
+        show(f"now, in {counted(count, 'running job')}: {in_words(UsageNow(**now))}")
     if most := report.get("batch", {}).get("max_running"):
         show(f"at most {most:,} run at a time")
     for note in (report["trouble"], (paused := report.get("batch", {}).get("paused")) and f"paused, because {paused}"):

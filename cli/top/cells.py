@@ -71,10 +71,10 @@ def block(record: BlockRecord, now: float) -> list[Cell]:
     return [record.id, record.site, state(record.state), record.nodes, busy, *spans, record.to_json()["reason"]]
 
 
-def job(record: JobRecord, reason: str, now: float) -> list[Cell]:
+def job(record: JobRecord, reason: str, usage: str, now: float) -> list[Cell]:
     row = record.to_json()
     ended = row["ended"] and _time_of_day(row["ended"], now)
-    facts = [row["exit_code"], row["attempts"], row["host"], _duration(record.elapsed(now)), ended, reason]
+    facts = [row["exit_code"], row["attempts"], row["host"], _duration(record.elapsed(now)), ended, reason, usage]
     return [row["name"], state(shown_state(record.state)), *facts]
 
 

@@ -10,6 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input, Static
 
 from ...client.inspect.jobs.columns import names_in
+from ...client.inspect.jobs.now import described
 from ...client.inspect.jobs.search import JobPage, JobSearch
 from ...client.inspect.jobs.selection import Selection, parse_where
 from ...client.inspect.read_only import ReadOnlySession
@@ -33,6 +34,7 @@ class Listing(NamedTuple):
     asked: tuple[Selection, int]
     page: JobPage
     reasons: dict[str, str]
+    usages: dict[str, str]
     now: float
 
 
@@ -55,7 +57,7 @@ class Jobs(LiveScreen[Listing]):
     def __init__(self, read_only: ReadOnlySession, search: JobSearch, batch: str, query: Selection) -> None:
         super().__init__(read_only)
         self._search, self._waits, self._batch = search, Waits(read_only.session), batch
-        self._table = Table("Jobs", *cells.JOB.values(), optional=["Exit", "Host", "Ran", "Ended"])
+        self._table = Table("Jobs", *cells.JOB.values(), "Now", optional=["Exit", "Host", "Ran", "Ended", "Now"])
         self._input, self._typing = Input(max_length=1000, compact=True), "search"
         self._query, self._number = query, 1
         self._shown: Listing | None = None
@@ -112,8 +114,8 @@ class Jobs(LiveScreen[Listing]):
         self._ask(replace(self._query, sort=(entry[1:] if entry.startswith("-") else f"-{entry}",)))
 
     def on_data_table_header_selected(self, event: Table.HeaderSelected) -> None:
-        (column,) = (column for column, title in cells.JOB.items() if title == event.column_key.value)
-        self._ask(self._query.sorted_again(column))
+        for column in (column for column, title in cells.JOB.items() if title == event.column_key.value):
+            self._ask(self._query.sorted_again(column))
 
     def action_turn(self, pages: int) -> None:
         self.action_go_to(min(self._number, self._shown.page.pages if self._shown else 1) + pages)
@@ -127,12 +129,14 @@ class Jobs(LiveScreen[Listing]):
         page = self._search.page(batch, *asked, _SEARCH_SECONDS)
         if page.is_under_way:
             self.read_again()
-        return Listing(batch, asked, page, self._waits.of_jobs(page.jobs), session.store.now())
+        usages = described(session.reader, page.jobs)
+        return Listing(batch, asked, page, self._waits.of_jobs(page.jobs), usages, session.store.now())
 
     def show(self, listing: Listing) -> None:
         batch, page, before, self._shown = listing.batch, listing.page, self._shown, listing
         self.query_one("#headline", Static).update(Text.assemble((batch.name, "bold"), f"   {tally(batch.counts)}"))
-        self._table.fill({job.id: cells.job(job, listing.reasons[job.id], listing.now) for job in page.jobs})
+        reasons, usages = listing.reasons, listing.usages
+        self._table.fill({job.id: cells.job(job, reasons[job.id], usages[job.id], listing.now) for job in page.jobs})
         if before and before.asked != listing.asked:
             self._table.move_cursor(row=0)
         self._table.border_title = cells.query_title(listing.asked[0])

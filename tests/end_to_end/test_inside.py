@@ -1,8 +1,10 @@
 """Commands beside a running job, signals, and restarts."""
 
 import os
+import re
 import select
 import subprocess
+import sys
 import termios
 from random import Random
 
@@ -105,3 +107,28 @@ def test_retry_kills_a_running_job_only_if_told_to(running):
     wait_for(lambda: len(running.lines("pid")) == 2, "the second run")
     assert not os.path.exists(f"/proc/{running.lines('pid')[0]}")
     assert exec_(running, "printenv", "OWN")[0] == b"other\n"
+
+
+def test_running_jobs_show_what_they_use_and_stragglers_are_named(lab):
+    hog = [sys.executable, "-c", "kept = b'x' * 60_000_000\nwhile True: pass"]
+    chatty = "while :; do echo; sleep 0.1; done"
+    jobs = {"hog": hog, "hung": "sleep 1004", "chatty": chatty, "to-file": f"({chatty}) > file", "done": "true"}
+    more = {"hung": {"time": 1}, "chatty": {"cores": 2}}
+    lab.local(cores=6)
+    lab.run("submit --batch b", lab.jsonl({"name": name, "command": jobs[name], **more.get(name, {})} for name in jobs))
+
+    def rows():
+        found = {row["name"]: row for row in lab.rows("jobs b")}
+        return (found["hung"]["silent_for"] or 0) > 4 and found["hog"]["cpu_now"] > 0.06 and found
+
+    now = wait_for(rows, "four silent seconds")
+    assert now["hung"]["cpu_now"] == 0 and now["hung"]["rss_now"] < 60e6 < now["hog"]["rss_now"]
+    assert max(now[name]["silent_for"] for name in ("chatty", "to-file")) < now["hung"]["silent_for"] - 1
+    assert now["done"]["cpu_now"] is now["done"]["rss_now"] is now["done"]["silent_for"] is None
+    assert lab.rows("jobs b --sort -rss_now")[0]["name"] == "hog"
+    assert "cores" in lab.run("jobs b/hog").stdout and "silent_for: " in lab.run("status b/hung").stdout
+    assert "now, in 4 running jobs: " in lab.run("status b").stdout
+    said = lab.run("why b").stdout
+    assert re.search(r"b/hung has run on .* and its --time is 1s. It is idle", said)
+    assert re.search(r"b/chatty uses 0.\d of its 2 cores", said) and "It is idle" in lab.run("why b/hung").stdout
+    lab.run("cancel b")

@@ -12,6 +12,7 @@ from ....model.text import counted, tally
 from ...session import Session
 from . import columns
 from .index import JobIndex
+from .now import Now
 from .selection import Selection, among_stale, in_states
 
 _ROWS_FOR_ADVICE = 100
@@ -115,7 +116,7 @@ class Listing:
     ) -> None:
         self._reader, self._now = session.reader, session.store.now()
         self.selected = [Selected(session, target, selection) for target in targets]
-        self._outputs = None
+        self._outputs, self._usages = None, Now(session.reader)
         if last_line or "last_line" in map(columns.column_key, selection.sort_columns):
             from ..output.reading import Outputs
 
@@ -128,17 +129,22 @@ class Listing:
         return (job for start in range(0, len(order), PAGE) for job in self._reader.jobs(order[start : start + PAGE]))
 
     def rows(self) -> Iterator[Row]:
-        return map(self.row, self.jobs())
+        return self._rows(self.jobs())
+
+    def _rows(self, jobs: Iterator[JobRecord]) -> Iterator[Row]:
+        while page := list(itertools.islice(jobs, PAGE)):
+            self._usages.ask_about(page)
+            yield from map(self.row, page)
 
     def row(self, job: JobRecord) -> Row:
-        return job.to_json(self._now) | ({"last_line": self._outputs.last_line(job)} if self._outputs else {})
+        row = job.to_json(self._now) | self._usages.of(job)._asdict()
+        return row | ({"last_line": self._outputs.last_line(job)} if self._outputs else {})
 
     def _sorted(self, selection: Selection) -> list[str]:
         values: dict[str, list[Any]] = {key: [] for key in map(columns.column_key, selection.sort_columns)}
         ids, known = [], set()
-        for job in itertools.chain(*self.selected):
-            ids.append(job.id)
-            row = self.row(job)
+        for row in self._rows(itertools.chain(*self.selected)):
+            ids.append(row["id"])
             if len(ids) <= _ROWS_FOR_ADVICE:
                 known.update(columns.names_in(row))
             for key, column in values.items():

@@ -37,8 +37,10 @@ def _local_time(seconds: float) -> str:
 
 _IN_WORDS: dict[str, Callable[[Any], str | None]] = {
     **dict.fromkeys(("started", "ended"), _local_time),
-    **dict.fromkeys(("elapsed", "cpu_time", "time", "timeout"), format_duration),
-    **dict.fromkeys(("memory", "max_rss"), format_size),
+    **dict.fromkeys(("elapsed", "cpu_time", "time", "timeout", "silent_for"), format_duration),
+    **dict.fromkeys(("memory", "max_rss", "rss_now", "gpu_memory_now"), format_size),
+    "cpu_now": "{:.2f} cores".format,
+    "gpu_now": "{:.2f} GPUs".format,
     **dict.fromkeys(("params", "uses", "env"), pairs_text),
     **dict.fromkeys(("after", "after_any", "sites", "reads", "writes", "inputs", "outputs"), ", ".join),
     "setup": "; ".join,

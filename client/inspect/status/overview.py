@@ -10,7 +10,10 @@ from ....ledger.reader import Reader
 from ....model.records import BatchRecord, BlockRecord, JobRecord, Snapshot
 from ....model.states import NOT_STARTED, UNFINISHED, JobState, RequestedState
 from ....model.text import declared_name
+from ..jobs.now import MOST_JOBS, Now, in_all, running_jobs
 from ..scope import Scope
+
+_MOST_BATCHES = 50
 
 
 def status(scope: Scope, target: BatchRecord | JobRecord | None = None) -> dict[str, Any]:
@@ -22,7 +25,7 @@ def status(scope: Scope, target: BatchRecord | JobRecord | None = None) -> dict[
     if isinstance(target, JobRecord):
         report = {
             "jobs": {state.value: int(state is target.state) for state in JobState},
-            "job": target.to_json(reader.store.now()) | _other_fields(scope, target),
+            "job": target.to_json(reader.store.now()) | _other_fields(scope, target) | Now(reader).known(target),
         }
     elif target:
         report = {"jobs": target.counts, "batch": target.to_json()}
@@ -30,6 +33,9 @@ def status(scope: Scope, target: BatchRecord | JobRecord | None = None) -> dict[
         report = {"jobs": reader.counts()}
     else:
         report = {"jobs": {state.value: sum(one.counts[state] for one in scope.batches) for state in JobState}}
+    if not isinstance(target, JobRecord) and 0 < report["jobs"][JobState.RUNNING] <= MOST_JOBS:
+        names = [one.name for one in ([target] if target else scope.batches) if one.counts[JobState.RUNNING]]
+        report["now"] = in_all(reader, [job for name in names[:_MOST_BATCHES] for job in running_jobs(reader, name)])
     problem = trouble(reader)
     sites = scope.projects.with_all_pools() if number is None else scope.projects.numbered(number).sites
     snapshot = reader.snapshot(sites)
