@@ -69,6 +69,12 @@ class Pool:
         """Of redis, rabbitmq and scheduler."""
         return psutil.Process(service.processes(self.home)[name])
 
+    def everyone(self):
+        """The servers, and the agents with all that they have started."""
+        tops = [self.process("supervisor")]
+        tops += (psutil.Process(int(agent["pid"])) for agent in self.reader.agents().values())
+        return {one for top in tops for one in (top, *top.children(recursive=True))}
+
     def server_seconds(self):
         """The CPU time so far of each server, with its helper processes."""
         trees = {name: [one := self.process(name), *one.children(recursive=True)] for name in _SERVERS}

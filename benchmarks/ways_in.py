@@ -142,5 +142,4 @@ def _cpu_of_children(action):
 
 def _cpu_of_tree(running):
     """The servers, the agent, its spawners, and the jobs that those have waited for."""
-    everyone = [supervisor := running.process("supervisor"), *supervisor.children(recursive=True)]
-    return sum(cpu_seconds(one) + sum(one.cpu_times()[2:4]) for one in everyone)
+    return sum(cpu_seconds(one) + sum(one.cpu_times()[2:4]) for one in running.everyone())
