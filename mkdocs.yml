@@ -26,6 +26,7 @@ nav:
       - guides/blocks.md
       - guides/several-sites.md
       - guides/watching.md
+      - guides/inside.md
       - guides/python.md
       - guides/training.md
       - guides/amqp.md

@@ -42,21 +42,34 @@ def _page(path: Path, paragraphs: Iterator[str]) -> str:
 
 
 def command_reference(root: click.Command) -> Iterator[str]:
-    yield from _command(click.Context(root, info_name="pilotq"))
+    yield from _command(click.Context(root, info_name="pilotq"), {})
 
 
-def _command(context: click.Context) -> Iterator[str]:
+def _command(context: click.Context, described: dict[tuple[str, str], str]) -> Iterator[str]:
     """click's own help is not used, because its layout depends on the terminal and on click's version."""
     command, path = context.command, context.command_path
     yield f"{'###' if context.parent else '##'} {path}"
     yield _code("text", " ".join(["Usage:", path, *command.collect_usage_pieces(context)]))
     yield from _paragraphs(command.help)
     if options := [one for one in command.params if isinstance(one, click.Option) and not one.hidden]:
-        yield _table("Option", [_option(one, context) for one in options])
+        yield from _options([_option(one, context) for one in options], path, described)
     if children := list(_subcommands(context)):
-        yield _table("Command", [_summary(child) for child in children])
+        yield f"Its commands are {', '.join(_link(child.command_path, child.info_name) for child in children)}."
     for child in children:
-        yield from _command(child)
+        yield from _command(child, described)
+
+
+def _options(rows: list[tuple[str, str]], path: str, described: dict[tuple[str, str], str]) -> Iterator[str]:
+    """An option is described once. `described` has the command where that is, and gets the new ones."""
+    by_command: dict[str, list[tuple[str, str]]] = {}
+    for row in rows:
+        by_command.setdefault(described.setdefault(row, path), []).append(row)
+    if own := by_command.pop(path, None):
+        yield _table("Option", own)
+    by_command.pop("pilotq", None)  # The page's introduction says that every command takes these.
+    for other, shared in by_command.items():
+        flags = ", ".join(re.findall(r"`--?[^\s`]+", flags)[-1] + "`" for flags, _ in shared)
+        yield f"As {_link(other, other.split()[-1])} does, it takes {flags}."
 
 
 def _subcommands(context: click.Context) -> Iterator[click.Context]:
@@ -66,9 +79,8 @@ def _subcommands(context: click.Context) -> Iterator[click.Context]:
                 yield click.Context(command, parent=context, info_name=name)
 
 
-def _summary(context: click.Context) -> tuple[str, str]:
-    link = f"[`{context.info_name}`](#{context.command_path.replace(' ', '-')})"
-    return link, _markdown(inspect.cleandoc(context.command.help or "").partition("\n\n")[0])
+def _link(path: str, name: str | None) -> str:
+    return f"[`{name}`](#{path.replace(' ', '-')})"
 
 
 def _option(option: click.Option, context: click.Context) -> tuple[str, str]:

@@ -27,7 +27,7 @@ def test_subcommands_are_listed_and_what_is_hidden_is_not(generate):
     pack = click.Command("pack", params=options, help="Pack them.\n\n\b\nExample:\n  pilotq servers pack")
     servers = click.Group("servers", [pack, click.Command("secret", hidden=True)])
     text = "\n".join(generate.command_reference(click.Group("pilotq", [servers])))
-    assert "| [`pack`](#pilotq-servers-pack) | Pack them. |\n### pilotq servers pack\n" in text
+    assert "Its commands are [`pack`](#pilotq-servers-pack).\n### pilotq servers pack\n" in text
     assert "| `--to FILE` or `-` | Write `{name}` here. |" in text
     assert "Example:\n```sh\npilotq servers pack\n```" in text
     assert "secret" not in text and "--x" not in text
