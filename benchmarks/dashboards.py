@@ -38,25 +38,27 @@ _LISTS = {
     "search": "search=sample-777",
     "failed": "state=failed",
     "cancelled": "state=cancelled",
-    "longest first": "sort=-ran",
-    "last page by name": "sort=name&page=99999999",
+    "longest first": "sort=-job.elapsed",
+    "last page by name": "sort=job.name&page=99999999",
 }
+_SWEEP_LISTS = {"least loss first": "sort=loss"}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.dashboards", description=__doc__)
     parser.add_argument("--jobs", type=int, default=1_000_000)
+    parser.add_argument("--sweep", action="store_true", help="give each job two parameters and a result")
     parser.add_argument("--report", type=Path, help="keep the larger report here")
     options = parser.parse_args()
     for count in (1000, options.jobs):
         with tempfile.TemporaryDirectory(prefix="pilotq-benchmark-") as folder:
-            figures = _measure(Pool(folder), count)
+            figures = _measure(Pool(folder), count, options.sweep)
             if options.report:
                 shutil.copy(Path(folder, "many.html"), options.report)
         print(json.dumps({"jobs": count} | {name: round(value, 3) for name, value in figures.items()}), flush=True)
 
 
-def _measure(running, count):
+def _measure(running, count, is_sweep):
     running.configure(cluster={"lrm": "manual", "cores_per_node": 32})
     os.environ.clear()
     os.environ.update(running.env)
@@ -65,10 +67,9 @@ def _measure(running, count):
         session = Session(settings, Purpose.SUBMIT, lambda text: print(text, file=sys.stderr), schedule=False)
         session.keep_alive = lambda: None
         session.editor.request_state("up")
-        new_jobs = (NewJob({"name": f"sample-{n}", "command": ["./analyse", str(n)]}, "made up") for n in range(count))
-        submit(lambda: session, session.reader.sites(), "many", new_jobs)
+        submit(lambda: session, session.reader.sites(), "many", (_job(number, is_sweep) for number in range(count)))
         figures = asyncio.run(_top(session, "pending"))
-        play(session.store, "many", "cluster", blocks=8, nodes=8, cores=32)
+        play(session.store, "many", "cluster", blocks=8, nodes=8, cores=32, results=is_sweep)
         # Nothing in the ledger lists the cancelled jobs, so a search must read the whole batch to find these.
         running.time("submit --batch many", running.jsonl({"name": f"late-{n}", "command": "true"} for n in range(10)))
         running.time("cancel many")
@@ -77,11 +78,17 @@ def _measure(running, count):
         redis.slowlog_reset()
         figures |= asyncio.run(_top(session, "ended"))
         figures["scrape s"] = statistics.median(_timed(lambda: exposition(session.reader)) for _ in range(_ROUNDS))
-        figures |= _report(running) | _pages(running)
+        figures |= _report(running) | _pages(running, _LISTS | (_SWEEP_LISTS if is_sweep else {}))
         calls = [call["duration"] / 1000 for call in redis.slowlog_get(100_000)]
         return figures | {"longest call to Redis ms": max(calls, default=1)}
     finally:
         service.shut_down(settings)
+
+
+def _job(number, is_sweep):
+    fields = {"name": f"sample-{number}", "command": ["./analyse", str(number)]}
+    params = {"rate": 10 ** -(number % 5), "seed": number // 5}
+    return NewJob(fields | ({"params": params} if is_sweep else {}), "made up")
 
 
 async def _top(session, when):
@@ -117,10 +124,10 @@ def _report(running):
     }
 
 
-def _pages(running):
+def _pages(running, lists):
     """Each list's first request goes to a new server, which has read nothing."""
     figures = {}
-    for name, words in _LISTS.items():
+    for name, words in lists.items():
         with _web(running) as (process, get):
             servers = psutil.Process(process.pid), running.process("redis")
             before = sum(map(cpu_seconds, servers))
@@ -128,7 +135,9 @@ def _pages(running):
             figures[f"{name}, CPU s"] = sum(map(cpu_seconds, servers)) - before
     with _web(running) as (process, get):
         figures |= _page(get, "batch's page", "/batch?name=many")
-        for words in _LISTS.values():
+        figures["a job's page s"] = _timed(lambda: get("/job?id=many/sample-777"))
+        figures["CSV s"] = _timed(lambda: get("/jobs.csv?batch=many"))
+        for words in lists.values():
             _page(get, "", f"/jobs?batch=many&{words}")
         return figures | {"web memory MB": psutil.Process(process.pid).memory_info().rss / 1e6}
 
@@ -155,7 +164,10 @@ def _web(running):
 
             def get(path):
                 connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
-                return connection.getresponse().read().decode()
+                answer = connection.getresponse()
+                if answer.status != http.HTTPStatus.OK:
+                    raise RuntimeError(f"{path} gave the status {answer.status}")
+                return answer.read().decode()
 
             yield process, get
         finally:

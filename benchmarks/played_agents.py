@@ -1,5 +1,6 @@
 """Ends very many jobs quickly, through the ledger's real scripts, with agents that only pretend to run them."""
 
+import json
 import random
 import time
 
@@ -12,7 +13,7 @@ from pilotq.model.states import BlockState
 _ERRORS = ("ValueError: bad row {n}", "MemoryError", "OSError: can't open /data/{n}.fastq", "Segmentation fault")
 
 
-def play(store, batch, site, *, blocks, nodes, cores, per_call=500, failing=0.002, requeued=0.001):
+def play(store, batch, site, *, blocks, nodes, cores, per_call=500, failing=0.002, requeued=0.001, results=False):
     """No scheduler may be active. Each agent's runs are laid out on its cores over the time since its last call."""
     reader, leader, rng = Reader(store), Leader(store, "played"), random.Random(1)
     leader.renew(60, None)
@@ -25,7 +26,7 @@ def play(store, batch, site, *, blocks, nodes, cores, per_call=500, failing=0.00
         # The blocks start one after another, over the first half of the work.
         while waiting and len(waiting) > (blocks - 1) * (2 * record.unfinished / record.total - 1):
             block = waiting.pop(0)
-            agents += [_Agent(store, site, block, f"node{len(agents) + n + 1}", cores) for n in range(nodes)]
+            agents += [_Agent(store, site, block, f"node{len(agents) + n + 1}", cores, results) for n in range(nodes)]
         offered = len(agents) * cores
         leader.sample({"pending": record.unfinished, "cores": offered, "busy_cores": round(offered * 0.85)})
         for agent in agents:
@@ -36,8 +37,8 @@ def play(store, batch, site, *, blocks, nodes, cores, per_call=500, failing=0.00
 
 
 class _Agent:
-    def __init__(self, store, site, block, host, cores):
-        self._cores, self._called = cores, time.monotonic()
+    def __init__(self, store, site, block, host, cores, gives_results):
+        self._cores, self._gives_results, self._called = cores, gives_results, time.monotonic()
         hello = {"site": site, "block": block, "host": host, "pid": 0, "cores": cores, "gpus": 0, "memory": 0}
         hello |= {"log": "none", "version": "played", "lease": 3600, "block_started": self._called}
         self._ledger = AgentLedger(store, f"{block}-{host}", hello)
@@ -51,6 +52,8 @@ class _Agent:
             # A rerun is not backdated, or it could start before its earlier run.
             started, luck = self._called if job.solo else since + n // self._cores * turn, rng.random()
             result = {"id": job.id, "ticket": job.ticket, "log_from": 0, "outcome": "done", "exit_code": 0}
+            if self._gives_results:
+                result["result"] = json.dumps({"loss": luck})
             if luck < failing:
                 error = rng.choice(_ERRORS).format(n=job.ticket)
                 result |= {

@@ -14,6 +14,7 @@ from ..client.inspect.jobs.selection import Selection, parse_where
 from ..client.inspect.jobs.stale import StaleJobs
 from ..client.inspect.jobs.sweep import SweepColumn, SweepJob
 from ..config.errors import BadInput
+from ..model.printable import encodable
 from .sweep_plots import Asked
 
 _LONGEST_SEARCH = 1000
@@ -43,7 +44,8 @@ class JobList:
     def where_link(self, column: SweepColumn, value: Any) -> str | None:
         """Returns the address that keeps only the jobs with this value."""
         pair = column.key, columns.as_text(value)
-        if pair in self.query.where or "=" in column.key or len(pair[1]) > _LONGEST_SEARCH:
+        fits_an_address = "=" not in column.key and len(pair[1]) <= _LONGEST_SEARCH and encodable(pair[1]) == pair[1]
+        if pair in self.query.where or not fits_an_address:
             return None
         others = [one for one in self.query.where if columns.column_key(one[0]) != columns.column_key(column.key)]
         return self._link(replace(self.query, where=(*others, pair)))
@@ -141,5 +143,5 @@ def _words(query: Selection) -> dict[str, Any]:
         "reason": query.reason,
         "where": ["=".join(pair) for pair in query.where],
         "cause": ",".join(query.causes),
-        "sort": ",".join(entry.replace(",", "\\,") for entry in query.sort),
+        "sort": ",".join(encodable(entry).replace(",", "\\,") for entry in query.sort),
     }

@@ -1,5 +1,7 @@
 """A sweep is compared in the browser, and a job's page has all about it."""
 
+import html
+import os
 import re
 
 import pytest
@@ -170,7 +172,8 @@ def test_stale_jobs_are_marked_until_they_have_run_again(campaign, web, page):
         campaign.write(name, "old")
     campaign.run("run --quiet --batch cats --array 1-2 -- cat in{index}")
     campaign.write("in2", "newer")
-    page.goto(web.at("jobs?batch=cats&state=stale"))
+    page.goto(web.at("batch?name=cats"))
+    page.locator("[data-tile=stale]").click()
     expect(listed(page)).to_have_text(["2"])
     assert [line[:6] for line in fetch(web.at("jobs.csv?batch=cats&state=stale"))[1].splitlines()[1:]] == ["cats/2"]
     page.get_by_role("link", name="Show all").click()
@@ -199,3 +202,27 @@ def test_search_finds_an_id_or_a_name_from_any_page(web, page, start, search, he
     page.get_by_role("searchbox").press("Enter")
     expect(page.locator("h1")).to_have_text(heading)
     expect(listed(page)).to_have_text(found)
+
+
+def test_odd_values_and_other_kinds_of_job_break_no_page(campaign, web):
+    campaign.write(os.fsdecode(b"odd/\xff.txt"), "")
+    campaign.write("odd/b.txt", "")
+    campaign.write("odd.json", r'{"a,b": 1e308, "\ud800": [1], "": null, "x=y": true, "-n": {"k": 1}}')
+    campaign.run("run --quiet --batch odd --files odd/*.txt -- sh -c", "cat {path}; cp odd.json $PILOTQ_RESULT")
+    campaign.write("job.sh", "#!/bin/sh\n#SBATCH --time=1\necho 3 >$PILOTQ_RESULT\n")
+    campaign.run("run --quiet --batch script job.sh")
+    campaign.python(
+        """
+        import pilotq
+        with pilotq.Executor(batch="calls") as pool:
+            first = pool.options(name="first", params={"rate": 0.1}).submit(abs, -1)
+            pool.submit(abs, first).result()
+        """
+    )
+    for batch in ("odd", "script", "calls"):
+        status, text = fetch(web.at(f"jobs?batch={batch}"))
+        assert status == fetch(web.at(f"jobs.csv?batch={batch}"))[0] == 200
+        for link in set(re.findall(r'href="/(jobs?\?[^"#]*)', text)):
+            if "ud800" not in link:
+                assert fetch(web.address + html.unescape(link))[0] == 200, link
+        campaign.run(f"report {batch} -o odd.html")

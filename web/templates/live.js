@@ -23,6 +23,13 @@ function updateText(old, text) {
   old.replaceData(start, was.length - start - end, text.slice(start, text.length - end));
 }
 
+// Returns the node that followed it.
+function drop(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}
+
 function updateChildren(old, fresh) {
   const children = [...fresh.childNodes];
   const ids = new Set(children.map((child) => child.id));
@@ -30,7 +37,9 @@ function updateChildren(old, fresh) {
   let next = old.firstChild;
   for (const child of children) {
     const same = child.id && [...old.children].find((one) => one.id === child.id);
-    while (same && next && next !== same && !next.id) [next] = [next.nextSibling, next.remove()];
+    // What has gone must not be taken for the child, or all after it would be made anew.
+    const hasGone = () => (same ? next !== same && !next.id : child.tagName && !next.tagName);
+    while (next && hasGone()) next = drop(next);
     if (next && next.nodeName === child.nodeName && next.id === child.id) {
       update(next, child);
       next = next.nextSibling;
@@ -39,7 +48,7 @@ function updateChildren(old, fresh) {
       old.insertBefore(child, next);
     }
   }
-  while (next) [next] = [next.nextSibling, next.remove()];
+  while (next) next = drop(next);
 }
 
 function update(old, fresh) {

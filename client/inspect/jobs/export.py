@@ -24,7 +24,7 @@ def write_csv(listing: Listing, file: TextIO, *, last_line: bool = False) -> int
     """Returns the number of jobs. It reads them twice, first to find the columns, so that none is held in memory."""
     parameters, results, progress, count = dict[str, None](), dict[str, None](), dict[str, None](), 0
     for job in listing.jobs():
-        parameters.update((name, None) for name, _ in job.spec.get("params", ()))
+        parameters.update(dict.fromkeys(dict(job.spec.get("params", ()))))
         results.update(dict.fromkeys(_result_cells(json.loads(job.fields.get("result", "null")))))
         progress.update(dict.fromkeys(_result_cells(json.loads(job.fields.get("progress", "null")), "progress")))
     last, titles = [*_LAST, *["last_line"] * last_line], list(_FIRST)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....config.errors import PilotqError
+from ....ledger.reader import PAGE
 from ....model.records import BatchRecord, JobRecord
 from ....model.states import JobState
 from ...provenance.staleness import Staleness
@@ -24,6 +25,10 @@ class StaleJobs(NamedTuple):
     ids: frozenset[str] = frozenset()
     at: float | None = None  # The look began then, by the ledger's clock. It is None until the first one has ended.
     error: str | None = None
+
+    def count_in(self, batch: BatchRecord) -> int:
+        """Returns 0 if a retry or an update may have changed the number since."""
+        return len(self.ids) if batch.number("edits") <= (self.at or 0) else 0
 
     def reason(self, job: JobRecord) -> str | None:
         """What was found does not hold for a job that has run again since."""
@@ -64,7 +69,10 @@ class LiveStaleness:
         try:
             at = self._session.store.now()
             reasons = Staleness(self._session).reasons(batch)
-            watched.found = StaleJobs(reasons, frozenset(reasons), at)
+            ids, reader = list(reasons), self._session.reader
+            pages = (reader.job_fields(ids[start : start + PAGE], ()) for start in range(0, len(ids), PAGE))
+            done = frozenset(job.id for page in pages for job in page if job.state is JobState.DONE)
+            watched.found = StaleJobs(reasons, done, at)
         except (PilotqError, OSError) as error:
             watched.found = StaleJobs(error=str(error))
         finally:
