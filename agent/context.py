@@ -51,6 +51,7 @@ class AgentContext:
         asked = Resources(*map(int, options.part.split(":"))) if options.part else None  # type: ignore[arg-type]
         part = granted_part(site, asked, allocation)
         self.node = offered_resources(within_part(site, part), allocation, options.nodes, options.cores)
+        self.node.host = self.host
         self.node.is_part = part is not None
         self._has_asked_part = asked is not None
         self.lifetime = self._lifetime(options)

@@ -44,6 +44,7 @@ _FIELDS = {
     "retries": ("N", "How many more times to try a job that fails."),
     "retry_on": ("CODE,...", "Use the retries only after these exit codes."),
     "sites": ("SITE,...", "Run only at these sites."),
+    "avoid": ("HOST", "Never run on this node."),
     "stdin": ("FILE", "Give the job this file as its stdin."),
     "stdout": ("FILE", "Write the job's stdout to this file. {name}, {batch}, {attempt} and {host} are filled in."),
     "stderr": ("FILE", "Write the job's stderr to this file."),
@@ -58,7 +59,10 @@ _FIELDS = {
     "setup": ("LINE", "Run this in a login shell first, such as 'module load gcc'. May be repeated."),
     "container": ("IMAGE", "Run the job in this image, with Apptainer."),
 }
-_REPEATED = ("after", "after_any", "env", "sites", "reads", "writes", "inputs", "outputs", "uses", "setup", "retry_on")
+_REPEATED = (
+    *("after", "after_any", "env", "sites", "avoid", "reads", "writes", "inputs", "outputs", "uses", "setup"),
+    "retry_on",
+)
 _ONLY_ONCE = {
     "array": "join the ranges with a comma, or multiply them with --param a=1-2 --param b=1-3",
     **dict.fromkeys(("each", "lines"), "join the files into one, or add values with --param"),

@@ -201,21 +201,22 @@ class Batch:
         where: Mapping[str, Any] | None = None,
         stale: bool = False,
         env: Mapping[str, str] | None = None,
+        kill: bool = False,
         dry_run: bool = False,
         **resources: Any,
     ) -> int:
         """Runs the selected jobs again, perhaps with other resources such as `memory="8G"`, and returns how many.
 
-        `env` adds variables. With `dry_run` nothing changes, and `rerun` has the ids.
+        `env` adds variables, and `kill` restarts running jobs too. With `dry_run` nothing changes, and `rerun` has the ids.
         """
-        states = () if stale and states is _TO_RETRY else states
+        states = () if (stale or kill) and states is _TO_RETRY else states
         session, selection = self._session, _selection(states, exit_codes, name, reason, where, stale)
         fields = _checked(resources) | check_fields({"env": env})
         if dry_run:
-            self.rerun = changing.would_retry(session, self._record(), selection, fields)
+            self.rerun = changing.would_retry(session, self._record(), selection, fields, kill=kill)
             return len(self.rerun)
         session.with_retry(session.resume)
-        count = changing.retry(session, self._record(), selection, fields)
+        count = changing.retry(session, self._record(), selection, fields, kill=kill)
         return self._explained(count, selection, UNSUCCESSFUL) if name or where else count
 
     def change(

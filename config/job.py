@@ -46,6 +46,7 @@ class Job:
     reads: Sequence[Path] = ()
     writes: Sequence[Path] = ()
     retry_on: Sequence[int] | int = ()
+    avoid: Sequence[str] = ()
     params: Mapping[str, object] | None = None
 
     def __post_init__(self) -> None:

@@ -21,6 +21,7 @@ class Shape(NamedTuple):
     alone: bool = False  # It gets a node to itself, because it asked to, or agents have died while running it.
     once: bool = False  # It fails where another job would be requeued.
     project: int = 0  # It runs only at the sites of the project with this number.
+    avoid: tuple[str, ...] = ()  # It never runs on the nodes with these short names.
     pools: Amounts = ()  # It uses so much of these resources, which all sites share.
 
     @classmethod
@@ -34,7 +35,7 @@ class Shape(NamedTuple):
         """Returns the form that the ledger stores, such as `cores=4 time=300`."""
         fields = self.resources.to_fields() | self._asdict() | {_POOL + name: amount for name, amount in self.pools}
         return " ".join(
-            f"{name}={','.join(self.sites) if name == 'sites' else format(fields[name], '.15g')}"
+            f"{name}={','.join(fields[name]) if name in ('sites', 'avoid') else format(fields[name], '.15g')}"
             for name in (*_DEFAULTS, *(name for name in fields if "." in name))
             if fields[name] != _DEFAULTS.get(name)
         )
@@ -53,11 +54,20 @@ class Shape(NamedTuple):
         """Agents serve the queue with the greatest first: the higher priority, and then the wider job."""
         return self.priority, self.nodes, self.alone, self.resources.gpus, self.resources, self.time
 
+    def avoids(self, host: str) -> bool:
+        """`assign_peers` in sync.lua must agree with this."""
+        return bool(self.avoid) and short_name(host) in self.avoid
+
     def takes(self, node: Resources) -> Resources:
         """Returns the resources that the job occupies on each node. `takes` in jobs.lua must agree with this."""
         if self.whole_nodes:
             return self.resources._replace(cores=max(node.cores, self.cores))
         return self.resources
+
+
+def short_name(host: str) -> str:
+    """An address has no shorter form."""
+    return host if host.replace(".", "").isdecimal() else host.partition(".")[0].lower()
 
 
 _DEFAULTS = dict.fromkeys(BUILT_IN, 0) | {name: Shape._field_defaults[name] for name in Shape._fields[1:-1]}

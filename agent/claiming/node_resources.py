@@ -25,10 +25,13 @@ class NodeResources:
         self._core_of = {cpu: core for core in self._free_cores for cpu in core.cpus}
         self.gpus, self.pins = list(gpus), bool(self._free_cores)
         self.is_part = False  # Its block has only part of the node.
+        self.host = ""
 
     def could_fit(self, shape: Shape) -> bool:
         """Says whether such a job fits once the node is empty."""
-        return shape.resources.fits_in(self.offered) and not (shape.alone and self.is_part)
+        return (
+            shape.resources.fits_in(self.offered) and not (shape.alone and self.is_part) and not shape.avoids(self.host)
+        )
 
     def fits(self, shape: Shape) -> int:
         """Returns how many such jobs fit now."""

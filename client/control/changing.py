@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ...calls.files import call_folders
-from ...config.errors import BadInput
-from ...config.jobs.fields import Spec, completed
+from ...config.errors import BadInput, unknown
+from ...config.jobs.fields import Spec, check_fields, completed
 from ...config.jobs.placement import ShapeClassifier
 from ...ledger.history import History
 from ...ledger.reader import PAGE
@@ -22,7 +22,7 @@ from ...ledger.submitting.makers import find_makers
 from ...ledger.submitting.spool import Spool
 from ...ledger.submitting.submission import Edit, JobEdit, Submission
 from ...model.records import BatchRecord, JobRecord
-from ...model.shape import parse_shape
+from ...model.shape import parse_shape, short_name
 from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState, Reach
 from ...model.text import counted
 from ...scheduler.hooks import remove_hook_logs
@@ -75,6 +75,7 @@ def _retry(
     running = (JobState.RUNNING,) if kill else ()
     advice = "retry is for jobs that have ended, and with --kill for running ones; for others use `pilotq change`"
     _refuse_states(selection, (*ENDED, *running), advice)
+    _refuse_unknown_hosts(session, target, fields)
     session.editor.finish_deferred_steps()
     restore_links(session.store)
     shapes, retried = _Shapes(session, target), dict[str, None]()
@@ -244,12 +245,30 @@ def _refuse_states(selection: Selection, allowed: Iterable[JobState], advice: st
         raise BadInput(f"state {min(others)}: {advice}")
 
 
+def _refuse_unknown_hosts(session: Session, target: Target, fields: Spec) -> None:
+    """A slip in a node's name would send the jobs straight back to that node."""
+    if not (missing := {short_name(host) for host in fields.get("avoid", ())}):
+        return
+    known = {agent["host"] for agent in session.reader.agents().values()}
+    name = target.batch if isinstance(target, JobRecord) else target.name
+    for ids in session.reader.member_pages(name):
+        if missing <= set(map(short_name, known)):
+            return
+        for job in session.reader.job_fields(ids, ["host", "hosts", "history"]):
+            known.update(job.fields.get("hosts", job.fields.get("host", "")).split())
+            known.update(run.host for run in job.earlier_runs)
+    for host in missing - set(map(short_name, known)):
+        raise BadInput(f"{unknown('node', host, known)}. No job of {name} has run there, and no agent is there now")
+
+
 def _generation(job: JobRecord) -> int:
     return int(job.fields.get("life", 0))
 
 
 def _with_resources(job: JobRecord, resources: Spec, shapes: _Shapes) -> JobEdit:
     resources = resources | {key: job.spec.get(key, {}) | resources[key] for key in resources.keys() & {"uses", "env"}}
+    if "avoid" in resources:
+        resources |= check_fields({"avoid": sorted({*job.spec.get("avoid", ()), *resources["avoid"]})})
     override = json.loads(job.fields.get("override", "{}")) | resources
     try:
         key = shapes.key(completed(job.spec | resources, {}))

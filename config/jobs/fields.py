@@ -167,6 +167,13 @@ def _name(value: Any, most: int = limits.NAME_BYTES) -> str:
     return name
 
 
+def _hosts(value: Any) -> list[str]:
+    hosts = [host.strip() for text in _each(_name)(value) for host in text.split(",")]
+    for host in (host for host in hosts if not re.fullmatch(r"\w[\w.-]*", host, re.ASCII)):
+        raise BadInput(f"{host[:60]!r} is not a node's name; give each as `pilotq jobs` shows it")
+    return hosts
+
+
 def _environment(value: Any) -> dict[str, str]:
     if not isinstance(value, Mapping):
         raise BadInput(f"expected a map of names to text, got {type(value).__name__}")
@@ -272,6 +279,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "retries": _whole("retries", 0, 1000),
     "retry_on": _causes,
     "sites": _each(_name),
+    "avoid": _hosts,
     **dict.fromkeys(STREAMS, _stream),
     "reads": _each(_path),
     "writes": _each(_path),
@@ -285,5 +293,5 @@ FIELDS = tuple(_CHECKS)
 # These decide where and when a job runs, and have no bearing on its result.
 RESOURCES = (
     *("cores", "memory", "gpus", "nodes", "time", "timeout", "priority", "retries", "sites", "uses"),
-    *("grow_memory", "retry_on"),
+    *("grow_memory", "retry_on", "avoid"),
 )

@@ -1,6 +1,7 @@
 """Decides which sites can run a job of a given shape."""
 
 import math
+import os
 from collections.abc import Collection, Iterable
 
 from ...model.resources import BUILT_IN, Resources
@@ -43,6 +44,8 @@ def misfit(shape: Shape, site: Site) -> str | None:
             return f"it needs {amount} {name}, and [resources] has {site.pools.get(name, 0)}"
     if shape.nodes > 1 and site.traits.one_machine:
         return f"it needs {shape.nodes} nodes, and a local site is one machine"
+    if shape.avoid and site.traits.one_machine and not site.ssh and shape.avoids(os.uname().nodename):
+        return "it avoids this machine, and a local site has no other"
     if shape.nodes > site.widest_block:
         return f"it needs {shape.nodes} nodes, and max_nodes and max_block_nodes allow a block {site.widest_block}"
     if site.max_block_time and time_needed(shape, site) > site.longest_job:

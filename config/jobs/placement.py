@@ -4,14 +4,14 @@ import functools
 from collections.abc import Collection, Mapping
 
 from ...model.resources import Amounts, Resources, amounts
-from ...model.shape import Shape
+from ...model.shape import Shape, short_name
 from ..errors import BadInput, unknown
 from ..site import Site
 from .fields import Spec
 from .fit import eligible, memory_class, refusals, time_class
 
 _MOST_FINE_SHAPES = 32
-_OF_SHAPE = ("cores", "memory", "gpus", "nodes", "time", "priority", "sites", "uses", "checkpoint")
+_OF_SHAPE = ("cores", "memory", "gpus", "nodes", "time", "priority", "sites", "uses", "checkpoint", "avoid")
 
 
 class ShapeClassifier:
@@ -41,7 +41,8 @@ class ShapeClassifier:
         resources = Resources(get("cores", 1), get("memory", 0), get("gpus", 0), named)
         sites = tuple(sorted(set(spec["sites"]))) if "sites" in spec else ()
         kinds = ("checkpoint" in spec, "inputs" in spec or "outputs" in spec, alone, once)
-        return Shape(resources, get("nodes", 1), get("time", 0), get("priority", 0), sites, *kinds, pools=pools)
+        shape = Shape(resources, get("nodes", 1), get("time", 0), get("priority", 0), sites, *kinds, pools=pools)
+        return shape._replace(avoid=tuple(sorted({*map(short_name, spec["avoid"])}))) if "avoid" in spec else shape
 
     def _split(self, uses: Mapping[str, float]) -> tuple[Amounts, Amounts]:
         """Returns the amounts that the job needs on each node, and those that it needs from pools."""

@@ -132,3 +132,10 @@ def test_running_jobs_show_what_they_use_and_stragglers_are_named(lab):
     assert re.search(r"b/hung has run on .* and its --time is 1s. It is idle", said)
     assert re.search(r"b/chatty uses 0.\d of its 2 cores", said) and "It is idle" in lab.run("why b/hung").stdout
     lab.run("cancel b")
+
+
+def test_a_job_is_not_sent_away_from_its_only_node_or_from_a_slip(running):
+    host = running.jobs("b")["1"]["host"]
+    assert "a local site has no other" in running.run(f"retry b --kill --avoid {host}", status=2).stderr
+    assert "unknown node 'nowhere'" in running.run("retry b --kill --avoid nowhere", status=2).stderr
+    assert running.jobs("b")["1"]["attempts"] == 1 and running.jobs("b")["1"]["state"] == "running"
