@@ -207,7 +207,8 @@ class Batch:
     ) -> int:
         """Runs the selected jobs again, perhaps with other resources such as `memory="8G"`, and returns how many.
 
-        `env` adds variables, and `kill` restarts running jobs too. With `dry_run` nothing changes, and `rerun` has the ids.
+        `env` adds variables, and `kill` restarts running jobs too. With `dry_run` nothing changes, and `rerun` has the
+        ids.
         """
         states = () if (stale or kill) and states is _TO_RETRY else states
         session, selection = self._session, _selection(states, exit_codes, name, reason, where, stale)

@@ -33,7 +33,8 @@ class Shape(NamedTuple):
 
     def __str__(self) -> str:
         """Returns the form that the ledger stores, such as `cores=4 time=300`."""
-        fields = self.resources.to_fields() | self._asdict() | {_POOL + name: amount for name, amount in self.pools}
+        fields: dict[str, Any] = self.resources.to_fields() | self._asdict()
+        fields |= {_POOL + name: amount for name, amount in self.pools}
         return " ".join(
             f"{name}={','.join(fields[name]) if name in ('sites', 'avoid') else format(fields[name], '.15g')}"
             for name in (*_DEFAULTS, *(name for name in fields if "." in name))

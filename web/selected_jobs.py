@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
+from ..client.inspect.jobs.now import described
 from ..client.inspect.jobs.search import JobSearch
 from ..client.inspect.jobs.selection import Selection
 from ..client.inspect.jobs.stale import LiveStaleness
@@ -49,6 +50,7 @@ class SelectedJobs:
         reasons = self._waits.of_jobs(found.jobs)
         return {
             "job_list": JobList(batch.name, query, found, reasons, columns, values, stale, asked),
+            "usages": described(self._reader, found.jobs),
             "sweep_plot": plot,
             "is_sample": found.matches > MOST_POINTS,
             "curves": progress_curves(self._history, self._running(batch, query), plot.axes if plot else None),

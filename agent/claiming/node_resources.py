@@ -29,9 +29,8 @@ class NodeResources:
 
     def could_fit(self, shape: Shape) -> bool:
         """Says whether such a job fits once the node is empty."""
-        return (
-            shape.resources.fits_in(self.offered) and not (shape.alone and self.is_part) and not shape.avoids(self.host)
-        )
+        is_refused = (shape.alone and self.is_part) or shape.avoids(self.host)
+        return shape.resources.fits_in(self.offered) and not is_refused
 
     def fits(self, shape: Shape) -> int:
         """Returns how many such jobs fit now."""

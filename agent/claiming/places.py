@@ -5,6 +5,7 @@ otherwise hands it back. So the ledger counts every job that runs, and the limit
 """
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from ...ledger.sync import Answer, Claim, Grant, Report
 from ...model.shape import Shape
 from ..run import Run
 from .runtime import RuntimeEstimator
+
+_SECONDS_AFTER_FAILURE = 0.2
 
 
 @dataclass
@@ -25,10 +28,12 @@ class _Line:
     waiting: deque[Run] = field(default_factory=deque)
     runtime: RuntimeEstimator = field(default_factory=RuntimeEstimator)
     was_refused: bool = False  # The ledger gave fewer successors than were asked for.
+    failed_at: float = -math.inf
 
     def wanted(self, now: float) -> int:
         places = self.running + self.free
-        return self.runtime.turnover(places) if places and self.runtime.is_short(now) else 0
+        is_flowing = self.runtime.is_short(now) and now - self.failed_at > _SECONDS_AFTER_FAILURE
+        return self.runtime.turnover(places) if places and is_flowing else 0
 
 
 class Places:
@@ -36,6 +41,7 @@ class Places:
         self._lines: dict[tuple[str, str], _Line] = {}
         self._asked: list[_Line] = []
         self._ended: list[Claim] = []
+        self._given_up: list[Claim] = []
 
     @property
     def has_successors(self) -> bool:
@@ -51,9 +57,13 @@ class Places:
         line.last, line.running = run, line.running + 1
 
     def ended(self, run: Run) -> None:
+        """A failure may halt the batch, so no job follows it unasked."""
         line = self._lines[_key(run)]
         line.running -= 1
-        if not run.stop:
+        if run.stop or run.status:
+            line.failed_at = run.ended
+            self._given_up += _emptied(line)
+        else:
             line.free += 1
             line.runtime.record(run.started, run.ended)
             self._ended.append(run.claim)
@@ -69,7 +79,7 @@ class Places:
 
     def to_return(self, oldest: float, revoked: Collection[Claim] = ()) -> list[Claim]:
         """The last comes first, because each goes to the front of the ledger's list."""
-        returned: list[Claim] = []
+        returned, self._given_up = self._given_up, []
         for line in self._lines.values():
             is_late = line.waiting and line.waiting[0].granted <= oldest
             if is_late or (revoked and any(run.claim in revoked for run in line.waiting)):

@@ -190,6 +190,8 @@ class Play:
         if not self._blocks or random.random() < 0.3:
             self._blocks.append(self.leader.new_block_id())
             self.leader.put_block(self._blocks[-1], BlockState.SUBMITTING, {"site": "east", "nodes": 1})
+            if random.random() < 0.5:  # Otherwise few blocks would ever be queued.
+                self.leader.put_block(self._blocks[-1], BlockState.QUEUED, {})
         elif random.random() < 0.2:
             self._agents[random.randrange(len(self._agents))] = self.new_agent("east")
         else:
