@@ -73,6 +73,10 @@ max_running_option = click.option(
     "--max-running", metavar="N", help="Run at most this many of the batch's jobs at a time; 0 removes the limit."
 )
 
+budget_options = (
+    click.option("--max-core-hours", metavar="HOURS", help="Pause the batch before its jobs pass this; or `none`."),
+    click.option("--max-gpu-hours", metavar="HOURS", help="The same, for GPU-hours."),
+)
 
 stale_options = (
     click.option("--update", is_flag=True, help="Run again the jobs that are changed or stale, and all after them."),

@@ -33,7 +33,7 @@ from .inspect.usage import usage
 from .inspect.watching import watch
 from .session import Session
 from .sites import effective_settings
-from .submit.submitting import BatchOptions, batch_name, check_max_running, on_change_of, submit
+from .submit.submitting import BatchOptions, batch_name, check_budget, check_max_running, on_change_of, submit
 from .submit.target import SubmitTarget
 
 log = logging.getLogger("pilotq")
@@ -230,15 +230,20 @@ class Batch:
         where: Mapping[str, Any] | None = None,
         stale: bool = False,
         max_running: int | None = None,
+        max_core_hours: float | None = None,
+        max_gpu_hours: float | None = None,
         **resources: Any,
     ) -> int:
         """Gives other resources to the selected jobs that have not started, and returns how many there were.
 
-        `max_running` is for the whole batch, and 0 removes that limit.
+        `max_running` is for the whole batch, and 0 removes that limit. So are the caps on hours, which `math.inf`
+        removes.
         """
         selection, checked = _selection(states, exit_codes, name, reason, where, stale), _checked(resources)
         most = None if max_running is None else check_max_running(max_running)
-        count = changing.change(self._session, self._record(), selection, checked, most)
+        if caps := check_budget(max_core_hours, max_gpu_hours):
+            self._session.with_retry(self._session.resume)
+        count = changing.change(self._session, self._record(), selection, checked, most, caps)
         return self._explained(count, selection, changing.NOT_STARTED) if checked else count
 
     def forget(
@@ -291,6 +296,9 @@ class Client:
         max_fails: int | str | None = None,
         max_running: int | None = None,
         on_end: str | None = None,
+        max_core_hours: float | None = None,
+        max_gpu_hours: float | None = None,
+        on_stall: tuple[str | float, str] | None = None,
         update: bool = False,
         keep_stale: bool = False,
         dry_run: bool = False,
@@ -304,7 +312,7 @@ class Client:
         session, submit_target, name = self._session, self._submit_target, batch_name(batch, "python", update=update)
         session.with_retry(session.resume)
         new_jobs = _new_jobs([jobs] if isinstance(jobs, Job) else jobs, {"sites": [HERE]} if submit_target.here else {})
-        options = BatchOptions(max_fails, max_running, on_end)
+        options = BatchOptions(max_fails, max_running, on_end, max_core_hours, max_gpu_hours, on_stall)
         on_change, sites = on_change_of(update=update, keep_stale=keep_stale), submit_target.sites()
         admitted = submit(lambda: session, sites, name, new_jobs, options=options, on_change=on_change, dry_run=dry_run)
         if not dry_run:

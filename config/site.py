@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
@@ -15,6 +16,7 @@ HERE = "here"
 ANY_CORES, ANY_GPUS = 4096, 1000
 MOST_SMALL_BLOCKS = 100
 NEW_AGENT_SECONDS = 10.0  # An agent counts as new for at most this long.
+_ACCOUNT = re.compile(r"(?:^|\s)(?:-[AP]\s*|--(?:account|bank)[= ])(\S+)")
 
 
 class Goal(StrEnum):
@@ -135,6 +137,12 @@ class Site:
         if part is None:
             return 1.0
         return max(mine / whole for mine, whole in zip(part[:3], self.node[:3], strict=True) if whole)
+
+    @property
+    def account(self) -> str | None:
+        """Returns the account that its blocks are charged to, if the settings or the submitter's variables name one."""
+        named = (_ACCOUNT.search(line) for line in reversed(self.directives))
+        return next((one[1] for one in named if one), None) or self.project or self.submit_env.get("SBATCH_ACCOUNT")
 
     @property
     def uses_ranges(self) -> bool:

@@ -1,5 +1,7 @@
 """Reads durations and sizes from text."""
 
+import contextlib
+import datetime
 import re
 
 from .errors import BadInput
@@ -31,3 +33,13 @@ def parse_size(text: str) -> int:
         raise BadInput(f"{text[:40]!r} is not a size; give a unit, as in 512M or 8G")
     power = _PREFIXES.index(match[2].upper()) + 1 if match[2] else 0
     return int(float(match[1]) * (1 << 10 * power))
+
+
+def parse_moment(text: str, now: float) -> float:
+    """Returns the epoch seconds of a local date or time, or of the moment a duration such as `30d` before `now`."""
+    with contextlib.suppress(ValueError, OverflowError):
+        return datetime.datetime.fromisoformat(text.strip()).timestamp()
+    with contextlib.suppress(BadInput):
+        if ":" not in text:  # 9:00:00 could be a time of day too.
+            return now - parse_duration(text)
+    raise BadInput(f"{text[:40]!r} is not a time; write 2026-03-01, '2026-03-01 14:30', or 30d for 30 days ago")

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from collections.abc import Mapping
 
 from ..config.errors import BadInput
 from ..model.reasons import Reason
@@ -47,7 +48,11 @@ class Editor:
 
     def set_max_running(self, batch: str, most: int) -> None:
         """Zero removes the limit."""
-        self.store.script("client/steer", {"batch": batch, "fields": as_text({"max_running": most or None})})
+        self.set_limits(batch, {"max_running": most or None})
+
+    def set_limits(self, batch: str, limits: Mapping[str, float | None]) -> None:
+        """The keys are fields of the batch's record, and None removes that limit."""
+        self.store.script("client/steer", {"batch": batch, "fields": as_text(dict(limits))})
 
     def forget(self, batch: str, unchanged_since: BatchRecord | None = None) -> None:
         """Removes a batch from the ledger. Raises `BadInput` if the batch is still in use, or has changed."""

@@ -2,15 +2,18 @@
 
 import functools
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..model.budget import Budget
 from ..model.records import Group
 from ..model.stage import Runs, Stage
 from ..model.states import UNFINISHED, JobState
 
+_STARTS = ("first_start", "last_start")
 _StoredStage = tuple[str, str, Sequence[int]]  # These are its label, its description, and the runs of its kind.
 
 
@@ -31,7 +34,7 @@ def groups_from(stored: Iterable[dict[str, Any]], now: float) -> list[Group]:
 
 
 def as_stored(
-    batch: str, shape: str, stage: Stage, counts: Mapping[str, float], of_kind: Sequence[int] = (0, 0, 0)
+    batch: str, shape: str, stage: Stage, counts: Mapping[str, float], of_kind: Sequence[int] = (0, 0, 0, 0)
 ) -> dict[str, Any]:
     """Returns what the ledger would have for a group of one stage."""
     name, label = f"{batch}|{shape}|{stage.height}", str(stage.number)
@@ -52,7 +55,10 @@ def _group(
     by_label: dict[str, Counter[str]] = defaultdict(Counter)
     for key, text in counters.items():
         label, _, field = key.rpartition(" ")
-        by_label[label][field] = int(text)
+        by_label[label][field] = int(float(text))
+    of_batch["budgets"] = tuple(
+        Budget(kind, float(cap), float(used)) for kind, cap, used in of_batch.get("budgets", ())
+    )
     whole = Group(batch, shape_key, **_counts(by_label[""]), **of_batch, height=int(*height))
     # Jobs without a label are counted only in the totals.
     for label in by_label.keys() - {""}:
@@ -93,19 +99,32 @@ def _stage(batch: str, label: str, description: str) -> Stage:
 
 
 def _runs(counts: Counter[str], of_kind: Sequence[int], now: float) -> Runs:
-    ended = counts["runs"]
-    started = counts["last_start" if ended else "first_start"]
-    age = max(now - started / 1000, 0.0) if started else 0.0
-    if ended:
-        return Runs(max(counts["run_ms"], 1) / ended / 1000, counts["longest_ms"] / 1000, age, ended)
-    runs, mean, longest = of_kind
-    return Runs(mean / 1000, longest / 1000, age) if runs else Runs(age=age)
+    """`of_kind` has the number, the mean and the longest of earlier runs, and whether they were of this batch."""
+    ended, (earlier, earlier_mean, earlier_longest, is_own) = counts["runs"], of_kind
+    running = sum(count for key, count in counts.items() if key.startswith(f"{JobState.RUNNING}:"))
+    elapsed, youngest = (max(now - counts[key] / 1000, 0.0) if counts[key] else 0.0 for key in _STARTS)
+    # Jobs that an earlier release started are missing from the sum.
+    mean_age = min(max(elapsed - counts["starts_ms"] / running / 1000, youngest), elapsed) if running else 0.0
+    runs = Runs(
+        age=youngest if ended else elapsed,
+        running=running,
+        mean_age=mean_age,
+        earlier=earlier * is_own,
+        longest_cut=counts["cut_ms"] / 1000,
+        elapsed=elapsed,
+    )
+    if not ended:
+        return runs._replace(mean=earlier_mean / 1000, longest=earlier_longest / 1000) if earlier else runs
+    mean = max(counts["run_ms"], 1) / ended
+    deviation = math.sqrt(max(counts["square_ms"] / ended - mean**2, 0))
+    longest = max(counts["longest_ms"], earlier_longest * is_own)
+    return runs._replace(mean=mean / 1000, longest=longest / 1000, ended=ended, deviation=deviation / 1000)
 
 
 def _completed(part: Group, known: Mapping[tuple[str, str], Runs], by_batch: Mapping[str, list[Stage]]) -> Group:
     """Adds what other unfinished stages show: the run times of its kind, and which of them it waits for."""
     if part.runs.mean is None and (runs := known.get((part.stage.program, part.shape_key))):
-        part = replace(part, runs=runs._replace(age=part.runs.age, ended=0))
+        part = replace(part, runs=part.runs._replace(mean=runs.mean, longest=runs.longest))
     if not part.stage.after:
         return part
     after = {parent for name in part.stage.after for parent in _parents(part, name, by_batch)} if part.waiting else ()

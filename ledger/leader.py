@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..model.budget import Budget
 from ..model.reasons import Reason
 from ..model.records import STAGE_OUT_HOLDER, Activity
 from ..model.states import BlockState, RunOutcome
@@ -84,6 +85,10 @@ class Leader:
     def list_queue(self, site: str, queue: str, *, listed: bool) -> bool:
         """Adds a work queue to the site's list, or removes it if it is empty. Returns whether it is now listed."""
         return bool(self._script("list_queue", site=site, shape=queue, listed=listed))
+
+    def set_queue_time(self, site: str, queue: str, seconds: float | None) -> None:
+        """Sets the time that an agent must have left to take the queue's jobs."""
+        self._script("queue_time", site=site, shape=queue, seconds=None if seconds is None else repr(seconds))
 
     def split(self, batch: str, key: str, smaller: str) -> int:
         """Gives the shape `smaller` to those of a group's ready jobs whose own memory and time are within it.
@@ -166,6 +171,17 @@ class Leader:
 
     def sample(self, values: Mapping[str, int]) -> None:
         self.store.get("xadd", "timeline", values, "*", _TIMELINE_SAMPLES)
+
+    def pause_for_budget(self, batch: str, budget: Budget, reason: Reason) -> bool:
+        field = f"max_{budget.kind}_hours"
+        return bool(self._script("over_budget", batch=batch, field=field, hours=budget.hours, reason=reason.to_wire()))
+
+    def stalls_due(self) -> list[str]:
+        """Returns the batches that have run nothing for as long as their `--on-stall` allows."""
+        return list(self.store.command("ZRANGEBYSCORE", "stalls", 0, self.store.now(), "LIMIT", 0, 20))
+
+    def stalled(self, batch: str, reason: str) -> None:
+        self._script("stalled", batch=batch, reason=reason)
 
     def hooks_due(self) -> list[str]:
         return list(self.store.get("lrange", "hooks", 0, 19))

@@ -248,4 +248,4 @@ class Reader:
 
 def _capacity(site: dict[str, Any]) -> Capacity:
     queues = {queue.pop("shape"): Backlog(**queue) for queue in site["queues"]}
-    return Capacity(site["agents"], Resources.read(site), site["node_memory"], queues)
+    return Capacity(site["agents"], Resources.read(site), site["node_memory"], queues, float(site["longest_time"]))

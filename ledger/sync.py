@@ -1,6 +1,7 @@
 """An agent's side of the ledger. One call carries its heartbeat, its results and its claims."""
 
 import json
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -42,6 +43,7 @@ class Report:
     reserving: str | None = None  # The agent is reserving resources for this queue.
     # Each of these multi-node jobs has ended. The agent asks whether its other nodes have been heard since that time.
     to_confirm: list[tuple[str, int, float]] = field(default_factory=list)
+    time_left: float = math.inf  # The agent offers so much time to jobs.
     log_size: int = 0
     closing: bool = False  # The agent takes no more jobs.
     leaving: Reason | None = None  # The agent's last call says here why it is leaving.
@@ -70,6 +72,7 @@ class QueueView(NamedTuple):
     may_reserve: bool  # This is true while too few other agents are reserving resources for the queue.
     open: bool  # This is false while the block has too few idle nodes for a multi-node job.
     oldest_ticket: int  # Tickets only grow, so no older one can be claimed from the queue. It is 0 if that is empty.
+    time: float | None = None  # An agent must have so much time left for its jobs. By default, their shape says it.
 
 
 class Message(NamedTuple):

@@ -86,6 +86,7 @@ class Why(ReasonCode):
     # These say why a batch is paused.
     PAUSED_BY_USER = "of `pilotq pause`"
     MAX_FAILS = "its failures reached --max-fails {limit}"
+    OVER_BUDGET = "its next job would pass --max-{kind}-hours {limit}: {used} are used, and the job needs {needed}"
 
     # These say why a block exists or ended. The planner has more of its own.
     STARTED_BY_HAND = "started by hand"

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from . import format1
+from .budget import FIELDS, Budget
 from .reasons import Reason, Why
 from .resources import BUILT_IN, Resources
 from .shape import Shape, parse_shape
@@ -223,6 +224,12 @@ class BatchRecord:
         return reason is not None and reason.code is Why.PAUSED_BY_USER
 
     @property
+    def spent_budget(self) -> str | None:
+        """Returns `core` or `gpu` if that cap has paused it."""
+        reason = stored_reason(self.fields, "paused")
+        return reason.fields["kind"] if reason and reason.code is Why.OVER_BUDGET else None
+
+    @property
     def settled(self) -> bool:
         """Says whether the batch has finished, or is paused with no job running, and is not being changed."""
         if "admitting" in self.fields or self.stopping:
@@ -240,6 +247,7 @@ class BatchRecord:
             "requeues": int(self.number("requeues")),
             "paused": self.paused,
             "max_running": _int(self.fields.get("max_running")),
+            **{name: _float(self.fields.get(name)) for name in FIELDS},
             "created": self.number("created"),
             "ended": None if self.unfinished else _float(self.fields.get("last_end")),
         }
@@ -367,6 +375,7 @@ class Group:
     run_time: float | None = None
     paused: bool = False
     max_running: int | None = None  # This limits the whole batch.
+    budgets: tuple[Budget, ...] = ()  # So do these.
     paused_by_user: bool = False
     height: int = 0  # So many jobs, one after another, wait for each of these.
     # These divide the same jobs by their stage. Each of them has a `stage` and its `runs`.
@@ -399,6 +408,7 @@ class Backlog(NamedTuple):
     jobs: int
     oldest_ticket: int
     claimed_ticket: int = 0  # This is the latest that an agent has claimed from the queue.
+    time: float | None = None  # An agent must have so much time left for its jobs. By default, their shape says it.
 
 
 @dataclass(frozen=True)
@@ -409,6 +419,7 @@ class Capacity:
     offered: Resources = field(default_factory=Resources)
     node_memory: int = 0  # This is the memory of the agent that joined last.
     queues: Mapping[str, Backlog] = field(default_factory=dict)
+    longest_time: float = 0.0  # A job can get so much time in a new block. It is zero if pilotq has no say in that.
 
     def taken_by(self, shape: Shape) -> Resources:
         """Returns the resources that one job of this shape occupies here, assuming that all nodes are alike."""

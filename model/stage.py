@@ -13,6 +13,11 @@ class Stage(NamedTuple):
     after: tuple[str, ...] = ()  # These are the ids of the stages that its jobs wait for.
     number: int = 0  # A batch numbers its stages in the order in which it gets them.
 
+    @property
+    def batch(self) -> str:
+        """Returns its batch's name, if it has been read from the ledger."""
+        return self.id.rpartition("|")[0]
+
 
 class Runs(NamedTuple):
     """What is known of how long a stage's jobs run."""
@@ -21,3 +26,9 @@ class Runs(NamedTuple):
     longest: float = 0.0
     age: float = 0.0  # The youngest of the running jobs has run for so long. Until one has ended, it is the oldest.
     ended: int = 0  # If none of its own jobs has ended, the figures are those of others of their kind.
+    running: int = 0
+    mean_age: float = 0.0  # The running jobs have run for so long, on average.
+    deviation: float = 0.0  # This is the standard deviation of the runs that have ended.
+    earlier: int = 0  # So many jobs of its kind ended in its own batch, before it last ran out of jobs.
+    longest_cut: float = 0.0  # A job had run for so long when its block ended.
+    elapsed: float = 0.0  # Its first job started so long ago.

@@ -1,4 +1,4 @@
-"""Runs the commands of `--on-end`."""
+"""Runs the commands of `--on-end` and `--on-stall`."""
 
 import json
 import logging
@@ -11,7 +11,10 @@ from typing import Any
 from ..config.errors import BadInput
 from ..config.login import login_environment
 from ..ledger.leader import Leader
+from ..ledger.reader import Reader
 from ..model.states import JobState
+from .blocks.planner_input import PlannerInput
+from .hold_ups import hold_up
 from .worker import Worker
 
 log = logging.getLogger(__name__)
@@ -34,18 +37,29 @@ def _log_folder(home: Path) -> Path:
 
 class HookRunner(Worker):
     def __init__(self, leader: Leader, home: Path) -> None:
-        super().__init__("commands of --on-end")
+        super().__init__("commands of --on-end and --on-stall")
         self._leader, self._folder = leader, _log_folder(home)
         self._running: dict[subprocess.Popen[bytes], Path] = {}
 
     def step(self) -> float:
+        for batch in self._leader.stalls_due():
+            self._leader.stalled(batch, self._why_stalled(batch))
         for stored in self._leader.hooks_due():
             self._start(json.loads(stored))
             self._leader.hook_run(stored)
         for process in [process for process in self._running if process.poll() is not None]:
             if (path := self._running.pop(process)) and process.returncode:
-                log.warning("a command of --on-end exited with %d; its output is in %s", process.returncode, path)
-        return 1 if self._running else 5
+                log.warning("a batch's command exited with %d; its output is in %s", process.returncode, path)
+        return 1
+
+    def _why_stalled(self, name: str) -> str:
+        reader = Reader(self._leader.store)
+        batch = reader.batch(name)
+        if found := batch and hold_up(PlannerInput.take(reader, reader.sites()), batch):
+            return found.words
+        if batch and batch.unfinished == batch.counts[JobState.WAITING]:
+            return "its jobs run after jobs that have not ended"
+        return (reader.scheduler() or {}).get("trouble") or "its jobs wait for room on the nodes, or under a limit"
 
     def _start(self, hook: dict[str, Any]) -> None:
         batch, on_end = hook["batch"], json.loads(hook["on_end"])
@@ -55,10 +69,10 @@ class HookRunner(Worker):
         counts["unfinished"] = 2 * hook["total"] - sum(counts.values())
         env = dict(context["env"] if "env" in context else login_environment())
         env |= {f"PILOTQ_{name.upper()}": str(count) for name, count in counts.items()}
-        env |= {
-            "PILOTQ_BATCH": batch,
-            "PILOTQ_STATE": "paused" if hook["paused"] else "done" if succeeded else "failed",
-        }
+        state = "stalled" if "stalled" in hook else "paused" if hook["paused"] else "done" if succeeded else "failed"
+        env |= {"PILOTQ_BATCH": batch, "PILOTQ_STATE": state}
+        env |= {"PILOTQ_REASON": hook["stalled"].replace("\0", "")} if "stalled" in hook else {}
+        option = "--on-stall" if "stalled" in hook else "--on-end"
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = self._folder / f"{batch}-{on_end['token']}-{hook['number']}.log"
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
@@ -68,5 +82,5 @@ class HookRunner(Worker):
         while not path.exists() and process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.01)
         if not path.exists() and process.poll() is not None:
-            raise BadInput(f"the command of --on-end for {batch} waits, because {path} can't be written")
-        log.info("%s: the command of --on-end has started; its output is in %s", batch, path)
+            raise BadInput(f"the command of {option} for {batch} waits, because {path} can't be written")
+        log.info("%s: the command of %s has started; its output is in %s", batch, option, path)

@@ -2,7 +2,6 @@
 
 import io
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -40,13 +39,12 @@ _NAME_SEARCH_SECONDS = 3.0
 class Views:
     def __init__(self, session: Session) -> None:
         self._session, self._reader = session, session.reader
-        self._dashboards, self._dashboards_lock = DashboardReader(session.reader), threading.Lock()
+        self._dashboards = DashboardReader(session.reader)
         self._history, self._waits, self._staleness = LiveHistory(self._reader), Waits(session), LiveStaleness(session)
         self._selected, self._answers = SelectedJobs(self._reader, self._waits, self._staleness), ThrottledCache[Any]()
 
     def overview(self) -> bytes:
-        with self._dashboards_lock:
-            dashboard = self._dashboards.look()
+        dashboard = self._dashboards.look()
         records = [progress.batch for progress in dashboard.batches]
         featured = next((batch for batch in records if batch.unfinished), next(iter(records), None))
         waits = self._waits.of_batches(records)
@@ -133,8 +131,7 @@ class Views:
 
     def _summary(self, batch: BatchRecord) -> dict[str, Any]:
         now = self._reader.store.now()
-        with self._dashboards_lock:
-            progress = self._dashboards.progress(batch, now)
+        progress = self._dashboards.progress(batch)
         return {"progress": progress, "now": now, "wait": self._waits.of_batches([batch]).get(batch.name)}
 
     def _job_list(self, batch: BatchRecord, query: Selection, number: int) -> dict[str, Any]:

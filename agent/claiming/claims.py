@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...config.jobs.fit import time_needed
+from ...config.jobs.safe_time import longest_time, time_to_start
 from ...config.site import Site
 from ...ledger.sync import Claim, Grant, QueueView, Report
 from ...model.shape import Shape, parse_shape
+from ...model.stage import Runs
 from ...queues.consumer import Delivery
 from ..run import NO_DEVICES, Devices, Run
 from .events import Action, Answered, Delivered, Event, RunEnded, Settle, Start, StopClaiming, Subscribe, Tick
@@ -34,6 +36,9 @@ class _Claiming(NamedTuple):
 class Claims:
     def __init__(self, site: Site, node: NodeResources) -> None:
         self._site, self._node = site, node
+        self._time_for_unknown = functools.lru_cache(maxsize=256)(
+            functools.partial(time_to_start, runs=Runs(), site=site, longest=longest_time(site, 0.0))
+        )
         self._views: list[QueueView] = []
         self._runtimes: dict[str, RuntimeEstimator] = defaultdict(RuntimeEstimator)
         self._jobs_per_message: dict[str, int] = {}
@@ -102,21 +107,23 @@ class Claims:
         """Adds the claims to the next report, which already has its results."""
         report.freed = [run.queue for run in self._freed if self._child_may_follow(run.shape, time_left)]
         report.claims = [(*claim, state.devices is not None) for claim, state in self._claiming.items()]
-        report.returns, report.reserving = self._returns, self._reserving
+        report.returns, report.reserving, report.time_left = self._returns, self._reserving, time_left
         self._being_claimed, self._to_claim, self._returns, self._freed = self._to_claim, [], [], []
         self._places.fill(report, lambda run: self._successor_may_follow(run, time_left), self._now)
         if reconcile:
             report.jobs = list(self._known - self._claiming.keys() - _settled_by(report))
 
     def _child_may_follow(self, shape: Shape, time_left: float) -> bool:
-        return self._is_plain(shape, time_left) and self.is_empty
+        """A child may be of another stage, so nothing is known of how long it runs."""
+        return self.is_empty and self._is_plain(shape) and self._time_for_unknown(shape) <= time_left
 
     def _successor_may_follow(self, run: Run, time_left: float) -> bool:
-        return self._is_claiming and not run.grant.shape and self._is_plain(run.shape, time_left)
+        stated = next((view.time for view in self._views if view.queue == run.queue), None)
+        has_time = (stated or time_needed(run.shape, self._site)) <= time_left
+        return has_time and self._is_claiming and not run.grant.shape and self._is_plain(run.shape)
 
-    def _is_plain(self, shape: Shape, time_left: float) -> bool:
-        has_time = time_needed(shape, self._site) <= time_left
-        return has_time and not (shape.staged or shape.whole_nodes or self._reserving)
+    def _is_plain(self, shape: Shape) -> bool:
+        return not (shape.staged or shape.whole_nodes or self._reserving)
 
     def _start(self, run: Run, *, prefetched: bool) -> Start:
         if run.grant.is_limited:
@@ -222,7 +229,7 @@ class Claims:
         queues = []
         for view in self._views:
             shape = parse_shape(view.queue)
-            if self._node.could_fit(shape) and time_needed(shape, self._site) <= time_left:
+            if self._node.could_fit(shape) and (view.time or time_needed(shape, self._site)) <= time_left:
                 believed = now - self._asked_since.get(view.queue, now) < _DELIVERY_SECONDS
                 backlog = max(view.backlog - claiming[view.queue] if believed else 0, delivered[view.queue])
                 queues.append(WorkQueue(view.queue, shape, backlog, view.may_reserve, view.open))

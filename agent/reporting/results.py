@@ -102,13 +102,21 @@ def _own_failure(run: Run) -> Stop | None:
     return failure(Why.SIGNALLED(number=-run.status, name=signal.strsignal(-run.status)))
 
 
+def time_after_cut(ran: float, stated: float, longest: float, own_offer: float = math.inf) -> float:
+    """Returns the time that a job needs after a block's end has cut it short. It must not be cut again if it fits."""
+    needed = longest
+    if longest == math.inf:
+        # Where users start the agents, no longest block is known, so one like this is tried before a longer one.
+        limits = [longest, own_offer] if stated < own_offer - 0.001 else [longest]
+        needed = time_class(min(max(2 * ran, stated), *limits), limits)
+    return math.floor(needed * 1000) / 1000
+
+
 def _after_walltime(run: Run, longest: float, own_offer: float) -> tuple[Stop, str | None]:
     """Returns what becomes of the job, and the shape that it goes back with."""
     ran, stated = run.ended - run.started, run.shape.time
     if run.grant.cut_before and min(stated, run.time_given) >= longest - 0.001:
         return Stop(RunOutcome.TOO_LONG, Why.TOO_LONG(longest=longest)), None
-    # Where users start the agents, no longest block is known, so one like this is tried before a longer one.
-    limits = [longest, own_offer] if longest == math.inf and stated < own_offer - 0.001 else [longest]
-    needed = math.floor(time_class(min(max(2 * ran, stated), *limits), limits) * 1000) / 1000
+    needed = time_after_cut(ran, stated, longest, own_offer)
     stop = Stop(RunOutcome.WALLTIME, Why.CUT_BY_WALLTIME(ran=ran, time=needed))
     return stop, str(run.shape._replace(time=needed))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import workloads
 from .cluster import CLUSTERS, Machine
-from .report import goal_table, table
+from .report import forecast_table, goal_table, stating_table, table
 from .run import STRATEGIES, simulate, site_for
 
 TRACES = Path(__file__).resolve().parents[3] / "shared" / "workloads"
@@ -25,6 +25,8 @@ def main():
     parser.add_argument("--first-seed", type=int, default=1000, help="the planner was tuned on seeds below 1000")
     parser.add_argument("--load", type=float, default=Machine.load, help="the share that other users ask for")
     parser.add_argument("--no-goals", action="store_true", help="leave out the goals fast and cheap")
+    parser.add_argument("--misstate", action="store_true", help="try wrong times on the short workloads too")
+    parser.add_argument("--processes", type=int, help="the default is one for each core")
     parser.add_argument("--json", type=Path, help="write every run here")
     options = parser.parse_args()
 
@@ -37,7 +39,7 @@ def main():
 
     machine, results = replace(CLUSTERS[options.cluster], load=options.load), {}
     ways = [way for way in STRATEGIES if not (options.no_goals and way.endswith(("fast", "cheap")))]
-    with multiprocessing.Pool() as pool:
+    with multiprocessing.Pool(options.processes) as pool:
         for name in options.workloads or names:
             print(name, file=sys.stderr)
             count = max(options.seeds // 20, 1) if name == "million" else options.seeds
@@ -45,9 +47,11 @@ def main():
                 range(options.first_seed, options.first_seed + count),
                 functools.partial(_run, traces.get(name, name), machine),
             )
-            runs = {way: pool.starmap_async(run, [(way, seed) for seed in seeds], 1) for way in ways}
+            is_misstated = options.misstate or name in workloads.LONG
+            tried = [way for way in ways if is_misstated or not way.endswith(("third stated", "thrice stated"))]
+            runs = {way: pool.starmap_async(run, [(way, seed) for seed in seeds], 1) for way in tried}
             results[name] = {way: some.get() for way, some in runs.items()}
-    print(table(results), goal_table(results), sep="\n\n")
+    print(table(results), goal_table(results), stating_table(results), forecast_table(results), sep="\n\n")
     if options.json:
         record = {"machine": machine, "site": site_for(machine), "first_seed": options.first_seed, "runs": results}
         options.json.write_text(json.dumps(record, default=asdict, indent=1) + "\n")

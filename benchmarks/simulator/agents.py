@@ -5,8 +5,9 @@ from collections import Counter
 
 from pilotq.agent.claiming.node_resources import NodeResources
 from pilotq.agent.claiming.plan import WorkQueue, child_stays, plan_claims, preference
-from pilotq.config.jobs.fit import time_needed
+from pilotq.config.jobs.safe_time import Turn, kept_back
 from pilotq.scheduler.dispatch.dispatcher import longest_chain_first
+from pilotq.scheduler.planning.model import Basis
 
 from .ledger import Ledger
 from .progress import Progress
@@ -32,9 +33,10 @@ class Node:
 
 
 class Agents:
-    def __init__(self, workload, cluster, site, times_stated):
+    def __init__(self, workload, cluster, site, stating):
         self.cluster, self.clock, self.machine, self.site = cluster, cluster.clock, cluster.machine, site
-        self.ledger = Ledger(workload, site, self.clock, times_stated)
+        self.ledger = Ledger(workload, site, self.clock, stating)
+        self._times = {}  # This has the time that each group's jobs need left, until the scheduler next looks.
         self.progress = Progress(workload, self.clock, lambda task: self._offer(self.ledger.ready(task)))
         self.blocks, self.waits = {}, []
         self.losses = Counter()  # These core-seconds were charged and did no work, by cause.
@@ -53,6 +55,12 @@ class Agents:
             shortest=new.shortest and _minutes(new.shortest),
         )
         self.blocks[block.name] = block
+
+    def look_again(self):
+        """The scheduler tells the agents anew how much time they need left. It may have become less."""
+        self._times.clear()
+        if self._backlogs:
+            self._deliver()
 
     def drain(self, block):
         block.draining = True
@@ -88,7 +96,7 @@ class Agents:
         self.losses["linger"] += cores * (0 if node.tasks else now - node.idle_since)
         for task, (group, started) in node.tasks.items():
             self.losses["cut"] += (now - started) * group.shape.cores
-            self._offer(self.ledger.cut(task, group, now - started))
+            self._offer(self.ledger.cut(task, group, started))
 
     def _started(self, block):
         """As in a real block, the agents count its time from the start of its script."""
@@ -133,11 +141,15 @@ class Agents:
     def _take_one(self, node):
         block, now = node.block, self.clock.now
         left = max(block.deadline - now, self.site.offered_time(block.job.walltime) if now - node.joined < 10 else 0)
-        groups = [
-            group
-            for group in self._backlogs
-            if time_needed(group.shape, self.site) <= left and group.shape.resources.fits_in(node.offered)
-        ]
+        for group in self._backlogs.keys() - self._times.keys():
+            self._times[group] = self.ledger.time_to_start(group)
+        is_trying = block.asked.basis is Basis.TRIAL and now - node.joined < 10
+        times = {group: group.shape.time if is_trying else self._times[group] for group in self._backlogs}
+        turns = {group: Turn("b", group.shape, group.height, time) for group, time in times.items()}
+        kept = kept_back(turns.values())
+        queued = [group for group, turn in turns.items() if turn not in kept]
+        too_long = {group.shape for group in queued if times[group] > left}
+        groups = [one for one in queued if one.shape not in too_long and one.shape.resources.fits_in(node.offered)]
         if block.draining or not groups:
             return False
         if len(groups) > 1:
@@ -180,9 +192,9 @@ class Agents:
     def _task_ends(self, node, task):
         if node not in self._nodes:
             return
-        (group, _), block, seconds = node.tasks.pop(task), node.block, self._workload.seconds[task]
+        (group, started), block, seconds = node.tasks.pop(task), node.block, self._workload.seconds[task]
         node.cores, node.gpus = node.cores + group.shape.cores, node.gpus + group.shape.resources.gpus
-        self.ledger.done(group, seconds)
+        self.ledger.done(group, started, seconds)
         had_backlog = bool(self._backlogs)
         if not node.tasks:
             node.idle_since = self.clock.now

@@ -3,8 +3,9 @@
 import contextlib
 from collections import Counter, deque
 
-from pilotq.config.jobs.fit import time_class
+from pilotq.agent.reporting.results import time_after_cut
 from pilotq.config.jobs.placement import ShapeClassifier
+from pilotq.config.jobs.safe_time import longest_time, time_to_start
 from pilotq.ledger.groups import as_stored, groups_from
 from pilotq.ledger.submitting.spool import NewJob, Spool
 from pilotq.model.shape import parse_shape
@@ -49,13 +50,16 @@ class _OneShape:
 
 
 class Ledger:
-    def __init__(self, workload, site, clock, times_stated):
+    def __init__(self, workload, site, clock, stating):
+        """Jobs state their program's time multiplied by `stating`, as far as the queue allows. Zero states none."""
         self._workload, self._site, self._clock, self._stages = workload, site, clock, stages_of(workload)
         classifier = ShapeClassifier([site])
         self._shapes = {}
         for program, time in workload.stated.items():
             cores, gpus = workload.size(program)
-            self._shapes[program] = classifier.shape_key({"cores": cores, "gpus": gpus, "time": time * times_stated})
+            stated = min(time * stating, site.longest_job)
+            self._shapes[program] = classifier.shape_key({"cores": cores, "gpus": gpus, "time": stated})
+        self.cuts = Counter()  # This counts how often each task was cut short.
         self._numbers, self._kinds, self._groups, self._cut = {}, {}, {}, {}
         self.ready_since = {}  # This numbers the tasks in the order in which they became ready.
         self._waits = workload.parents.keys() if workload.thinking is None else ()
@@ -78,13 +82,19 @@ class Ledger:
 
     def start(self, group):
         group.running += 1
-        group.runs["last_start"] = now = int(self._clock.now * 1000) + 1
-        group.runs.setdefault("first_start", now)
+        group.runs["last_start"] = now = _milliseconds(self._clock.now)
+        group.runs["starts_ms"] += now - group.runs.setdefault("first_start", now)
         return group.ready.popleft()
 
-    def done(self, group, seconds):
-        runs, group.running = group.runs, group.running - 1
+    def _stop(self, group, started):
+        group.running -= 1
+        group.runs["starts_ms"] -= _milliseconds(started) - group.runs["first_start"]
+
+    def done(self, group, started, seconds):
+        self._stop(group, started)
+        runs = group.runs
         runs["runs"] += 1
+        runs["square_ms"] += (int(seconds * 1000) + 1) ** 2
         runs["run_ms"] += int(seconds * 1000) + 1
         runs["longest_ms"] = max(runs["longest_ms"], int(seconds * 1000))
         if not (group.running or group.ready or group.waiting):
@@ -94,25 +104,32 @@ class Ledger:
             self._kinds[group.kind] = min(count, _RUNS_REMEMBERED), (mean * earlier + runs["run_ms"]) / count, longest
             runs.clear()
 
-    def cut(self, task, group, seconds):
-        """A job that its block's end cuts short then needs twice what it ran."""
-        group.running -= 1
-        needs = min(max(group.shape.time, 2 * seconds), self._site.longest_job)
-        self._cut[task] = str(group.shape._replace(time=time_class(needs, [self._site.longest_job])))
+    def cut(self, task, group, started):
+        self._stop(group, started)
+        self.cuts[task] += 1
+        seconds = self._clock.now - started
+        group.runs["cut_ms"] = max(group.runs["cut_ms"], int(seconds * 1000))
+        needs = time_after_cut(seconds, group.shape.time, self._site.longest_job)
+        self._cut[task] = str(group.shape._replace(time=needs))
         again = self.group_of(task)
         again.ready.appendleft(task)
         return again
 
+    def time_to_start(self, group):
+        """Returns the time that the scheduler would tell agents to have left for these jobs."""
+        (stored,) = groups_from([self._stored(group)], self._clock.now)
+        return time_to_start(group.shape, stored.by_stage[0].runs, self._site, longest_time(self._site, 0.0))
+
     def groups(self):
         """Returns the groups as the scheduler reads them."""
-        stored = []
-        for group in self._groups.values():
-            if group.ready or group.running or group.waiting:
-                counts = {
-                    "waiting": group.waiting,
-                    "ready": len(group.ready),
-                    f"running:{self._site.name}": group.running,
-                }
-                of_kind = self._kinds.get(group.kind, (0, 0, 0))
-                stored.append(as_stored("b", group.kind[1], group.stage, counts | group.runs, of_kind))
-        return groups_from(stored, self._clock.now)
+        unfinished = (group for group in self._groups.values() if group.ready or group.running or group.waiting)
+        return groups_from(map(self._stored, unfinished), self._clock.now)
+
+    def _stored(self, group):
+        counts = {"waiting": group.waiting, "ready": len(group.ready), f"running:{self._site.name}": group.running}
+        of_kind = (*self._kinds.get(group.kind, (0, 0, 0)), 1)
+        return as_stored("b", group.kind[1], group.stage, {**counts, **group.runs}, of_kind)
+
+
+def _milliseconds(time):
+    return int(time * 1000) + 1

@@ -6,8 +6,9 @@ from dataclasses import asdict
 
 from pilotq.model.text import format_duration
 
-from .run import BASELINES
+from .run import BASELINES, STATING
 
+_COMPARED = ("charged", "seconds")
 _COLUMNS = "Workload|Strategy|Time, mean|Time, median|Charged|Used|Busy|Starting|Lingering|Batch jobs|Beaten by"
 
 
@@ -65,6 +66,34 @@ def goal_table(results):
             )
             cells.append(_ratio(strategies[way], strategies[quickest], "seconds", 1.1))
         lines.append(cells)
+    return _markdown(lines)
+
+
+def stating_table(results):
+    """Gives the charge, the time and the part of the work that was cut short, by what the jobs state."""
+    lines = [["Workload", *STATING.values(), "Cut twice"], ["---"] * (len(STATING) + 2)]
+    for workload, strategies in results.items():
+        if not STATING.keys() <= strategies.keys():
+            continue
+        cheapest, quickest = (min(summarise(strategies[name])[key] for name in BASELINES) for key in _COMPARED)
+        rows = [summarise(strategies[way]) for way in STATING]
+        cells = (f"{row['charged'] / cheapest:.2f}, {row['seconds'] / quickest:.2f}, {_cut(row)}" for row in rows)
+        lines.append([workload, *cells, str(sum(run.cut_twice for way in STATING for run in strategies[way]))])
+    return _markdown(lines)
+
+
+def _cut(row):
+    return f"{row['cut'] / row['used']:.1%}"
+
+
+def forecast_table(results):
+    lines = [["Workload", "Gave a range", "Held the end", "Width"], ["---"] * 4]
+    for workload, strategies in results.items():
+        runs = [run for way in STATING for run in strategies.get(way, ()) if run.forecasts]
+        asked, ranges, right = (sum(getattr(run, key) for run in runs) for key in ("forecasts", "ranges", "right"))
+        if ranges:
+            width = statistics.median(run.width for run in runs if run.ranges)
+            lines.append([workload, f"{ranges / asked:.0%}", f"{right / ranges:.0%}", f"{width:.1f}"])
     return _markdown(lines)
 
 

@@ -34,9 +34,17 @@ def _with_goal(goal, workload, cluster, site):
 
 
 BASELINES = {"job per task": JobPerTask, "one block": OneBlock, "scaled by count": ScaledByCount}
+STATING = {
+    "pilotq": "True `time`",
+    "pilotq, no time stated": "No `time`",
+    "pilotq, a third stated": "A third",
+    "pilotq, thrice stated": "Three times",
+}
 STRATEGIES = {
     "pilotq": Planned,
-    "pilotq, no time stated": partial(Planned, times_stated=False),
+    "pilotq, no time stated": partial(Planned, stating=0.0),
+    "pilotq, a third stated": partial(Planned, stating=1 / 3),
+    "pilotq, thrice stated": partial(Planned, stating=3.0),
     "pilotq, fast": partial(_with_goal, Goal.FAST),
     "pilotq, cheap": partial(_with_goal, Goal.CHEAP),
     **BASELINES,
@@ -45,7 +53,7 @@ STRATEGIES = {
 
 @dataclass(frozen=True)
 class Result:
-    """All but the first two are node-hours."""
+    """The fields from `charged` to `cut` are node-hours."""
 
     seconds: float  # from the first submission to the end of the last task
     batch_jobs: int
@@ -54,6 +62,11 @@ class Result:
     starting: float  # before batch jobs could work
     lingering: float  # between a block's last task and its end
     cut: float  # on tasks that a block's end cut short
+    cut_twice: int = 0  # tasks
+    forecasts: int = 0  # asked for, at regular times
+    ranges: int = 0  # the forecasts that could tell
+    right: int = 0  # the ranges that held the true end
+    width: float = 0.0  # the median of the ranges' widths, as a multiple of the true time left
 
 
 def simulate(workload, strategy="pilotq", *, seed=0, site=None, machine=CLUSTERS["shared"]):
@@ -68,4 +81,5 @@ def simulate(workload, strategy="pilotq", *, seed=0, site=None, machine=CLUSTERS
         *(runner.losses[cause] for cause in ("start", "linger", "cut")),
     )
     hours = (core_seconds / machine.cores_per_node / 3600 for core_seconds in spent)
-    return Result(runner.progress.finished, cluster.submissions, *hours)
+    of_pilotq = (runner.cut_twice, *runner.judge_forecasts()) if isinstance(runner, Planned) else ()
+    return Result(runner.progress.finished, cluster.submissions, *hours, *of_pilotq)

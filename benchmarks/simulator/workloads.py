@@ -115,4 +115,34 @@ def rounds():
     return Workload("rounds", [rng.uniform(60, 90) for _ in range(tasks)], ["trial"] * tasks, parents, thinking=5.0)
 
 
-MADE_UP = {maker.__name__: maker for maker in (million, trickle, mixed, gpus, rounds)}
+def hours():
+    rng = random.Random("hours")
+    return Workload("hours", [rng.uniform(1, 12) * 3600 for _ in range(96)], ["solve"] * 96)
+
+
+def waves():
+    """The site may hold cores for a third of the tasks."""
+    rng = random.Random("waves")
+    return Workload("waves", [rng.uniform(1, 4) * 3600 for _ in range(384)], ["solve"] * 384, sizes={"solve": (4, 0)})
+
+
+def tail():
+    """Most tasks take minutes, and a few take hours."""
+    rng = random.Random("tail")
+    seconds = [rng.lognormvariate(math.log(900), 1.1) for _ in range(400)]
+    return Workload("tail", seconds, ["fit"] * 400, sizes={"fit": (2, 0)})
+
+
+def pipeline():
+    """Each of 48 samples has a short step, one of hours, and a last one. Then they are merged."""
+    rng, samples = random.Random("pipeline"), 48
+    steps = {"trim": (120, 480), "align": (2 * 3600, 6 * 3600), "call": (1200, 3600)}
+    programs = [program for program in steps for _ in range(samples)]
+    seconds = [rng.uniform(*steps[program]) for program in programs]
+    parents = {task: [task - samples] for task in range(samples, len(programs))}
+    parents[len(programs)] = list(range(len(programs) - samples, len(programs)))
+    return Workload("pipeline", [*seconds, 600.0], [*programs, "merge"], parents, sizes={"align": (4, 0)})
+
+
+LONG = {maker.__name__: maker for maker in (hours, waves, tail, pipeline)}
+MADE_UP = {maker.__name__: maker for maker in (million, trickle, mixed, gpus, rounds)} | LONG

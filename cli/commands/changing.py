@@ -7,13 +7,13 @@ import click
 from ...client.control import changing
 from ...client.inspect.jobs.listing import Selected
 from ...client.inspect.jobs.selection import Selection
-from ...client.submit.submitting import check_max_running
+from ...client.submit.submitting import check_budget, check_max_running
 from ...config.jobs.fields import RESOURCES, check_fields
 from ...model.records import BatchRecord
 from ...model.states import UNFINISHED, UNSUCCESSFUL, JobState
 from ...model.text import counted, tally
 from ..common import complete_batch, config_option, connect, say, show
-from ..job_options import field_options, given_fields, max_running_option
+from ..job_options import budget_options, field_options, given_fields, max_running_option
 from ..selectors import selectors
 
 _batches = click.argument("names", metavar="BATCH...", nargs=-1, required=True, shell_complete=complete_batch)
@@ -55,6 +55,8 @@ def resume(names: tuple[str, ...]) -> None:
     session = connect(to_work=True)
     for batch in [session.batch(name) for name in names]:
         released = changing.resume(session, batch)
+        if kind := batch.spent_budget:
+            say(f"{batch.name} will pause again without: pilotq change {batch.name} --max-{kind}-hours HOURS")
         say(
             f"resumed {batch.name}"
             if batch.paused or released
@@ -67,6 +69,8 @@ def resume(names: tuple[str, ...]) -> None:
 @selectors
 @field_options(RESOURCES)
 @max_running_option
+@budget_options[0]
+@budget_options[1]
 @config_option
 def change(target: str, selection: Selection, max_running: str | None, **options: Any) -> int:
     """Change the resources of jobs that have not started.
@@ -76,14 +80,19 @@ def change(target: str, selection: Selection, max_running: str | None, **options
     \b
     Examples:
       pilotq change night --priority 3 --max-running 20
+      pilotq change night --max-core-hours 8000
       pilotq change night --where species=pine --memory 64G
     """
+    caps = check_budget(options.pop("max_core_hours"), options.pop("max_gpu_hours"))
     resources, most = (
         check_fields(given_fields(options)),
         None if max_running is None else check_max_running(max_running),
     )
-    session = connect()
-    count = changing.change(session, found := session.find(target), selection, resources, most)
+    session = connect(to_work=bool(caps))
+    count = changing.change(session, found := session.find(target), selection, resources, most, caps)
+    for field, hours in caps.items():
+        unit = field.removeprefix("max_").replace("_", "-").replace("gpu", "GPU")
+        say(f"{target} has no cap on {unit} now" if hours is None else f"{target} may now use {hours:,.10g} {unit}")
     if most is not None:
         say(f"{target} now runs at most {counted(most, 'job')} at a time" if most else f"{target} has no limit now")
     if count:

@@ -50,6 +50,9 @@ def status(target: str | None, every_project: bool, as_json: bool) -> None:
     _count_others(scope, as_json)
 
 
+_FINISHES = ("expected", "earliest", "latest")
+
+
 def _count_others(scope: Scope, is_data: bool) -> None:
     if count := len(scope.others):
         (say if is_data else show)(
@@ -66,8 +69,15 @@ def _show_status(session: "Session", target: str | None, report: dict[str, Any])
         job = session.reader.job(report["job"]["id"])
         show_job(report["job"] | {"last_line": job and Outputs(session).last_line(job)})
     if finish := report.get("expected_finish"):
-        about = format_time_left(finish - session.store.now())
-        show(f"expected to finish in about {about}, at {time.strftime('%a %H:%M', time.localtime(finish))}")
+        clock = session.store.now()
+        about, least, most = (format_time_left(report[f"{one}_finish"] - clock) for one in _FINISHES)
+        at = time.strftime("%a %H:%M", time.localtime(finish))
+        show(f"expected to finish in about {about} ({least} to {most}), at {at}")
+    if (cause := report.get("held_up_by")) and not report.get("batch", {}).get("paused"):
+        show(cause if finish else f"can't tell when it will finish: {cause}")
+    for kind in ("core", "gpu"):
+        if (hours := report.get("batch", {}).get(f"max_{kind}_hours")) is not None:
+            show(f"--max-{kind}-hours is {hours:.10g}")
     if (now := dict(report.get("now", {}))) and (count := now.pop("jobs")):
         show(f"now, in {counted(count, 'running job')}: {in_words(UsageNow(**now))}")
     if most := report.get("batch", {}).get("max_running"):
@@ -77,7 +87,10 @@ def _show_status(session: "Session", target: str | None, report: dict[str, Any])
             show(note)
     show()
     columns = ("lrm", "health", "blocks", "nodes", "nodes_queued", "cores", "busy_cores")
-    show_table(("site", *columns), ([name, *map(site.get, columns)] for name, site in report["sites"].items()))
+    sites = {
+        name: one | {"health": "out of hours"} if one["out_of_hours"] else one for name, one in report["sites"].items()
+    }
+    show_table(("site", *columns), ([name, *map(site.get, columns)] for name, site in sites.items()))
     for name, site in report["sites"].items():
         if site["error"]:
             show(f"\n{name}: {site['error']}")
@@ -198,10 +211,15 @@ def blocks(every_project: bool, as_json: bool) -> None:
 
 @click.command()
 @click.argument("batch", required=False, shell_complete=complete_batch)
+@click.option("--by", type=click.Choice(["account", "site", "batch"]), help="Give a row for each of these.")
+@click.option("--since", metavar="WHEN", help="Count from this date or time, or from so long ago, as in 30d.")
+@click.option("--until", metavar="WHEN", help="Count up to this time. A date means the midnight at its start.")
 @_all_option
 @json_option
 @config_option
-def usage(batch: str | None, every_project: bool, as_json: bool) -> None:
+def usage(
+    batch: str | None, by: str | None, since: str | None, until: str | None, every_project: bool, as_json: bool
+) -> None:
     """Show the node-hours, core-hours and GPU-hours that were spent.
 
     Hours are busy while a job uses them, and otherwise idle. Batches that ran in the same block share its idle time in
@@ -209,16 +227,26 @@ def usage(batch: str | None, every_project: bool, as_json: bool) -> None:
     with what they asked for, and suggests what to ask for next time.
 
     \b
-    Example:
+    Examples:
       pilotq usage night
+      pilotq usage --by account --since 2026-01-01 --until 2026-04-01
     """
     from ...client.inspect.requests import requests
-    from ...client.inspect.usage import usage as measure
+    from ...client.inspect.usage import Hours, period
 
-    session = connect()
+    span, session = period(since, until, time.time()), connect()
     scope, record = Scope(session, every_project or bool(batch)), session.batch(batch) if batch else None
-    report = measure(session.reader, record, scope.has_site)
+    hours = Hours(session.reader, scope.has_site, span)
+    report = hours.of(record)
     _count_others(scope, True)
+    if by:
+        parts = hours.by(by, record, scope.batches)
+        if as_json:
+            show_json(report | {"rows": parts})
+        else:
+            titles = (by, "node-hours", "core-hours", "busy core-hours", "gpu-hours")
+            show_table(titles, (_hours_row(part[by] or "-", part) for part in [*parts, {by: "total"} | report]))
+        return
     asked = requests(session.reader, record.name) if record else []
     if as_json:
         show_json(report | ({"requests": asked} if record else {}))
@@ -227,7 +255,13 @@ def usage(batch: str | None, every_project: bool, as_json: bool) -> None:
     show_table(("", "busy", "idle", "total"), rows)
     if asked:
         show()
-        show_table(("jobs", "mean cores used", "peak memory", "longest time", "suggestion"), map(_request_row, asked))
+        columns = ("stage", "jobs", "mean cores used", "peak memory", "longest time", "suggestion")
+        show_table(columns, map(_request_row, asked))
+
+
+def _hours_row(name: str, hours: dict[str, Any]) -> list[str]:
+    node, core, gpu = (hours[f"{kind}_hours"] for kind in ("node", "core", "gpu"))
+    return [name, *(f"{amount:,.3f}" for amount in (node["total"], core["total"], core["busy"], gpu["total"]))]
 
 
 def _request_row(request: dict[str, Any]) -> list[object]:
@@ -238,7 +272,8 @@ def _request_row(request: dict[str, Any]) -> list[object]:
 
     amounts = (both("cores", str), both("memory", format_size), both("time", format_duration))
     caution = f" (or more: {request['cut_short']:,} did not run to the end)" if request["cut_short"] else ""
-    return [request["jobs"], *amounts, request["suggested"]["options"] + caution]
+    stage = f"{request['stage'] or 'jobs'}, such as {request['example']}"
+    return [stage, request["jobs"], *amounts, request["suggested"]["options"] + caution]
 
 
 def _when(seconds: float) -> str:

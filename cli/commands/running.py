@@ -22,7 +22,15 @@ from ...model.states import PENDING, JobState
 from ...model.text import counted
 from ..common import complete_batch, config_option, connect, json_option, say, settings, show, show_json, tally
 from ..echo import Echo
-from ..job_options import TakesCommand, given_fields, given_max_running, given_source, job_arguments, stale_options
+from ..job_options import (
+    TakesCommand,
+    budget_options,
+    given_fields,
+    given_max_running,
+    given_source,
+    job_arguments,
+    stale_options,
+)
 from ..progress import Progress
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,6 +46,13 @@ def _batch_options(function: F) -> F:
         click.option(
             "--on-end", metavar="COMMAND", help="Run this shell line when the batch has ended or paused itself."
         ),
+        click.option(
+            "--on-stall",
+            nargs=2,
+            metavar="DURATION COMMAND",
+            help="Run this shell line when the batch has work, but has run nothing for so long.",
+        ),
+        *budget_options,
         *stale_options,
         click.option(
             "--dry-run", is_flag=True, help="Print the jobs, or with --update what would run again. Store nothing."
@@ -192,6 +207,11 @@ def _new_jobs(submit_target: SubmitTarget, name: str, options: dict[str, Any]) -
     return source.new_jobs(fields | ({"sites": [HERE]} if submit_target.here else {}), destination)
 
 
+def _of_batch(options: dict[str, Any]) -> BatchOptions:
+    given = {name: options[name] for name in BatchOptions._fields}
+    return BatchOptions(**given)._replace(max_running=given_max_running(options))
+
+
 def _submit(
     submit_target: SubmitTarget,
     connect: Callable[[], Session],
@@ -199,7 +219,7 @@ def _submit(
     options: dict[str, Any],
     new_jobs: Iterable[NewJob] | None = None,
 ) -> Admitted:
-    of_batch = BatchOptions(options["max_fails"], given_max_running(options), options["on_end"])
+    of_batch = _of_batch(options)
     export = options["export"] == "all" and given_source(options).exports
     on_change = on_change_of(update=options["update"], keep_stale=options["keep_stale"])
     how = {"export": export, "on_change": on_change, "dry_run": options["dry_run"]}
@@ -217,7 +237,7 @@ def _dry_run(submit_target: SubmitTarget, name: str, options: dict[str, Any], *,
         if options["batch"] or preview.waits:
             submitted = _submit(submit_target, lambda: submit_target.session, name, options, preview.new_jobs())
         else:
-            submitted = preview.check(name, submit_target.sites(), options["max_fails"], given_max_running(options))
+            submitted = preview.check(name, submit_target.sites(), _of_batch(options))
         if as_json:
             show_json(_to_json(name, submitted) | ({} if options["update"] else {"jobs": list(preview.jobs())}))
         for line in () if as_json or options["update"] else preview.lines():

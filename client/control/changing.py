@@ -6,7 +6,7 @@ import json
 import math
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from ...calls.files import call_folders
 from ...config.errors import BadInput, unknown
@@ -109,15 +109,24 @@ def _retry(
     return len(retried) + max(skipped - session.batch(jobs.batch).counts[JobState.SKIPPED], 0), list(retried)
 
 
-def change(session: Session, target: Target, selection: Selection, resources: Spec, max_running: int | None) -> int:
+def change(
+    session: Session,
+    target: Target,
+    selection: Selection,
+    resources: Spec,
+    max_running: int | None,
+    caps: Mapping[str, float | None],
+) -> int:
     """Gives other resources to jobs that have not started, and returns how many there were."""
-    if not resources and max_running is None:
+    limits = {**caps} if max_running is None else {"max_running": max_running or None, **caps}
+    if not (resources or limits):
         raise BadInput("say what to change, as in --priority 1, --memory 8G or --max-running 10")
-    if max_running is not None and (selection or isinstance(target, JobRecord)):
-        raise BadInput("--max-running is for a whole batch; set it with a command of its own, without selectors")
+    if limits and (selection or isinstance(target, JobRecord)):
+        option = next(iter(limits)).replace("_", "-")
+        raise BadInput(f"--{option} is for a whole batch; set it with a command of its own, without selectors")
     count = _change_jobs(session, target, selection, resources) if resources else 0
-    if max_running is not None and isinstance(target, BatchRecord):
-        session.editor.set_max_running(target.name, max_running)
+    if limits and isinstance(target, BatchRecord):
+        session.editor.set_limits(target.name, limits)
     return count
 
 

@@ -1,11 +1,16 @@
 """Adds up node-, core- and GPU-hours, busy and idle."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ...config.errors import BadInput
+from ...config.site import Site
+from ...config.units import parse_moment
 from ...ledger.reader import Reader
 from ...model.records import BatchRecord, BlockRecord, JobRecord
+from ...model.text import declared_name
 
 Seconds = Counter[str]  # These are the `node`, `core` and `gpu` seconds.
 
@@ -22,36 +27,128 @@ class _Use(NamedTuple):
     busy: Seconds
 
 
-def usage(
-    reader: Reader, batch: BatchRecord | None = None, has_site: Callable[[str], bool] = lambda _: True
-) -> dict[str, Any]:
-    """Returns the busy and idle hours of one batch, or of all at some sites.
+class Period(NamedTuple):
+    since: float = -math.inf
+    until: float = math.inf
+
+    def part_of(self, use: _Use) -> float:
+        """Returns how much of the block's time lies within it."""
+        if use.end <= use.start:
+            return float(self.since <= use.start < self.until)
+        return max(min(use.end, self.until) - max(use.start, self.since), 0) / (use.end - use.start)
+
+
+ALWAYS = Period()
+
+
+def period(since: str | None, until: str | None, now: float) -> Period:
+    start = -math.inf if since is None else parse_moment(since, now)
+    end = math.inf if until is None else parse_moment(until, now)
+    if start >= end:
+        raise BadInput("--since must be before --until; for one day, give that date and the next")
+    return Period(start, end)
+
+
+def usage(reader: Reader, batch: BatchRecord | None = None) -> dict[str, Any]:
+    return Hours(reader).of(batch)
+
+
+class _Part(NamedTuple):
+    busy: Seconds
+    idle: Seconds
+
+
+class Hours:
+    """Holds one reading of the blocks of some sites.
 
     Batches share each block's idle time in proportion to their busy time in it, so their parts sum to the whole.
+    Only a block's totals are stored, so one that reaches over an end of the period counts in proportion.
     """
-    now, recent = reader.store.now(), reader.blocks()
-    blocks = {block.id: block for block in (*reader.old_blocks(), *recent) if "started" in block.fields}
-    blocks = {name: block for name, block in blocks.items() if has_site(block.site)}
-    running = [job for job in reader.running_jobs() if job.fields["block"] in blocks]
-    so_far = _of_running(running, blocks, now)
-    uses = {name: _use(block, so_far[name], now) for name, block in blocks.items()}
-    if batch:
-        own = _of_running([job for job in running if job.batch == batch.name], blocks, now)
-        ended: Any = {kind: batch.number(f"{kind}_seconds") for kind in _KINDS}
-        busy = sum(own.values(), +Seconds(ended))
-        for name, seconds in _of_ended(reader, batch, uses, now).items():
-            own[name] += _seconds(blocks[name], seconds.get("core", 0), seconds.get("gpu", 0))
-        used = [uses[name] for name in own if own[name]]
-        first, last = min((use.start for use in used), default=0), max((use.end for use in used), default=0)
-        uses = {name: use for name, use in uses.items() if use.busy or _overlap(use, first, last)}
-        shares = {name: _shares(use, own[name], uses, own) for name, use in uses.items()}
-    else:
-        busy = sum((use.busy for use in uses.values()), Seconds())
-        shares = {name: dict.fromkeys(_KINDS, 1.0) for name in uses}
-    report = {}
+
+    def __init__(self, reader: Reader, has_site: Callable[[str], bool] = lambda _: True, span: Period = ALWAYS) -> None:
+        self._reader, self._period = reader, span
+        self._now, recent = reader.store.now(), reader.blocks()
+        blocks = (block for block in (*reader.old_blocks(), *recent) if "started" in block.fields)
+        self._blocks = {block.id: block for block in blocks if has_site(block.site)}
+        self._running = [job for job in reader.running_jobs() if job.fields["block"] in self._blocks]
+        so_far = _of_running(self._running, self._blocks, self._now)
+        self._uses = {name: _use(block, so_far[name], self._now) for name, block in self._blocks.items()}
+
+    def of(self, batch: BatchRecord | None = None) -> dict[str, Any]:
+        """Returns the busy and idle hours of one batch, or of all."""
+        return _report(self._parts(batch).values())
+
+    def by(self, column: str, batch: BatchRecord | None, batches: Sequence[BatchRecord]) -> list[dict[str, Any]]:
+        """Returns a row for each account, site or batch. That of None has what belongs to no known one."""
+        parts: dict[str | None, list[_Part]] = defaultdict(list)
+        if column == "batch":
+            parts |= {one.name: [*self._parts(one).values()] for one in ([batch] if batch else batches)}
+            if not batch:
+                whole, known = _sum(self._parts(None).values()), _sum(part for own in parts.values() for part in own)
+                parts[None] = [_Part(whole.busy - known.busy, whole.idle - known.idle)]
+        else:
+            sites = self._reader.all_sites()
+            for name, part in self._parts(batch).items():
+                parts[_label(column, self._blocks.get(name), sites)].append(part)
+        rows: list[dict[str, Any]] = [{column: name} | _report(own) for name, own in parts.items()]
+        used = [row for row in rows if row["core_hours"]["total"]]
+        return sorted(used, key=lambda row: row["core_hours"]["total"], reverse=True)
+
+    def _parts(self, batch: BatchRecord | None) -> dict[str, _Part]:
+        """Returns the seconds in each block."""
+        uses, parts = self._uses, {}
+        own = self._busy_of(batch) if batch else {name: use.busy for name, use in uses.items()}
+        if batch:
+            used = [uses[name] for name in own if own[name]]
+            first, last = min((use.start for use in used), default=0), max((use.end for use in used), default=0)
+            uses = {name: use for name, use in uses.items() if own.get(name) or _is_unused(use, first, last)}
+        for name, use in uses.items():
+            shares = _shares(use, own[name], self._uses, own) if batch else dict.fromkeys(_KINDS, 1.0)
+            within = self._period.part_of(use)
+            busy: Any = {kind: own[name][kind] * within for kind in _KINDS}
+            idle: Any = {kind: max(use.held[kind] - use.busy[kind], 0) * shares[kind] * within for kind in _KINDS}
+            parts[name] = _Part(Counter(busy), Counter(idle))
+        if batch and self._period == ALWAYS:  # Its blocks' records may be gone.
+            ended: Any = {kind: batch.number(f"{kind}_seconds") for kind in _KINDS}
+            in_all = sum(self._running_of(batch).values(), +Seconds(ended))
+            parts[""] = _Part(in_all - _sum(parts.values()).busy, Seconds())
+        return parts
+
+    def _running_of(self, batch: BatchRecord) -> dict[str, Seconds]:
+        return _of_running([job for job in self._running if job.batch == batch.name], self._blocks, self._now)
+
+    def _busy_of(self, batch: BatchRecord) -> dict[str, Seconds]:
+        own = self._running_of(batch)
+        for name, seconds in _of_ended(self._reader, batch, self._uses, self._now).items():
+            own[name] += _seconds(self._blocks[name], seconds.get("core", 0), seconds.get("gpu", 0))
+        return own
+
+
+def _is_unused(use: _Use, first: float, last: float) -> bool:
+    """Says whether the block ran no job, and was held at some time between these."""
+    return not use.busy and _overlap(use, first, last)
+
+
+def _label(column: str, block: BlockRecord | None, sites: Mapping[str, Site]) -> str | None:
+    if not block or column == "site":
+        return declared_name(block.site) if block else None
+    # Earlier releases did not record a block's account, so the site's present one is taken.
+    site = None if block.is_manual else sites.get(block.site)
+    return block.fields.get("account", site.account if site else None) or None
+
+
+def _sum(parts: Iterable[_Part]) -> _Part:
+    busy, idle = Seconds(), Seconds()
+    for part in parts:
+        busy.update(part.busy)
+        idle.update(part.idle)
+    return _Part(busy, idle)
+
+
+def _report(parts: Iterable[_Part]) -> dict[str, Any]:
+    (busy, idle), report = _sum(parts), {}
     for kind in _KINDS:
-        idle = sum(max(use.held[kind] - use.busy[kind], 0) * shares[name][kind] for name, use in uses.items())
-        hours = {"busy": busy[kind], "idle": idle, "total": busy[kind] + idle}
+        hours = {"busy": busy[kind], "idle": idle[kind], "total": busy[kind] + idle[kind]}
         report[f"{kind}_hours"] = {name: round(seconds / 3600, 6) for name, seconds in hours.items()}
     return report
 
@@ -64,7 +161,7 @@ def _shares(use: _Use, own: Seconds, uses: Mapping[str, _Use], own_by_block: Map
         beside = [
             name for name, other in uses.items() if other.site == use.site and _overlap(other, use.start, use.end)
         ]
-        own = sum((own_by_block[name] for name in beside), Seconds())
+        own = sum((own_by_block.get(name, Seconds()) for name in beside), Seconds())
         busy = sum((uses[name].busy for name in beside), Seconds())
     bases = {kind: kind if busy[kind] else "core" for kind in _KINDS}
     return {kind: min(own[basis] / busy[basis], 1) if busy[basis] else 0 for kind, basis in bases.items()}

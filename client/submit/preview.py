@@ -11,7 +11,7 @@ from ...config.site import Site
 from ...ledger.submitting.admission import Admitted
 from ...ledger.submitting.spool import NewJob, Spool
 from ...model.text import format_duration, format_size
-from .submitting import check_max_fails, check_max_running
+from .submitting import BatchOptions, batch_fields
 
 _HIDDEN = ("name", "command", "params", "script")
 
@@ -30,10 +30,9 @@ class Preview:
         self._file.seek(0)
         return (NewJob(*json.loads(line)) for line in self._file)
 
-    def check(self, batch: str, sites: Mapping[str, Site], max_fails: str | None, max_running: str | None) -> Admitted:
+    def check(self, batch: str, sites: Mapping[str, Site], options: BatchOptions) -> Admitted:
         """Jobs of a new batch that wait for none can be checked without starting any server."""
-        check_max_fails(max_fails)
-        check_max_running(max_running or 0)
+        batch_fields(options, {})
         Spool(batch, self.new_jobs(), ShapeClassifier(sites.values())).close()
         return Admitted(self.size, 0)
 

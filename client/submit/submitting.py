@@ -14,6 +14,7 @@ from ...config.errors import BadInput
 from ...config.jobs.fields import check_fields
 from ...config.jobs.placement import ShapeClassifier
 from ...config.site import Site
+from ...config.units import parse_duration
 from ...config.variables import without_private
 from ...ledger.projects import refuse_other_project
 from ...ledger.submitting.admission import Admitted, Terms, admit
@@ -21,6 +22,7 @@ from ...ledger.submitting.comparing import OnChange
 from ...ledger.submitting.known import Stale
 from ...ledger.submitting.spool import NewJob, Spool
 from ...lrm.allocation.environment import without_batch_variables
+from ...model import budget
 from ...model.states import STARTED
 from ...remote.errors import SiteError
 from ..session import Session
@@ -32,6 +34,9 @@ class BatchOptions(NamedTuple):
     max_fails: str | int | None = None
     max_running: str | int | None = None
     on_end: str | None = None
+    max_core_hours: str | float | None = None
+    max_gpu_hours: str | float | None = None
+    on_stall: tuple[str | float, str] | None = None  # This has a duration and a command.
 
 
 def batch_name(given: str | None, title: str, *, update: bool = False) -> str:
@@ -74,6 +79,33 @@ def check_max_running(text: str | int) -> int:
     return int(text)
 
 
+def check_budget(core_hours: str | float | None, gpu_hours: str | float | None) -> dict[str, float | None]:
+    """Returns the caps that are given, as fields of a batch. `none` and infinity remove a cap."""
+    caps: dict[str, float | None] = {}
+    for field, given in zip(budget.FIELDS, (core_hours, gpu_hours), strict=True):
+        text = str(given).strip().lower()
+        if given is None:
+            continue
+        if text in ("none", "inf"):
+            caps[field] = None
+        elif re.fullmatch(r"(\d{1,12}\.?\d{0,20}|\.\d{1,20})(e-?\d{1,2})?", text, re.ASCII):
+            caps[field] = float(text)
+        else:
+            option = field.replace("_", "-")
+            raise BadInput(f"{option}: {text[:40]!r} is not a number of hours; give one like 5000 or 0.5, or none")
+    return caps
+
+
+def _stall_seconds(duration: str | float) -> float:
+    try:
+        seconds = parse_duration(duration) if isinstance(duration, str) else float(duration)
+    except BadInput as error:
+        raise BadInput(f"on-stall: {error}") from None
+    if not 0 < seconds < 1e9:
+        raise BadInput("on-stall: give a duration above zero and then a command, as in --on-stall 2h ./alert.sh")
+    return seconds
+
+
 def submit(
     connect: Callable[[], Session],
     sites: Mapping[str, Site],
@@ -87,7 +119,7 @@ def submit(
 ) -> Admitted:
     """Checks the jobs and stores them. `connect` is called after the check, so that bad input starts no server."""
     context = submitter_context(export=export)
-    fields = _batch_fields(options or BatchOptions(), context)
+    fields = batch_fields(options or BatchOptions(), context)
     with contextlib.closing(Spool(batch, new_jobs, ShapeClassifier(sites.values()))) as spool:
         session = connect()
         if "PILOTQ_JOB" in os.environ:  # It is a step of its campaign.
@@ -132,15 +164,26 @@ def warn_of_stale(session: Session, jobs: Sequence[str]) -> None:
         )
 
 
-def _batch_fields(options: BatchOptions, context: dict[str, Any]) -> dict[str, str | float | None]:
-    fields: dict[str, str | float | None] = {}
+def batch_fields(options: BatchOptions, context: dict[str, Any]) -> dict[str, str | float | None]:
+    """Checks the options, and returns them as the batch's record has them."""
+    fields: dict[str, str | float | None] = {**check_budget(options.max_core_hours, options.max_gpu_hours)}
     if options.max_fails is not None:
         fields["max_fails"] = check_max_fails(options.max_fails)
     if options.max_running is not None:
         fields["max_running"] = check_max_running(options.max_running) or None
     if options.on_end is not None:
-        fields["on_end"] = None
-        if options.on_end.strip():
-            command = check_fields({"command": options.on_end})["command"]
-            fields["on_end"] = json.dumps({"command": command, "context": context, "token": secrets.token_hex(3)})
+        fields["on_end"] = _hook(options.on_end, context)
+    if options.on_stall is not None:
+        if isinstance(options.on_stall, str) or len(options.on_stall) != 2:
+            raise BadInput('on_stall takes a duration and a command, as in on_stall=("2h", "./alert.sh")')
+        duration, command = options.on_stall
+        fields |= {"stall_seconds": _stall_seconds(duration), "on_stall": _hook(command, context)}
     return fields
+
+
+def _hook(line: str, context: dict[str, Any]) -> str | None:
+    """An empty line removes the batch's command."""
+    if not line.strip():
+        return None
+    command = check_fields({"command": line})["command"]
+    return json.dumps({"command": command, "context": context, "token": secrets.token_hex(3)})

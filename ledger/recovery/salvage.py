@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from ...config.errors import BadInput
 from ...config.jobs.placement import ShapeClassifier
+from ...model import budget
 from ...model.shape import parse_shape
 from ...model.states import UNFINISHED, JobState
 from .. import environments
@@ -23,7 +24,10 @@ from ..submitting.comparing import OnChange
 from ..submitting.spool import NewJob, Spool
 from ..submitting.submission import CHUNK
 
-_BATCH_SETTINGS = ("max_fails", "max_running", "on_end", "project")
+_BATCH_SETTINGS = (
+    *("max_fails", "max_running", "on_end", "project", "on_stall", "stall_seconds"),
+    *(*budget.FIELDS, "core_seconds", "gpu_seconds"),  # A cap must go on counting what has been used.
+)
 _OF_A_BATCH = ("contexts", "logs", "entries", "runs", "pieces")
 _ONLY_ADDED_TO = (*(f"{kind}:" for kind in _OF_A_BATCH), "all_sites", "pieces")
 _DEFINITION = ("spec", "override", "shape", "context")

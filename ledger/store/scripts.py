@@ -7,6 +7,7 @@ import pkgutil
 import re
 from typing import Any, NamedTuple
 
+from ...config.site import NEW_AGENT_SECONDS
 from ...model.reasons import Why
 from ...model.records import WAITS_KEPT
 from ...model.resources import BUILT_IN
@@ -38,6 +39,7 @@ _NAMES: dict[str, dict[str, Any]] = {
     "Constant": {
         "FORMAT": FORMAT,
         "MOST_STAGES": MOST_STAGES,
+        "NEW_AGENT_SECONDS": NEW_AGENT_SECONDS,
         "RESOURCES": BUILT_IN,
         "WAITS_KEPT": WAITS_KEPT,
         "BLOCK_TRANSITIONS": dict.fromkeys(sorted(map(" ".join, legal_pairs(BLOCK_TRANSITIONS))), True),

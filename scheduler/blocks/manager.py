@@ -16,13 +16,14 @@ from ...lrm.advice import is_busy_refusal
 from ...lrm.batch_system import BatchSystem
 from ...lrm.discovery.limits import queue_limits, shares_nodes
 from ...model.reasons import Reason, Why
-from ...model.records import Activity, BlockRecord, SiteRecord
+from ...model.records import Activity, BlockRecord
 from ...model.resources import BUILT_IN
 from ...model.states import BlockState, SiteHealth
 from ...remote import transfer
 from ...remote.connect import runner_for
 from ...remote.errors import LoginNeeded, SiteError, SubmitRefused
 from ..planning.model import NewBlock
+from ..planning.reasons import Planned
 from ..worker import Worker
 from . import events
 from .agent_access import AgentAccess
@@ -88,7 +89,7 @@ class BlockManager(Worker):
         except SiteError as raised:
             error = raised
         closing = closing_reason(read)
-        self._record(record, [closing] if closing else plan.reasons, error, given.barred(name))
+        self._record(given, [closing] if closing else plan.reasons, error)
         # Reading thousands of blocks is costly, so while nothing else changes it takes only a small part of the time.
         self._has_many_blocks = sum(map(len, (*given.blocks.values(), *given.idle_nodes.values()))) > _MANY_BLOCKS
         if self._has_many_blocks and not (self._decisions.look_again or error) and wakes == self._wakes:
@@ -196,6 +197,8 @@ class BlockManager(Worker):
             "share": new.part and site.share_of(new.part),
             "fewest_nodes": request.fewest_nodes,
             "shortest": request.shortest,
+            "basis": new.basis,
+            "account": site.account or "",
         }
         leader.put_block(request.id, BlockState.SUBMITTING, record)
         try:
@@ -211,10 +214,13 @@ class BlockManager(Worker):
         leader.put_block(request.id, BlockState.QUEUED, {}, expect=[BlockState.SUBMITTING])
         return events.Submitted()
 
-    def _record(self, before: SiteRecord, reasons: list[Reason], error: SiteError | None, barred: str | None) -> None:
+    def _record(self, given: PlannerInput, reasons: list[Reason], error: SiteError | None) -> None:
+        name = self._site.name
+        before, barred = given.records[name], given.barred(name)
         breaker, cause = self._decisions.breaker, error or self._decisions.refusal
         health = SiteHealth.BROKEN if breaker.is_open or barred else SiteHealth.OK
         learned = self._decisions.learned.to_text()
+        is_out_of_hours = any(reason.code is Planned.AT_MAX_NODE_HOURS for reason in reasons)
         if error:
             health = SiteHealth.NEEDS_LOGIN if isinstance(error, LoginNeeded) else SiteHealth.UNREACHABLE
         fields = {
@@ -230,6 +236,8 @@ class BlockManager(Worker):
             "failed_with": site_digest(self._site) if breaker.is_open else None,
             "limits": learned,
             "limits_with": learned and site_digest(self._site),
+            "longest_time": repr(given.longest_time(name)),
+            "out_of_hours": "1" if is_out_of_hours and not given.blocks[name] else None,
             "plan": "\n".join(map(str, reasons)) or None,
         }
         if any(before.fields.get(key) != value for key, value in fields.items()):

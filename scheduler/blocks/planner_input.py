@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ...config.digests import block_digest, site_digest
 from ...config.jobs.fit import eligible
+from ...config.jobs.safe_time import longest_time
 from ...config.queue_limits import LearnedLimits, QueueLimits, learned_limits
 from ...config.site import HERE, Site
 from ...ledger.reader import Reader
@@ -13,7 +14,7 @@ from ...model.states import BlockState
 from ..planning.breaker import Breaker
 from ..planning.demand.limits import allowed_demand, by_stage, demand_of
 from ..planning.demand.shares import share_demand
-from ..planning.model import BlockView, Conditions, Demand, Plan, SiteStatus
+from ..planning.model import Basis, BlockView, Conditions, Demand, Plan, SiteStatus
 from ..planning.planner import plan_blocks
 from ..planning.reasons import Planned
 from ..planning.supply import size_of
@@ -102,9 +103,12 @@ class PlannerInput:
             else replace(site, memory_per_node=seen)
         )
 
+    def longest_time(self, name: str) -> float:
+        return longest_time(self.sized(name), self._spent(name))
+
     def demand(self, name: str) -> list[Demand]:
         groups, now = self.snapshot.groups, self.snapshot.now
-        pending = allowed_demand(groups, self.sites[name].pools)
+        pending = allowed_demand(groups, self.sites[name].pools, self.sites.values())
         site_status = {one: self._site_status(one) for one in self.sites}
         share = share_demand([self.sized(one) for one in self.sites], site_status, pending, now)[name]
         return share + [demand_of(group, group.running[name]) for group in by_stage(groups) if name in group.running]
@@ -195,4 +199,5 @@ def _view(block: BlockRecord, site: Site, settings: str, now: float, idle: Mappi
         "fewest_nodes" in block.fields,
         tuple(idle.items()),
         block.seconds("joined_at"),
+        Basis(block.fields["basis"]) if "basis" in block.fields else None,
     )

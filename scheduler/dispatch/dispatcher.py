@@ -77,7 +77,8 @@ class Dispatcher:
         self._backlog = Counter(
             {(name, queue): one.jobs for name, site in snapshot.sites.items() for queue, one in site.queues.items()}
         )
-        self._limits = SharedLimits(snapshot.groups, next((site.pools for site in sites.values()), {}))
+        pools = next((site.pools for site in sites.values()), {})
+        self._limits = SharedLimits(snapshot.groups, pools, sites.values())
         for (batch, shape_key), runs in snapshot.stopping.items():
             self._limits.take(Group(batch, shape_key), runs)
         self.assignments: list[Assignment] = []

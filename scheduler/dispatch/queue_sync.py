@@ -14,8 +14,10 @@ from ...ledger.leader import Assignment, Leader, QueuedJob
 from ...model.records import Backlog, Snapshot
 from ...model.shape import parse_shape
 from ...queues.publisher import Publisher
+from ..planning.demand.limits import over_budget
 from ..staging.stage_in import StagedJobs, StageIn
 from .dispatcher import Dispatcher, QueueKey, QueueStates
+from .queue_times import without_kept_back
 from .routes import Routes
 from .work_queues import MOST_QUEUES
 
@@ -70,6 +72,9 @@ class QueueSync:
         if not (publisher := self._connected(now)):
             return False
         self._track_progress(snapshot, now)
+        snapshot = without_kept_back(snapshot)
+        for spent in over_budget(snapshot.groups, sites.values()):
+            self._leader.pause_for_budget(*spent)
         routes = self._routes.queues(sites, snapshot)
         if now - self._swept >= _SWEEP_SECONDS:
             self._swept = now
@@ -92,8 +97,19 @@ class QueueSync:
         self._in_use = dispatcher.in_use
         recalled = sum(self._leader.recall(*recall) for recall in dispatcher.recalls)
         assignments = self._with_queues(publisher, dispatcher.assignments, snapshot)
+        self._tell_times(snapshot, routes, assignments)
         dispatched = self._dispatch(publisher, assignments, stage_ins)
         return bool(recalled) or dispatched >= 1024
+
+    def _tell_times(
+        self, snapshot: Snapshot, routes: Mapping[str, Mapping[str, str]], assignments: list[Assignment]
+    ) -> None:
+        """Tells the agents how much time they must have left for each queue, before it gets more jobs."""
+        filling = {(one.site, one.queue or one.shape) for one in assignments}
+        for (site, queue), seconds in self._routes.queue_times(routes).items():
+            listed = snapshot.sites[site].queues.get(queue)
+            if (listed or (site, queue) in filling) and seconds != (listed.time if listed else None):
+                self._leader.set_queue_time(site, queue, seconds)
 
     def _with_queues(self, publisher: Publisher, assignments: list[Assignment], snapshot: Snapshot) -> list[Assignment]:
         """Creates the queues that the assignments need, and returns those assignments that have one."""

@@ -12,6 +12,7 @@ from ...model.records import Group, Snapshot
 from ...model.resources import Resources
 from ...model.shape import parse_shape
 from ..planning.demand.limits import is_limited
+from .queue_times import times_by_shape
 from .work_queues import MOST_SEPARATE, Offer, distinct_offers, shared_queues, smaller_shape, within_limit
 
 _OFFERS_KEPT_SECONDS = 2.0
@@ -23,6 +24,7 @@ class Routes:
         self._leader, self._reader = leader, Reader(leader.store)
         self._sites: Mapping[str, Site] = {}
         self._eligible: dict[str, list[str]] = {}
+        self._times: dict[str, dict[str, float]] = {}  # The keys are sites, and then shapes.
         self._sharing_until: dict[str, float] = {}
         self._agents: dict[str, list[Offer]] = {}
         self._agents_read: tuple[float, object] = (-math.inf, None)
@@ -38,6 +40,7 @@ class Routes:
                 self._eligible[key] = eligible(parse_shape(key), sites.values())
             for name in self._eligible[key]:
                 by_site[name].append(key)
+        self._times = times_by_shape(sites, snapshot, self._eligible)
         routes: dict[str, dict[str, str]] = defaultdict(dict)
         for name, shapes in by_site.items():
             queues = {shape: shape for shape in shapes}
@@ -45,10 +48,20 @@ class Routes:
                 self._sharing_until[name] = snapshot.now + _SHARING_SECONDS
             if snapshot.now < self._sharing_until.get(name, 0):
                 site, offers, listed = sites[name], self._offers(name, snapshot), snapshot.sites[name].queues
-                queues = within_limit(site, shared_queues(site, shapes, offers, listed), offers, listed)
+                shared = shared_queues(site, shapes, offers, listed, self._times[name])
+                queues = within_limit(site, shared, offers, listed)
             for shape, queue in queues.items():
                 routes[shape][name] = queue
         return routes
+
+    def queue_times(self, routes: Mapping[str, Mapping[str, str]]) -> dict[tuple[str, str], float | None]:
+        """Returns the time that agents must have left for each site's queues. None leaves that to the queue's shape."""
+        times: dict[tuple[str, str], float | None] = {}
+        for shape, queues in routes.items():
+            for name, queue in queues.items():
+                seconds = max(times.get((name, queue)) or 0.0, self._times[name].get(shape, 0.0))
+                times[name, queue] = seconds or None
+        return times
 
     def unfit(self, snapshot: Snapshot, routes: Mapping[str, Mapping[str, str]]) -> set[tuple[str, str]]:
         """Returns each site and queue of jobs with a shared limit, from which no agent could take one."""
@@ -56,10 +69,11 @@ class Routes:
             key for group in snapshot.groups if is_limited(group) for key in routes.get(group.shape_key, {}).items()
         }
         offers = {name: self._offers(name, snapshot) for name in {name for name, _ in keys}}
+        times = self.queue_times(routes) if keys else {}
         return {
             (name, queue)
             for name, queue in keys
-            if not any(offer.fits(parse_shape(queue), self._sites[name]) for offer in offers[name])
+            if not any(offer.fits(parse_shape(queue), self._sites[name], times[name, queue]) for offer in offers[name])
         }
 
     def undo_rounding(self, snapshot: Snapshot, routes: Mapping[str, Mapping[str, str]]) -> bool:

@@ -6,7 +6,7 @@ memory and time can share the queue of their largest values, as long as the same
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from ...config.jobs.fit import time_needed
@@ -26,8 +26,9 @@ class Offer(NamedTuple):
     resources: Resources
     time: float
 
-    def fits(self, shape: Shape, site: Site) -> bool:
-        return shape.resources.fits_in(self.resources) and time_needed(shape, site) <= self.time
+    def fits(self, shape: Shape, site: Site, time: float | None = None) -> bool:
+        """`time` is what the jobs need left, if more is known of that than their shape says."""
+        return shape.resources.fits_in(self.resources) and (time or time_needed(shape, site)) <= self.time
 
 
 def distinct_offers(offers: Iterable[Offer]) -> list[Offer]:
@@ -36,20 +37,27 @@ def distinct_offers(offers: Iterable[Offer]) -> list[Offer]:
     return list(by_kind.values())
 
 
-def shared_queues(site: Site, shapes: Collection[str], offers: list[Offer], listed: Collection[str]) -> dict[str, str]:
+def shared_queues(
+    site: Site,
+    shapes: Collection[str],
+    offers: list[Offer],
+    listed: Collection[str],
+    times: Mapping[str, float] | None = None,
+) -> dict[str, str]:
     """Returns the queue for each of the shapes. It keeps to a queue in `listed` where one will do."""
     node_memory = max((offer.resources.memory for offer in offers), default=0)
 
-    def kind(shape: Shape) -> Hashable:
+    def kind(key: str) -> Hashable:
+        shape, time = parse_shape(key), (times or {}).get(key)
         rest = shape._replace(resources=shape.resources._replace(memory=0), time=0)
         size = sum(shape.resources.memory * parts > node_memory for parts in _PARTS_OF_A_NODE) if offers else 0
         # A job with no time counts as the site's `job_time`, which another job's time may be less than.
-        return rest, size, bool(site.job_time and not shape.time), *(offer.fits(shape, site) for offer in offers)
+        return rest, size, bool(site.job_time and not shape.time), *(offer.fits(shape, site, time) for offer in offers)
 
     kinds: dict[Hashable, list[str]] = defaultdict(list)
     for key in shapes:
-        kinds[kind(parse_shape(key))].append(key)
-    existing = [(queue, kind(parse_shape(queue))) for queue in sorted(listed)]
+        kinds[kind(key)].append(key)
+    existing = [(queue, kind(queue)) for queue in sorted(listed)]
     queues: dict[str, str] = {}
     for one, keys in kinds.items():
         members = [parse_shape(key) for key in keys]

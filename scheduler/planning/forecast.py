@@ -28,14 +28,7 @@ def forecast(
     goal: Goal | None = None,
 ) -> Forecast:
     """A site that is in `running_nodes` keeps to those. Any other grants what is asked, after its usual wait."""
-    by_choice: dict[tuple[str, ...], list[Demand]] = defaultdict(list)
-    for row in demand:
-        by_choice[tuple(eligible(row.shape, sites))].append(row)
-    outlooks: dict[Load, Outlook] = {}
-    for names, rows in by_choice.items():
-        if pool := _pooled([site for site in sites if site.name in names], running_nodes, goal):
-            outlook = Outlook(pool, loads_of(pool, rows), conditions.get(pool.name, Conditions()))
-            outlooks |= dict.fromkeys(outlook.loads, outlook)
+    outlooks = outlooks_of(sites, demand, conditions, running_nodes, goal)
 
     def at_once(load: Load) -> int:
         site = outlooks[load].site
@@ -59,6 +52,25 @@ def forecast(
     return Forecast(
         ends, sum(_charge(outlook, load, at_once(load), seconds(load)) for load, outlook in outlooks.items()) / 3600
     )
+
+
+def outlooks_of(
+    sites: Sequence[Site],
+    demand: Sequence[Demand],
+    conditions: Mapping[str, Conditions],
+    running_nodes: Mapping[str, float],
+    goal: Goal | None = None,
+) -> dict[Load, Outlook]:
+    """Returns the loads, each with the outlook of all the sites that can run it, taken as one."""
+    by_choice: dict[tuple[str, ...], list[Demand]] = defaultdict(list)
+    for row in demand:
+        by_choice[tuple(eligible(row.shape, sites))].append(row)
+    outlooks: dict[Load, Outlook] = {}
+    for names, rows in by_choice.items():
+        if pool := _pooled([site for site in sites if site.name in names], running_nodes, goal):
+            outlook = Outlook(pool, loads_of(pool, rows), conditions.get(pool.name, Conditions()))
+            outlooks |= dict.fromkeys(outlook.loads, outlook)
+    return outlooks
 
 
 def _pooled(sites: Sequence[Site], running_nodes: Mapping[str, float], goal: Goal | None) -> Site | None:

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from ...model.reasons import Reason
 from ...model.resources import Resources
 from ...model.shape import Shape
-from ...model.stage import Stage
+from ...model.stage import Runs, Stage
 from ...model.states import BlockState
 
 
@@ -20,6 +20,13 @@ class Allowance(Enum):
     NONE = auto()
 
 
+class Basis(StrEnum):
+    """What a block's length rests on, if its jobs' run time was unknown when it was asked for."""
+
+    BLIND = auto()  # It is long enough for any job.
+    TRIAL = auto()  # It is short, and takes a few such jobs to find out.
+
+
 @dataclass(frozen=True)
 class Demand:
     """The unfinished jobs of one stage and shape."""
@@ -27,12 +34,9 @@ class Demand:
     shape: Shape
     pending: int  # These jobs are ready or queued.
     running: int = 0
-    run_time: float | None = None  # This is the mean of the runs of such jobs, if any have ended.
+    runs: Runs = field(default_factory=Runs)
     waiting: int = 0  # These jobs wait on other jobs.
     held: int = 0  # These jobs are ready, but `max_running` or a pool keeps them from starting with the others.
-    longest_run: float = 0.0
-    age: float = 0.0  # The youngest of the running jobs has run for so long. Until one has ended, it is the oldest.
-    ended: int = 0  # If none of these jobs has ended, the run times are those of others of their kind.
     most: float = math.inf  # No more than so many may run at once.
     has_choice: bool = False  # The waiting jobs may go to another site.
     stage: Stage = field(default_factory=Stage)
@@ -69,6 +73,7 @@ class BlockView:
     # This has each node that the block could give back, and the time since which it has been idle.
     idle_nodes: tuple[tuple[str, float], ...] = ()
     joined_at: float | None = None  # Its first agent came up then, which is after its set-up.
+    basis: Basis | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class NewBlock:
     part: Resources | None = None
     fewest_nodes: int | None = None  # The batch system may grant as few nodes as this, and as little time as the next.
     shortest: float | None = None
+    basis: Basis | None = None
 
     @property
     def size(self) -> tuple[int, float | None, Resources | None, int | None, float | None]:

@@ -8,7 +8,7 @@ from .demand.outlook import Outlook
 from .model import BlockView, Conditions, Demand, Plan
 from .reasons import Planned
 from .situation import Situation
-from .steps import explain, grow, make_room, shrink
+from .steps import explain, grow, make_room, shrink, trial
 
 # Each step looks at the situation that the steps before it leave, and returns its part of the plan.
 _STEPS = (
@@ -20,8 +20,10 @@ _STEPS = (
     make_room.drain_nearly_empty,
     make_room.split_again,
     make_room.trade_down,
+    trial.trade_blind,
     explain.supply,
     grow.submit,
+    trial.try_out,
     make_room.trade_up,  # The new blocks may have used up max_blocks.
     explain.waiting,
     shrink.cancel_unneeded,
@@ -37,7 +39,9 @@ def plan_blocks(
     """Returns the plan for one site. `demand` is the site's share of the jobs."""
     if not site.traits.submits_blocks:
         return Plan(reasons=[Planned.MANUAL()])
-    situation = Situation(Outlook(site, loads_of(site, demand), conditions or Conditions()), blocks, now)
+    conditions = conditions or Conditions()
+    loads = loads_of(site, demand, conditions.spent_node_hours)
+    situation = Situation(Outlook(site, loads, conditions), blocks, now)
     plan = Plan(reasons=list(explain.misfits(site, demand)))
     for step in _STEPS:
         if part := step(situation):

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ...config.site import Site
+from ...config.site import NEW_AGENT_SECONDS, Site
 from ...model.reasons import Reason
 from ...model.states import BlockState
 from .caps import Headroom, headroom
 from .demand.loads import Jobs, Load
 from .demand.outlook import Outlook, Phase
-from .model import Allowance, BlockView, Plan
+from .model import Allowance, Basis, BlockView, Plan
 from .placement import Occupants, Placement, occupants, place
 from .sizing.parts import may_use_part
 from .supply import Supply, size_of, supply_of
@@ -54,7 +54,12 @@ class Situation:
     @functools.cached_property
     def supplies(self) -> list[Supply]:
         """Returns the blocks that take jobs, or will."""
-        return self.in_states(BlockState.QUEUED, BlockState.RUNNING)
+        return [one for one in self.in_states(BlockState.QUEUED, BlockState.RUNNING) if not self.is_trying(one.block)]
+
+    def is_trying(self, block: BlockView) -> bool:
+        """Says whether it is a trial block that has yet to take its jobs. No job counts on such a block."""
+        since = block.joined_at or block.started
+        return block.basis is Basis.TRIAL and (since is None or self.now - since < NEW_AGENT_SECONDS)
 
     @functools.cached_property
     def running(self) -> Occupants:
@@ -152,7 +157,9 @@ class Situation:
         leaving, states = self.leaving.union(states), states | dict.fromkeys(plan.resume, BlockState.RUNNING)
         blocks = [replace(block, state=states[block.id]) if block.id in states else block for block in self.blocks]
         new = [
-            BlockView(f"new {number}", one.nodes, one.walltime, BlockState.QUEUED, self.now, part=one.part)
+            BlockView(
+                f"new {number}", one.nodes, one.walltime, BlockState.QUEUED, self.now, part=one.part, basis=one.basis
+            )
             for number, one in enumerate(plan.submit, len(blocks))
         ]
         return Situation(self.outlook, blocks + new, self.now, leaving, self.added.union(block.id for block in new))

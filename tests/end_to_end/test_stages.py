@@ -66,7 +66,7 @@ def test_status_expects_a_finish_only_if_it_can_tell(lab):
     lab.wait_until("a", running=2)
     finishes = [lab.json(f"status {batch}")["expected_finish"] for batch in "abc"]
     assert finishes == [pytest.approx(time.time() + 1800, abs=60), pytest.approx(time.time() + 5400, abs=60), None]
-    assert "expected to finish in about 1h30m" in lab.run("status b").stdout
+    assert "expected to finish in about 1h30m (" in lab.run("status b").stdout
 
 
 def test_plan_forecasts_each_goal_with_the_dependencies(lab):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pilotq.config.site import Site
 from pilotq.lrm.registry import effective
 from pilotq.model.shape import Shape
-from pilotq.model.stage import Stage
+from pilotq.model.stage import Runs, Stage
 from pilotq.model.states import BlockState
 from pilotq.scheduler.planning.model import BlockView, Demand
 from pilotq.scheduler.planning.planner import plan_blocks
@@ -18,16 +18,8 @@ def cluster(name="cluster", **settings):
 
 
 def jobs(pending, running=0, *, waiting=0, run_time=None, age=0.0, stage="", after=(), **shape):
-    return Demand(
-        Shape.of(**shape),
-        pending,
-        running,
-        run_time,
-        waiting,
-        age=age,
-        ended=100 * bool(run_time),
-        stage=Stage(stage, after=after),
-    )
+    runs = Runs(run_time, run_time or 0.0, age, 100 * bool(run_time), running, age)
+    return Demand(Shape.of(**shape), pending, running, runs, waiting, stage=Stage(stage, after=after))
 
 
 def queued(name, nodes, walltime=3600.0, submitted=0.0, **fields):
@@ -69,7 +61,8 @@ def carried_out(plan, blocks, now):
         since = since if block.id in plan.surplus else None
         after.append(replace(block, state=BlockState(states.get(block.id, block.state)), surplus_since=since))
     for new in plan.submit:
-        after.append(queued(f"{now:g}-{len(after)}", new.nodes, new.walltime, now, resplit=new.resplit, part=new.part))
+        kept = {"resplit": new.resplit, "part": new.part, "basis": new.basis}
+        after.append(queued(f"{now:g}-{len(after)}", new.nodes, new.walltime, now, **kept))
     return after
 
 

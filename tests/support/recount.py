@@ -15,7 +15,7 @@ _READERS = {
     "none": lambda pipe, key: pipe.get(key),
 }
 
-RUN_TIMES = {"runs", "run_ms", "longest_ms", "first_start", "last_start"}
+RUN_TIMES = {"runs", "run_ms", "longest_ms", "first_start", "last_start", "starts_ms", "square_ms", "cut_ms"}
 
 
 class Dump(dict):

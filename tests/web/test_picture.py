@@ -10,10 +10,9 @@ import pytest
 from pilotq.client.control import changing
 from pilotq.client.inspect.jobs.selection import Selection
 from pilotq.client.inspect.status.dashboard import within_capacity
-from pilotq.client.inspect.status.forecast import Forecast
 from pilotq.config.errors import Unreachable
 from pilotq.ledger.history import History
-from pilotq.model.records import BatchRecord, BlockRecord
+from pilotq.model.records import BlockRecord
 from pilotq.web.batch_history import BatchHistoryReader
 from pilotq.web.live_history import LiveHistory
 from pilotq.web.pictures import filling
@@ -165,18 +164,3 @@ def test_the_chart_has_no_more_busy_cores_than_there_were():
     }
     corrected = within_capacity([(at, {"cores": n, "busy_cores": busy}) for at, (n, busy) in samples.items()], blocks)
     assert [(sample["cores"], sample["busy_cores"]) for _, sample in corrected] == [(8, 8), (9, 9), (4, 4), (4, 1)]
-
-
-def batch(done, running, run_time, total=1000):
-    counts = {"total": total, "done": done, "running": running, "ready": total - done - running}
-    return BatchRecord(
-        "b", {key: str(n) for key, n in (counts | {"runs": done, "run_seconds": done * run_time}).items()}
-    )
-
-
-def test_time_left_goes_by_run_times_for_long_jobs_and_by_the_rate_for_short_ones():
-    long, short = Forecast(), Forecast()
-    assert long.time_left(batch(0, 100, 3600), 0) is None
-    assert long.time_left(batch(100, 100, 3600), 10) == 8.5 * 3600
-    short.time_left(batch(100, 4, 0.001), 0)
-    assert short.time_left(batch(200, 4, 0.001), 10) == 80

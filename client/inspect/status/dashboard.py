@@ -1,26 +1,27 @@
 """Reads the summary for the live views from the ledger's counters, so the number of jobs doesn't affect its cost."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from ....config.site import Site
 from ....ledger.history import History
 from ....ledger.reader import Reader
-from ....model.records import BatchRecord, BlockRecord
-from ....model.states import BlockState, unfinished_state
-from ....model.text import format_duration, format_time_left
+from ....model.records import BatchRecord, BlockRecord, Snapshot
+from ....model.states import BlockState, JobState, unfinished_state
+from ....model.text import format_duration
 from . import overview
-from .forecast import Forecast
+from .finish import Finish, Finishes
 from .sites import InUse, SiteStatus, in_use, site_status
 
 FINISHED_BATCHES = 50
-_ENDED_BLOCKS = 20
+_ENDED_BLOCKS, _MOST_ESTIMATES = 20, 50
 
 
 @dataclass(frozen=True)
 class Progress:
     batch: BatchRecord
-    time_left: float | None = None
+    finish: Finish = field(default_factory=Finish)
 
     @property
     def share(self) -> float:
@@ -36,9 +37,12 @@ class Progress:
             return f"took {took}" + (f", not counting {format_duration(rested)} with nothing to run" if rested else "")
         if batch.paused:
             return "paused"
-        if self.time_left is None:
-            return unfinished_state(batch.counts)
-        return f"about {format_time_left(self.time_left)} left"
+        if span := self.finish.span:
+            return f"{span} left"
+        # A batch that runs nothing is shown with why it waits.
+        if self.finish.held_up_by and batch.counts[JobState.RUNNING]:
+            return f"can't tell how long: {self.finish.held_up_by}"
+        return unfinished_state(batch.counts)
 
 
 @dataclass(frozen=True)
@@ -64,17 +68,14 @@ class Dashboard:
 
 
 class DashboardReader:
-    """Reads the dashboard repeatedly, and estimates each batch's time left from successive readings."""
-
     def __init__(self, reader: Reader) -> None:
         self._reader, self._history = reader, History(reader.store)
-        self._forecasts: dict[str, Forecast] = {}
 
     def look(self) -> Dashboard:
         reader, now = self._reader, self._reader.store.now()
-        batches = [self.progress(batch, now) for batch in self._history.current_batches(FINISHED_BATCHES)]
         sites = reader.sites()
         snapshot = reader.snapshot(sites)
+        batches = self._progress(self._history.current_batches(FINISHED_BATCHES), sites, snapshot)
         reports = overview.site_reports(reader, sites, snapshot)
         blocks = {name: reader.live_blocks(name) for name in reports}
         statuses = {
@@ -87,11 +88,17 @@ class DashboardReader:
             now, reader.counts(), batches, older, reports, live + ended, overview.trouble(reader), statuses
         )
 
-    def progress(self, batch: BatchRecord, now: float) -> Progress:
-        if not batch.unfinished:
-            self._forecasts.pop(batch.name, None)
-            return Progress(batch)
-        return Progress(batch, self._forecasts.setdefault(batch.name, Forecast()).time_left(batch, now))
+    def progress(self, batch: BatchRecord) -> Progress:
+        return self._progress([batch], self._reader.sites())[0] if batch.unfinished else Progress(batch)
+
+    def _progress(
+        self, batches: Sequence[BatchRecord], sites: Mapping[str, Site], snapshot: Snapshot | None = None
+    ) -> list[Progress]:
+        """Only batches that run jobs get an estimate, as there may be thousands of others."""
+        running = [batch for batch in batches if batch.counts[JobState.RUNNING]][:_MOST_ESTIMATES]
+        finishes = Finishes(self._reader, sites, snapshot) if running else None
+        found = {batch.name: finishes.of([batch]) for batch in running if finishes}
+        return [Progress(batch, found.get(batch.name, Finish())) for batch in batches]
 
 
 def batches_with(reader: Reader, states: Collection[str]) -> dict[str, int]:

@@ -1,38 +1,88 @@
-"""Estimates when unfinished jobs will have ended, from the planner's forecast."""
+"""Estimates how long unfinished batches have left. `status`, `top` and the pages all show this."""
 
-import math
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ....config.site import Site
 from ....ledger.reader import Reader
-from ....model.records import Snapshot
+from ....model.records import BatchRecord, Group, Snapshot
 from ....model.states import WORKING
+from ....model.text import declared_name, format_time_left
 from ....scheduler.blocks.planner_input import PlannerInput
+from ....scheduler.hold_ups import hold_up
+from ....scheduler.planning.demand.costs import cost
 from ....scheduler.planning.demand.limits import by_stage, whole_demand
-from ....scheduler.planning.forecast import forecast
+from ....scheduler.planning.time_left import Estimator, TimeLeft, Unknown
 
 
-def expected_finish(reader: Reader, sites: Mapping[str, Site], snapshot: Snapshot, batch: str | None) -> float | None:
-    """Returns the time for one batch or for all, in epoch seconds. It is None if nobody can tell."""
-    given = PlannerInput.take(reader, sites, snapshot)
-    groups = given.snapshot.groups
-    own = [group for group in groups if batch in (None, group.batch)]
-    working = [given.sized(name) for name in given.sites if not (given.breaker(name).is_open or given.barred(name))]
-    if not own or not working or any(group.paused for group in own):
+class Finish(NamedTuple):
+    time_left: TimeLeft | None = None  # This is None if nobody can tell.
+    held_up_by: str | None = None
+
+    @property
+    def span(self) -> str | None:
+        """Returns the range in words, such as `5m to 12m`."""
+        if not self.time_left:
+            return None
+        return f"{format_time_left(self.time_left.least)} to {format_time_left(self.time_left.most)}"
+
+
+class Finishes:
+    """Holds one reading of the ledger."""
+
+    def __init__(self, reader: Reader, sites: Mapping[str, Site], snapshot: Snapshot | None = None) -> None:
+        self._given = PlannerInput.take(reader, sites, snapshot)
+
+    def of(self, batches: Sequence[BatchRecord]) -> Finish:
+        """Returns the time until all these batches have ended."""
+        given, names = self._given, {batch.name for batch in batches}
+        holds = [hold for batch in batches if (hold := hold_up(given, batch))]
+        if open_ended := next((hold for hold in holds if hold.is_open_ended), None):
+            return Finish(None, open_ended.words)
+        own = by_stage(group for group in given.snapshot.groups if group.batch in names)
+        if not own or any("admitting" in batch.fields for batch in batches):
+            return Finish(None, "its jobs are being stored")
+        if cause := self._paused_parent(own) or self._short_budget(own):
+            return Finish(None, cause)
+        found = self._estimator.time_left({group.stage.id for group in own})
+        if isinstance(found, Unknown):
+            return Finish(None, found.words)
+        if cause := self._short_node_hours(found):
+            return Finish(None, cause)
+        return Finish(found, holds[0].words if holds else None)
+
+    @functools.cached_property
+    def _estimator(self) -> Estimator:
+        given = self._given
+        working = [given.sized(name) for name in given.sites if not (given.breaker(name).is_open or given.barred(name))]
+        demand = whole_demand(given.snapshot.groups, next((site.pools for site in working), {}))
+        conditions = {site.name: given.conditions(site.name) for site in working}
+        return Estimator(working, demand, conditions, {site.name: self._running_nodes(site.name) for site in working})
+
+    def _running_nodes(self, name: str) -> float:
+        blocks = (block for block in self._given.blocks[name] if block.state in WORKING)
+        return sum(block.held("cores") for block in blocks) / self._given.sites[name].cores_per_node
+
+    def _paused_parent(self, own: Sequence[Group]) -> str | None:
+        paused = {group.stage.id: group.batch for group in by_stage(self._given.snapshot.groups) if group.paused}
+        batches = (paused[parent] for group in own for parent in group.stage.after if parent in paused)
+        return next((f"its jobs run after the batch {batch}, which is paused" for batch in batches), None)
+
+    def _short_budget(self, own: Sequence[Group]) -> str | None:
+        for batch, budget in {(group.batch, budget) for group in own for budget in group.budgets}:
+            groups, sites = [group for group in own if group.batch == batch], self._given.sites.values()
+            needed = sum((one.waiting + one.ready + one.placed) * cost(one, budget, sites) for one in groups)
+            if needed > budget.seconds_left and any(one.waiting or one.ready for one in groups):
+                return f"--max-{budget.kind}-hours may not cover the jobs that are left"
         return None
-    # While jobs wait for cores, the nodes that run are a safer guess than those that have been asked for.
-    running = {
-        site.name: nodes
-        for site in working
-        if (nodes := _running_nodes(given, site.name))
-        and (any(group.pending for group in groups) or not site.traits.has_queue)
-    }
-    conditions = {site.name: given.conditions(site.name) for site in working}
-    ends = forecast(working, whole_demand(groups, working[0].pools), conditions, running).ends
-    left = max(ends[group.stage.id] for group in by_stage(own))
-    return None if left == math.inf else round(given.snapshot.now + left, 3)
 
-
-def _running_nodes(given: PlannerInput, name: str) -> float:
-    blocks = (block for block in given.blocks[name] if block.state in WORKING)
-    return sum(block.held("cores") for block in blocks) / given.sites[name].cores_per_node
+    def _short_node_hours(self, found: TimeLeft) -> str | None:
+        given = self._given
+        for name, site in given.sites.items():
+            if site.max_node_hours is not None and (nodes := self._running_nodes(name)):
+                starts = (block.seconds("started") or given.snapshot.now for block in given.blocks[name])
+                hours = nodes * (given.snapshot.now - min(starts) + found.likely) / 3600
+                if given.conditions(name).spent_node_hours + hours > site.max_node_hours:
+                    return f"at {declared_name(name)}, max_node_hours may not cover the jobs that are left"
+        return None

@@ -41,14 +41,24 @@ def status(scope: Scope, target: BatchRecord | JobRecord | None = None) -> dict[
     snapshot = reader.snapshot(sites)
     snapshot = replace(snapshot, groups=[one for one in snapshot.groups if number in (None, one.shape.project)])
     if not isinstance(target, JobRecord):
-        report["expected_finish"] = None
+        report |= {"expected_finish": None, "earliest_finish": None, "latest_finish": None, "held_up_by": None}
         if any(report["jobs"][state] for state in UNFINISHED) and not problem:
-            from .finish import expected_finish  # Only unfinished jobs are worth the time that this takes to load.
-
-            report["expected_finish"] = expected_finish(reader, sites, snapshot, target.name if target else None)
+            unfinished = [batch for batch in ([target] if target else scope.batches) if batch.unfinished]
+            report |= _finish(reader, sites, snapshot, unfinished)
     reports = site_reports(reader, sites, snapshot)
     named = {name if number is None else declared_name(name): one for name, one in reports.items()}
     return report | {"sites": named, "trouble": problem}
+
+
+def _finish(
+    reader: Reader, sites: Mapping[str, Site], snapshot: Snapshot, batches: list[BatchRecord]
+) -> dict[str, Any]:
+    from .finish import Finishes  # Only unfinished jobs are worth the time that this takes to load.
+
+    time_left, held_up_by = Finishes(reader, sites, snapshot).of(batches)
+    names = ("earliest_finish", "expected_finish", "latest_finish")
+    times = {name: round(snapshot.now + seconds, 3) for name, seconds in zip(names, time_left or (), strict=False)}
+    return times | {"held_up_by": held_up_by}
 
 
 def _other_fields(scope: Scope, job: JobRecord) -> dict[str, Any]:
@@ -76,6 +86,7 @@ def site_reports(reader: Reader, sites: Mapping[str, Site], snapshot: Snapshot) 
             "lrm": site.lrm,
             "health": record.health.value,
             "error": record.error,
+            "out_of_hours": "out_of_hours" in record.fields,
             "blocks": len(blocks),
             "nodes": _nodes(started),
             "nodes_queued": _nodes(block for block in blocks if block.state in NOT_STARTED),

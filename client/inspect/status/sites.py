@@ -44,9 +44,10 @@ def site_status(
         if not group.paused and site.name in eligible(group.shape, sites)
     )
     unserved = report["health"] == SiteHealth.OK and work and not with_agents
+    outlook = "max_node_hours is spent" if report.get("out_of_hours") else _outlook(site, blocks)
     return SiteStatus(
         NO_AGENT if unserved else report["health"],
-        f"{counted(work, 'job')} could run here; {_outlook(site, blocks)}" if unserved else None,
+        f"{counted(work, 'job')} could run here; {outlook}" if unserved else None,
         cores,
         gpus if gpus.total or 0 < site.gpus_per_node < ANY_GPUS else None,
     )

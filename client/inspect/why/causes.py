@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ....config.jobs.fit import misfit, refusals, time_needed
+from ....config.jobs.safe_time import time_to_start
 from ....config.site import HERE, Site
 from ....ledger.reader import PAGE
 from ....lrm.advice import advise
@@ -19,6 +20,7 @@ from ....model.text import counted, declared_name, format_duration
 from ....remote.connect import runner_for
 from ....remote.errors import SiteError
 from ....scheduler.blocks.planner_input import ASK_FOR_LESS, PlannerInput
+from ....scheduler.planning.demand.limits import by_stage
 from ....scheduler.planning.model import Plan
 from ....scheduler.planning.reasons import Planned
 from ...session import Session
@@ -184,16 +186,18 @@ class _Explainer:
     def _pending(self, shape: Shape, batch: BatchRecord) -> tuple[str, str | None]:
         if batch.is_paused_by_user:
             return "the batch is paused", f"pilotq resume {batch.name}"
+        if kind := batch.spent_budget:
+            return (
+                f"the batch is paused, because {batch.paused}",
+                f"pilotq change {batch.name} --max-{kind}-hours HOURS",
+            )
         if batch.paused:
             return f"the batch is paused, because {batch.paused}", f"mend the failures, then: pilotq retry {batch.name}"
         if stopped := trouble(self._reader):
             return stopped, None
-        groups, pools = (
-            self._planner_input.snapshot.groups,
-            next(site.pools for site in self._planner_input.sites.values()),
-        )
+        groups = self._planner_input.snapshot.groups
         group = next((group for group in groups if group.batch == batch.name and group.shape == shape), None)
-        if group and (limit := wait_for_limit(groups, group, pools)):
+        if group and (limit := wait_for_limit(groups, group, self._planner_input.sites.values())):
             return limit
         refused = refusals(shape, self._planner_input.sites.values())
         usable = [name for name, refusal in refused.items() if refusal is None]
@@ -219,7 +223,11 @@ class _Explainer:
             verb = "runs" if running == 1 else "run"
             return f"{counted(running, 'job')} {verb}, which is max_jobs", "raise max_jobs"
         agents = [agent for agent in self._offering() if agent["site"] == name]
-        obstacles = [_obstacle(shape, site, agent, planner_input.snapshot.now) for agent in agents]
+        alike = (group for group in by_stage(planner_input.snapshot.groups) if group.shape == shape and group.pending)
+        longest = planner_input.longest_time(name)
+        times = (time_to_start(shape, group.runs, site, longest) for group in alike)
+        time = max(times, default=time_needed(shape, site))
+        obstacles = [_obstacle(shape, time, agent, planner_input.snapshot.now) for agent in agents]
         queued = [block for block in blocks if block.state in NOT_STARTED]
         if queued:
             return self._queued(site, queued, len(obstacles) - sum(map(bool, obstacles)))
@@ -301,14 +309,12 @@ def _size(blocks: list[BlockRecord]) -> str:
     return counted(sum(block.nodes for block in blocks), "node")
 
 
-def _obstacle(shape: Shape, site: Site, agent: Mapping[str, str], now: float) -> str | None:
+def _obstacle(shape: Shape, time: float, agent: Mapping[str, str], now: float) -> str | None:
     """Returns why this agent could not take such a job even if it were idle, or None if it could."""
     offered = Resources.read(agent)
     if short := shape.resources.short_in(offered):
         return f"they need {shape.resources.in_words(short)}, and its agents offer {offered.in_words(short)}"
     left = float(agent.get("ends", "inf")) - now
-    if time_needed(shape, site) > left:
-        return (
-            f"they need {format_duration(time_needed(shape, site))}, and its agents have {format_duration(left)} left"
-        )
+    if time > left:
+        return f"they need {format_duration(time)}, and its agents have {format_duration(left)} left"
     return None

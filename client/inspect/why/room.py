@@ -1,8 +1,9 @@
 """Explains what jobs wait for at a site whose agents could run them. It does no I/O."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
+from ....config.site import Site
 from ....model.records import Capacity, Group
 from ....model.resources import BUILT_IN, Resources, tidy
 from ....model.shape import Shape
@@ -44,11 +45,16 @@ def wait_for_room(site: str, capacity: Capacity, groups: Sequence[Group], batch:
     return f"{said}; the next should start within about {format_duration(seconds)}" if seconds else said
 
 
-def wait_for_limit(groups: Sequence[Group], group: Group, pools: Mapping[str, float]) -> tuple[str, str] | None:
-    """Returns the cause and the advice if `max_running` or a pool keeps the group's next job from starting."""
-    limits = SharedLimits(groups, pools)
+def wait_for_limit(groups: Sequence[Group], group: Group, sites: Collection[Site]) -> tuple[str, str] | None:
+    """Returns the cause and the advice if `max_running`, a budget or a pool keeps the group's next job waiting."""
+    pools = next(site.pools for site in sites)
+    limits = SharedLimits(groups, pools, sites)
     if limits.room(group):
         return None
+    if budget := limits.short_budget(group):
+        option = f"--max-{budget.kind}-hours"
+        cause = f"the running jobs may use what is left of {option} {budget.hours:.10g}"
+        return cause, f"pilotq change {group.batch} {option} HOURS"
     if not (pool := limits.short_pool(group)):
         cause = f"{counted(group.max_running or 0, 'job')} of the batch may run at a time, which is its --max-running"
         holders, advice = (

@@ -93,7 +93,6 @@ local function start(agent, job, at, log_from)
     started = stamp(at), attempts = number(job.attempts) + 1, log_from = log_from, log_last = false,
     lost = false, exit_code = false, result = false, outdated = false, record = false,
     taken_cores = shape_of(job.shape).whole_nodes and cores_of_nodes(agent, job) or (job.taken_cores and false)})
-  note_start(group_of(job), job.stage, at)
 end
 
 -- An agent that comes back late keeps a job that nobody has claimed since.
@@ -137,6 +136,15 @@ end
 
 local claimed_tickets = {}
 
+-- Returns the time that an agent must have left to take from the queue, or false if its shape alone says that.
+-- A trial block is there to start jobs that may be too long for it.
+local function queue_time(agent, shape)
+  local block = load('block', agent.block)
+  if block and block.basis == 'trial' and now - agent.started < Constant.NEW_AGENT_SECONDS then return false end
+  agent._times = agent._times or read_hash(prefix .. 'times:' .. agent.site)
+  return tonumber(agent._times[shape]) or false
+end
+
 -- Returns the grant, or nil if the agent may not have the job.
 local function claim(agent, instruction, id, ticket, starts_now)
   local job = load_job(id)
@@ -147,6 +155,11 @@ local function claim(agent, instruction, id, ticket, starts_now)
     if instruction ~= Instruction.WORK or agent.lent or batch.paused or batch.cancelling then return give_back(job) end
     -- The limit may have been lowered since the job was queued.
     if batch.max_running and against_limit(batch) > number(batch.max_running) then return give_back(job) end
+    -- Runs may have taken longer than the scheduler counted on.
+    for _, kind in ipairs(has_budget(batch) and {'core', 'gpu'} or NO_CHANGES) do
+      local cap, is_used = batch['max_' .. kind .. '_hours'], kind == 'core' or shape_of(job.shape).gpus
+      if cap and is_used and number(batch[kind .. '_seconds']) >= cap * 3600 then return give_back(job) end
+    end
     if ticket > (claimed_tickets[queue_of(job)] or 0) then claimed_tickets[queue_of(job)] = ticket end
     hand_over(job, agent._id)
     if not assign_peers(agent, job) then return give_back(job) end
@@ -189,7 +202,8 @@ local function claim_children(agent)
   for _, shape in ipairs(request.freed) do free[shape] = (free[shape] or 0) + 1 end
   for _, job in ipairs(unblocked) do
     free[job.shape] = (free[job.shape] or 0) - 1
-    if free[job.shape] < 0 or job.state ~= JobState.READY or batch_of(job).paused or is_limited(job) then
+    local batch = batch_of(job)
+    if free[job.shape] < 0 or job.state ~= JobState.READY or batch.paused or is_limited(job) or has_budget(batch) then
       return nil
     end
   end
@@ -210,6 +224,7 @@ local function claim_successors(agent, example, wanted)
   set(agent, 'settings', settings)
   local batch = like and batch_of(like)
   if not batch or batch.paused or batch.cancelling or batch.max_fails or batch.forgetting then return {}, 0 end
+  if has_budget(batch) then return {}, 0 end
   local key = group_key(like.shape, like.stage)
   local group, jobs, free = load('group', batch._id .. '|' .. key), {}, 0
   if not group then return {}, 0 end
@@ -246,7 +261,7 @@ local function view_queues(agent)
       local wanted = nodes == 1 and backlog or nodes * math.min(backlog, math.floor(block_size / nodes))
       local open = nodes == 1 or call('SCARD', prefix .. 'idle:' .. agent.block) >= nodes
       queues[#queues + 1] = {queue = shape, backlog = backlog, may_reserve = others < wanted, open = open,
-        oldest_ticket = backlog > 0 and oldest_ticket(agent.site, shape) or 0}
+        time = queue_time(agent, shape) or nil, oldest_ticket = backlog > 0 and oldest_ticket(agent.site, shape) or 0}
     end
   end
   return queues
@@ -296,7 +311,12 @@ local function record_report(agent)
       if job.state == JobState.QUEUED then
         start(agent, job, ledger_time(result.started), result.log_from)
       else
-        set(job, 'started', stamp(ledger_time(result.started)))
+        local started = stamp(ledger_time(result.started))
+        if not job.uncounted then
+          note_running(group_of(job), job.stage, job.started, -1)
+          note_running(group_of(job), job.stage, started, 1)
+        end
+        set(job, 'started', started)
       end
       record_result(agent, job, result, ledger_time(result.ended))
     else
@@ -305,7 +325,8 @@ local function record_report(agent)
   end
   for _, pair in ipairs(request.vacated) do
     local job = owned_job(agent, pair[1], pair[2])
-    if job and job.state == JobState.RUNNING and not job.uncounted then
+    -- A run counts against a budget as running until its result is charged.
+    if job and job.state == JobState.RUNNING and not job.uncounted and not has_budget(batch_of(job)) then
       count(job, -1)
       set(job, 'uncounted', 1)
       count(job, 1)
@@ -367,7 +388,10 @@ reply.revoked = request.jobs and reconcile(agent)
 reply.confirmed = confirm_peers(agent)
 reply.messages = number(agent.messages) > request.messages_read and unread_messages(agent) or nil
 for _, wanted in ipairs(request.claims) do
-  reply.grants[#reply.grants + 1] = claim(agent, reply.instruction, unpack(wanted))
+  -- The agent's view may be older than the jobs that are now in the queue.
+  local job = load_job(wanted[1])
+  local is_too_late = job and (queue_time(agent, queue_of(job)) or 0) > request.time_left
+  reply.grants[#reply.grants + 1] = claim(agent, is_too_late and Instruction.DRAIN or reply.instruction, unpack(wanted))
 end
 for shape, ticket in pairs(claimed_tickets) do call('HSET', claimed_key(agent.site), shape, ticket) end
 if request.leaving then

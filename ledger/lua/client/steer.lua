@@ -1,4 +1,4 @@
--- Pauses or resumes a batch, or sets its `max_running`.
+-- Pauses or resumes a batch, or sets its limits.
 
 local batch = load('batch', request.batch)
 if not batch or batch.forgetting then return cmsgpack.pack(false) end

@@ -245,15 +245,8 @@ local function is_watched(name)
   return watched
 end
 
--- The command of `--on-end` is due each time that the batch has ended, or has paused itself.
-local function announce_batch(batch)
-  local has_paused = batch.paused and number(batch.running) == 0 and not is_paused_by_user(batch)
-  local state = unfinished(batch) == 0 and 'ended' or has_paused and 'paused' or nil
-  local is_changing = batch.admitting or number(batch.stopping) > 0
-  if state == batch.announced or batch.forgetting or (state and is_changing) then return end
-  set(batch, 'announced', state)
-  if not state then return end
-  local hook = {batch = batch._id, number = next_serial('hook'), on_end = batch.on_end, paused = state == 'paused'}
+local function add_hook(batch, hook)
+  hook.batch, hook.number = batch._id, next_serial('hook')
   for _, field in ipairs({'total', JobState.DONE, JobState.FAILED, JobState.CANCELLED, JobState.SKIPPED}) do
     hook[field] = number(batch[field])
   end
@@ -261,12 +254,47 @@ local function announce_batch(batch)
   signal('hooks')
 end
 
+-- The command of `--on-end` is due each time that the batch has ended, or has paused itself.
+local function announce_batch(batch)
+  local has_paused = batch.paused and number(batch.running) == 0 and not is_paused_by_user(batch)
+  local state = unfinished(batch) == 0 and 'ended' or has_paused and 'paused' or nil
+  local is_changing = batch.admitting or number(batch.stopping) > 0
+  if state == batch.announced or batch.forgetting or (state and is_changing) then return end
+  set(batch, 'announced', state)
+  if state then add_hook(batch, {on_end = batch.on_end, paused = state == 'paused'}) end
+end
+
 -- Every script that changes a record ends with this.
 local function finish(reply)
+  -- A stall begins when a batch has work and runs none of it. A job that starts and ends in one call ends it too.
+  local function watch_for_stall(batch)
+    local is_idle = unfinished(batch) > 0 and number(batch.running) == 0 and not is_paused_by_user(batch)
+    if not (batch.on_stall and is_idle) then
+      if batch.stalling then call('ZREM', prefix .. 'stalls', batch._id) end
+      set(batch, 'stalling', nil)
+    elseif not batch.stalling or batch._was.running ~= nil or batch._was.stall_seconds ~= nil then
+      set(batch, 'stalling', 1)
+      call('ZADD', prefix .. 'stalls', stamp(now + batch.stall_seconds), batch._id)
+    end
+  end
+
+  -- A new cap lets the scheduler judge the batch again.
+  local function end_budget_pause(batch)
+    local has_new_cap = batch._was.max_core_hours ~= nil or batch._was.max_gpu_hours ~= nil
+    if has_new_cap and stored_reason(batch, 'paused').code == (Why.OVER_BUDGET).code then
+      set_reason(batch, 'paused', nil)
+      signal('scheduler')
+    end
+  end
+
   run_deferred_steps()
   write_counters()
   for _, batch in pairs(records.batch) do
-    if batch and batch.on_end and batch._was then announce_batch(batch) end
+    if batch and batch._was then
+      if batch.paused then end_budget_pause(batch) end
+      if batch.on_end then announce_batch(batch) end
+      if batch.on_stall or batch.stalling then watch_for_stall(batch) end
+    end
   end
   write_records()
   for channel in pairs(signals) do call('PUBLISH', prefix .. channel, '') end

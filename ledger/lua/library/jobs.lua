@@ -43,6 +43,9 @@ local function queue_of(job) return job.queue or job.shape end
 -- Such a job counts against a limit that all sites share. It needs a place, which only the scheduler can give out.
 local function is_limited(job) return batch_of(job).max_running or shape_of(job.shape).uses_pool end
 
+-- Only the scheduler can tell whether a budget covers one more job, so such jobs never go straight to an agent.
+local function has_budget(batch) return batch.max_core_hours or batch.max_gpu_hours end
+
 -- Returns the cores and GPUs that a run keeps from other jobs. `Shape.takes` in Python must agree with this.
 local function takes(job)
   local shape = shape_of(job.shape)
@@ -81,6 +84,8 @@ local function count(job, amount)
   if job.uncounted then
     place = 'uncounted'
     add(batch, place, amount)
+  elseif state == JobState.RUNNING then
+    note_running(group, job.stage, job.started, amount)
   end
   add(group, place, amount)
   add(group, 'unfinished', amount)
@@ -329,15 +334,15 @@ local function write_counters()
   end
   if (counts[JobState.READY] or 0) > 0 then signal('scheduler') end
   for name, group in pairs(changed_groups) do
+    local batch = load('batch', name:match('^[^|]*'))
     if group.ready == 0 then call('UNLINK', prefix .. 'ready:' .. name) end
     if group.unfinished == 0 then
-      remember_runs(group)
+      remember_runs(group, batch)
       discard(group)
       call('SREM', prefix .. 'groups', name)
     elseif number(group._was.unfinished) == 0 then
       call('SADD', prefix .. 'groups', name)
     end
-    local batch = load('batch', name:match('^[^|]*'))
     if batch.finished and unfinished(batch) > 0 then
       local rest = now - number(batch.last_end)
       if rest >= 1 then

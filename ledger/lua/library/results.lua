@@ -115,7 +115,12 @@ local function record_result(agent, job, result, ended_at)
     charge(job, ended_at)
     fail(job, result.reason, ended_at)
   else
-    if outcome == RunOutcome.WALLTIME then add(job, 'cuts', 1) end
+    if outcome == RunOutcome.WALLTIME then
+      add(job, 'cuts', 1)
+      -- Jobs of its stage take longer than this.
+      local group, field = group_of(job), of_stage(job.stage, 'cut_ms')
+      set(group, field, math.max(number(group[field]), math.ceil((ended_at - job.started) * 1000)))
+    end
     if result.override then set(job, 'override', result.override) end
     requeue(job, outcome, result.reason, ended_at, result.shape)
   end

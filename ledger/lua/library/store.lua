@@ -34,14 +34,16 @@
 --   awaiting             A sorted set of the jobs that wait for a time or for another's start, by when to look again.
 --   messages:AGENT       A list of what users want of its running jobs, such as a signal, until it has read that.
 --   unlinked             A set of the batches of format 1, which lack the links to parents that were done by then.
---   hooks                A list of the commands of `--on-end` that are due.
+--   hooks                A list of the commands of `--on-end` and `--on-stall` that are due.
+--   stalls               A sorted set of the batches that run nothing, by when their `--on-stall` is due.
 --   groups, group:GROUP  A set of the groups that have unfinished jobs, and a hash of each one's counters.
 --   stages:BATCH         A hash from "name:ID" to a job's `stage`, and from that to the JSON of model/stage.py.
---   kinds                A hash from "PROGRAM|SHAPE" to the number, the mean and the longest of its runs.
+--   kinds                A hash from "PROGRAM|SHAPE" to the number, mean, longest and latest batch of its runs.
 --   ready:GROUP          A list of ids. An entry counts only while its job is still ready in that group.
 --   lanes:SITE           A set of the shapes that have a work queue.
 --   lane:QUEUE           A sorted set of the ids in a work queue, by ticket.
 --   claimed:SITE         A hash from a shape to the ticket that was last claimed from its work queue.
+--   times:SITE           A hash from a shape to the time that an agent must have left to take from its work queue.
 --   holders:QUEUE        A set of the agents that reserve resources for that queue.
 --   leases               A sorted set of agents, by the end of their lease.
 --   held:HOLDER          A set of the ids that an agent has claimed, or whose outputs are being copied back.
@@ -101,6 +103,7 @@
 --   batch.announced      The state for which the command of `--on-end` was last run.
 --   batch.finished       All its jobs have ended. When it gets more to run, the time between counts as a rest.
 --   batch.rested, rests  The seconds of all its rests, and "FROM TO" lines for the latest.
+--   batch.stalling       It has `--on-stall` and work, and runs nothing. `stall_seconds` is how long that may last.
 --   batch.edits          When jobs last changed in ways that `ended:` doesn't show.
 --   gate.target          JSON of the batch and the glob that it waits for, and of how many members it has looked at.
 --   gate.behind          Some of its children are `outgrown`.
@@ -112,7 +115,11 @@
 --   agent.returned_until It takes no jobs until then, because its node is being given back.
 --   agent.holding        The shape that it reserves resources for.
 --   site.limits          The batch system's limits that its blocks have met. `limits_with` is a digest of its settings.
+--   site.longest_time    The most time that a job can get in a new block. See config/jobs/safe_time.py.
+--   site.out_of_hours    It has no block, and `max_node_hours` covers none for the jobs that wait.
 --   site.waits           How long its latest blocks took from their submission to their first agent, newest first.
+--   block.account        The account that it was submitted with. It is empty for the user's default.
+--   block.basis          It was asked for jobs of unknown length. See `Basis` in scheduler/planning/model.py.
 --   block.share          How much of a node it has, if that is less than all.
 --   block.fewest_nodes   With `shortest`, the least that the batch system may grant.
 --   block.given_back     How many nodes it has given back. `given_back_seconds` is how long it held them, in all.

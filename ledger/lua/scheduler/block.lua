@@ -4,7 +4,7 @@
 local ENDED_BLOCKS_KEPT = 10000
 -- These are kept of an older block too.
 local USAGE_FIELDS = {'site', 'state', 'started', 'ended', 'nodes', 'share', 'cores_per_node', 'gpus_per_node',
-  'given_back_seconds', 'busy_core_seconds', 'busy_gpu_seconds'}
+  'given_back_seconds', 'busy_core_seconds', 'busy_gpu_seconds', 'account'}
 
 -- Agents that went silent while their site was unreachable may still run jobs, so they get one more lease to return.
 local function may_be_busy(block)

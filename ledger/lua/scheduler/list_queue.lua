@@ -4,5 +4,8 @@ local listed = request.listed or call('EXISTS', queue_key(request.site, request.
 if call(listed and 'SADD' or 'SREM', site_queues_key(request.site), request.shape) == 1 then
   signal('site:' .. request.site)
 end
-if not listed then call('HDEL', claimed_key(request.site), request.shape) end
+if not listed then
+  call('HDEL', claimed_key(request.site), request.shape)
+  call('HDEL', prefix .. 'times:' .. request.site, request.shape)
+end
 return finish(listed)

@@ -3,14 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from ....config.jobs.fit import jobs_per_node, misfit, needs_at, time_needed
+from ....config.jobs.fit import jobs_per_node, misfit, needs_at
+from ....config.jobs.safe_time import Turn, kept_back, longest_time, time_to_ask, time_to_start
 from ....config.site import Site
 from ....model.resources import Resources
 from ....model.shape import Shape
-from ....model.stage import Stage
+from ....model.stage import Runs, Stage
 from ..model import Demand
 
 # Of jobs that nothing is known of, it is safe to guess short for the number of cores, and long for a block's length.
@@ -41,8 +42,10 @@ class Load:
     run_time: float  # This is the mean to expect.
     longest_run: float
     age: float
-    ended: int
-    time: float  # A block should have this much time left to take a job.
+    runs: Runs
+    time: float  # A block must have this much time left to take a job.
+    safe_time: float  # A new block should offer this much.
+    longest_time: float  # No block offers more.
     needs: Resources  # One job occupies this much on each of its nodes.
     nodes: float  # One job occupies this many nodes, or this share of one, counting memory and GPUs too.
     has_choice: bool
@@ -51,6 +54,15 @@ class Load:
     @property
     def cores(self) -> int:
         return self.needs.cores * self.shape.nodes
+
+    @property
+    def ended(self) -> int:
+        return self.runs.ended
+
+    @property
+    def is_unknown(self) -> bool:
+        """Says whether so little is known of the jobs that they ask for the longest block."""
+        return self.safe_time >= self.longest_time > 0
 
     @property
     def active(self) -> int:
@@ -72,23 +84,36 @@ class Load:
 Jobs = Sequence[tuple[Load, int]]  # Each load comes with a number of its jobs.
 
 
-def loads_of(site: Site, demand: Iterable[Demand]) -> list[Load]:
+def loads_of(site: Site, demand: Iterable[Demand], spent_node_hours: float = 0.0) -> list[Load]:
     """Returns the loads, widest first. A job may no longer fit, if the settings have changed since it was submitted."""
     alike: dict[object, list[Demand]] = defaultdict(list)
     for row in demand:
         if row.pending or row.running or row.waiting:
-            alike[row.stage, row.shape, row.run_time].append(row)
-    loads = [_load(site, rows) for rows in alike.values() if not misfit(rows[0].shape, site)]
-    return sorted(loads, key=lambda load: (load.nodes, load.cores, load.time, load.shape), reverse=True)
+            alike[row.stage, row.shape, row.runs.mean].append(row)
+    longest = longest_time(site, spent_node_hours)
+    loads = [_load(site, rows, longest) for rows in alike.values() if not misfit(rows[0].shape, site)]
+    return sorted(_levelled(loads), key=lambda load: (load.nodes, load.cores, load.time, load.shape), reverse=True)
 
 
-def _load(site: Site, rows: Sequence[Demand]) -> Load:
-    shape, running = rows[0].shape, sum(row.running for row in rows)
-    age = max(row.age for row in rows) if running else 0.0
+def _levelled(loads: Sequence[Load]) -> list[Load]:
+    """Pending jobs of one shape share a work queue, so a block must have time for any of them to take one."""
+    times: dict[Shape, float] = defaultdict(float)
+    pending = [load for load in loads if load.pending]
+    turns = [Turn(load.stage.batch, load.shape, load.stage.height, load.time) for load in pending]
+    for turn in set(turns) - kept_back(turns):
+        times[turn.shape] = max(times[turn.shape], turn.time)
+    return [
+        replace(load, time=times[load.shape], safe_time=max(load.safe_time, times[load.shape]))
+        if load.pending and load.time < times[load.shape]
+        else load
+        for load in loads
+    ]
+
+
+def _load(site: Site, rows: Sequence[Demand], longest_time: float) -> Load:
+    shape, runs, running = rows[0].shape, rows[0].runs, sum(row.running for row in rows)
+    age = max(row.runs.age for row in rows) if running else 0.0
     source, run_time, longest = _run_times(site, rows[0], age)
-    time = time_needed(shape, site)
-    if source is Source.MEASURED and not (time or shape.checkpoint or site.max_node_hours is not None):
-        time = min(run_time, site.longest_job / 2)  # An agent would start the job with less, only to have it cut short.
     nodes = shape.nodes / jobs_per_node(shape, site)
     most_nodes = min(site.max_nodes, site.max_blocks * site.widest_block)
     return Load(
@@ -102,8 +127,10 @@ def _load(site: Site, rows: Sequence[Demand]) -> Load:
         run_time,
         longest,
         age,
-        rows[0].ended,
-        time,
+        runs,
+        time_to_start(shape, runs, site, longest_time),
+        time_to_ask(shape, runs, site, longest_time),
+        longest_time,
         needs_at(shape, site),
         nodes,
         any(row.has_choice for row in rows),
@@ -113,9 +140,10 @@ def _load(site: Site, rows: Sequence[Demand]) -> Load:
 
 def _run_times(site: Site, row: Demand, age: float) -> tuple[Source, float, float]:
     """Returns the mean and the longest run to expect. Runs are at least as long as those that still go on."""
-    if row.run_time is not None:
-        mean = max(row.run_time, age * (2 if not row.ended and age > row.longest_run * _MARGIN else 1), 1e-3)
-        return Source.MEASURED if row.ended else Source.RECALLED, mean, max(mean, row.longest_run * _MARGIN)
+    runs = row.runs
+    if runs.mean is not None:
+        mean = max(runs.mean, age * (2 if not runs.ended and age > runs.longest * _MARGIN else 1), 1e-3)
+        return Source.MEASURED if runs.ended else Source.RECALLED, mean, max(mean, runs.longest * _MARGIN)
     if stated := row.shape.time or site.job_time:
         return Source.STATED, stated, stated
     guess = LONG_GUESS if site.gives("min_work") else SHORT_GUESS

@@ -30,7 +30,7 @@ def timeline(
     spans: dict[Load, Span] = {}
     ends: dict[str, float] = {}
     full_until: dict[str, float] = defaultdict(float)
-    for load in _parents_first(loads):
+    for load in parents_first(loads):
         width, each = max(at_once(load), 1), seconds(load)
         end = active_until = _active_for(load, width, each)
         ready = 0.0
@@ -68,7 +68,7 @@ def _left_of_running(load: Load, each: float) -> float:
     return min(left, max(load.shape.time - load.age, load.age / 10)) if load.shape.time else left
 
 
-def _parents_first(loads: Sequence[Load]) -> list[Load]:
+def parents_first(loads: Sequence[Load]) -> list[Load]:
     by_stage: dict[str, list[Load]] = defaultdict(list)
     for load in sorted(loads, key=lambda load: load.work):
         by_stage[load.stage.id].append(load)

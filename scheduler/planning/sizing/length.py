@@ -3,16 +3,16 @@
 import math
 from collections.abc import Sequence
 
+from ....config.jobs.safe_time import FRESH
 from ....config.site import Site
 from ....model.reasons import Reason
 from ....model.resources import tidy
-from ..demand.loads import Jobs, Load, Source
+from ..demand.loads import Jobs, Load
 from ..demand.outlook import Outlook
 from ..reasons import Planned
 from ..supply import in_granules
 
-_FOR_UNKNOWN_JOBS = 4 * 3600.0
-_LEAST_OF_USE = 100.0  # A shorter block would spend too much of its charge on starting.
+LEAST_OF_USE = 100.0  # A shorter block would spend too much of its charge on starting.
 
 
 def overallocated(site: Site, job_time: float) -> float:
@@ -35,9 +35,7 @@ def shortest_walltime(site: Site, job_time: float) -> float:
 
 def least_walltime(site: Site, jobs: Jobs) -> float:
     """Returns the shortest walltime that is of use to these jobs."""
-    guesses = (2 * load.run_time if load.source is Source.GUESSED else load.longest_run for load, _ in jobs)
-    times = (max(load.time, 0 if load.shape.time else guess) for (load, _), guess in zip(jobs, guesses, strict=True))
-    return shortest_walltime(site, max(*times, _LEAST_OF_USE))
+    return shortest_walltime(site, max(*(load.safe_time for load, _ in jobs), LEAST_OF_USE))
 
 
 def walltime_for(
@@ -68,28 +66,27 @@ def walltime_for(
 
 
 def _length(outlook: Outlook, loads: Sequence[Load], nodes: float) -> tuple[float, Reason]:
-    site, job_time = outlook.site, max(max(load.time, load.longest_run) for load in loads)
-    length = overallocated(site, job_time)
-    why = Planned.OVERALLOCATED(length=length, job_time=job_time)
-    if site.max_block_time and any(load.shape.once and not (load.shape.time or site.job_time) for load in loads):
-        return site.max_block_time, Planned.NOT_TO_BE_CUT()
+    site, job_time = outlook.site, max(max(load.shape.time, load.longest_run) for load in loads)
+    safe_time = max(load.safe_time for load in loads)
+    lengths = [
+        (length := overallocated(site, job_time), Planned.OVERALLOCATED(length=length, job_time=job_time)),
+        (length := safe_time / FRESH, Planned.NOT_TO_BE_CUT(length=length)),
+    ]
     waiting = [load for load in outlook.loads if load.waiting]
     # Jobs that wait on others will get more nodes when they are ready, as far as the limits allow.
     later = sum(one.waiting * one.run_time * one.nodes / max(outlook.width(one) * one.nodes, nodes) for one in waiting)
     backlog = sum(load.work for load in loads) / nodes + later
-    if backlog + job_time > length and backlog > job_time:
-        length = backlog + job_time
-        why = Planned.BACKLOG(length=length, nodes=tidy(round(nodes, 2)))
+    if backlog > job_time:
+        length = backlog + max(safe_time, job_time)
+        lengths.append((length, Planned.BACKLOG(length=length, nodes=tidy(round(nodes, 2)))))
     # A longer limit delays no block that may also start with a shorter one.
-    if site.uses_ranges and site.max_node_hours is None:
-        last = 2 * outlook.duration + max((max(one.time, one.longest_run) for one in waiting), default=0)
-        if waiting and last > length:
-            length, why = last, Planned.LATER_STAGES(length=last)
-        if length < _FOR_UNKNOWN_JOBS and (
-            outlook.conditions.attached or any(load.source is Source.GUESSED for load in outlook.loads)
-        ):
-            length, why = _FOR_UNKNOWN_JOBS, Planned.UNKNOWN_LENGTH(length=_FOR_UNKNOWN_JOBS)
-    walltime = float(max(math.ceil(length + site.reserve), shortest_walltime(site, job_time)))
+    is_open = outlook.conditions.attached or not all(load.shape.time or site.job_time for load in loads)
+    if site.uses_ranges and site.max_node_hours is None and (waiting or is_open):
+        to_come = site.longest_job if is_open else max(one.safe_time for one in waiting)
+        length = 2 * outlook.duration + to_come
+        lengths.append((length, Planned.WORK_TO_COME(length=length)))
+    length, why = max(lengths, key=lambda pair: pair[0])
+    walltime = float(max(math.ceil(length + site.reserve), shortest_walltime(site, max(safe_time, job_time))))
     why = Planned.PLUS_RESERVE(length=why, reserve=site.reserve)
     if site.max_block_time and walltime > site.max_block_time:
         return site.max_block_time, Planned.AT_MAX_BLOCK_TIME(length=why, longest=site.max_block_time)

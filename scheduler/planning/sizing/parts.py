@@ -16,7 +16,7 @@ from ..demand.packing import nodes_filled, packed
 from ..supply import in_granules
 from .split import split
 
-_THIN_SPAN = 8  # A thin block that can start with fewer nodes asks for at least so many.
+_BLOCKS_TO_ONE_USED = 8  # Of so many blocks that are allowed, at least one is used.
 _FEW_NODES = 4
 _WORTH_THINNING = 300.0  # On few nodes, jobs must run so many seconds, and have so many node-seconds of work.
 _LONG_JOB = 15.0  # Cores that wait for shorter jobs on their node to end cost less than they would to start again.
@@ -88,8 +88,9 @@ def _thin_for(site: Site, needs: Resources, jobs: int, blocks: int) -> list[Size
         return []
     places = jobs // each
     # The more nodes a block spans, the longer it may wait, unless it can start with fewer.
-    span = min(max(math.ceil(jobs / per_node), _THIN_SPAN if site.uses_ranges else 1), widest)
-    parts = min(max(math.ceil(places / span), blocks // _THIN_SPAN), blocks, places)
+    # Its first node can't go back before the others, so wide blocks waste less.
+    span = widest if site.uses_ranges else min(math.ceil(jobs / per_node), widest)
+    parts = min(max(math.ceil(places / span), blocks // _BLOCKS_TO_ONE_USED), blocks, places)
     return [Size(nodes, _part(site, needs.times(each))) for nodes in split(places, parts, 0, widest)]
 
 

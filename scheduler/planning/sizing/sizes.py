@@ -13,6 +13,7 @@ from ..supply import in_granules
 from .parts import Size, last_node, may_use_part, small_block, thin_blocks, what_is_left
 from .split import split
 
+_HOURS = 3600.0
 _MOST_THIN = 16  # One round asks for no more thin blocks.
 
 
@@ -39,13 +40,16 @@ def _whole_nodes(site: Site, jobs: Jobs, room: Headroom, *, leave_last: bool = F
     nodes = nodes_filled(site, [(load, count) for load, count in jobs if load.shape.nodes == width])
     if leave_last and nodes > 1 and last_node(site, jobs):
         nodes -= 1
-    sizes = _divide(site, nodes, width, room.whole_nodes, room.blocks)
+    # A block's first node is held until its last job ends, so jobs of hours are worth more and smaller blocks.
+    is_long = width == 1 and not site.gives("spread") and all(load.likely_time >= _HOURS for load, _ in jobs)
+    sizes = _divide(site, nodes, width, room.whole_nodes, room.blocks, 0.9 if is_long else 0.5)
     wanted = min(in_granules(site, nodes_filled(site, jobs)), room.whole_nodes)
     later = (room.blocks - len(sizes)) * site.widest_block
     return [Size(size) for size in sorted(_widened(site, sizes, wanted - later, jobs))]
 
 
-def _divide(site: Site, nodes: int, job_width: int, free_nodes: int, free_blocks: int) -> list[int]:
+def _divide(site: Site, nodes: int, job_width: int, free_nodes: int, free_blocks: int, share: float) -> list[int]:
+    """Uses this share of the free blocks, and keeps the others for later demand."""
     unit = math.lcm(job_width, site.node_granularity)
     if unit > max(job_width, site.node_granularity):
         return _fewest(site, math.ceil(nodes / job_width), job_width, free_nodes, free_blocks)
@@ -54,8 +58,8 @@ def _divide(site: Site, nodes: int, job_width: int, free_nodes: int, free_blocks
     if not units:
         return []
     usual = site.max_blocks if "max_blocks" in site.stated or not site.shared_nodes else Site.max_blocks
-    # Half the free blocks are kept for later demand. A local block is not split, as it waits in no queue.
-    parts = 1 if site.traits.one_machine else min(math.ceil(min(free_blocks, usual) / 2), units)
+    # A local block is not split, as it waits in no queue.
+    parts = 1 if site.traits.one_machine else min(math.ceil(min(free_blocks, usual) * share), units)
     return [size * unit for size in split(units, max(parts, math.ceil(units / most)), site.spread, most)]
 
 

@@ -9,7 +9,7 @@ from ....model.states import BlockState
 from ..caps import Headroom
 from ..demand.loads import Jobs
 from ..demand.packing import nodes_filled
-from ..model import Allowance, NewBlock, Plan
+from ..model import Allowance, Basis, NewBlock, Plan
 from ..reasons import Planned
 from ..situation import Situation
 from ..sizing.length import least_walltime, shortest_walltime, walltime_for
@@ -88,7 +88,8 @@ def _next_blocks(situation: Situation) -> Plan:
     walltime, why_long = walltime_for(situation.outlook, jobs, nodes, room.node_seconds, added)
     why_wide = Planned.PROBE() if is_probe else _why_wide(situation, jobs, sizes)
     why, resplit = Planned.NEW_BLOCK(size=why_wide, length=why_long), make_room.may_follow_split(situation)
-    blocks = [NewBlock(size.nodes, walltime, why, resplit, size.part) for size in sizes]
+    basis = Basis.BLIND if any(load.is_unknown for load, _ in jobs) else None
+    blocks = [NewBlock(size.nodes, walltime, why, resplit, size.part, basis=basis) for size in sizes]
     if site.uses_ranges:
         blocks = [_with_ranges(site, block, jobs, room) for block in blocks]
     longer = (

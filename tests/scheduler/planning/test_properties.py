@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from pilotq.config.jobs.fit import eligible, jobs_per_node, misfit, time_needed
 from pilotq.config.site import Goal
 from pilotq.model.shape import Shape
+from pilotq.model.stage import Runs
 from pilotq.scheduler.planning.demand.shares import share_demand
-from pilotq.scheduler.planning.model import Allowance, BlockView, Conditions, Demand, SiteStatus
+from pilotq.scheduler.planning.model import Allowance, Basis, BlockView, Conditions, Demand, SiteStatus
 from pilotq.scheduler.planning.planner import plan_blocks
 from pilotq.scheduler.planning.sizing.split import split
 from pilotq.scheduler.planning.supply import size_of
@@ -66,7 +67,12 @@ def random_row(rng, site, *, widths=(1, 1, 1, 1, 2, 3, 8)):
         )
         if misfit(shape, site) is None:
             pending = rng.choice([1, rng.randint(1, 30), rng.randint(1, 2000), 10**6])
-            return Demand(shape, pending, 0, rng.choice([None, None, 0.01, 20.0, 900.0]), rng.choice([0, 0, 50]))
+            runs = runs_of(rng.choice([None, None, 0.01, 20.0, 900.0]), rng.choice([0, 1, 100]))
+            return Demand(shape, pending, 0, runs, rng.choice([0, 0, 50]))
+
+
+def runs_of(mean, ended=0):
+    return Runs(mean, mean, ended=ended) if mean else Runs()
 
 
 def random_demand(rng, site, **options):
@@ -159,7 +165,7 @@ def test_no_block_could_spare_a_granule(rng):
 @given(randoms)
 def test_long_jobs_get_all_the_nodes_that_they_can_use_and_the_caps_allow(rng):
     site = replace(random_site(rng), max_node_hours=None, shared_nodes=False, goal=Goal.FAST)
-    row = replace(random_row(rng, site, widths=[1]), run_time=900.0, waiting=0)
+    row = replace(random_row(rng, site, widths=[1]), runs=runs_of(900.0), waiting=0)
     granule = site.node_granularity
     caps = min(site.max_nodes // granule * granule, site.max_blocks * site.widest_block)
     nodes = sum(block.nodes for block in asked_for(site, [row]))
@@ -192,14 +198,17 @@ def test_whatever_the_blocks_are_the_top_priority_comes_to_have_one_that_fits(rn
 
 @seeded
 @given(randoms)
-def test_planning_again_from_no_blocks_does_nothing_however_long_they_wait(rng):
+def test_planning_again_from_no_blocks_adds_at_most_one_trial_however_long_they_wait(rng):
     site = random_site(rng)
     demand = random_demand(rng, site)
     blocks = asked_for(site, demand)
-    for now in (0.0, 30.0, 3600.0):
+    added = []
+    for now in (0.0, 30.0, 60.0, 3600.0):
         plan = plan_blocks(site, demand, blocks, now)
-        assert actions(plan) == {}
+        assert actions(plan).keys() <= {"submit"}
+        added += [new.basis for new in plan.submit]
         blocks = carried_out(plan, blocks, now)
+    assert added in ([], [Basis.TRIAL])
 
 
 @seeded

@@ -62,4 +62,4 @@ def test_a_manual_site_gets_what_its_agents_have_room_for():
 def test_each_batch_keeps_its_own_run_time():
     shares = share_demand(SITES, {}, [jobs(30, run_time=1.0), jobs(50, run_time=900.0)], 0.0)
     rows = [row for rows in shares.values() for row in rows]
-    assert [sum(row.pending for row in rows if row.run_time == seconds) for seconds in (1.0, 900.0)] == [30, 50]
+    assert [sum(row.pending for row in rows if row.runs.mean == seconds) for seconds in (1.0, 900.0)] == [30, 50]

@@ -17,7 +17,7 @@ def test_queued_blocks_are_cancelled_at_once_when_no_job_is_left():
 
 
 def test_surplus_queued_blocks_are_cancelled_largest_first():
-    plan = plan_after(cluster(), [jobs(40)], [queued("a", 2), queued("b", 3), queued("c", 5)], 30)
+    plan = plan_after(cluster(), [jobs(40, time=600)], [queued("a", 2), queued("b", 3), queued("c", 5)], 30)
     assert actions(plan).keys() == {"cancel"}
     assert set(plan.cancel) == {"c"}
 
@@ -34,7 +34,7 @@ def test_a_queued_block_far_wider_than_the_jobs_that_are_left_is_traded_for_a_sm
 def test_demand_that_dips_for_a_moment_cancels_nothing():
     site, blocks = cluster(), [queued("a", 5), queued("b", 5)]
     for now in range(0, 600, 5):
-        plan = plan_blocks(site, [jobs(80 if now % 10 else 8)], blocks, now)
+        plan = plan_blocks(site, [jobs(80 if now % 10 else 8, time=600)], blocks, now)
         assert actions(plan) == {}
         blocks = carried_out(plan, blocks, now)
 
@@ -65,7 +65,7 @@ def test_the_last_block_waits_out_the_idle_time():
 
 def test_an_idle_block_stays_while_a_job_that_only_it_could_run_is_queued():
     blocks = [idle("wide", 4), idle("narrow", 1)]
-    assert set(plan_blocks(cluster(), [jobs(1, nodes=4)], blocks, 1000.0).release) == {"narrow"}
+    assert set(plan_blocks(cluster(), [jobs(1, nodes=4, time=60)], blocks, 1000.0).release) == {"narrow"}
 
 
 def test_jobs_that_wait_on_others_keep_blocks_only_if_they_should_be_ready_soon():

@@ -40,7 +40,7 @@ def test_pilotq_is_charged_until_its_last_block_has_ended(sim):
 def test_blocks_that_expire_are_replaced_until_every_job_is_done(sim):
     result = on_idle_cluster(sim, sim.workloads.equal_tasks(960, 5), "pilotq, no time stated", max_block_time=60.0)
     assert result.batch_jobs > 4
-    assert result.cut > 0
+    assert result.cut == 0
     assert result.charged >= result.used + result.starting + result.cut - 1e-9
 
 

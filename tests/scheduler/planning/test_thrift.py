@@ -50,7 +50,7 @@ def test_blocks_may_start_narrower_and_shorter_but_always_fit_a_job():
     site = cluster(max_nodes=20, max_block_time=86400.0)
     blocks = plan_blocks(site, [jobs(5000, time=600)], [], 0.0).submit
     assert {block.fewest_nodes for block in blocks if block.nodes > 1} == {1}
-    assert all(600 <= site.offered_time(block.shortest) < 700 < block.walltime for block in blocks)
+    assert all(1800 <= site.offered_time(block.shortest) < 2000 < block.walltime for block in blocks)
     for settings in ({"fill_gaps": False}, {"lrm": "pbs"}):
         blocks = plan_blocks(cluster(**settings), [jobs(5000, time=600)], [], 0.0).submit
         assert {(block.fewest_nodes, block.shortest) for block in blocks} == {(None, None)}
