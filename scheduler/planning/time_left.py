@@ -168,7 +168,8 @@ def _lengths(load: Load, site: Site) -> _Lengths | Unknown:
         cause = "its jobs have outlasted their time" if stated else "they state no time"
         return Unknown(f"no job{name} has ended yet, and {cause}")
     if not sample or runs.mean is None:
-        return _Lengths(max(stated * _LEAST_OF_STATED, runs.mean_age), longest, longest)
+        # Few people state less than a minute, however short their jobs are.
+        return _Lengths(max((stated - 60) * _LEAST_OF_STATED, runs.mean_age), longest, longest)
     if runs.mean_age > runs.longest * _OVERDUE + _MOMENT:
         if runs.mean_age > stated:
             return Unknown(f"no job{name} that has ended ran as long as {counted(runs.running, 'running job')} so far")

@@ -59,6 +59,17 @@ def test_a_block_whose_set_up_is_slow_still_runs_the_job_that_it_came_for(lab):
     assert len(lab.reader.blocks()) == 1
 
 
+def test_a_job_of_unknown_length_leaves_an_old_block_to_short_ones(lab):
+    lab.local(cores=2, max_block_time="1h", max_nodes=2)
+    lab.run("submit --batch first --time 2m -- sh -c", lab.until())
+    lab.wait_until("first", running=1)
+    lab.run("run --batch short --time 10s -- true")
+    lab.run("run --batch unknown -- true")
+    first, short, unknown = (lab.jobs(batch)["1"]["block"] for batch in ("first", "short", "unknown"))
+    assert first == short != unknown
+    assert lab.reader.block(unknown).seconds("walltime") == 3600
+
+
 def test_an_agent_takes_only_the_job_that_fits_its_time_left(lab):
     lab.configure(mine={"lrm": "manual"})
     jobs = [{"name": "long", "command": "true", "time": "40m"}, {"name": "short", "command": "true", "time": "5m"}]

@@ -1,6 +1,7 @@
 """The simulator that measures the planner, on cases that can be worked out on paper."""
 
 import importlib
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -42,6 +43,15 @@ def test_blocks_that_expire_are_replaced_until_every_job_is_done(sim):
     assert result.batch_jobs > 4
     assert result.cut == 0
     assert result.charged >= result.used + result.starting + result.cut - 1e-9
+
+
+@pytest.mark.parametrize("stating", ["no time stated", "a third stated", "thrice stated"])
+def test_jobs_of_very_different_lengths_are_not_cut_short_and_end_when_forecast(sim, stating):
+    rng = random.Random(1)
+    workload = sim.workloads.Workload("uneven", [rng.uniform(60, 720) for _ in range(96)], ["task"] * 96)
+    result = on_idle_cluster(sim, workload, f"pilotq, {stating}", max_block_time=1800.0)
+    assert result.cut == 0
+    assert result.right >= 0.9 * result.ranges > 10
 
 
 def test_backfill_never_delays_the_first_job_in_line(sim):
