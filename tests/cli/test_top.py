@@ -122,7 +122,7 @@ async def test_progress_moves_and_the_cursor_stays_on_its_batch(campaign, sessio
         await sees(pilot, "night")
         await choose(pilot, "#batches", "night")
         campaign.run("submit --batch moving --array 1-8 -- sh -c", f"[ {{index}} -le 2 ] || {campaign.until()}")
-        await sees(pilot, "moving", "25%", "about", "left")
+        await sees(pilot, "moving", "25%", "can't tell")  # The running jobs outlast those that have ended.
         campaign.open()
         await sees(pilot, "moving", "100%", "took")
         await pilot.press("enter")
