@@ -144,10 +144,10 @@ def _refuse_if_jobs_lose_sites(new: Project, old: Project, reader: Reader) -> No
                 f"{why or 'their site is gone'}. Undo the change, or first `pilotq cancel {group.batch}`"
             )
     for name in new.sites.keys() & old.sites.keys():
-        reach = {(site.lrm, site.ssh, site.workdir) for site in (new.sites[name], old.sites[name])}
-        if len(reach) > 1 and reader.live_blocks(name):
+        if new.sites[name].place != old.sites[name].place and reader.live_blocks(name):
+            keys = "lrm, context, queue" if old.sites[name].image else "lrm, ssh"
             raise BadInput(
-                f"the site {declared_name(name)} has blocks, so its lrm, ssh and workdir can't change; "
+                f"the site {declared_name(name)} has blocks, so its {keys} and workdir can't change; "
                 "`pilotq down` first"
             )
 

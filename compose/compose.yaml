@@ -80,6 +80,7 @@ services:
   agent:
     <<: *pilotq
     command: [pilotq, agent, --site, lab, --cores, "${AGENT_CORES:?run ./configure first}"]
+    shm_size: ${AGENT_SHM:-8g} # Docker's 64M is too little for MPI and for data loaders
     stop_grace_period: 40s # to stop its jobs and hand them back
     depends_on:
       scheduler: {condition: service_healthy}

@@ -32,6 +32,10 @@ _LEAST = {
 _DEEPEST_KEY = 32
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*+\."""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}){{{_DEEPEST_KEY}}}", re.M)
+_ONE_LINE = (
+    *("queue", "project", "parallel_environment", "ssh", "address"),
+    *("workdir", "scratch", "python", "image", "context"),
+)
 _TABLES = ("broker", "resources", "sites")
 _SCHEMES = {"amqp": ("amqp://", "amqps://"), "redis": ("redis://", "rediss://", "unix://")}
 
@@ -235,10 +239,10 @@ def _ports(value: Any) -> tuple[int, int]:
 def _check_servers_site(name: str | None, sites: Mapping[str, Site]) -> None:
     if name is not None and name not in sites:
         raise BadInput(f"[broker] site: {unknown('site', name, sites)}")
-    if name and (sites[name].ssh or sites[name].lrm == "manual"):
+    if name and (sites[name].ssh or sites[name].image or sites[name].lrm == "manual"):
         raise BadInput(
             f"[broker] site: {name} can't run the servers; name a site whose batch system takes jobs from this "
-            "machine, and whose nodes see $PILOTQ_HOME"
+            "machine, runs them without an image, and whose nodes see $PILOTQ_HOME"
         )
 
 
@@ -274,7 +278,7 @@ def _check(site: Site) -> None:
     check_variables(site.env)
     if site.widest_block == 0:
         raise BadInput(f"node_granularity is {site.node_granularity}, more than max_nodes or max_block_nodes allows")
-    for key in ("queue", "project", "parallel_environment", "ssh", "address", "workdir", "scratch", "python"):
+    for key in _ONE_LINE:
         if not (getattr(site, key) or "").isprintable():
             raise BadInput(f"{key} holds a line break or another control character")
     if site.ssh and site.ssh.startswith("-"):

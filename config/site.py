@@ -98,6 +98,10 @@ class Site:
     goal: Goal = Goal.BALANCED
     shared_nodes: bool | None = None  # If this is None, the batch system is asked.
     fill_gaps: bool = True
+    # These three are for a batch system that runs containers.
+    image: str | None = None
+    volumes: dict[str, str] = field(default_factory=dict)  # Each folder is mounted from this source.
+    context: str | None = None  # This chooses among the clusters that the user's own settings for it name.
     # The fields below are not settings.
     pools: dict[str, float] = field(default_factory=dict)  # All sites share these. They are the table [resources].
     project_number: int = 0  # This is the settings file that it belongs to. See projects.py.
@@ -125,7 +129,8 @@ class Site:
     def sharing(self, shared: bool | None) -> "Site":
         """Returns the site with `shared_nodes` set. Blocks that are parts of nodes are smaller, so more are allowed."""
         site = replace(self, shared_nodes=shared)
-        return site.with_defaults(max_blocks=MOST_SMALL_BLOCKS) if shared and self.traits.grants_parts else site
+        most = max(self.max_blocks, MOST_SMALL_BLOCKS)
+        return site.with_defaults(max_blocks=most) if shared and self.traits.grants_parts else site
 
     def with_node(self, part: Resources) -> "Site":
         """Returns the site as if its nodes were only this part of one."""
@@ -143,6 +148,16 @@ class Site:
         """Returns the account that its blocks are charged to, if the settings or the submitter's variables name one."""
         named = (_ACCOUNT.search(line) for line in reversed(self.directives))
         return next((one[1] for one in named if one), None) or self.project or self.submit_env.get("SBATCH_ACCOUNT")
+
+    @property
+    def place(self) -> tuple[str | None, ...]:
+        """Returns the settings without which its blocks can't be found again."""
+        return self.lrm, self.ssh, self.workdir, self.context, self.image and self.queue
+
+    @property
+    def has_own_software(self) -> bool:
+        """Says whether its jobs may see other programs and files than their submitter does."""
+        return bool(self.ssh or self.image)
 
     @property
     def uses_ranges(self) -> bool:

@@ -94,7 +94,7 @@ class CallBatch:
 
     @property
     def shares_files(self) -> bool:
-        return not any(self._sites[name].ssh for name in self._used_sites)
+        return not any(self._sites[name].has_own_software for name in self._used_sites)
 
     def width(self, template: Template) -> int:
         """Returns how many such calls the sites could run at once."""

@@ -21,6 +21,7 @@ __all__ = [
     "BadInput",
     "BlockRequest",
     "BlockStatus",
+    "ContactStore",
     "JobShare",
     "Listed",
     "Outcome",
@@ -40,6 +41,9 @@ _ANSWER_LOST = re.compile(
 )
 
 
+_ONLY_FOR_SOME = ("image", "volumes", "context")
+
+
 class Reserved:
     """The reasons why a directive may be forbidden, as they appear in error messages."""
 
@@ -57,6 +61,14 @@ class Listed(NamedTuple):
     status: BlockStatus
 
 
+class ContactStore(NamedTuple):
+    """A batch system's own place for secrets. It holds the contact file, which otherwise lies in the workdir."""
+
+    path: str  # Agents find the file here.
+    write_argv: list[str]  # This command reads it from stdin.
+    remove_argv: list[str]
+
+
 @dataclass(frozen=True)
 class Adapter(ABC):
     site: Site
@@ -67,13 +79,15 @@ class Adapter(ABC):
     launchers: ClassVar[tuple[str, ...]] = ("single",)  # These launchers work here. The first is the default.
     wall_granularity: ClassVar[int] = 1  # Walltimes are rounded up to a multiple of this many seconds.
     unsupported: ClassVar[tuple[str, ...]] = ("parallel_environment",)  # A site may not use these settings.
+    own_settings: ClassVar[tuple[str, ...]] = ()  # It takes these of the settings that are only for some systems.
     reserved: ClassVar[Mapping[str, str]] = {}  # This maps the pattern of each forbidden directive to the reason.
     gone: ClassVar[str] = "(?!)"  # This matches a line of output that says a job is unknown or has ended.
     dying: ClassVar[str] = "(?!)"  # This matches a line of output that says a job is being cancelled.
     one_machine: ClassVar[bool] = False  # If this is true, one agent offers all of a block's nodes.
     submits_blocks: ClassVar[bool] = True  # If this is false, the user starts the agents.
     several_queues: ClassVar[bool] = True  # `options` passes on a `queue` that lists several, with commas.
-    allocation: ClassVar[type[Allocation] | None] = None  # A plug-in describes its allocations with this.
+    # A plug-in reads the nodes, cores and end of its allocations with this, and tells jobs of their own share.
+    allocation: ClassVar[type[Allocation] | None] = None
 
     @abstractmethod
     def options(self, request: BlockRequest) -> list[list[str]]:
@@ -110,6 +124,14 @@ class Adapter(ABC):
     def read_grant(self, request: BlockRequest) -> list[str]:
         """Returns the script's lines that set `pq_nodes` and `pq_walltime`, if the request has a range of them."""
         return []
+
+    def preamble(self, request: BlockRequest) -> list[str]:
+        """Returns lines that the script runs before the site's `setup`."""
+        return []
+
+    def contact_store(self) -> ContactStore | None:
+        """Returns the batch system's place for the contact file, if it has one."""
+        return None
 
     def grants_parts(self) -> bool:
         """Says whether `options` asks for no more than the site's `cores_per_node`, which is less for a small block."""
@@ -168,7 +190,7 @@ class Adapter(ABC):
     def check(self) -> None:
         """Raises BadInput for a setting that this batch system can't honour."""
         site = self.site
-        for key in self.unsupported:
+        for key in (*self.unsupported, *(key for key in _ONLY_FOR_SOME if key not in self.own_settings)):
             if getattr(site, key):
                 raise BadInput(f'{key} has no meaning with lrm = "{site.lrm}"; remove it')
         if "," in (site.queue or "") and not self.several_queues:

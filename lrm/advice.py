@@ -23,15 +23,41 @@ _RULES = (
     ),
     (
         r"unable to contact|cannot connect to server|unable to send message|find address (of|for)|LSF is down"
-        r"|not responding|gave no answer|socket timed out",
+        r"|not responding|gave no answer|socket timed out|unable to connect to|connection to the server .* was refused",
         "the batch system does not answer; pilotq keeps trying, and command_timeout gives a slow one longer",
     ),
     (
         r"(can't|cannot|failed to|unable to) (open|chdir|access)|SHADOW_EXCEPTION|FileSystemDomain",
         "the compute nodes can't use {workdir}; set workdir to a folder that they share",
     ),
+    (
+        r"current-context must exist|cannot locate context|context was not found",
+        "kubectl has no such cluster; set context to one that `kubectl config get-contexts` lists, or set $KUBECONFIG "
+        "and restart the scheduler with `pilotq down`",
+    ),
+    (
+        r"ImagePull|ErrImage|InvalidImageName",
+        "the nodes can't get the image; check image (now {image}), or name a Secret for its registry with the "
+        'directive spec.imagePullSecrets = [{{name = "NAME"}}]',
+    ),
+    (
+        r"FailedMount|persistentvolumeclaim .* not found|unbound .{0,20}PersistentVolumeClaim|hostPath volumes",
+        "pods can't mount a folder; in volumes, give a claim that all nodes can mount for {workdir}",
+    ),
+    (r"must specify .{0,30}memory", "the namespace wants pods to state their memory; set memory_per_node"),
+    (r"violates PodSecurity", "the namespace allows no such pod; add the fields that it names with directives"),
+    (
+        r"exceeded quota",
+        "the namespace's quota has no room; wait, ask for more, or lower max_nodes (now {nodes}) or {node}",
+    ),
+    (r"nodes are available", "no node has room for a pod; wait, or check {node} and directives"),
+    (r"scheduling is stopped|submission .{0,30}is disabled", "the queue is closed; wait, or set another queue"),
     (r"\bE[hR]*qw?\b|error state", "the block could not start; `qstat -j ID` says why, and `qmod -cj ID` tries again"),
-    (r"over (cgroup )?memory limit|OUT_OF_MEMORY|TERM_MEMLIMIT", "the block ran out of memory; raise memory_per_node"),
+    (
+        r"over (cgroup )?memory limit|OUT_OF_MEMORY|TERM_MEMLIMIT|OOMKilled",
+        "the block ran out of memory; raise memory_per_node",
+    ),
+    (r"urgency 0", "the block is held; take --urgency out of directives, or release it with `flux job urgency ID 16`"),
     (r"JobHeldAdmin|admin_hold|held \([os]+\)", "the system or its administrators hold the block; ask them why"),
     (r"Dependency|dep_hold|dep_fail|BeginTime", "the block waits for a time or another job; check directives"),
     (r"held|user_hold|PSUSP", "the block is held; release it with `{release} ID`, and take any hold out of directives"),
@@ -51,6 +77,7 @@ _RULES = (
     ),
     (
         r"invalid partition|unknown queue|no such queue|no (default )?(partition|queue) specified|cannot use the queue"
+        r"|invalid queue|queue .{0,60}not valid|namespaces .* not found"
         r"|access to queue is denied|unauthorized request|not permitted to use this partition",
         "there is no such queue, or you may not use it; set queue (now {queue})",
     ),
@@ -63,6 +90,8 @@ _RULES = (
         "nodes are down or reserved; if maintenance is near, a lower max_block_time (now {time}) fits before it",
     ),
     (r"PartitionTimeLimit|MaxWall|MinutesPerJob|time limit is invalid|RUNLIMIT: |max walltime|walltime limit", _TIME),
+    (r"duration .{0,30}exceeds policy limit", _TIME),
+    (r"not enough total nodes|requested nnodes .{0,20}exceeds policy limit", _WIDTH),
     (r"QOSMinGRES", "the queue is for jobs with GPUs; set gpus_per_node (now {gpus}), or choose another queue"),
     (
         r"QOSMinMem",
@@ -93,11 +122,12 @@ _RULES = (
     (
         r"PartitionConfig|BadConstraints|MaxMemPer|PerNode\b|configuration is not available|can not be satisfied"
         r"|invalid (generic resource|feature)|can never run|feasible nodes|no slot has|no machines matched"
-        r"|requirements? .{0,60}not satisfied",
+        r"|requirements? .{0,60}not satisfied|unsatisfiable",
         _NODE,
     ),
     (
-        r"no suitable queues|(exceeds|violates) queue.{0,20} resource limits",
+        r"no suitable queues|(exceeds|violates) queue.{0,20} resource limits|rejected by all possible destinations"
+        r"|policy limit",
         "no queue takes such a block; check min_block_time (now {least}), max_block_time (now {time}), "
         "node_granularity (now {granule}), max_block_nodes (now {width}) and {node}",
     ),
@@ -119,11 +149,11 @@ _RULES = (
     ),
 )
 _RELEASE = {"slurm": "scontrol release", "lsf": "bresume", "htcondor": "condor_release"}
-_ON_PURPOSE = re.compile(r"cancel|preempt|deadline|removed", re.I)
+_ON_PURPOSE = re.compile(r"cancel|preempt|deadline|removed|evicted|deleted", re.I)
 _WALLTIME = re.compile(r"timeout|runlimit", re.I)
 # Only a change of the settings, or of the machine, can cure a refusal with these words.
 _PERMANENT_REFUSAL = re.compile(
-    r"invalid (partition|qos|account|generic resource|feature)|unknown (queue|resource)|no such queue"
+    r"invalid (partition|queue|qos|account|generic resource|feature)|unknown (queue|resource)|no such queue"
     r"|parallel environment .* does not exist|configuration is not available|unrecognized option",
     re.I,
 )
@@ -156,6 +186,7 @@ def _settings(site: Site) -> dict[str, object]:
     exported = {name: f"{value}, from ${name}" for name, value in site.submit_env.items()}
     return {
         "lrm": site.lrm,
+        "image": site.image,
         "queue": site.queue or exported.get("SBATCH_PARTITION", "unset"),
         "project": site.project or exported.get("SBATCH_ACCOUNT", "unset"),
         "environment": site.parallel_environment or "unset",
@@ -178,5 +209,9 @@ def _settings(site: Site) -> dict[str, object]:
 
 
 def is_busy_refusal(words: str) -> bool:
-    """Slurm refuses to change a job until its accounting has recorded the last change, which takes some seconds."""
-    return bool(re.search(r"try again|not available right now|timed out|unable to contact", words, re.I))
+    """Slurm refuses to change a job until its accounting has recorded the last change, which takes some seconds.
+
+    PBS refuses in a job's first seconds.
+    """
+    busy = r"try again|not available right now|timed out|unable to contact|invalid for state of job"
+    return bool(re.search(busy, words, re.I))

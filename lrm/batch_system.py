@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from ..config.contact import CONTACT_FILE, Contact
 from ..config.site import Site
 from ..model.resources import Resources
 from ..remote.errors import SetupError, SiteError, SubmitRefused
@@ -109,6 +110,18 @@ class BatchSystem:
     def give_back(self, lrm_id: str, hosts: Sequence[str]) -> None:
         outcome = run_command(self.runner, self.adapter.give_back_argv(lrm_id, hosts))
         if outcome.status:
+            raise SiteError(outcome.words())
+
+    def write_contact(self, contact: Contact) -> None:
+        """Puts the servers' addresses and passwords where the site's agents read them."""
+        if not (store := self.adapter.contact_store()):
+            self.runner.write(f"{self.site.workdir}/{CONTACT_FILE}", contact.dumps().encode())
+        elif (outcome := run_command(self.runner, store.write_argv, contact.dumps().encode())).status:
+            raise (SetupError if outcome.status == NOT_FOUND else SiteError)(outcome.words())
+
+    def remove_contact(self) -> None:
+        """Takes the passwords out of the batch system's keeping, if it has them."""
+        if (store := self.adapter.contact_store()) and (outcome := run_command(self.runner, store.remove_argv)).status:
             raise SiteError(outcome.words())
 
     def explain(self, lrm_id: str) -> str:

@@ -51,7 +51,7 @@ exec srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --export=ALL --
 # PBS numbers tasks by the lines of the node file, which names a host once for each MPI rank.
 # pbsdsh passes a signal on and exits at once, and PBS kills all tasks when the script ends. So the script waits.
 _PBSDSH = r"""
-pids=
+pids= PATH=$PATH:$PBS_O_PATH
 trap 'signalled=1; kill -TERM $pids 2>/dev/null' TERM INT USR2
 trap '[[ -z $signalled ]] || { trap "" TERM INT USR2; sleep "$grace"; }' EXIT
 if [[ $PBS_NUM_PPN ]]; then
@@ -59,7 +59,9 @@ if [[ $PBS_NUM_PPN ]]; then
     pids=$!
 else
     for index in $(awk '!seen[$1]++ {print NR - 1}' "$PBS_NODEFILE"); do
-        pbsdsh -n "$index" -- "$@" &
+        # A task on the first host would have no node file.
+        ((index)) && own=() || own=(/usr/bin/env "PBS_NODEFILE=$PBS_NODEFILE")
+        pbsdsh -n "$index" -- "${own[@]}" "$@" &
         pids+=" $!"
     done
 fi"""
@@ -101,6 +103,25 @@ for host in $hosts; do
 done
 trap 'kill $lifeline 2>/dev/null' TERM INT USR2 EXIT"""
 
+# `flux exec` leaves the instance's resources to the jobs, and copies this node's variables to the others.
+# It ends when one of its nodes is lost, so each node has its own. A HUP would end it too, and its agent with it.
+_FLUX = r"""
+unset CUDA_VISIBLE_DEVICES
+pids=
+trap 'kill -TERM $pids 2>/dev/null' TERM INT HUP ALRM USR2
+for rank in $(seq 0 $(($nodes - 1))); do
+    (trap '' HUP ALRM USR1 USR2; exec flux exec --noinput --rank="$rank" "$@") &
+    pids+=" $!"
+done"""
+# Each pod runs the script. It stays as process 1, and fails after a signal, or a deleted pod would count as a success.
+_PODS = r"""
+"$@" &
+agent=$!
+trap 'signalled=1; kill -TERM $agent 2>/dev/null' TERM INT USR2
+while wait $agent; status=$?; kill -0 $agent 2>/dev/null; do :; done
+exit $((signalled ? 143 : status))
+"""
+
 LAUNCHERS = {
     "single": Launcher('exec "$@"', True),
     "srun": Launcher(_SRUN, True),
@@ -110,6 +131,8 @@ LAUNCHERS = {
     "mpiexec": Launcher(_HOSTS + _IGNORE_FAILURE + _MPIEXEC + _FORWARD + _WAIT, False),
     "aprun": Launcher(_IGNORE_FAILURE + _APRUN + _FORWARD + _WAIT, True),
     "ssh": Launcher(_HOSTS + _SSH + _WAIT, False),
+    "flux": Launcher(_FLUX + _WAIT, True),
+    "pods": Launcher(_PODS, True),
 }
 
 

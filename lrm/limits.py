@@ -14,16 +14,20 @@ class Limit(Enum):
 _REFUSED_JOBS = (
     r"(Max|Grp)(Submit)?Jobs?|maximum number of jobs|jobs are allowed per user|(queued|pending) job (limit|threshold)"
     r"|would exceed .{0,60}limit (of|on) jobs|would exceed (complex|queue \S+)'s per-\w+ limit\s*$"
+    r"|requested: count/jobs\.batch"
 )
 # A group's limit is left out here, because waiting in the queue is the right way to share one.
 _WAITING_JOBS = r"(QOSMaxJobsPerUser|AssocMaxJobs)Limit|user has reached .{0,30}running job limit"
 _PATTERNS = {
-    Limit.LENGTH: r"PartitionTimeLimit|MaxWall|MinutesPerJob|time limit is invalid|RUNLIMIT: |max walltime",
+    Limit.LENGTH: r"PartitionTimeLimit|MaxWall|MinutesPerJob|time limit is invalid|RUNLIMIT: |max walltime"
+    r"|duration .{0,30}exceeds policy limit",
     Limit.WIDTH: r"PartitionNodeLimit|Max(Node|Cpu|GRES|Mem|Billing)\w*PerJob|node count specification invalid"
-    r"|too many (tasks|processors)|more processors requested",
+    r"|too many (tasks|processors)|more processors requested|not enough total nodes"
+    r"|requested n(node|core|gpu)s .{0,20}exceeds policy limit",
     Limit.UNCLEAR: r"QOSMin|(QOS|Assoc)(Max|Grp)(Node|Cpu|GRES|Mem)|violates accounting/QOS policy|PartitionConfig"
     r"|(exceeds|violates) queue.{0,20} resource limits|too few (tasks|processors)"
-    r"|configuration is not available",
+    r"|configuration is not available|rejected by all possible destinations|can never run|unsatisfiable"
+    r"|is under policy limit",
 }
 _NEVER_STARTS = re.compile(
     r"Partition(Config|TimeLimit|NodeLimit)|MaxWall|Max\w*Per(Job|Node)\b|Max\w*PerJobLimit|MaxMemPerLimit|QOSMin"

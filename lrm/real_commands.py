@@ -23,4 +23,4 @@ def find_command(name: str, path: str) -> str | None:
 
 def has_batch_system() -> bool:
     path = without_shims(os.environ).get("PATH", "")
-    return any(find_command(name, path) for name in ("sbatch", "qsub", "bsub", "condor_submit"))
+    return any(find_command(name, path) for name in ("sbatch", "qsub", "bsub", "condor_submit", "flux-python"))

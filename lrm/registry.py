@@ -22,6 +22,8 @@ BUILT_IN = {
     "lsf": "lsf:Lsf",
     "htcondor": "htcondor:HTCondor",
     "cobalt": "cobalt:Cobalt",
+    "flux": "flux:Flux",
+    "kubernetes": "kubernetes.adapter:Kubernetes",
 }
 
 

@@ -6,6 +6,7 @@ itself again to get a login shell, and again on each node if the launcher doesn'
 
 import sys
 
+from ..config.contact import CONTACT_FILE
 from ..config.login import LOGIN_PATH
 from ..config.site import Site
 from ..remote.shell import join, quote, quote_path
@@ -112,6 +113,7 @@ def render(adapter: Adapter, request: BlockRequest) -> str:
         f"export {REAL_COMMANDS}=1",
         _NOTE_CLUSTER_VARIABLES,
         *(["if [[ ! $pq_nodes$pq_walltime ]]; then", *grant, "fi"] if grant else []),
+        *adapter.preamble(request),
         *([_LOGIN] if site.setup else []),
         *(f"export {name}={quote(value)}" for name, value in site.env.items()),
         *_setup(site),
@@ -150,7 +152,11 @@ def _python(site: Site) -> list[str]:
 
 def _agent_options(adapter: Adapter, request: BlockRequest) -> str:
     names = join(["--site", adapter.site.name, "--block", request.id])
-    options = f'--contact "$pq_workdir/contact.json" {names} --started "$pq_started"'
+    store = adapter.contact_store()
+    contact = quote(store.path) if store else f'"$pq_workdir/{CONTACT_FILE}"'
+    options = f'--contact {contact} {names} --started "$pq_started"'
+    if store:
+        options += ' --workdir "$pq_workdir"'
     if request.walltime is not None:
         options += ' --walltime "$pq_walltime"' if request.shortest else f" --walltime {request.walltime:.0f}"
     if request.part:

@@ -23,7 +23,8 @@ def execute(
     label: str | None = None,
 ) -> tuple[int, bytes, bytes]:
     """Returns the exit status, stdout and stderr. On a timeout the command's whole process group is killed."""
-    label = label or os.path.basename(argv[0])
+    is_named_script = len(argv) > 3 and tuple(argv[:2]) == ("bash", "-c")
+    label = label or os.path.basename(argv[3 if is_named_script else 0])
     try:
         # Output goes to files, as a daemon that the command leaves behind, such as ssh's master, holds pipes open.
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:

@@ -188,7 +188,7 @@ class JobRunner:
         if process := self._calls.reuse(run):
             return process
         environment = self._environments.of(run, folder := self._folder(run))
-        words, is_same_python = interpreter_command(run, is_remote=bool(self._site.ssh))
+        words, is_same_python = interpreter_command(run, is_remote=self._site.has_own_software)
         mounts = [str(self._workdir), *packages()]
         return self._calls.start(run, self._to_start(run, words, environment, folder, mounts), is_same_python)
 

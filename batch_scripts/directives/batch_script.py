@@ -28,7 +28,7 @@ class BatchScript(NamedTuple):
         variables = self.dialect.variables(request, job).items()
         stored = {"text": self.text, "lrm": self.dialect.lrm[0]}
         extras = {
-            "shell": request.shell,
+            "shell": None if self.dialect.shell_yields and self.text.startswith("#!") else request.shell,
             "append": request.append,
             "unasked": request.unasked if self.dialect.has_steps else None,
             "whole": request.whole,

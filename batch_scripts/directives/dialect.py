@@ -66,6 +66,8 @@ class Dialect(ABC):
     array_variables: ClassVar[str] = "(?!)"  # This pattern finds those that describe the whole array.
     has_steps: ClassVar[bool] = False  # Its scripts start their programs with srun.
     has_own_scratch: ClassVar[bool] = False  # Every job has a TMPDIR of its own.
+    commands: ClassVar[Mapping[str, str]] = {}  # Its scripts may call these, wherever they run.
+    shell_yields: ClassVar[bool] = False  # The shell that a directive names gives way to a script's #! line.
     reads_whole_script: ClassVar[bool] = False  # Otherwise directives count only above the first command.
 
     @abstractmethod

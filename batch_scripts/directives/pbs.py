@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from ...config.errors import BadInput
 from ...config.login import user_name
+from ...lrm.allocation.pbs import PbsAllocation
 from .dialect import (
     NO_EFFECT,
     NO_MAIL,
@@ -42,7 +43,7 @@ _CHOICES = {"-q": "queue", "-A": "project", "-P": "project"}
 _WITHOUT_EFFECT = ("-c", "-k", "-p", "-R", "-z", "-f")
 _ATTRIBUTES_WITHOUT_EFFECT = ("block", "group_list", "umask", "run_count", "tolerate_node_failures", "pwd")
 _LIMITS = ("cput", "pcput", "vmem", "pvmem", "file", "min_walltime", "soft_walltime", "nice")
-_TORQUE_ARRAY = "torque array"
+_TORQUE_ARRAY, _TORQUE_NODES = "torque array", "torque nodes"  # These labels mark a script as written for Torque.
 
 
 class Pbs(Dialect):
@@ -51,6 +52,8 @@ class Pbs(Dialect):
     id_variables = ("PBS_JOBID",)
     index_variables = ("PBS_ARRAY_INDEX", "PBS_ARRAYID")
     has_own_scratch = True
+    shell_yields = True
+    commands = PbsAllocation.commands
 
     def request(self, directives: Sequence[Directive], environ: Mapping[str, str]) -> Request:
         request = Request(cwd="~", tasks_are_slots=True)
@@ -80,6 +83,7 @@ class Pbs(Dialect):
         share = place.share
         return {
             "PBS_NODEFILE": place.write("".join(f"{host}\n" for host in share.task_hosts)),
+            "PBS_PILOTQ_HOST": share.hosts[0],
             "NCPUS": share.division.threads,
             "PBS_NUM_PPN": share.resources.cores,
             **dict.fromkeys(("PBS_NP", "PBS_NCPUS"), share.slots),
@@ -99,6 +103,8 @@ class Pbs(Dialect):
         # A relative path starts from the submitter's folder, although the job itself starts elsewhere.
         path = os.path.join(os.getcwd(), with_variables(pattern, values).replace("^array_index^", index))
         torque = _TORQUE_ARRAY in request.labels
+        if is_folder(path) and not (torque or _TORQUE_NODES in request.labels):
+            return os.path.join(path, f"{_job_id(job)}.{stream[3:5].upper()}")
         if is_folder(path):
             suffix = index and f"{'-' if torque else '.'}{index}"
             return os.path.join(path, f"{request.name}.{stream[3]}{job.script_id}{suffix}")
@@ -213,6 +219,10 @@ def _apply_chunks(request: Request, option: Option, key: str, value: str) -> Non
         request.memory = Amount(read_size(chunk.pop("mem"), "B"), per)
     if gpus := chunk.pop("ngpus", "") or chunk.pop("gpus", ""):
         request.gpus = Amount(read_number(gpus, least=0), per)
+    if key == "nodes":
+        request.labels |= {_TORQUE_NODES: ""}
+    elif ranks > 1:  # PBS does not divide a chunk's threads among its ranks.
+        chunk.setdefault("ompthreads", str(cores))
     if "ompthreads" in chunk:
         request.variables |= dict.fromkeys(("OMP_NUM_THREADS", "NCPUS"), chunk.pop("ompthreads"))
     request.choices += (_choice(option, f"-l {key}'s {other}", other, one) for other, one in chunk.items())

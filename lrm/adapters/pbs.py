@@ -26,12 +26,34 @@ for name; do ids+=" $(qselect ${server:+-q "@$server"} -u "$user" -N "$name")" |
 set -- $ids
 (($# == 0)) || exec qstat -f "$@"
 """
+# pbs_release_nodes takes vnodes, of which a host may have several. `exec_host` and `exec_vnode` list the same chunks.
+_GIVE_BACK = r"""
+set -ef -o pipefail
+id=$1
+shift
+vnodes=$(qstat -f "$id" | sed -z 's/\n\t//g' | awk -v hosts=" $* " '
+    $1 == "exec_host" {count = split($3, on, "+")}
+    $1 == "exec_vnode" {split($3, chunks, /\)\+\(/)}
+    END {
+        for (i = 1; i <= count; i++) {
+            sub(/[.:\/].*/, "", on[i])
+            if (!index(hosts, " " on[i] " ")) continue
+            for (j = split(chunks[i], names, "+"); j; j--) {
+                gsub(/^\(|[:)].*/, "", names[j])
+                if (!seen[names[j]]++) print names[j]
+            }
+        }
+    }')
+[[ $vnodes ]] || { echo "the job $id has no vnode on $*" >&2; exit 1; }
+exec pbs_release_nodes -j "$id" $vnodes
+"""
 
 
 class Pbs(Adapter):
     prefix = "#PBS"
     several_queues = False
     launchers = ("pbsdsh", "mpiexec", "aprun", "ssh", "single")
+    submit_command: ClassVar[tuple[str, ...]] = ("qsub", "-f")  # Without -f, qsub leaves a daemon behind for a minute.
     gone = "Unknown Job Id|Job has finished|invalid state.* (?:COMPLETE|EXITING)|nonexistent job id"
     dying = "Request invalid for state of job"
     reserved: ClassVar[Mapping[str, str]] = {
@@ -53,8 +75,7 @@ class Pbs(Adapter):
         return self.launcher(2) in ("pbsdsh", "ssh")
 
     def give_back_argv(self, lrm_id: str, hosts: Sequence[str]) -> list[str]:
-        # A host's only vnode has its short name.
-        return ["pbs_release_nodes", "-j", lrm_id, *(host.partition(".")[0] for host in hosts)]
+        return ["bash", "-c", _GIVE_BACK, "give-back", lrm_id, *(host.partition(".")[0] for host in hosts)]
 
     def options(self, request: BlockRequest) -> list[list[str]]:
         return stated(
@@ -88,7 +109,7 @@ class Pbs(Adapter):
         return [line for line in super().directives() if not _ADDITION.fullmatch(line)]
 
     def submit_argv(self, request: BlockRequest) -> list[str]:
-        return ["qsub", *self.arguments(request), f"{request.id}.sh"]
+        return [*self.submit_command, *self.arguments(request), f"{request.id}.sh"]
 
     def parse_id(self, stdout: str) -> str | None:
         return last_match(f"({_ID})", stdout)

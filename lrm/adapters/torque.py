@@ -6,6 +6,8 @@ from .pbs import Pbs
 
 
 class Torque(Pbs):
+    submit_command = ("qsub",)  # Its -f has another meaning.
+
     def takes_nodes_back(self) -> bool:
         return False
 

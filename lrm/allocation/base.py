@@ -37,6 +37,8 @@ class JobShare(NamedTuple):
     division: Division = Division()
     gpu_indexes: Sequence[str] = ()  # These are the machine's own numbers for the job's GPUs on its first host.
     is_whole: bool = False  # It has all the cores of its hosts.
+    commands: str = ""  # The allocation's `commands` are in this folder.
+    workdir: str = ""  # All the hosts see this folder.
 
     @property
     def slots(self) -> int:
@@ -82,6 +84,7 @@ class Allocation:
     default_tmpdir: ClassVar[str] = ""  # An allocation has this TMPDIR if the cluster gives it none of its own.
     scratch_names: ClassVar[tuple[str, ...]] = ()  # Some centres name a job's own folder in these, as in TMPDIR.
     has_steps: ClassVar[bool] = False  # Its jobs start their tasks with srun. See batch_scripts/steps/.
+    commands: ClassVar[Mapping[str, str]] = {}  # A job finds these scripts first. They keep it within its share.
 
     @classmethod
     def surrounds(cls, environ: Mapping[str, str]) -> bool:

@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from ..registry import plugin_adapters
 from .base import Allocation
 from .cobalt import CobaltAllocation
+from .flux import FluxAllocation
 from .htcondor import HTCondorAllocation
+from .kubernetes import KubernetesAllocation
 from .lsf import LsfAllocation
 from .pbs import PbsAllocation, TorqueAllocation
 from .sge import GridEngineAllocation
 from .slurm import SlurmAllocation
 
-# The order matters: Slurm's Torque wrappers set PBS_JOBID too, and HTCondor often runs inside the others.
+# The order matters: Slurm's Torque wrappers set PBS_JOBID too, and Flux and HTCondor often run inside the others.
 _BUILT_IN = (
-    *(SlurmAllocation, TorqueAllocation, PbsAllocation, LsfAllocation),
-    *(GridEngineAllocation, CobaltAllocation, HTCondorAllocation),
+    *(FluxAllocation, SlurmAllocation, TorqueAllocation, PbsAllocation, LsfAllocation),
+    *(GridEngineAllocation, CobaltAllocation, HTCondorAllocation, KubernetesAllocation),
 )
 
 

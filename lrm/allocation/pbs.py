@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Mapping
+from typing import ClassVar
 
 from .base import CLOCK, Allocation, JobShare, read_clock, read_count
+from .pbsdsh import PBSDSH
 
 
 class PbsAllocation(Allocation):
@@ -20,6 +22,7 @@ class PbsAllocation(Allocation):
     node_file_variable = "PBS_NODEFILE"
     tracks_sessions = True
     scratch_names = ("PBS_JOBFS",)
+    commands: ClassVar[Mapping[str, str]] = {"pbsdsh": PBSDSH}
 
     @property
     def cores(self) -> int | None:
@@ -35,7 +38,16 @@ class PbsAllocation(Allocation):
         return {name: value for name, value in (("PBS_O_WORKDIR", folder), ("PBS_O_HOST", host)) if value}
 
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
-        return {"NCPUS": share.resources.cores, "PBS_NODEFILE": share.hostfile}
+        return {"NCPUS": share.resources.cores, **self._hosts_of(share)}
+
+    def _hosts_of(self, share: JobShare) -> dict[str, str | None]:
+        return {
+            "PBS_NODEFILE": share.hostfile,
+            "PBS_PILOTQ_HOST": self.node,
+            "PBS_PILOTQ_NODEFILE": self.environ.get("PBS_NODEFILE"),
+            "PBS_PILOTQ_WORKDIR": share.workdir,
+            "PBS_PILOTQ_PATH": self.environ.get("PATH"),
+        }
 
 
 class TorqueAllocation(PbsAllocation):
@@ -51,7 +63,7 @@ class TorqueAllocation(PbsAllocation):
 
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
         sizes = {"PBS_NUM_NODES": len(share.hosts), "PBS_NUM_PPN": share.resources.cores, "PBS_NP": share.slots}
-        return {**sizes, "PBS_NODEFILE": share.hostfile}
+        return {**sizes, **self._hosts_of(share)}
 
 
 def pbs_end(record: str, now: float) -> float | None:

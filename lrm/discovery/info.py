@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ...config.queue_limits import QueueLimits
 from ...remote.errors import SiteError
 
+DAMAGED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)  # JSON of another shape
 Ask = Callable[[Sequence[str]], str]  # It runs a command and returns its output, or raises SiteError.
 
 
@@ -20,6 +21,7 @@ class Choice(NamedTuple):
     project: str | None = None
     qos: str | None = None
     user: str = ""
+    context: str | None = None
 
 
 class Node(NamedTuple):
@@ -59,6 +61,8 @@ class QueueInfo:
     most_in_all: Mapping[str, int] = field(default_factory=dict)
     mebibytes_per_cpu: int = 0
     shared: bool | None = None  # A job may have part of a node, and is charged only for that.
+    own_settings: Mapping[str, str] = field(default_factory=dict)  # Only this batch system has these.
+    notices: Sequence[str] = ()
 
     def limits(self, node: Node) -> QueueLimits:
         """Returns the limits on blocks that are made of such nodes."""

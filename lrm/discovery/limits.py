@@ -19,7 +19,7 @@ from .info import Choice, Node, QueueInfo
 from .queues import WITH_LIMITS
 
 _OTHER_CLUSTER = r"(?:^|\s)(?:-M|--clusters?)"
-_OTHER_QUEUE = r"(?:^|\s)-q"
+_OTHER_QUEUE = r"(?:^|\s)(?:-q|--queue)"
 _SHORT_LENGTHS = (60, 120, 300, 600, 900, 1800, 3600)
 
 
@@ -32,7 +32,7 @@ def ask(runner: Runner, argv: Sequence[str]) -> str:
 
 def choice_of(site: Site, runner: Runner) -> Choice:
     if site.lrm != "slurm":
-        return Choice(site.queue, site.project)
+        return Choice(site.queue, site.project, context=site.context)
     chosen = Slurm(site).chosen
     return Choice(chosen("SBATCH_PARTITION"), chosen("SBATCH_ACCOUNT"), chosen("SBATCH_QOS"), runner.user())
 
@@ -41,8 +41,8 @@ def queue_limits(site: Site, runner: Runner) -> QueueLimits:
     """Returns the limits that the batch system states. It may have others, or not say."""
     if info := None if "," in (site.queue or "") else _queue_info(site, runner):
         limits = info.limits(Node(site.cores_per_node, site.node.memory >> 20, site.gpus_per_node))
-        # No block can have more nodes than there are. Grid Engine may put several on one host.
-        existing = 0 if site.lrm == "sge" else info.nodes.total()
+        # No block can have more nodes than there are. Grid Engine and Kubernetes may put several on one host.
+        existing = 0 if site.lrm in ("sge", "kubernetes") else info.nodes.total()
         return limits._replace(widest=min(filter(None, [limits.widest, existing]), default=None))
     return QueueLimits()
 

@@ -7,34 +7,14 @@ It raises SiteError if there is no usable answer.
 import re
 from collections import Counter
 
-from ..adapters.pbs import records
+from .flux import flux
 from .info import Ask, Choice, Node, QueueInfo, choose_queue, read_number, read_seconds
+from .kubernetes import kubernetes
+from .pbs import pbs
 from .slurm import slurm
 
 # An HTCondor pool seldom has a whole machine free, so a suggested node has at most this many cores.
 _CONDOR_CORES = 8
-_KIB = {"kb": 1, "mb": 1 << 10, "gb": 1 << 20, "tb": 1 << 30}
-
-
-def pbs(ask: Ask, choice: Choice) -> QueueInfo:
-    """PBS and Torque have the same commands, and differ in what they call a node's cores."""
-    defaults = [server.get("default_queue", "") for _, server in records(ask(["qstat", "-B", "-f"]), "Server")]
-    queues = {
-        name: queue for name, queue in records(ask(["qstat", "-Q", "-f"]), "Queue") if queue.get("enabled") != "False"
-    }
-    queue = choose_queue(list(queues), [choice.queue or "", *defaults])
-    nodes = [node for _, node in records(re.sub(r"(?m)^(?=\S)", "Node: ", ask(["pbsnodes", "-a"])), "Node")]
-    return QueueInfo(
-        "torque" if any("np" in node for node in nodes) else "pbs",
-        queue,
-        Counter(map(_pbs_node, nodes)),
-        read_seconds(queues[queue].get("resources_max.walltime", "")),
-        read_number(queues[queue].get("resources_max.nodect", "")),
-        list(queues),
-        least_seconds=read_seconds(queues[queue].get("resources_min.walltime", "")),
-        narrowest=read_number(queues[queue].get("resources_min.nodect", "")),
-        jobs=_pbs_jobs(queues[queue]),
-    )
 
 
 def sge(ask: Ask, choice: Choice) -> QueueInfo:
@@ -82,24 +62,18 @@ DESCRIBERS = {
     "qconf": sge,
     "cqstat": cobalt,
     "condor_status": htcondor,
+    "flux": flux,
+    "kubectl": kubernetes,
 }
-WITH_LIMITS = {"slurm": slurm, "pbs": pbs, "torque": pbs, "lsf": lsf, "sge": sge}
-
-
-def _pbs_jobs(queue: dict[str, str]) -> int:
-    """PBS writes a limit for every user as `[u:PBS_GENERIC=N]`. Torque and older PBS have attributes of their own."""
-    counts = re.findall(r"u:PBS_GENERIC=(\d+)", queue.get("max_run", "") + queue.get("max_queued", ""))
-    counts += [queue.get("max_user_run", ""), queue.get("max_user_queuable", "")]
-    return min(filter(None, map(read_number, counts)), default=0)
-
-
-def _pbs_node(node: dict[str, str]) -> Node:
-    memory = node.get("resources_available.mem") or "".join(re.findall(r"physmem=(\w+)", node.get("status", "")))
-    return Node(
-        read_number(node.get("np") or node.get("resources_available.ncpus", "")),
-        read_number(memory) * _KIB.get(memory[-2:].lower(), 0) >> 10,
-        read_number(node.get("gpus") or node.get("resources_available.ngpus", "")),
-    )
+WITH_LIMITS = {
+    "slurm": slurm,
+    "pbs": pbs,
+    "torque": pbs,
+    "lsf": lsf,
+    "sge": sge,
+    "flux": flux,
+    "kubernetes": kubernetes,
+}
 
 
 def _sge_settings(text: str) -> dict[str, str]:

@@ -16,7 +16,7 @@ from ...model.text import format_duration
 from ...remote.errors import SiteError
 from ...remote.runner import LocalRunner, Runner
 from ..real_commands import without_shims
-from ..registry import effective
+from ..registry import adapter_for, effective
 from .info import Choice, Node, QueueInfo
 from .limits import ask, choice_of, least_length, refusals
 from .queues import DESCRIBERS
@@ -34,12 +34,13 @@ def discover(queue: str | None = None) -> tuple[str, list[str]]:
     """Returns the text of a pilotq.toml with one site, and notices for the user. This submits nothing."""
     notices: list[str] = []
     runner = LocalRunner(Site("discover", command_timeout=_PATIENCE))
-    for command, describe in DESCRIBERS.items():
+    # Whoever has started Flux, even inside another system's allocation, means to use it.
+    for command in sorted(DESCRIBERS, key=lambda command: not (command == "flux" and "FLUX_URI" in os.environ)):
         if not shutil.which(command, path=without_shims(os.environ).get("PATH")):
             continue
         choice = choice_of(effective(Site("slurm", "slurm", queue)), runner) if command == "sinfo" else Choice(queue)
         try:
-            info = describe(partial(ask, runner), choice)
+            info = DESCRIBERS[command](partial(ask, runner), choice)
             text, remarks = settings_for(info, runner)
         except (SiteError, BadInput) as error:
             notices.append(f"{command} is installed, but its batch system was passed over: {error}")
@@ -63,6 +64,7 @@ def settings_for(info: QueueInfo, runner: Runner | None = None) -> tuple[str, li
     directives = [info.qos and f"--qos={info.qos}", node.threads > 1 and "--threads-per-core=1"]
     table: dict[str, Any] = {
         "lrm": info.lrm,
+        **info.own_settings,
         "queue": info.queue,
         "project": info.project if info.project != info.default_project else None,
         "parallel_environment": info.parallel_environment,
@@ -102,6 +104,7 @@ def _allowed_part(node: Node, info: QueueInfo) -> Node:
 
 
 def _notices(info: QueueInfo, node: Node, kinds: int, alike: int, nodes: int) -> Iterator[str]:
+    yield from info.notices
     if not kinds:
         yield "the size of a node is unknown; set cores_per_node and memory_per_node"
     if kinds > 1:
@@ -116,7 +119,7 @@ def _notices(info: QueueInfo, node: Node, kinds: int, alike: int, nodes: int) ->
         yield f"other queues (see --queue), each of which can be a site of its own: {', '.join(others)}"
     if info.other_projects:
         yield f"blocks are charged to {info.project}; your other projects are {', '.join(info.other_projects)}"
-    elif not info.project:
+    elif not info.project and "project" not in adapter_for(info.lrm).unsupported:
         yield "set project if the cluster charges an account"
 
 

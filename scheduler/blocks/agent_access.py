@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from ...config.contact import CONTACT_FILE, Contact
+from ...config.contact import Contact
 from ...config.site import Site
+from ...lrm.batch_system import BatchSystem
 from ...remote.errors import SetupError, SiteError
 from ...remote.runner import Runner
 from ...remote.ssh.deploy import deploy, remove_old_releases
@@ -21,7 +22,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 class AgentAccess:
     def __init__(self, site: Site, home: Path, runner: Runner) -> None:
-        self._site, self._home, self._runner = site, home, runner
+        self._site, self._home, self._batch_system = site, home, BatchSystem(site, runner)
         self._tunnel: Tunnel | None = None
         self._written: Contact | None = None
         self._deployed = False
@@ -49,7 +50,7 @@ class AgentAccess:
             contact = here if site.traits.one_machine else for_nodes
         contact = replace(contact, patience=min(site.lease, site.orphan_timeout))
         if rewrite or contact != self._written:
-            self._runner.write(f"{site.workdir}/{CONTACT_FILE}", contact.dumps().encode())
+            self._batch_system.write_contact(contact)
             self._written = contact
         if site.ssh and not self._deployed:  # This comes last, because running agents need only the steps above.
             self._deploy(unused=rewrite)
@@ -58,6 +59,13 @@ class AgentAccess:
         self._failure, self._pause = None, _SHORTEST_PAUSE
         if self._tunnel:
             self._tunnel.forget_failure()
+
+    def withdraw(self) -> None:
+        """Ends the access of a site that has no block left. Raises `SiteError`."""
+        self.close()
+        if self._written:
+            self._batch_system.remove_contact()
+            self._written = None
 
     def close(self) -> None:
         if self._tunnel:

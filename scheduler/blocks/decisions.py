@@ -231,6 +231,10 @@ class BlockDecisions:
         self.look_again |= change.state is not None
         if change.failed:
             yield events.ReadLog(update)
+        if change.failed and change.state is BlockState.ENDED and "started" not in block.fields and block.lrm_id:
+            # A routing queue of PBS accepts a block that is over a limit, and then drops it without a word.
+            words = str(change.fields["reason"])
+            yield events.ReadLimits(Rejection(Limit.UNCLEAR, words, block.nodes, block.seconds("walltime")), block)
         if change.state is BlockState.ENDED:
             yield events.RemoveFiles(block.id, keep_log=True)
             # A site that fails for a day must not fill its folder with logs. A block that never ran has none.

@@ -18,7 +18,7 @@ from ...lrm.discovery.limits import queue_limits, shares_nodes
 from ...model.reasons import Reason, Why
 from ...model.records import Activity, BlockRecord
 from ...model.resources import BUILT_IN
-from ...model.states import BlockState, SiteHealth
+from ...model.states import BlockState, RequestedState, SiteHealth
 from ...remote import transfer
 from ...remote.connect import runner_for
 from ...remote.errors import LoginNeeded, SiteError, SubmitRefused
@@ -125,7 +125,7 @@ class BlockManager(Worker):
             case events.OpenAccess():
                 self._agent_access.keep(self._leader.store.contact, self._for_nodes, rewrite=action.first_block)
             case events.CloseAccess():
-                self._agent_access.close()
+                self._agent_access.withdraw()
                 transfer.remove_trees(site, self._home, [f"{site.workdir}/scratch"] if action.remove_scratch else [])
             case events.Poll():
                 try:
@@ -182,7 +182,7 @@ class BlockManager(Worker):
             log.info("%s: block %s gave back %s", site.name, block.id, ", ".join(hosts.values()))
             leader.end_give_back(block.id, [*hosts])
 
-    def _submit(self, new: NewBlock) -> events.Event:
+    def _submit(self, new: NewBlock) -> events.Event | None:
         """Records the block and then submits it, so that it can be found by its name even if this process dies."""
         site, leader = self._site, self._leader
         request = self._batch_system.request(leader.new_block_id(), *new.size)
@@ -201,6 +201,10 @@ class BlockManager(Worker):
             "account": site.account or "",
         }
         leader.put_block(request.id, BlockState.SUBMITTING, record)
+        # A `down` that came since the plan may have found no block, and would not wait for this one.
+        if self._reader.requested_state() is RequestedState.DOWN:
+            leader.put_block(request.id, BlockState.ENDED, {"reason": Why.STOPPED()})
+            return None
         try:
             lrm_id = self._batch_system.submit(request)
         except SubmitRefused as error:

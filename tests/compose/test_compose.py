@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import stat
 import subprocess
 from urllib.parse import urlsplit
@@ -41,6 +42,14 @@ def test_configure_makes_private_secrets_once(folder, tmp_path):
     assert stat.S_IMODE((folder / ".env").stat().st_mode) == 0o600
     assert not variables(folder, only_exported=True).keys() & set(SECRETS)
     assert "exists" in configure(folder, tmp_path).stderr and variables(folder) == made
+
+
+def test_the_agent_has_all_cores_and_room_in_shared_memory(folder, resolve, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "999")
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "1")
+    configure(folder, tmp_path)
+    assert int(variables(folder)["AGENT_CORES"]) == len(os.sched_getaffinity(0))
+    assert int(json.loads(resolve().stdout)["services"]["agent"]["shm_size"]) > 256 << 20
 
 
 def test_the_file_is_valid_and_has_no_password_of_its_own(folder, resolve, tmp_path):

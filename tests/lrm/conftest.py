@@ -61,6 +61,7 @@ class Bench:
 
     def system(self, lrm, runner=LocalRunner, **settings):
         defaults = {"workdir": str(self.dir / "work"), "python": str(self.python)}
+        defaults |= {"image": "lab"} if lrm == "kubernetes" else {}
         site = effective(Site("test", lrm, **defaults | settings))
         return BatchSystem(site, runner(site))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from pilotq.config.contact import Contact
 from pilotq.config.errors import BadInput
 from pilotq.config.site import Site
 from pilotq.lrm.model import BlockRequest
@@ -46,6 +47,7 @@ class Toy(Adapter):
         return ["toydel", *lrm_ids]
 """
 PBS_RECORD = "Job Id: 7.srv\n    Job_Name = pq-1\n    job_state = {}\n"
+POD_RECORD = '{"items": [{"kind": "Pod", "metadata": {"labels": {"pilotq/block": "pq-1"}}, "status": {"phase": "{}"}}]}'
 # For each: what submitting prints, the id, a listing of the block with a gap for its state, and that state's word.
 SAMPLES = {
     "slurm": ("7\n", "7", "7|{}|pq-1|None\n", "RUNNING"),
@@ -66,6 +68,8 @@ SAMPLES = {
     ),
     "htcondor": ("7.0 - 7.0\n", "7", '[{"ClusterId": 7, "JobBatchName": "pq-1", "JobStatus": {}}]', "2"),
     "cobalt": ("7\n", "7", "JobID  State  JobName\n=====\n7  {}  pq-1\n", "running"),
+    "flux": ("\u01927\n", "f7", '{"jobs": [{"jobid": "\u01927", "name": "pq-1", "state": "{}"}]}', "RUN"),
+    "kubernetes": ("job.batch/pq-1\n", "pq-1", POD_RECORD, "Running"),
     "toy": ("job 7\n", "7", "7 pq-1 {}\n", "R"),
 }
 REQUEST = BlockRequest("pq-1", 1, 3601)
@@ -149,6 +153,13 @@ def test_a_failed_cancel_is_an_error(answering, lrm):
 
 @every_adapter
 def test_directives_come_first_and_the_users_last(bench, lrm):
+    if lrm == "kubernetes":
+        directives = ("container.resources.limits.cpu = 2", "container.env = [{name = 'A', value = 'a $b'}]")
+        manifest = bench.system(lrm, directives=directives).adapter.submit_input(REQUEST, "")
+        (container,) = json.loads(manifest)["spec"]["template"]["spec"]["containers"]
+        assert container["resources"] == {"requests": {"cpu": "1"}, "limits": {"cpu": 2}}
+        assert len(container["env"]) > 1 and container["env"][-1] == {"name": "A", "value": "a $b"}
+        return
     prefix = adapter_for(lrm).prefix or "#  "
     lines = bench.system(lrm, directives=("--mine='a $b'",), project="a-b").script(REQUEST).splitlines()
     header = lines[lines.index("#!/bin/bash") + 1 : lines.index(f"{prefix} --mine='a $b'")]
@@ -163,6 +174,10 @@ def test_queues_and_projects_stay_text(answering, lrm, text):
         with pytest.raises(BadInput, match="accounting group"):
             answering(lrm, project=text)
         return
+    if lrm == "kubernetes":
+        with pytest.raises(BadInput, match="queue is a namespace"):
+            answering(lrm, queue=text)
+        return
     system = answering(lrm, SAMPLES[lrm][0], queue=f"q{text}", project=f"p{text}")
     system.submit(REQUEST)
     [(argv, _)] = system.runner.calls
@@ -176,17 +191,22 @@ def test_paths_env_and_directives_stay_text_when_the_script_runs(bench, lrm):
     python = bench.dir / f"python {text}"
     python.symlink_to(bench.python)
     settings = {"env": {"TEXT": f"{text}\n#$ -q x\n#BSUB -q x", "STAND_IN_RUNS": "exit"}, "python": str(python)}
-    if lrm != "local":
-        settings["directives"] = (f"--x {text}", "--y\ntouch ran")
-    if lrm not in ("local", "htcondor"):
+    if lrm == "kubernetes":
+        settings |= {
+            "directives": (f"metadata.annotations.x = {json.dumps(settings['env']['TEXT'])}",),
+            "context": text,
+        }
+    elif lrm != "local":
+        settings |= {"directives": (f"--x {text}", "--y\ntouch ran"), "launcher": "single"}
+    if lrm not in ("local", "htcondor", "kubernetes"):
         settings |= {"queue": text, "project": text}
-    system = bench.system(lrm, workdir=str(bench.dir / text), launcher="single", **settings)
+    system = bench.system(lrm, workdir=str(bench.dir / text), **settings)
     script = system.script(REQUEST)
     system.runner.write(f"{system.site.workdir}/blocks/pq-1.sh", script.encode())
     subprocess.run(["bash", f"{system.site.workdir}/blocks/pq-1.sh"], cwd=bench.dir, check=True)
     [agent] = bench.agents("pq-1")
     assert (agent.env["TEXT"], agent.env["PWD"]) == (settings["env"]["TEXT"], system.site.workdir)
-    assert f"{system.site.workdir}/contact.json" in agent.argv
+    assert {system.site.workdir, f"{system.site.workdir}/contact.json"} & set(agent.argv)
     assert not list(bench.dir.rglob("ran")) and "\n#$ -q x" not in script and "\n#BSUB -q x" not in script
 
 
@@ -198,6 +218,7 @@ def test_paths_env_and_directives_stay_text_when_the_script_runs(bench, lrm):
         ("torque", "-l nodes=3:ppn=4:gpus=2|-l mem=6144mb|-l walltime=01:00:01|-n|-q q|-A p"),
         ("sge", "-pe mpi 12|-l h_rt=01:00:01|-l exclusive=true|-q q|-P p|-notify"),
         ("lsf", '-n 12|-R "span[ptile=4]"|-R "rusage[mem=2048MB]"|-gpu num=2|-W 1:01|-x|-q q|-P p'),
+        ("flux", "--nodes=3|--nslots=3|--cores-per-slot=4|--gpus-per-slot=2|--time-limit=3601s|--queue=q|--bank=p"),
         ("cobalt", "-n 3|-t 61|-q q|-A p"),
     ],
 )
@@ -248,6 +269,17 @@ def test_a_directive_replaces_or_extends_what_pilotq_asks_for(bench, lrm, direct
         ("htcondor", {"directives": ("Queue 5",)}, "runs once"),
         ("htcondor", {"max_block_nodes": 2}, "a block has one node"),
         ("cobalt", {"directives": ("--mode c1",)}, "runs once"),
+        ("flux", {"directives": ("-N2",)}, "pilotq sizes blocks"),
+        ("slurm", {"image": "lab"}, "image has no meaning"),
+        ("kubernetes", {}, "name an image"),
+        ("kubernetes", {"image": "lab", "ssh": "host"}, "ssh has no meaning"),
+        (
+            "kubernetes",
+            {"image": "lab", "volumes": {"/work": "claim"}, "workdir": "/workshop"},
+            "can't see the workdir",
+        ),
+        ("kubernetes", {"image": "lab", "directives": ("--gpus=2",)}, "as in spec.nodeSelector"),
+        ("kubernetes", {"image": "lab", "directives": ("spec.restartPolicy = 'Always'",)}, "pilotq sets it"),
         ("local", {"queue": "q"}, "queue has no meaning"),
     ],
 )
@@ -300,6 +332,15 @@ def test_a_block_that_another_cluster_of_the_federation_runs_has_not_ended(bench
 
     assert states("7|REVOKED|pq-1|None") == ["running"]
     assert states("7|REVOKED|pq-1|None\n7|COMPLETED|pq-1|None") == ["ended"]
+
+
+def test_kubectl_without_a_cluster_is_sent_nothing(bench, monkeypatch):
+    folder = bench.command("kubectl", f'echo "$1" >>{bench.dir}/calls; echo "current-context must exist" >&2; exit 1')
+    monkeypatch.setenv("PATH", f"{folder}:/usr/bin:/bin")
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    with pytest.raises(SiteError, match="current-context"):
+        bench.system("kubernetes").write_contact(Contact("amqp://", "redis://"))
+    assert (bench.dir / "calls").read_text() == "config\n"
 
 
 def test_pbs_may_refuse_to_delete_a_job_that_is_exiting(bench):

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,9 @@ from .basics import ROOT
 SCRIPTS = ROOT / "tests" / "clusters"
 CONDOR_PREFIX = os.environ.get("CONDOR_PREFIX") or ("/opt/htcondor" if os.path.isdir("/opt/htcondor") else "")
 SLURM_PREFIX = os.environ.get("SLURM_PREFIX") or "/opt/slurm-24.11"
+PBS_PREFIX = os.environ.get("PBS_PREFIX") or "/opt/pbs"
+FLUX_PREFIX = os.environ.get("FLUX_PREFIX") or "/opt/flux"
+KUBERNETES_PREFIX = os.environ.get("KUBERNETES_PREFIX") or "/opt/k8s"
 _NEW_NETWORK = 0x40000000  # This is CLONE_NEWNET.
 
 
@@ -88,10 +92,34 @@ def htcondor(folder=None, **settings):
     return _cluster("htcondor", f"{settings['condor_prefix']}/usr/sbin/condor_schedd", folder, settings)
 
 
+def pbs(**settings):
+    """Returns OpenPBS. tests/clusters/pbs lists its queues. Settings: nodes (4), cpus (8), memory in MiB (4000)."""
+    _need_root("pbs")
+    return _cluster("pbs", f"{PBS_PREFIX}/sbin/pbs_server.bin", None, {"pbs_prefix": PBS_PREFIX} | settings)
+
+
+def flux(**settings):
+    """Settings: nodes (4)."""
+    _need_root("flux")
+    return _cluster("flux", f"{FLUX_PREFIX}/bin/flux", None, {"flux_prefix": FLUX_PREFIX} | settings)
+
+
+def kubernetes(**settings):
+    """Settings: nodes (4), cpus (8), memory in MiB (16000). Its images' python3 is the one that runs the tests."""
+    _need_root("kubernetes")
+    own = {"kubernetes_prefix": KUBERNETES_PREFIX, "image_path": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
+    return _cluster("kubernetes", f"{KUBERNETES_PREFIX}/bin/kube-apiserver", None, own | settings)
+
+
+def _need_root(name):
+    if os.geteuid():
+        pytest.skip(f"{name} needs root")
+
+
 @contextlib.contextmanager
-def open_folder():
+def open_folder(parent="/tmp"):
     """A temporary folder with a short path, which every user can enter."""
-    with tempfile.TemporaryDirectory(prefix="pq-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(prefix="pq-", dir=parent, ignore_cleanup_errors=True) as folder:
         os.chmod(folder, 0o755)
         yield Path(folder)
 
@@ -102,7 +130,8 @@ def _cluster(name, daemon, folder, settings):
         pytest.skip(f"{name} is not installed; tests/clusters/{name} names its packages")
     with contextlib.ExitStack() as stack:
         if folder is None or not _usable(name, Path(folder)):
-            folder = stack.enter_context(open_folder()) / name
+            # PBS refuses to live under a folder that others can write to.
+            folder = stack.enter_context(open_folder("/var/lib" if name == "pbs" else "/tmp")) / name
         exports = _script(name, "up", folder, {key.upper(): str(value) for key, value in settings.items()})
         stack.callback(_script, name, "down", folder)
         pairs = (shlex.split(line)[1].split("=", 1) for line in exports.splitlines())
@@ -118,5 +147,6 @@ def _usable(name, folder):
 def _script(name, action, folder, settings=None):
     env = command_environment(os.environ) | (settings or {})
     done = subprocess.run([SCRIPTS / name, action, folder], env=env, capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, f"{name} {action}: {done.stderr}"
+    logs = (f"{log.name}: {log.read_text(errors='replace')[-1000:]}" for log in Path(folder).glob("log/*"))
+    assert done.returncode == 0, "\n".join([f"{name} {action}: {done.stderr}", *logs])
     return done.stdout

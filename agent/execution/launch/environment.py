@@ -17,6 +17,7 @@ from ....config.site import Site
 from ....config.variables import THREAD_COUNTS, without_private
 from ....lrm.allocation.base import Allocation, JobShare
 from ....lrm.allocation.environment import job_variables, own_scratch, scratch_variables, without_batch_variables
+from ....lrm.real_commands import MARKER
 from ....model import gpus
 from ....model.text import declared_name
 from ...run import Run
@@ -115,6 +116,26 @@ class Environments:
             self._files[name] = str(path)
         return self._files[name]
 
+    @functools.cached_property
+    def _commands(self) -> str:
+        return self._folder_with(self._allocation.commands if self._allocation else {})
+
+    def _script_commands(self, run: Run) -> str:
+        if not (script := run.grant.spec.get("script")):
+            return ""
+        from ....batch_scripts.directives.registry import DIALECTS
+
+        return self._folder_with(DIALECTS[script["lrm"]].commands)
+
+    def _folder_with(self, commands: Mapping[str, str]) -> str:
+        """Returns a folder for PATH, or nothing if there are no commands."""
+        if not commands:
+            return ""
+        name = f"bin-{min(commands)}"
+        for command, text in {MARKER: "", **commands}.items():
+            self.write(f"{name}/{command}", text)
+        return str(self._folder / name)
+
     def _index_variables(self, run: Run) -> dict[str, str]:
         """An array's job has its index as its first parameter. A script of its own kind needs only one name for it."""
         name, index = next(iter(run.grant.spec["params"]), ("", ""))
@@ -144,6 +165,8 @@ class Environments:
         if _is_python(grant.spec) and "PYTHONUNBUFFERED" not in inherited:
             own["PYTHONUNBUFFERED"] = "1"
         entries = inherited | _entries(own | scratch | indexed | stated)
+        if fronts := dict.fromkeys(filter(None, (self._commands, self._script_commands(run)))):
+            entries |= _entries({"PATH": os.pathsep.join([*fronts, _value(entries, "PATH") or os.defpath])})
         id_variables, refusals = self._add_steps(run, entries)
         if "container" in grant.spec:  # These make the job's own variables override those that the image sets.
             for prefix in ("APPTAINERENV_", "SINGULARITYENV_"):
@@ -212,6 +235,7 @@ class Environments:
         # Without a hostfile, a launcher in a one-node job would use the whole block's hosts.
         if hosts or self._allocation:
             share = share._replace(hostfile=self._write_hosts("".join(f"{host}\n" for host in share.task_hosts)))
+        share = share._replace(commands=self._commands, workdir=self._site.workdir)
         env = job_variables(self._allocation, share) | gpus.chosen(own.devices, own.own, is_amd=own.is_amd)
         env |= dict.fromkeys(THREAD_COUNTS, str(share.division.threads))
         env |= {"PILOTQ_SITE": declared_name(self._site.name), "PILOTQ_CORES": str(share.resources.cores)}

@@ -27,6 +27,7 @@ from ...session import Session
 from ..status.overview import trouble
 from . import holds
 from .failures import Cause, failure_causes
+from .lost_blocks import lost_blocks
 from .room import wait_for_limit, wait_for_room
 
 MOST_FAILURES_READ = 5000
@@ -47,7 +48,7 @@ def why(
     return {
         "causes": [asdict(cause) | {"state": str(cause.state)} for cause in causes if cause.count],
         "sites": explainer.sites,
-        "notes": _script_notes(session, target) if ask_sites else [],
+        "notes": [*_script_notes(session, target), *lost_blocks(session, target)] if ask_sites else [],
     }
 
 

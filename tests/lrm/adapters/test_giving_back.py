@@ -1,4 +1,4 @@
-"""The commands with which PBS and LSF take nodes back, as their manuals give them."""
+"""Which batch systems take nodes back or grant parts of them. LSF's command is as its manual gives it."""
 
 import pytest
 
@@ -14,13 +14,6 @@ def adapter(lrm, **settings):
 
 
 def test_the_commands():
-    assert adapter("pbs").give_back_argv("7.head", ["n2.example", "n3"]) == [
-        "pbs_release_nodes",
-        "-j",
-        "7.head",
-        "n2",
-        "n3",
-    ]
     assert adapter("lsf").give_back_argv("7", ["n2", "n3"]) == ["bresize", "release", "n2 n3", "7"]
     assert not adapter("torque").takes_nodes_back() and not adapter("slurm", launcher="mpiexec").takes_nodes_back()
 

@@ -38,6 +38,9 @@ LISTINGS = {
     "<state>qw</state></job_list></job_info>",
     "lsf": '{"RECORDS": [{"JOBID": "7", "JOB_NAME": "pq-1", "STAT": "PEND", "PEND_REASON": "a"}]}',
     "htcondor": '[{"ClusterId": 7, "JobBatchName": "pq-1", "JobStatus": 5, "HoldReason": "a"}]',
+    "flux": '{"jobs": [{"jobid": "f7", "name": "pq-1", "state": "INACTIVE", "exception": {"type": "a", "note": "b"}}]}',
+    "kubernetes": '{"items": [{"kind": "Job", "metadata": {"name": "pq-1", "uid": "a"}, "status": {"conditions": []}}]}'
+    '{"items": [{"kind": "Event", "involvedObject": {"uid": "a"}, "reason": "b", "message": "c"}]}',
     "cobalt": "JobID  State  JobName\n=====\n7  queued  pq-1\n",
 }
 ANSWERS = {
@@ -48,6 +51,10 @@ ANSWERS = {
     "bqueues": "QUEUE_NAME RUNLIMIT\na 60.0\n",
     "bhosts": "HOST_NAME STATUS JL/U MAX\nh ok - 8\n",
     "condor_status": "8 16000\n",
+    "flux": '{"queues": {"a": {"policy": {"limits": {"duration": "1h"}}}},'
+    ' "execution": {"R_lite": [{"rank": "0-1", "children": {"core": "0-3"}}]}}',
+    "bash": '{"contexts": [{"name": "a", "context": {}}], "items": [{"spec": {"hard": {"pods": "2"}},'
+    ' "status": {"allocatable": {"cpu": "4", "memory": "8Gi"}}}]}',
 }
 SCRAPS = ["null", "[]", "{}", "0", "1e999", "9" * 5000, "[" * 2000, "\n", "\0", "|", '"', "<", "&a;", "²", "٣", "-"]
 noise = st.text(max_size=12) | st.sampled_from(SCRAPS)

@@ -32,7 +32,7 @@ def with_programs_checked(
     for job in first:
         spec, origin = job.spec, job.origin
         own = [site for name, site in sites.items() if name in spec.get("sites", sites)]
-        if "script" in spec or "container" in spec or any(site.ssh for site in own):
+        if "script" in spec or "container" in spec or any(site.has_own_software for site in own):
             continue
         command, folder = spec["command"], os.path.expanduser(spec.get("cwd", "."))
         is_line = isinstance(command, str)
