@@ -254,18 +254,18 @@ local function add_hook(batch, hook)
   signal('hooks')
 end
 
--- The command of `--on-end` is due each time that the batch has ended, or has paused itself.
-local function announce_batch(batch)
-  local has_paused = batch.paused and number(batch.running) == 0 and not is_paused_by_user(batch)
-  local state = unfinished(batch) == 0 and 'ended' or has_paused and 'paused' or nil
-  local is_changing = batch.admitting or number(batch.stopping) > 0
-  if state == batch.announced or batch.forgetting or (state and is_changing) then return end
-  set(batch, 'announced', state)
-  if state then add_hook(batch, {on_end = batch.on_end, paused = state == 'paused'}) end
-end
-
 -- Every script that changes a record ends with this.
 local function finish(reply)
+  -- The command of `--on-end` is due each time that the batch has ended, or has paused itself.
+  local function announce_batch(batch)
+    local has_paused = batch.paused and number(batch.running) == 0 and not is_paused_by_user(batch)
+    local state = unfinished(batch) == 0 and 'ended' or has_paused and 'paused' or nil
+    local is_changing = batch.admitting or number(batch.stopping) > 0
+    if state == batch.announced or batch.forgetting or (state and is_changing) then return end
+    set(batch, 'announced', state)
+    if state then add_hook(batch, {on_end = batch.on_end, paused = state == 'paused'}) end
+  end
+
   -- A stall begins when a batch has work and runs none of it. A job that starts and ends in one call ends it too.
   local function watch_for_stall(batch)
     local is_idle = unfinished(batch) > 0 and number(batch.running) == 0 and not is_paused_by_user(batch)

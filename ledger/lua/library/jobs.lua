@@ -3,7 +3,6 @@
 
 local FINAL = {[JobState.DONE] = true, [JobState.FAILED] = true, [JobState.CANCELLED] = true, [JobState.SKIPPED] = true}
 local NO_CHANGES = {}
-local ALONE_AFTER_LOSSES, FAIL_AFTER_LOSSES, HISTORY_BYTES = 3, 6, 6000
 
 -- These gather what a script changes, so that `finish` can write it once.
 local counts, ended, changed_groups, usage, deferred_steps, unblocked = {}, {}, {}, {}, {}, {}
@@ -261,6 +260,7 @@ local function keep_run(job, fields)
 end
 
 local function add_to_history(job, outcome, ended_at)
+  local HISTORY_BYTES = 6000
   if job.record then keep_run(job, {'spec', 'override', 'context', 'record', 'exit_code', 'result', 'site'}) end
   local line = table.concat({job.block, job.agent, job.host, job.started, stamp(ended_at), outcome, job.attempts,
     job.run, job.log_from or '-', job.log_last or '-'}, ' ') .. '\n'
@@ -315,6 +315,7 @@ end
 
 -- Takes back a job whose agent is gone. If nothing explains that, the job itself may have been the cause.
 local function take_back(job, reason, unexplained)
+  local ALONE_AFTER_LOSSES, FAIL_AFTER_LOSSES = 3, 6
   if job.state ~= JobState.RUNNING then return give_back(job) end
   if unexplained then add(job, 'losses', 1) end
   local losses, shape, had_peers = number(job.losses), job.shape, job.peers

@@ -136,7 +136,7 @@ local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
 
 -- Additions to an index, and removals from it, are gathered so that many jobs share one command.
-local gathered, MOST_GATHERED = {}, 2000
+local gathered = {}
 
 local function send_gathered(key)
   local words = gathered[key]
@@ -155,6 +155,7 @@ end
 
 -- The command takes effect before the next call on its key, or when the script finishes.
 local function gather(command, key, first, second)
+  local MOST_GATHERED = 2000
   local words = gathered[key]
   if words and (words[1] ~= command or #words > MOST_GATHERED) then send_gathered(key) end
   words = gathered[key] or {command, key}
