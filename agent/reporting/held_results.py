@@ -56,7 +56,8 @@ class HeldResults:
         if run.stop and run.stop.outcome is not RunOutcome.FAILED:
             return False
         until = math.inf if until_closing else run.ended + hold_seconds(run, in_allocation=self._in_allocation)
-        if max(until, self._wary_until) <= now < self._signalled_at:
+        # The hold may have passed while the job's leftovers were stopped, but its other nodes must still show life.
+        if max(until, self._wary_until) <= now < self._signalled_at and not run.grant.hosts:
             return False
         self._until[run] = max(until, self._wary_until)
         if run.grant.hosts:

@@ -64,3 +64,9 @@ def test_a_job_of_several_nodes_waits_until_they_have_been_heard():
     assert not held.release(150, None)
     held.confirmed([("b/1", 1)])
     assert held.release(150, None) == [run] and run.stop is None
+
+
+def test_a_job_of_several_nodes_waits_for_them_even_if_its_leftovers_outlasted_the_hold():
+    held, run = HeldResults(in_allocation=True), ended(hosts="ab")
+    assert held.hold(run, 103) and not held.release(150, None)
+    assert held.to_confirm(103) == [("b/1", 1, 101)]
