@@ -25,7 +25,7 @@ class AgentAccess:
         self._site, self._home, self._batch_system = site, home, BatchSystem(site, runner)
         self._tunnel: Tunnel | None = None
         self._written: Contact | None = None
-        self._deployed = False
+        self.is_in_use = self._deployed = False
         self._failure: SiteError | None = None
         self._retry_at, self._pause = 0.0, _SHORTEST_PAUSE
 
@@ -63,9 +63,9 @@ class AgentAccess:
     def withdraw(self) -> None:
         """Ends the access of a site that has no block left. Raises `SiteError`."""
         self.close()
-        if self._written:
+        if self._written or self.is_in_use:
             self._batch_system.remove_contact()
-            self._written = None
+            self._written, self.is_in_use = None, False
 
     def close(self) -> None:
         if self._tunnel:

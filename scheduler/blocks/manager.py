@@ -83,6 +83,8 @@ class BlockManager(Worker):
             given.learned(name),
             given.knows_sharing(name),
         )
+        if read.blocks:
+            self._agent_access.is_in_use = True  # An earlier scheduler may have set it up.
         try:
             self._handle(read, given.snapshot.now)
             error = self._decisions.listing_error
@@ -107,6 +109,10 @@ class BlockManager(Worker):
 
     def finish(self) -> None:
         self._agent_access.close()
+        # `down` stops the scheduler as soon as the last block has ended, which may be before the next round.
+        if self._reader.requested_state() is RequestedState.DOWN and not self._reader.live_blocks(self._site.name):
+            with contextlib.suppress(SiteError):
+                self._agent_access.withdraw()
 
     def _use_settings(self, site: Site) -> None:
         self._site, self._decisions = site, BlockDecisions(site)

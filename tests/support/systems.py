@@ -107,7 +107,8 @@ class SystemStage(Stage):
 
         def touched():
             found = lab.jobs(batch).values()
-            assert not [job for job in found if job["state"] in ("done", "failed")], f"after {way}"
+            ended = [job for job in found if job["state"] in ("done", "failed")]
+            assert not ended, f"after {way}: {ended}, {self.blocks()[-1]}, {lab.run('logs', batch).stderr}"
             return all(job["requeues"] for job in found)
 
         wait_for(touched, f"the jobs to be requeued after {way}", 90)

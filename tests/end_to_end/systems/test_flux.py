@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import shutil
+import signal
 from collections import Counter
 
 import psutil
@@ -100,15 +101,24 @@ def test_no_job_that_the_end_of_its_block_touched_is_done_or_failed(flux, way):
 def test_a_job_of_two_nodes_is_requeued_when_it_loses_the_other(flux):
     flux.init(cores_per_node=2, node_granularity=2, max_nodes=2, lease="10s")
 
+    lost = []
+
     def lose():
         other = ({*flux.lab.lines("began")} - {flux.lab.jobs("b")["1"]["host"]}).pop()
         host = flux.shell(f"{flux.cluster.dir}/on {other} readlink /proc/self/ns/uts").strip()
-        for process in flux.lab.processes():
-            with contextlib.suppress(OSError, psutil.Error):
-                if os.readlink(f"/proc/{process.pid}/ns/uts") == host:
-                    process.kill()
+        # A host is lost at one stroke, so none of its processes may see another die.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in flux.lab.processes():
+                with contextlib.suppress(OSError, psutil.Error):
+                    if os.readlink(f"/proc/{process.pid}/ns/uts") == host:
+                        process.send_signal(number)
+        lost.append(other)
 
     flux.end_a_block("b", lose, [{"command": "flux run -N2 ./work; echo two", "nodes": 2, "cores": 2}], 2)
+    if lost == ["node1"]:  # Without systemd, Flux leaves the tasks of an instance that has lost its first broker.
+        for process in flux.lab.job_processes(1):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 @pytest.mark.parametrize(("queue", "nodes", "widest"), [("short", 4, 2), ("batch", 9, 4)])
