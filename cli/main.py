@@ -6,6 +6,8 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
+from typing import NoReturn
 
 import click
 
@@ -76,13 +78,15 @@ def pilotq() -> None:
     """
 
 
-def main() -> None:
+def main(leave_at_once: Callable[[int], NoReturn] = os._exit) -> None:
+    """Python's usual exit would try again to write what could not be written."""
     gc.set_threshold(200_000)  # Garbage collection during the imports would make a short command a fifth slower.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = pilotq.main(prog_name="pilotq", standalone_mode=False) or 0
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         status = error.exit_code
@@ -92,9 +96,9 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         status = 128 + signal.SIGINT
     except BrokenPipeError:
-        os._exit(128 + signal.SIGPIPE)
+        leave_at_once(128 + signal.SIGPIPE)
     except OSError as error:
         say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        os._exit(1)
+        leave_at_once(1)
     gc.freeze()  # This skips garbage collection at exit, which would slow a short command down.
     sys.exit(status)

@@ -136,6 +136,7 @@ class Executor(Submitter):
         stdin: Path | None = None,
         stdout: Path | None = None,
         stderr: Path | None = None,
+        avoid: Sequence[str] = (),
     ) -> None:
         given = locals()
         workers = _checked(Workers(max_workers, max_tasks_per_child, initializer, tuple(initargs)))

@@ -42,8 +42,11 @@ def _copy_file(original: Path, duplicate: Path, details: os.stat_result, by_cont
     if duplicate.is_dir():
         shutil.rmtree(duplicate)
     if duplicate.exists() and _is_same(original, duplicate, details, by_content):
-        duplicate.chmod(stat.S_IMODE(details.st_mode))
-        os.utime(duplicate, ns=times)
+        found = duplicate.stat()
+        # An agent would take a copy that has been touched for a new one.
+        if (found.st_mode, found.st_mtime_ns) != (details.st_mode, details.st_mtime_ns):
+            duplicate.chmod(stat.S_IMODE(details.st_mode))
+            os.utime(duplicate, ns=times)
         return
     with original.open("rb") as reading, replacing(duplicate) as writing:
         shutil.copyfileobj(reading, writing, 1 << 20)

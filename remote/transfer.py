@@ -6,8 +6,8 @@ symbolic links.
 
 import contextlib
 import errno
+import functools
 import hashlib
-import math
 import os
 import posixpath
 import shutil
@@ -27,7 +27,7 @@ from .shell import quote
 from .ssh.runner import SshRunner, check_written
 
 PARTIAL = ".pilotq-part-"  # A folder that holds files during a transfer has a name that starts with this.
-_COMPARED_BY_CONTENT = 16 << 20
+_CLOCK_TICK_SECONDS = 2  # A file that is newer could change again, and keep its times.
 _WALK_TIMEOUTS = 10  # Listing or removing a large tree may take this many times command_timeout.
 _MISSING, _OUTSIDE = 66, 67
 _LASTING = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)  # These are permanent, unlike a file server's outage.
@@ -66,13 +66,24 @@ class OutOfBounds(MissingFile):
     """A name or a link leads out of the folder. Trying again won't help either."""
 
 
+Sent = dict[tuple[str, str], tuple[int, ...]]  # This has the version of each file that a target folder has been sent.
+
+
 def push(
-    site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str, *, immutable: bool = False
+    site: Site,
+    home: Path,
+    source_folder: str,
+    names: Sequence[str],
+    target_folder: str,
+    *,
+    immutable: bool = False,
+    sent: Sent | None = None,
 ) -> None:
     """Copies files and folders to the site, following links. Each file appears whole, and unchanged ones are skipped.
 
     Files that were deleted from a named folder here are deleted from the site's copy too. Files that are `immutable`
-    are hard-linked where that is possible, and so take no more room.
+    are hard-linked where that is possible, and so take no more room. Any other is compared by its content, unless
+    `sent` shows that it has not been touched since an earlier call.
     """
     runner, source = runner_for(site, home), os.path.abspath(source_folder)
     wanted, target = _relative(names, source), runner.path(target_folder)
@@ -81,19 +92,17 @@ def push(
     prepare = f"set -- {quote(target)}{_PREPARE}"
     listed = check_written(_bash(runner, prepare, _terminated(folders), "listing files"), target)
     remove_trees(site, home, [f"{target}/{name}" for name in _names(listed) if name not in found])
-    by_content = not immutable and sum(details.st_size for details in found.values()) <= _COMPARED_BY_CONTENT
-    if not (by_content or immutable):
-        # Large files are compared by size and whole seconds, which is all that some file systems keep. That would
-        # miss a later change within the second of this copy, so it waits for that second to end.
-        newest = max(details.st_mtime for details in found.values())
-        time.sleep(left if 0 < (left := math.floor(newest) + 1.02 - time.time()) <= 1.02 else 0)
-    if isinstance(runner, SshRunner):
-        rsync.send(runner, list(found), source, target, by_content)
-    else:
-        for name in found if immutable else ():
-            with contextlib.suppress(OSError):
-                os.link(os.path.join(source, name), os.path.join(target, name))
-        local_copy.copy(list(found), source, target, by_content)
+    sent, settled = {} if sent is None else sent, time.time() - _CLOCK_TICK_SECONDS
+    versions = {name: (one.st_size, one.st_mtime_ns, one.st_ctime_ns, one.st_ino) for name, one in found.items()}
+    doubtful = [] if immutable else [name for name in found if sent.get((target, name)) != versions[name]]
+    for name in found if immutable and not isinstance(runner, SshRunner) else ():
+        with contextlib.suppress(OSError):
+            os.link(os.path.join(source, name), os.path.join(target, name))
+    send = functools.partial(rsync.send, runner) if isinstance(runner, SshRunner) else local_copy.copy
+    for part, by_content in ((sorted(found.keys() - doubtful), False), (doubtful, True)):
+        if part:
+            send(part, source, target, by_content)
+    sent.update(((target, name), versions[name]) for name in doubtful if found[name].st_ctime < settled)
 
 
 def pull(site: Site, home: Path, source_folder: str, names: Sequence[str], target_folder: str) -> None:

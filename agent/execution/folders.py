@@ -25,7 +25,7 @@ class Folders:
         scratch = Path(os.path.expandvars(site.scratch)).expanduser() if site.scratch else workdir / "scratch"
         self.root = workdir / scratch / f"pilotq-{agent}"
         self._shared = SharedInputs(self.root / "shared")
-        self._linked: dict[Run, list[Copy]] = {}
+        self._linked: dict[Run, list[tuple[Copy, Path]]] = {}
 
     def prepare(self, run: Run) -> None:
         """Inputs are copied or read-only, so that a job that alters one harms no other."""
@@ -47,35 +47,41 @@ class Folders:
             run.stop = run.stop or failure(Why.INPUTS_NOT_PLACED(error=str(error)))
 
     def _place(self, run: Run, source: str | Path, target: str | Path, *, is_shared: bool) -> None:
-        Path(target).unlink(missing_ok=True)  # Two of a job's patterns may match one file.
+        if os.path.lexists(target):  # Two of a job's patterns may match one file.
+            return
         if is_shared and _may_share(run, Path(target)) and os.path.getsize(source) >= LEAST_BYTES:
+            copy = self._shared.take(Path(source))
             try:
-                copy = self._shared.link(Path(source), Path(target))
-                self._linked.setdefault(run, []).append(copy)
-                return
+                copy.link(Path(target))
             except OSError:  # The disk may be full, or may have no hard links.
+                self._shared.release(copy)
                 self._shared.remove_unused(at_once=True)
+            else:
+                self._linked.setdefault(run, []).append((copy, Path(target)))
+                return
         shutil.copy2(source, target)
 
     def _release_shared(self, run: Run) -> None:
-        copies = self._linked.pop(run, [])
-        is_spoiled = not all(copy.is_intact for copy in copies)
-        if copies and not run.stop and (is_spoiled or has_complained(run.stderr_tail)):
-            run.stop = Stop(RunOutcome.PREEMPTED, Why.NEEDS_OWN_INPUTS())
-        for copy in copies:
+        linked = self._linked.pop(run, [])
+        are_intact = [copy.unlink(target) for copy, target in linked]
+        for copy, _ in linked:
             self._shared.release(copy)
+        may_rerun = not run.stop or run.stop.reason.code is Why.OUTPUT_MISSING
+        if linked and may_rerun and (not all(are_intact) or has_complained(run.stderr_tail)):
+            run.stop = Stop(RunOutcome.PREEMPTED, Why.NEEDS_OWN_INPUTS())
 
     def finish(self, run: Run) -> None:
         """Moves a successful run's outputs to where the scheduler collects them, and removes the rest."""
         assert run.folder
-        self._release_shared(run)
         outbox = self._workdir / "outbox" / str(run.grant.ticket)
         try:
             if run.status == 0 and not run.stop:
                 self._send(run, Path(run.folder), outbox)
         except OSError as error:
-            _remove(outbox)
             run.stop = failure(Why.OUTPUTS_NOT_STORED(error=str(error)))
+        self._release_shared(run)
+        if run.stop:
+            _remove(outbox)
         _remove(run.folder)
 
     def _send(self, run: Run, folder: Path, outbox: Path) -> None:
@@ -98,6 +104,10 @@ class Folders:
                 for parent in reversed(name.parents[:-1]):
                     _make_like(folder / parent, outbox / parent)
                 _link_or_copy(folder / name, outbox / name)
+        # `cp` gives a new file the mode of its original, which was read-only only because it was shared.
+        modes = {copy.mode for copy, _ in self._linked.get(run, ())}
+        for path in (path for path in outbox.rglob("*") if path.stat().st_mode in modes) if modes else ():
+            path.chmod(stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR)
 
 
 def _may_share(run: Run, target: Path) -> bool:
@@ -128,10 +138,12 @@ def _link_or_copy(source: Path, target: Path, above: frozenset[Path] = frozenset
         for entry in source.iterdir():
             _link_or_copy(entry, target / entry.name, above | {real})
     else:
-        try:
-            os.link(real, target)
-        except OSError:
-            shutil.copy2(real, target)
+        # A file that has another link may be an input that other jobs are reading.
+        with contextlib.suppress(OSError):
+            if real.stat().st_nlink == 1:
+                os.link(real, target)
+                return
+        shutil.copy2(real, target)
 
 
 def _remove(folder: str | Path) -> None:

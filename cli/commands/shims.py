@@ -1,5 +1,6 @@
 """The command `shims`, and the hidden commands that those call."""
 
+import functools
 import importlib
 import io
 import shlex
@@ -56,4 +57,4 @@ def shim(name: str) -> int:
 @click.command(name="warm-shims", hidden=True)
 @click.argument("home", type=Path)
 def warm_shims(home: Path) -> None:
-    server.serve(home, importlib.import_module("..main", __package__).main)
+    server.serve(home, functools.partial(importlib.import_module("..main", __package__).main, sys.exit))

@@ -60,7 +60,7 @@ def sbatch(arguments: Sequence[str], backend: Backend) -> Iterator[str]:
     if "--quiet" not in given:
         yield str(script_id) if "--parsable" in given else f"Submitted batch job {script_id}"
     if "--wait" in given or os.environ.get("SBATCH_WAIT"):
-        sys.stdout.flush()
+        print(end="", flush=True)
         jobs = [Job(job, time.time()) for job in backend.wait(script_id)]
         if status := max((job.exit[0] or int(job.state is not State.COMPLETED) for job in jobs), default=1):
             raise Refusal("", status, bare=True)

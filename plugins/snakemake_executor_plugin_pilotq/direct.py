@@ -37,6 +37,16 @@ _AWAIT = """await() {{
 }}"""
 
 
+# A process such as that of `>(gzip > out)` outlives the step's shell, and would be killed with the job. So all of them
+# hold a pipe open. One that stays for good, as a server does, is awaited only while an output is open.
+_RUN = """writing() {{
+  for d in /proc/[0-9]*/fd/*; do for f in {outputs}; do [ ! "$d" -ef "$f" ] || return 0; done; done; false
+}}
+exec 7>&1
+{{ read -r status; until read -rt 10 || [ $? = 1 ] || ! writing; do :; done; }} < <({words} 8>&1 >&7 7>&-; echo $?)
+[ "$status" = 0 ] || exit "${{status:-1}}\""""
+
+
 class _Call(NamedTuple):
     shell: str
     text: str
@@ -56,7 +66,7 @@ def direct_command(executor: Any, job: Any) -> str | None:
         return None
     command = _script(job, call, executor.workflow.execution_settings.latency_wait, has_node_tmpdir=has_node_tmpdir)
     hidden = (_UNKNOWN, ".snakemake/shell_tmp.", *filter(None, executor.envvars().values()))
-    is_whole = not any(text in call.text for text in hidden)
+    is_whole = not any(_unquoted(text) in _unquoted(call.text) for text in hidden)
     return command if is_whole and len(command.encode()) < _MOST_BYTES else None
 
 
@@ -132,10 +142,14 @@ def _script(job: Any, call: _Call, latency_wait: int, *, has_node_tmpdir: bool) 
         f"for f in {_words(written)}; do {_REMOVE}; done",
         f'for f in {_words(sorted(parents))}; do [ -d "$f" ] || mkdir -p -- "$f" || exit; done',
         f"await {_words(job.input)}",
-        f"{_words([call.shell, '-c', call.text])} || exit",
+        _RUN.format(words=_words([call.shell, "-c", call.text]), outputs=_words(job.output)),
         f"await {_words(kept_outputs(job))}",
     ]
     return "\n".join(lines)
+
+
+def _unquoted(text: str) -> str:
+    return text.translate(dict.fromkeys(b"'\"\\"))
 
 
 def _words(words: Iterable[str]) -> str:

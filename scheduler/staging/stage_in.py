@@ -57,6 +57,7 @@ class StageIn(Worker):
         self._has_copies = False
         self._call_files: set[Source] = set()  # The site has copies of these.
         self._last_sources: set[Source] = set()
+        self._sent: transfer.Sent = {}
         self._cleaned = 0.0
 
     @property
@@ -119,7 +120,7 @@ class StageIn(Worker):
         if Activity.STAGE_IN in self._reader.site(site.name).fields:
             self._leader.put_site_error(site.name, Activity.STAGE_IN, None)
         if not self._reader.live_blocks(site.name):
-            self._has_copies = False
+            self._has_copies, self._sent = False, {}
             try:
                 transfer.remove_trees(site, self._home, [f"{site.workdir}/{name}" for name in ("inputs", "outbox")])
             except SiteError as error:
@@ -175,7 +176,7 @@ class StageIn(Worker):
         for folder, wanted in names.items():
             target = f"{self.site.workdir}/inputs/{_mirror(folder)}"
             immutable = all((folder, name) in self._call_files for name in wanted)
-            transfer.push(self.site, self._home, folder, sorted(wanted), target, immutable=immutable)
+            transfer.push(self.site, self._home, folder, sorted(wanted), target, immutable=immutable, sent=self._sent)
 
 
 def find_inputs(job: JobRecord, folder: str) -> list[Source]:

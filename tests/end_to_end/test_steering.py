@@ -126,3 +126,17 @@ def test_all_of_it_works_from_python(inside, caplog):
         assert found == [({"n": 3}, None), ({"n": 2}, None), ({"n": 1}, 1 << 30), ({"n": 0}, None)]
         assert batch.retry(states=["done"], where={"n": 1}) == 2 and batch.wait()
         assert sum(request["jobs"] for request in batch.usage()["requests"]) == 5
+
+
+def test_every_job_that_started_before_a_cancel_counts_its_attempt(lab):
+    lab.run("submit --batch b --array 1-20000 -- sh -c", "echo {index} >> ran")
+    wait_for(lambda: len(lab.lines("ran")) > 300, "a steady flow")
+    lab.run("cancel b")
+    lab.run("wait b", status=1)
+    assert {lab.reader.job(f"b/{name}").fields.get("attempts") for name in lab.lines("ran")} == {"1"}
+
+
+def test_a_retry_comes_first_in_a_batch_that_halts_at_failures(lab):
+    line = "run --array 1-9 --max-running 1 --max-fails 1 --retries 1 -- sh -c"
+    lab.run(line, "echo {index} >> ran; [ {index} != 2 ]", status=1)
+    assert lab.lines("ran") == ["1", "2", "2"]

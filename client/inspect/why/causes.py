@@ -25,7 +25,7 @@ from ....scheduler.planning.model import Plan
 from ....scheduler.planning.reasons import Planned
 from ...session import Session
 from ..status.overview import trouble
-from . import holds
+from . import holds, running
 from .failures import Cause, failure_causes
 from .lost_blocks import lost_blocks
 from .room import wait_for_limit, wait_for_room
@@ -122,7 +122,7 @@ class _Explainer:
                 "cancelled by the user",
                 f"pilotq retry {name} --state cancelled",
             ),
-            Cause(JobState.RUNNING, counts[JobState.RUNNING], "nothing holds them up"),
+            *running.of_batch(self._reader, batch, look=self._ask_sites),
         ]
 
     def of_job(self, job: JobRecord) -> list[Cause]:
@@ -142,6 +142,8 @@ class _Explainer:
         elif job.is_staging_out:
             self._describe(job.fields["site"])
             cause = Cause(JobState.RUNNING, 1, f"it has run, and its outputs are being fetched from {get('site')}")
+        elif job.state is JobState.RUNNING and (notable := running.notable(self._reader, [job])):
+            cause = replace(notable[0], details=[*notable[0].details, *earlier])
         elif job.state is JobState.RUNNING:
             ran = format_duration(self._planner_input.snapshot.now - float(job.fields["started"]))
             cause = Cause(JobState.RUNNING, 1, f"it has run on {get('host')} for {ran}", None, earlier)
@@ -219,10 +221,10 @@ class _Explainer:
             return "the site does not answer", None
         if shape.staged and Activity.STAGE_IN in record.fields:
             return "their inputs can't be sent", None
-        running = sum(group.running.get(name, 0) for group in planner_input.snapshot.groups)
-        if site.max_jobs and running >= site.max_jobs:
-            verb = "runs" if running == 1 else "run"
-            return f"{counted(running, 'job')} {verb}, which is max_jobs", "raise max_jobs"
+        count = sum(group.running.get(name, 0) for group in planner_input.snapshot.groups)
+        if site.max_jobs and count >= site.max_jobs:
+            verb = "runs" if count == 1 else "run"
+            return f"{counted(count, 'job')} {verb}, which is max_jobs", "raise max_jobs"
         agents = [agent for agent in self._offering() if agent["site"] == name]
         alike = (group for group in by_stage(planner_input.snapshot.groups) if group.shape == shape and group.pending)
         longest = planner_input.longest_time(name)

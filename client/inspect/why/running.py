@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from ....ledger.history import History
 from ....ledger.reader import Reader
-from ....model.records import JobRecord
+from ....model.records import BatchRecord, JobRecord
 from ....model.states import JobState
 from ....model.text import counted, format_duration
 from ....model.usage_now import UsageNow
-from ..jobs.now import Now, in_words
+from ..jobs.now import MOST_JOBS, Now, in_words, running_jobs
 from .failures import Cause
 
 _SIBLINGS_READ, _SHOWN = 500, 5
@@ -61,6 +61,12 @@ def notable(reader: Reader, jobs: Sequence[JobRecord]) -> list[Cause]:
         *_cause(late, "stragglers, which are far past their time", advice),
         *_cause(wasting, "they now use a small part of what they hold", "if that lasts, ask for less"),
     ]
+
+
+def of_batch(reader: Reader, batch: BatchRecord, *, look: bool) -> list[Cause]:
+    count = batch.counts[JobState.RUNNING]
+    causes = notable(reader, running_jobs(reader, batch.name)) if look and 0 < count <= MOST_JOBS else []
+    return [*causes, Cause(JobState.RUNNING, max(count - sum(one.count for one in causes), 0), "nothing holds them up")]
 
 
 def _cause(found: dict[str, str], cause: str, advice: str) -> list[Cause]:

@@ -76,23 +76,32 @@ local function instruction_for(agent)
   return agent.state == AgentState.WORKING and Instruction.WORK or Instruction.PAUSE
 end
 
-local function cores_of_nodes(agent, job)
-  local cores = number(agent.cores)
-  for id in (job.peers or ''):gmatch('%S+') do cores = cores + load('agent', id).cores end
-  return cores
-end
-
-local log_is_listed = {}
-local function start(agent, job, at, log_from)
+-- Returns the fields of a run that starts.
+local function new_run(agent, job, at, log_from)
   local batch = batch_of(job)
-  if not log_is_listed[batch] then
-    log_is_listed[batch] = call('HSETNX', prefix .. 'logs:' .. batch._id, agent._id, agent.site .. ' ' .. agent.log)
-    if log_is_listed[batch] == 1 then call('HINCRBY', prefix .. 'log_users', agent._id, 1) end
+  if not batch._has_log then
+    batch._has_log = call('HSETNX', prefix .. 'logs:' .. batch._id, agent._id, agent.site .. ' ' .. agent.log)
+    if batch._has_log == 1 then call('HINCRBY', prefix .. 'log_users', agent._id, 1) end
   end
-  move(job, JobState.RUNNING, {agent = agent._id, block = agent.block, host = agent.host, run = job.ticket,
+  local cores = number(agent.cores)
+  if job.peers then
+    for id in job.peers:gmatch('%S+') do cores = cores + load('agent', id).cores end
+  end
+  return {agent = agent._id, block = agent.block, host = agent.host, run = job.ticket,
     started = stamp(at), attempts = number(job.attempts) + 1, log_from = log_from, log_last = false,
     lost = false, exit_code = false, result = false, outdated = false, record = false,
-    taken_cores = shape_of(job.shape).whole_nodes and cores_of_nodes(agent, job) or (job.taken_cores and false)})
+    taken_cores = shape_of(job.shape).whole_nodes and cores or (job.taken_cores and false)}
+end
+
+local function start(agent, job, at, log_from) move(job, JobState.RUNNING, new_run(agent, job, at, log_from)) end
+
+-- A prefetched job may start, and even end, before its agent hears that it is cancelled.
+local function note_late_start(agent, id, ticket, at, log_from)
+  local job = load_job(id)
+  local is_being_cancelled = job and job.state == JobState.CANCELLED and job.stopping == agent._id
+  if is_being_cancelled and number(job.ticket) == ticket and number(job.run) ~= ticket then
+    set_all(job, new_run(agent, job, math.min(at, number(job.ended)), log_from))
+  end
 end
 
 -- An agent that comes back late keeps a job that nobody has claimed since.
@@ -122,9 +131,17 @@ local function assign_peers(agent, job)
   if wanted == 0 then return true end
   call('SREM', key, agent._id)
   if call('SCARD', key) < wanted then return false end
-  local peers, hosts = call('SPOP', key, wanted), {agent.host}
+  local peers, hosts, avoided = {}, {agent.host}, ',' .. (job.shape:match('avoid=(%S+)') or '') .. ','
+  for _, id in ipairs(call('SMEMBERS', key)) do
+    local host = load('agent', id).host
+    local short_name = host:match('^[%d.]+$') or host:match('^[^.]*'):lower()
+    if not avoided:find(',' .. short_name .. ',', 1, true) then peers[#peers + 1] = id end
+    if #peers == wanted then break end
+  end
+  if #peers < wanted then return false end
   for _, id in ipairs(peers) do
     local peer = load('agent', id)
+    call('SREM', key, id)
     set(peer, 'lent', job._id)
     signal('agent:' .. id)
     hosts[#hosts + 1] = peer.host
@@ -287,6 +304,7 @@ local function record_report(agent)
     local id, ticket, at, log_from = unpack(started)
     local job = owned_job(agent, id, ticket)
     if job and job.state == JobState.QUEUED then start(agent, job, ledger_time(at), log_from) end
+    if not job then note_late_start(agent, id, ticket, ledger_time(at), log_from) end
   end
   for _, entries in ipairs(request.entries) do store_entries(unpack(entries)) end
   for _, opening in ipairs(request.openings) do
@@ -320,6 +338,7 @@ local function record_report(agent)
       end
       record_result(agent, job, result, ledger_time(result.ended))
     else
+      note_late_start(agent, result.id, result.ticket, ledger_time(result.started), result.log_from)
       note_gone(agent, result.id, result.ticket, result.progress)
     end
   end

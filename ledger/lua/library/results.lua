@@ -84,7 +84,9 @@ local function fail_or_retry(job, reason, retries, ended_at)
   add(job, 'failures', 1)
   if job.failures > retries then return fail(job, reason, ended_at) end
   add_to_history(job, RunOutcome.FAILED, ended_at)
-  move(job, JobState.READY, {reason = new_reason(Why.RETRYING, {failure = reason}), solo = 1})
+  -- A batch that halts at failures must soon learn whether this is one.
+  local to_front = batch_of(job).max_fails ~= nil
+  move(job, JobState.READY, {reason = new_reason(Why.RETRYING, {failure = reason}), solo = 1}, to_front)
 end
 
 local RESULT_FIELDS = {'exit_code', 'max_rss', 'cpu_time', 'stderr', 'log_last', 'value', 'result', 'record', 'printed'}

@@ -1,6 +1,7 @@
 """Jobs on one node share a large input, and none sees what another does to it."""
 
 import gzip
+import os
 from random import Random
 
 DATA = Random(1).randbytes(5 << 20)
@@ -22,3 +23,14 @@ def test_a_job_that_changes_a_shared_input_gets_its_own(lab):
     lab.run("run", lab.jsonl(jobs))
     assert [int(*lab.lines(name)) for name in commands] == [len(DATA), len(packed), len(packed) + 1, 0]
     assert (lab.dir / "data.gz").read_bytes() == packed
+
+
+def test_a_change_that_keeps_size_and_time_is_seen(lab):
+    for letter in "AB":
+        lab.write("input", letter * (17 << 20))
+        os.utime(lab.dir / "input", (1e9, 1e9))
+        assert lab.run("run --array 1-2 --inputs input -- head -c1 input").stdout == 2 * letter
+    hiding = "touch -r input t; chmod +w input; printf C | dd of=input conv=notrunc; touch -r t input; chmod -w input"
+    lab.run("run --inputs input -- sh -c", hiding)
+    lab.run("run --array 1-2 --inputs input --outputs o{index} -- cp input o{index}")
+    assert (lab.dir / "o1").read_text()[0] == "B" and (lab.dir / "o1").stat().st_mode & 0o200

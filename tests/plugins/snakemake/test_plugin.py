@@ -212,3 +212,13 @@ def test_a_step_that_leaves_no_output_fails_on_its_node(lab, snakemake):
     lab.write("Snakefile", "rule:\n    output: 'out'\n    shell: 'true'\n")
     assert snakemake("--latency-wait", "0", "--show-failed-logs").wait(60) == 1
     assert any("out is missing" in line for line in lab.lines("said"))
+
+
+def test_a_step_ends_only_when_its_last_process_has_written_and_a_quoted_secret_stays_hidden(lab, snakemake):
+    lab.env["TOKEN"] = "s3'cr3t"
+    late = "rule late:\n    input: 'secret'\n    output: 'late'\n    shell: 'echo all > >(sleep 1; cat > {output})'\n"
+    secret = "rule:\n    output: 'secret'\n    params: os.environ['TOKEN']\n    shell: 'echo {params:q} > {output}'\n"
+    lab.write("Snakefile", f"import os\nenvvars: 'TOKEN'\n{late}{secret}")
+    assert snakemake("--latency-wait", "0").wait(120) == 0
+    assert (lab.lines("late"), lab.lines("secret")) == (["all"], ["s3'cr3t"])
+    assert not any("cr3t" in job.spec["command"] for job in steps_of(lab).values())

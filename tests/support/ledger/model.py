@@ -20,6 +20,7 @@ class Job:
     failures: int = 0
     losses: int = 0
     held: bool = False
+    run: int | None = None  # the ticket with which it last started
     stopping: str | None = None  # the holder that may still run it
     lost_by: tuple[str, int, bool] | None = None  # the agent that may yet return for it, its ticket, and whether blamed
 
@@ -48,11 +49,14 @@ class Model:
         for job_id, ticket, *_ in report.starts:
             if job := self._owned(agent, job_id, ticket):
                 self._start(job)
+            else:
+                self._start_late(agent, job_id, ticket)
         for result in report.results:
             if job := self._owned(agent, result["id"], result["ticket"]):
                 self._start(job)
                 self._end_run(job, result["outcome"])
             else:
+                self._start_late(agent, result["id"], result["ticket"])
                 self._gone(agent, result["id"], result["ticket"])
         for job_id, ticket in report.vacated:
             self._owned(agent, job_id, ticket)
@@ -151,6 +155,11 @@ class Model:
         if not (job := self.jobs[job_id]).holder:
             job.state, job.lost_by = job.state.replace("queued", "ready"), None
 
+    def _start_late(self, agent, job_id, ticket):
+        job = self.jobs[job_id]
+        if (job.state, job.stopping, job.ticket) == ("cancelled", agent, ticket) and job.run != ticket:
+            job.attempts, job.run = job.attempts + 1, ticket
+
     def _gone(self, agent, job_id, ticket):
         job = self.jobs[job_id]
         if (job.stopping, job.ticket) == (agent, ticket):
@@ -186,7 +195,7 @@ class Model:
 
     def _start(self, job):
         if job.state == "queued":
-            job.state, job.attempts, job.lost_by = "running", job.attempts + 1, None
+            job.state, job.attempts, job.lost_by, job.run = "running", job.attempts + 1, None, job.ticket
 
     def _end_run(self, job, outcome):
         if outcome == "collect":
