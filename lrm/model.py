@@ -17,6 +17,7 @@ class BlockRequest:
     fewest_nodes: int | None = None  # The batch system may grant as few nodes as this, and as little time as the next.
     shortest: float | None = None
     module: tuple[str, ...] = ()  # The script runs this Python module and its arguments once, in place of agents.
+    avoid: tuple[str, ...] = ()  # The batch system should not grant these nodes.
 
     @property
     def is_plain(self) -> bool:

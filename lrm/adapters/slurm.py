@@ -78,6 +78,7 @@ class Slurm(Adapter):
             ("--partition=", site.queue),
             ("--account=", site.project),
             *((f"{_FROM_VARIABLES[name][0]}=", value) for name, value in site.submit_env.items()),
+            ("--exclude=", not self.directive(r"--exclude\b|-x|--nodelist|-w") and ",".join(request.avoid)),
             ("--exclusive", site.exclusive),
             ("--output=", self.output(request)),
             ("--open-mode=", "append"),

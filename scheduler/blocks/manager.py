@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...config.contact import Contact
@@ -44,6 +45,7 @@ class BlockManager(Worker):
         self._home, self._leader, self._reader, self._for_nodes = home, leader, Reader(leader.store), for_nodes
         # These are all the current sites. If this one is no longer among them, its blocks are ended.
         self.sites: Mapping[str, Site] = {site.name: site}
+        self._avoided: list[str] = []
         self._use_settings(site)
         self._next_plan_at = self._rest_until = 0.0
         self._planned_for: object = None
@@ -68,6 +70,7 @@ class BlockManager(Worker):
         self._planned_for = self._summary() if self._has_many_blocks else None
         given = PlannerInput.of_project(self._reader, {**sites, name: self._site}, self._site)
         plan, requested, record = given.plan(name), self._reader.requested_state(), given.records[name]
+        self._avoided = given.avoided(name, self._avoided)
         self._next_plan_at = time.monotonic() + min(4 * (time.monotonic() - began), _TICK)
         if (retried := record.fields.get("retried")) != self._retried:
             self._retried = retried
@@ -191,7 +194,7 @@ class BlockManager(Worker):
     def _submit(self, new: NewBlock) -> events.Event | None:
         """Records the block and then submits it, so that it can be found by its name even if this process dies."""
         site, leader = self._site, self._leader
-        request = self._batch_system.request(leader.new_block_id(), *new.size)
+        request = replace(self._batch_system.request(leader.new_block_id(), *new.size), avoid=tuple(self._avoided))
         record: Fields = {
             "site": site.name,
             "nodes": new.nodes,

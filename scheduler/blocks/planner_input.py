@@ -32,6 +32,7 @@ class PlannerInput:
     records: Mapping[str, SiteRecord]
     idle_nodes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # The keys are blocks, and then agents.
     attached: bool = False
+    hosts: Mapping[str, list[str]] = field(default_factory=dict)  # The keys are blocks. Only `avoid` needs this.
 
     @classmethod
     def take(cls, reader: Reader, sites: Mapping[str, Site], snapshot: Snapshot | None = None) -> "PlannerInput":
@@ -45,7 +46,11 @@ class PlannerInput:
             if _may_have_idle_nodes(site, block, snapshot.now)
         }
         has_blocks_in_queues = any(blocks[name] for name, site in sites.items() if site.traits.has_queue)
-        return cls(sites, snapshot, blocks, records, idle_nodes, has_blocks_in_queues and reader.has_attached_client())
+        hosts: dict[str, list[str]] = {}
+        for agent in reader.agents().values() if any(group.shape.avoid for group in snapshot.groups) else ():
+            hosts.setdefault(agent["block"], []).append(agent["host"])
+        is_attached = has_blocks_in_queues and reader.has_attached_client()
+        return cls(sites, snapshot, blocks, records, idle_nodes, is_attached, hosts)
 
     @classmethod
     def of_project(cls, reader: Reader, sites: Mapping[str, Site], site: Site) -> "PlannerInput":
@@ -133,7 +138,13 @@ class PlannerInput:
     def views(self, name: str, blocks: Iterable[BlockRecord]) -> list[BlockView]:
         site = self.sites[name]
         settings = block_digest(site)
-        return [_view(block, site, settings, self.snapshot.now, self.idle_nodes.get(block.id, {})) for block in blocks]
+        views = (_view(block, site, settings, self.snapshot.now, self.idle_nodes.get(block.id, {})) for block in blocks)
+        return [replace(view, hosts=tuple(self.hosts[view.id])) if view.id in self.hosts else view for view in views]
+
+    def avoided(self, name: str, earlier: Iterable[str]) -> list[str]:
+        """Returns the nodes that jobs avoid, of those that the site is known to have. `earlier` is the last answer."""
+        seen = {*earlier, *(host for block in self.blocks[name] for host in self.hosts.get(block.id, ()))}
+        return sorted(host for host in seen if any(group.shape.avoids(host) for group in self.snapshot.groups))
 
     def _spent(self, name: str) -> float:
         return float(self.records[name].fields.get("node_seconds", 0)) / 3600

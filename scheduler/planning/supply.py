@@ -26,7 +26,8 @@ class Supply(NamedTuple):
         return self.started and self.block.idle_since is not None
 
     def has_size_for(self, load: Load) -> bool:
-        return self.nodes >= load.shape.nodes and (self.block.part is None or fits_part(load, self.block.part))
+        nodes = self.nodes - sum(map(load.shape.avoids, self.block.hosts))
+        return nodes >= load.shape.nodes and (self.block.part is None or fits_part(load, self.block.part))
 
     def fits(self, load: Load) -> bool:
         return self.time_left >= load.time and self.has_size_for(load)

@@ -315,6 +315,8 @@ def _size(blocks: list[BlockRecord]) -> str:
 def _obstacle(shape: Shape, time: float, agent: Mapping[str, str], now: float) -> str | None:
     """Returns why this agent could not take such a job even if it were idle, or None if it could."""
     offered = Resources.read(agent)
+    if shape.avoids(agent["host"]):
+        return f"they avoid {agent['host']}, where its agent is"
     if short := shape.resources.short_in(offered):
         return f"they need {shape.resources.in_words(short)}, and its agents offer {offered.in_words(short)}"
     left = float(agent.get("ends", "inf")) - now
