@@ -2,7 +2,9 @@
 
 import json
 import secrets
+import sys
 from collections import Counter
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -93,6 +95,15 @@ def test_a_batch_runs_with_what_init_prints_and_the_passwords_stay_in_a_secret(p
     assert not [
         text for text in seen for url in (lab.contact.amqp, lab.contact.redis) if urlsplit(url).password in text
     ]
+
+
+def test_jobs_have_the_images_programs_and_python(pods, lab):
+    lab.write("image/only-there", "#!/bin/sh\necho found\n").chmod(0o755)
+    path = f"{lab.dir}/image:{Path(sys.executable).parent}:/usr/bin:/bin"
+    pods.configure(directives=[f'container.env = [{{name = "PATH", value = "{path}"}}]'])
+    assert lab.run("run -- only-there").stdout == "found\n"
+    call = "import pilotq\nwith pilotq.Executor() as pool: print(pool.submit(lambda: 6 * 7).result())"
+    assert lab.python(call) == "42\n"
 
 
 def test_a_block_of_several_pods_has_its_claim_and_outlives_one(pods, lab):
