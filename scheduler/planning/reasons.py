@@ -82,5 +82,5 @@ class Planned(ReasonCode):
     MAKING_ROOM = "{cause}, so other blocks make room"
     TOO_SMALL = "max_blocks is {blocks}, and jobs can use a block of {nodes} nodes in its place"
     TOO_LARGE = "the jobs that are left can use only {needed} of its {nodes} nodes"
-    TOO_LONG = "its jobs turn out to need only {seconds:duration}, and a shorter block should start sooner"
+    LONGER_THAN_NEEDED = "its jobs turn out to need only {seconds:duration}, and a shorter block should start sooner"
     OVERTAKEN = "still queued {waited:duration} after a block of {nodes:count node} started, so it is split again"

@@ -66,4 +66,4 @@ def trade_blind(situation: Situation) -> Plan | None:
     seconds = max(load.safe_time for load in pending)
     blind = (one for one in situation.supplies if not one.started and one.block.basis is Basis.BLIND)
     too_long = [one.block.id for one in blind if one.time_left > _WORTH_TRADING * 2 * seconds]
-    return situation.ending(dict.fromkeys(too_long, Planned.TOO_LONG(seconds=seconds))) if too_long else None
+    return situation.ending(dict.fromkeys(too_long, Planned.LONGER_THAN_NEEDED(seconds=seconds))) if too_long else None
