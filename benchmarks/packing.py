@@ -32,7 +32,7 @@ def mixed_widths(rounds):
 
 
 def _replay(running, workload):
-    scale = _SECONDS / (workload.work / _SLOTS + workload.critical_path)
+    scale = _SECONDS / (sum(workload.seconds) / _SLOTS + workload.critical_path)
     jobs = (
         _stamped({"command": ["sleep", f"{seconds * scale:.4f}"], "after": workload.parents.get(task, [])}, str(task))
         for task, seconds in enumerate(workload.seconds)

@@ -8,7 +8,7 @@ import sys
 
 from matplotlib.figure import Figure
 
-_NAMES = {"hyperqueue": "HyperQueue", "parsl": "Parsl", "dask": "Dask"}
+_NAMES = {"hyperqueue": "HyperQueue", "parsl": "Parsl", "dask": "Dask", "taskvine": "TaskVine"}
 _PANELS = {
     "short_jobs": ("4,000 short jobs: jobs per second", lambda figure: figure),
     "calls": ("20,000 Python calls: calls per second", lambda figure: figure),
@@ -27,7 +27,7 @@ def main(source, target):
         bars = axes.barh(labels, [shown(value) for value in results[name].values()], color=colours)
         axes.bar_label(bars, fmt=lambda value: f"{value:,.0f}" if value > 100 else f"{value:.1f}", padding=3)
         axes.set_title(title, loc="left", fontsize=11)
-        axes.set(xticks=[], xmargin=0.15, ylim=(4.5, -0.5))
+        axes.set(xticks=[], xmargin=0.15, ylim=(5.5, -0.5))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(target, dpi=100)
 
