@@ -21,6 +21,7 @@ from ..model.states import (
     UNSUCCESSFUL,
     JobState,
 )
+from ..model.text import counted
 from .control import changing
 from .inspect.jobs.columns import as_text
 from .inspect.jobs.listing import Listing, Selected
@@ -122,10 +123,17 @@ class Batch:
         return self._session.with_retry(lambda: self._session.batch(self.name).counts)
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Result]:
-        """Yields each job as it ends, those already ended first. Raises `TimeoutError` after `timeout` seconds."""
+        """Yields each job as it ends, those already ended first.
+
+        It raises `TimeoutError` after `timeout` seconds, and `PilotqError` if the batch pauses with jobs left.
+        """
         self._session.with_retry(self._session.resume)
-        for _, jobs in watch(self._session, self.name, "0", timeout=timeout):
+        record = self._record()
+        for record, jobs in watch(self._session, self.name, "0", timeout=timeout):  # noqa: B007
             yield from map(self._result, jobs)
+        if record.unfinished:
+            left = counted(record.unfinished, "unfinished job")
+            raise PilotqError(f"the batch {self.name} has {left}, and is paused, because {record.paused}")
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until every job has ended or the batch is paused, and returns whether all jobs succeeded."""

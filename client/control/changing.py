@@ -127,6 +127,9 @@ def change(
     count = _change_jobs(session, target, selection, resources) if resources else 0
     if limits and isinstance(target, BatchRecord):
         session.editor.set_limits(target.name, limits)
+    batch = session.batch(target.batch if isinstance(target, JobRecord) else target.name)
+    if count and batch.spent_budget:  # The changed jobs may fit. If not, it pauses again with their figures.
+        session.editor.resume(batch.name)
     return count
 
 

@@ -15,6 +15,7 @@ from ...model.text import declared_name
 Seconds = Counter[str]  # These are the `node`, `core` and `gpu` seconds.
 
 _KINDS = ("node", "core", "gpu")
+_RUN_FIELDS = ("block", "started", "ended", "history", "shape", "taken_cores", "holder")
 
 
 class _Use(NamedTuple):
@@ -31,11 +32,11 @@ class Period(NamedTuple):
     since: float = -math.inf
     until: float = math.inf
 
-    def part_of(self, use: _Use) -> float:
-        """Returns how much of the block's time lies within it."""
-        if use.end <= use.start:
-            return float(self.since <= use.start < self.until)
-        return max(min(use.end, self.until) - max(use.start, self.since), 0) / (use.end - use.start)
+    def part_of(self, start: float, end: float) -> float:
+        """Returns how much of the time between these lies within it."""
+        if end <= start:
+            return float(self.since <= start < self.until)
+        return max(min(end, self.until) - max(start, self.since), 0) / (end - start)
 
 
 ALWAYS = Period()
@@ -62,7 +63,7 @@ class Hours:
     """Holds one reading of the blocks of some sites.
 
     Batches share each block's idle time in proportion to their busy time in it, so their parts sum to the whole.
-    Only a block's totals are stored, so one that reaches over an end of the period counts in proportion.
+    A block that reaches over an end of the period is divided by the times of its jobs' runs.
     """
 
     def __init__(self, reader: Reader, has_site: Callable[[str], bool] = lambda _: True, span: Period = ALWAYS) -> None:
@@ -73,6 +74,16 @@ class Hours:
         self._running = [job for job in reader.running_jobs() if job.fields["block"] in self._blocks]
         so_far = _of_running(self._running, self._blocks, self._now)
         self._uses = {name: _use(block, so_far[name], self._now) for name, block in self._blocks.items()}
+        self._within = {name: span.part_of(use.start, use.end) for name, use in self._uses.items()}
+        # For each divided block, this has each batch's busy seconds in all, and the part of them within the period.
+        self._divided: dict[str, dict[str, tuple[Seconds, float]]] = {
+            name: {} for name, part in self._within.items() if 0 < part < 1
+        }
+        for batch in reader.batches() if self._divided else ():
+            own = {name: busy for name, busy in self._busy_of(batch).items() if name in self._divided and +busy}
+            parts = _parts_of_runs(reader, batch.name, span, self._now) if own else {}
+            for name, busy in own.items():
+                self._divided[name][batch.name] = busy, parts.get(name, self._within[name])
 
     def of(self, batch: BatchRecord | None = None) -> dict[str, Any]:
         """Returns the busy and idle hours of one batch, or of all."""
@@ -104,15 +115,24 @@ class Hours:
             uses = {name: use for name, use in uses.items() if own.get(name) or _is_unused(use, first, last)}
         for name, use in uses.items():
             shares = _shares(use, own[name], self._uses, own) if batch else dict.fromkeys(_KINDS, 1.0)
-            within = self._period.part_of(use)
-            busy: Any = {kind: own[name][kind] * within for kind in _KINDS}
-            idle: Any = {kind: max(use.held[kind] - use.busy[kind], 0) * shares[kind] * within for kind in _KINDS}
+            within = self._within[name]
+            in_block = self._busy_within(name)
+            if batch and batch.name in self._divided.get(name, ()):
+                within = self._divided[name][batch.name][1]
+            busy: Any = {kind: own[name][kind] * within for kind in _KINDS} if batch else in_block
+            unused = {kind: max(use.held[kind] * self._within[name] - in_block[kind], 0) for kind in _KINDS}
+            idle: Any = {kind: unused[kind] * shares[kind] for kind in _KINDS}
             parts[name] = _Part(Counter(busy), Counter(idle))
         if batch and self._period == ALWAYS:  # Its blocks' records may be gone.
             ended: Any = {kind: batch.number(f"{kind}_seconds") for kind in _KINDS}
             in_all = sum(self._running_of(batch).values(), +Seconds(ended))
             parts[""] = _Part(in_all - _sum(parts.values()).busy, Seconds())
         return parts
+
+    def _busy_within(self, block: str) -> dict[str, float]:
+        """The runs of a batch that has been forgotten count as spread over the block's time."""
+        busy, even, known = self._uses[block].busy, self._within[block], self._divided.get(block, {}).values()
+        return {kind: busy[kind] * even + sum(own[kind] * (part - even) for own, part in known) for kind in _KINDS}
 
     def _running_of(self, batch: BatchRecord) -> dict[str, Seconds]:
         return _of_running([job for job in self._running if job.batch == batch.name], self._blocks, self._now)
@@ -122,6 +142,22 @@ class Hours:
         for name, seconds in _of_ended(self._reader, batch, self._uses, self._now).items():
             own[name] += _seconds(self._blocks[name], seconds.get("core", 0), seconds.get("gpu", 0))
         return own
+
+
+def _parts_of_runs(reader: Reader, batch: str, span: Period, now: float) -> dict[str, float]:
+    """Returns, for each block, which part of the batch's core time there lies within the period."""
+    whole: dict[str, float] = defaultdict(float)
+    within: dict[str, float] = defaultdict(float)
+    for ids in reader.member_pages(batch):
+        for job in reader.job_fields(ids, _RUN_FIELDS):
+            runs = {(run.block, run.started): run.ended for run in job.earlier_runs}
+            if "block" in job.fields and (elapsed := job.elapsed(now)) is not None:
+                started = float(job.fields["started"])
+                runs.setdefault((job.fields["block"], started), started + elapsed)
+            for (block, start), end in runs.items():
+                whole[block] += (end - start) * job.taken.cores
+                within[block] += (end - start) * job.taken.cores * span.part_of(start, end)
+    return {block: within[block] / seconds for block, seconds in whole.items() if seconds > 0}
 
 
 def _is_unused(use: _Use, first: float, last: float) -> bool:

@@ -183,6 +183,8 @@ def batch_fields(options: BatchOptions, context: dict[str, Any]) -> dict[str, st
 
 def _hook(line: str, context: dict[str, Any]) -> str | None:
     """An empty line removes the batch's command."""
+    if not isinstance(line, str):
+        raise BadInput(f"the command of on_end or on_stall must be a line for the shell, and is {line!r}")
     if not line.strip():
         return None
     command = check_fields({"command": line})["command"]

@@ -1,5 +1,8 @@
 """A batch's caps on hours, the command for a stall, and the hours by account, site and batch."""
 
+import datetime
+import math
+
 import pytest
 
 from support.basics import wait_for
@@ -75,3 +78,32 @@ def test_usage_is_divided_and_cut_to_a_period(lab):
     assert lab.json("usage --by site --until 2020-01-01")["rows"] == []
     assert "sleep, such as 1" in lab.run("usage a").stdout
     assert "is not a time" in lab.run("usage --since soon", status=2).stderr
+
+
+def test_a_spent_budget_is_told_to_all_that_wait_for_it(lab):
+    lab.run("submit --batch a --time 1s --max-core-hours 0.0004 --array 1-4 -- sleep 0.8")
+    lab.run("submit --batch b --after a --time 1s -- true")
+    lab.run("submit --batch c --after b --time 1s -- true")
+    source = "import pilotq\nlist(pilotq.Client().batch('a').as_completed())"
+    lab.python(source, status=1)
+    assert lab.reader.batch("a").fields["max_core_hours"] == "0.0004" and lab.reader.batch("a").spent_budget
+    status = lab.json("status c")
+    assert status["expected_finish"] is None and "the batch a, which is paused" in status["held_up_by"]
+    assert "pilotq change a --max-core-hours" in lab.run("why c").stdout
+
+
+def test_a_period_has_the_hours_of_the_runs_within_it(lab):
+    lab.local(idle_timeout="5m")
+    lab.run("run --batch early --cores 4 -- sleep 2")
+    between = datetime.datetime.fromtimestamp(math.ceil(lab.reader.store.now()))
+    wait_for(lambda: lab.reader.store.now() > between.timestamp(), "the next second")
+    lab.run("run --batch late -- sleep 1")
+    assert len(lab.reader.blocks()) == 1
+
+    def busy(*words):
+        return 3600 * lab.json("usage", *words)["core_hours"]["busy"]
+
+    for batch, option, other in (("early", "--until", "--since"), ("late", "--since", "--until")):
+        assert busy(batch, other, between.isoformat()) == 0
+        assert busy(batch, option, between.isoformat()) == pytest.approx(busy(batch), abs=0.02)
+        assert busy(option, between.isoformat()) == pytest.approx(busy(batch), abs=0.02)

@@ -1,7 +1,7 @@
 """Estimates how long unfinished batches have left. `status`, `top` and the pages all show this."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ....config.site import Site
@@ -28,6 +28,19 @@ class Finish(NamedTuple):
         return f"{format_time_left(self.time_left.least)} to {format_time_left(self.time_left.most)}"
 
 
+def upstream(groups: Iterable[Group], batches: Collection[str]) -> list[Group]:
+    """Returns the stages of other batches that these wait for, also through further ones. The nearest come first."""
+    stages = by_stage(groups)
+    found = [group for group in stages if group.batch in batches]
+    by_id: dict[str, list[Group]] = {}
+    for group in (group for group in stages if group.batch not in batches):
+        by_id.setdefault(group.stage.id, []).append(group)
+    for group in found:
+        for parent in group.stage.after:
+            found += by_id.pop(parent, ())
+    return [group for group in found if group.batch not in batches]
+
+
 class Finishes:
     """Holds one reading of the ledger."""
 
@@ -43,8 +56,13 @@ class Finishes:
         own = by_stage(group for group in given.snapshot.groups if group.batch in names)
         if not own or any("admitting" in batch.fields for batch in batches):
             return Finish(None, "its jobs are being stored")
-        if cause := self._paused_parent(own) or self._short_budget(own):
+        earlier = upstream(given.snapshot.groups, names)
+        if paused := next((group.batch for group in earlier if group.paused), None):
+            return Finish(None, f"its jobs run after the batch {paused}, which is paused")
+        if cause := self._short_budget(own):
             return Finish(None, cause)
+        if cause := self._short_budget(earlier):
+            return Finish(None, f"in a batch that it runs after, {cause}")
         found = self._estimator.time_left({group.stage.id for group in own})
         if isinstance(found, Unknown):
             return Finish(None, found.words)
@@ -63,11 +81,6 @@ class Finishes:
     def _running_nodes(self, name: str) -> float:
         blocks = (block for block in self._given.blocks[name] if block.state in WORKING)
         return sum(block.held("cores") for block in blocks) / self._given.sites[name].cores_per_node
-
-    def _paused_parent(self, own: Sequence[Group]) -> str | None:
-        paused = {group.stage.id: group.batch for group in by_stage(self._given.snapshot.groups) if group.paused}
-        batches = (paused[parent] for group in own for parent in group.stage.after if parent in paused)
-        return next((f"its jobs run after the batch {batch}, which is paused" for batch in batches), None)
 
     def _short_budget(self, own: Sequence[Group]) -> str | None:
         for batch, budget in {(group.batch, budget) for group in own for budget in group.budgets}:

@@ -28,6 +28,7 @@ class Blockers:
         self._looked = time.monotonic()
         self._retried: set[str] = set()
         self._warned: dict[str, str] = {}
+        self._pause: str | None = None
 
     def check(self) -> None:
         """Raises if none of the batch's jobs can go on until the user acts. The jobs are kept."""
@@ -43,6 +44,8 @@ class Blockers:
 
     def blocked_shapes(self) -> dict[str, str]:
         """Returns the error for each of the batch's shapes that can't run until the user acts."""
+        if time.monotonic() - self._looked >= _LOOK_SECONDS:
+            self._warn_of_pause()
         return {group.shape_key: error for group, error in self._look()[0] if group.batch == self._batch}
 
     def _look(self) -> tuple[list[tuple[Group, str]], list[Group]]:
@@ -69,6 +72,12 @@ class Blockers:
         ]
         errors = [(group, "\n".join(_errors(group, sites, records, snapshot))) for group in active]
         return [pair for pair in errors if pair[1]], [group for group, error in errors if not error]
+
+    def _warn_of_pause(self) -> None:
+        record = self._session.reader.batch(self._batch)
+        before, self._pause = self._pause, record.paused if record else None
+        if self._pause and self._pause != before:
+            self._session.warn(f"{self._batch} is paused, because {self._pause}; see: pilotq why {self._batch}")
 
     def _sites_of_batch(self, snapshot: Snapshot, sites: Mapping[str, Site]) -> set[str]:
         shapes = (group.shape for group in snapshot.groups if group.batch == self._batch)

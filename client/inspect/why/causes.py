@@ -24,6 +24,7 @@ from ....scheduler.planning.demand.limits import by_stage
 from ....scheduler.planning.model import Plan
 from ....scheduler.planning.reasons import Planned
 from ...session import Session
+from ..status.finish import upstream
 from ..status.overview import trouble
 from . import holds, running
 from .failures import Cause, failure_causes
@@ -156,13 +157,9 @@ class _Explainer:
     def _waiting(self, batch: BatchRecord) -> Cause:
         count = batch.counts[JobState.WAITING] - sum(cause.count for cause in holds.of_batch(batch))
         cause = Cause(JobState.WAITING, count, "they run after jobs that have not ended")
-        paused = {group.batch for group in self._planner_input.snapshot.groups if group.paused} - {batch.name}
-        for job in self._reader.jobs(self._reader.outer_members(batch.name)) if cause.count and paused else ():
-            parents = (name.partition("/")[0] for key in ("after", "after_any") for name in job.spec.get(key, ()))
-            if job.state is JobState.WAITING and (other := next((name for name in parents if name in paused), None)):
-                return replace(
-                    cause, cause=f"{cause.cause}, and the batch {other} is paused", advice=f"pilotq resume {other}"
-                )
+        earlier = upstream(self._planner_input.snapshot.groups, {batch.name})
+        for other in filter(None, (self._reader.batch(group.batch) for group in earlier if group.paused)):
+            return replace(cause, cause=f"{cause.cause}, and the batch {other.name} is paused", advice=_to_go_on(other))
         return cause
 
     def _skipped(self, batch: BatchRecord) -> Cause:
@@ -187,15 +184,9 @@ class _Explainer:
         return f"they follow by themselves once it succeeds: pilotq retry {parent}"
 
     def _pending(self, shape: Shape, batch: BatchRecord) -> tuple[str, str | None]:
-        if batch.is_paused_by_user:
-            return "the batch is paused", f"pilotq resume {batch.name}"
-        if kind := batch.spent_budget:
-            return (
-                f"the batch is paused, because {batch.paused}",
-                f"pilotq change {batch.name} --max-{kind}-hours HOURS",
-            )
         if batch.paused:
-            return f"the batch is paused, because {batch.paused}", f"mend the failures, then: pilotq retry {batch.name}"
+            because = "" if batch.is_paused_by_user else f", because {batch.paused}"
+            return f"the batch is paused{because}", _to_go_on(batch)
         if stopped := trouble(self._reader):
             return stopped, None
         groups = self._planner_input.snapshot.groups
@@ -304,6 +295,14 @@ class _Explainer:
         if self._agents is None:
             self._agents = [agent for agent in self._reader.agents().values() if "offering" in agent]
         return iter(self._agents)
+
+
+def _to_go_on(paused: BatchRecord) -> str:
+    if paused.is_paused_by_user:
+        return f"pilotq resume {paused.name}"
+    if kind := paused.spent_budget:
+        return f"pilotq change {paused.name} --max-{kind}-hours HOURS"
+    return f"mend the failures, then: pilotq retry {paused.name}"
 
 
 def _size(blocks: list[BlockRecord]) -> str:
