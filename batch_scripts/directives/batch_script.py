@@ -58,6 +58,8 @@ def has_directives(text: str) -> bool:
 
 def unmet_expectation(text: str, label: str, *, is_array: bool, is_read: bool = False) -> str | None:
     """Says what a script will lack. Unless it `is_read` for its directives, it is only a job's program."""
+    if not has_directives(text) and re.search(r"(?m)^#\s*flux:", text):
+        return f"the `# flux:` lines in {label} are not read; remove them, and use options such as --nodes instead"
     if not is_read and has_directives(text):
         return f"the directives in {label} apply only if it is given without --, as in `pilotq run {label}`"
     for dialect in DIALECTS.values():

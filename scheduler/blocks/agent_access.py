@@ -25,7 +25,7 @@ class AgentAccess:
         self._site, self._home, self._batch_system = site, home, BatchSystem(site, runner)
         self._tunnel: Tunnel | None = None
         self._written: Contact | None = None
-        self.is_in_use = self._deployed = False
+        self.is_in_use = self._deployed = self._is_in_doubt = False
         self._failure: SiteError | None = None
         self._retry_at, self._pause = 0.0, _SHORTEST_PAUSE
 
@@ -49,11 +49,15 @@ class AgentAccess:
         else:
             contact = here if site.traits.one_machine else for_nodes
         contact = replace(contact, patience=min(site.lease, site.orphan_timeout))
-        if rewrite or contact != self._written:
+        if rewrite or self._is_in_doubt or contact != self._written:
             self._batch_system.write_contact(contact)
-            self._written = contact
+            self._written, self._is_in_doubt = contact, False
         if site.ssh and not self._deployed:  # This comes last, because running agents need only the steps above.
             self._deploy(unused=rewrite)
+
+    def doubt_contact(self) -> None:
+        """A new block needs the contact, which somebody may have deleted. So the next `keep` writes it again."""
+        self._is_in_doubt = True
 
     def forget_failure(self) -> None:
         self._failure, self._pause = None, _SHORTEST_PAUSE

@@ -195,6 +195,7 @@ class BlockManager(Worker):
         """Records the block and then submits it, so that it can be found by its name even if this process dies."""
         site, leader = self._site, self._leader
         request = replace(self._batch_system.request(leader.new_block_id(), *new.size), avoid=tuple(self._avoided))
+        self._agent_access.doubt_contact()
         record: Fields = {
             "site": site.name,
             "nodes": new.nodes,

@@ -1,5 +1,7 @@
 """Tells of the blocks that a batch system has ended under running agents, in its own words."""
 
+import json
+
 from ....model.reasons import Why
 from ....model.records import BatchRecord, BlockRecord, JobRecord
 from ....model.states import BlockState
@@ -20,6 +22,9 @@ def lost_blocks(session: Session, target: BatchRecord | JobRecord) -> list[str]:
 
 
 def _was_lost(block: BlockRecord) -> bool:
+    # A reason of the planner's own is read as plain text, as the batch system's words are.
+    if json.loads(block.fields.get("reason_code", "{}")).get("code") not in Why.__members__:
+        return False
     reason = block.reason
     if reason and reason.code is Why.AGENTS_LEFT:
         reason = reason.fields["cause"]
