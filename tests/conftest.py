@@ -1,6 +1,7 @@
 import contextlib
 import os
 import signal
+import sys
 
 import pytest
 
@@ -75,8 +76,12 @@ def private_lab(tmp_path):
 
 
 @pytest.fixture
-def inside(lab, monkeypatch):
+def inside(lab, monkeypatch, request):
     """The lab, with this process as its user: for the Python interface."""
+    # An Executor would take all the suite's other files for the user's modules, and send them along.
+    for name, module in list(sys.modules.items()):
+        if name.rpartition(".")[2].startswith("test_") and module is not request.module:
+            monkeypatch.delitem(sys.modules, name)
     for name in os.environ.keys() - lab.env.keys():
         monkeypatch.delenv(name)
     for name, value in lab.env.items():

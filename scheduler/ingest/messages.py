@@ -16,6 +16,7 @@ from ...ledger.projects import Projects
 from ...ledger.submitting.spool import NewJob
 from ...model.records import JobRecord
 from ...model.text import declared_name
+from ...model.usage_now import UsageNow
 from ...queues.publisher import Message
 
 _JSON = "application/json"
@@ -64,7 +65,7 @@ def read_job(message: Message) -> tuple[str | None, NewJob]:
 def write_result(job: JobRecord) -> tuple[str, bytes, str, str | None]:
     """Returns the reply's queue, body, content type and correlation id. The body is encoded as the job was."""
     queue, kind, correlation_id = json.loads(job.fields["reply"])
-    result = job.to_json()
+    result = job.to_json() | UsageNow()._asdict()
     # A job's result may hold a whole number that is too large for msgpack, which then becomes text.
     body = (
         json.dumps(result).encode() if kind == _JSON else msgpack.packb(result, unicode_errors="replace", default=str)

@@ -33,7 +33,7 @@ def test_bash_completes_commands_options_and_batches(lab):
         return subprocess.check_output(["bash", "-c", script], cwd=lab.dir, env=env, text=True).split()
 
     assert offers("pilotq re") == ["resume", "retry", "report", "restore", "repair", "redis-cli"]
-    assert offers("pilotq run --max") == ["--max-running", "--max-fails"]
+    assert offers("pilotq run --max") == ["--max-running", "--max-fails", "--max-core-hours", "--max-gpu-hours"]
     assert offers("pilotq why ni") == []
     assert not lab.processes()
     lab.run("run --batch night -- true")

@@ -64,7 +64,7 @@ def test_only_the_shown_states_are_offered(held):
 
 
 def test_top_says_pending(held):
-    assert {cells.job(job, "", 0)[1].plain for job in held.reader.jobs(["b/a", "b/b", "b/c"])} == {"pending"}
+    assert {cells.job(job, "", "", 0)[1].plain for job in held.reader.jobs(["b/a", "b/b", "b/c"])} == {"pending"}
 
 
 def test_programs_get_the_stored_states_and_can_select_by_them(held):

@@ -38,8 +38,9 @@ def draw():
     return os.urandom(8)
 
 with pilotq.Executor(batch="night") as pool:
-    parts = [pool.submit(part, n) for n in range(3)]
+    # After a part in the same process, a draw would count as having read what that may have kept.
     draws = [pool.submit(draw) for _ in range(2)]
+    parts = [pool.submit(part, n) for n in range(3)]
     total = pool.submit(merge, parts, bytes(100_000))
     if sys.argv[1:] == ["die"]:
         os.kill(os.getpid(), signal.SIGKILL)

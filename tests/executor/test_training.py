@@ -25,7 +25,7 @@ def test_a_calls_progress_is_seen_and_kept_when_it_is_killed_or_fails(inside):
 
     with Executor(name="trial", params={"rate": 0.1}) as pool:
         endless, failing = pool.submit(train, -1), pool.submit(train, 3)
-        assert wait_for(endless.progress)["loss"] is None
+        assert wait_for(endless.progress)["loss"] is None and failing.exception()
         (row,) = inside.rows("jobs last --state running --where rate=0.1 --sort epoch")
         assert row["name"] == "trial" and row["progress"]["epoch"] > 0
         assert "epoch=" in inside.run("jobs last").stdout and ",epoch," in inside.run("jobs last --csv").stdout
