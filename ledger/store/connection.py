@@ -195,6 +195,9 @@ def _greet(contact: Contact, connection: Any) -> None:
     except ConnectionError as error:
         raise redis.ConnectionError(str(error)) from None
     connection.on_connect()
+    if not connection.password:  # Until something is read, redis-py takes TLS's own last messages for a stray reply.
+        connection.send_command("PING")
+        connection.read_response()
 
 
 def _too_new(address: str, found: str) -> BadInput:

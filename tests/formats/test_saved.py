@@ -24,6 +24,7 @@ def test_it_is_read_and_its_work_goes_on(private_lab, number):
     assert states == {"gated": "skipped"} | {name: name for name in ("running", "queued", "waiting", "cancelled")}
     for line, records in {"batches": reader.batches(), "blocks": reader.blocks()}.items():
         for saved, record in zip(reports[line], records, strict=True):
+            saved.pop("project", None)  # The command adds this to the record's own fields.
             assert saved.items() <= record.to_json().items()
     ((*_, body),) = queues[queue_name("pilotq", "local", "cores=1")]["messages"]
     ticket = int(reader.job("unfinished/queued").fields["ticket"])

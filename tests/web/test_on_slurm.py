@@ -74,7 +74,7 @@ def test_a_block_of_several_nodes_is_watched_through_a_forwarded_port(on_slurm, 
         page.get_by_role("searchbox").press("Enter")
         expect(page.locator("#jobs td.name")).to_have_text(["wide"])
         page.get_by_role("link", name="wide").click()
-        expect(page.locator("#summary")).to_contain_text(lab.reader.job("b/wide").fields["hosts"])
+        expect(page.locator("#attempt")).to_contain_text(lab.reader.job("b/wide").fields["hosts"])
         assert page.url.startswith(f"http://127.0.0.1:{local}/job?")
 
         # A stalled tunnel gives the browser no error, so only the page's own timer can notice it.

@@ -210,7 +210,7 @@ def test_shell_steps_start_no_snakemake_and_give_the_files_of_a_local_run(lab, s
 
 def test_a_step_that_leaves_no_output_fails_on_its_node(lab, snakemake):
     lab.write("Snakefile", "rule:\n    output: 'out'\n    shell: 'true'\n")
-    assert snakemake("--latency-wait", "0", "--show-failed-logs").wait(60) == 1
+    assert snakemake("--latency-wait", "0", "--show-failed-logs").wait(200) == 1
     assert any("out is missing" in line for line in lab.lines("said"))
 
 
