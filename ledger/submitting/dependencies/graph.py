@@ -8,6 +8,8 @@ from ....model.states import JobState
 from ...reader import PAGE
 from ...store.connection import Store
 
+_FEW = 16  # With so few parents in a call, a long chain would cost a call for each job.
+
 
 class Graph:
     def __init__(self) -> None:
@@ -25,9 +27,15 @@ class Graph:
         wanted = [(root, 0) for root in dict.fromkeys(roots) if root not in seen]
         seen.update(root for root, _ in wanted)
         while wanted:
-            children, left = store.script("client/children", {"parents": wanted[-PAGE:]})
-            wanted[-PAGE:] = left
-            for parent, child, state, is_outgrown in children:
+            request = {"parents": wanted[-PAGE:], "follows": len(wanted) <= _FEW}
+            children, left = store.script("client/children", request)
+            wanted[-PAGE:], is_new = left, False
+            for parent, child, state, is_outgrown, *is_followed in children:
+                if is_followed and not is_new:  # Its parent is skipped, or is read by another request.
+                    continue
+                if is_followed:
+                    wanted.pop()
+                is_new = child not in skip and child not in seen
                 if child not in skip:
                     self.link(parent, child)
                     self._states[child] = state
