@@ -56,8 +56,8 @@ class AgentAccess:
             self._deploy(unused=rewrite)
 
     def doubt_contact(self) -> None:
-        """A new block needs the contact, which somebody may have deleted. So the next `keep` writes it again."""
-        self._is_in_doubt = True
+        """A block would wait in silence for a stored secret that was deleted, so the next `keep` writes it again."""
+        self._is_in_doubt = self._batch_system.adapter.contact_store() is not None
 
     def forget_failure(self) -> None:
         self._failure, self._pause = None, _SHORTEST_PAUSE

@@ -63,8 +63,9 @@ def test_each_kind_of_failure_reaches_its_own_future(inside):
     def divide():
         return 1 / 0
 
-    with Executor(timeout=3) as pool:
-        raised, died, late = pool.submit(divide), pool.submit(os._exit, 7), pool.submit(time.sleep, 1000)
+    with Executor() as pool:
+        raised, died = pool.submit(divide), pool.submit(os._exit, 7)
+        late = pool.options(timeout=3).submit(time.sleep, 1000)
         unsendable, unreturnable = pool.submit(print, threading.Lock()), pool.submit(lambda: threading.Lock())
         assert isinstance(raised.exception(), ZeroDivisionError)
         assert "in divide" in str(raised.exception().__cause__)
