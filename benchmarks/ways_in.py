@@ -57,10 +57,10 @@ def caps(rounds):
     """4,000 x true on 8 slots, with and without a cap or a pool of 8, as commands and as a batch script."""
     with pool(8) as running:
         with open(running.dir / "pilotq.toml", "a") as settings:
-            settings.write("[pools]\nlicence = 8\n")
+            settings.write("[resources]\nlicence = 8\n")
         for name, cap in {"script": "", "capped": "%8"}.items():
             (running.dir / name).write_text(f"#!/bin/sh\n#SBATCH --array=1-4000{cap} --output=/dev/null\ntrue\n")
-        options = {"plain": "", "cap": "--max-running 8", "pool": "--resource licence=1"}
+        options = {"plain": "", "cap": "--max-running 8", "pool": "--uses licence=1"}
         lines = {name: f"run --array 1-4000 {option} -- /bin/true" for name, option in options.items()}
         lines |= {"script": "run script", "script with a cap": "run capped"}
         return medians({name: functools.partial(running.time, line) for name, line in lines.items()}, running, rounds)
