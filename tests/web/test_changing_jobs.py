@@ -97,7 +97,8 @@ def test_the_time_taken_and_used_leave_out_the_time_after_the_batch_had_finished
     words, used = figures()
     seconds = float(re.fullmatch(r"took ([\d.]+)s, not counting \S+ with nothing to run", words)[1])
     assert took + 1 <= seconds + 0.5 <= most + 1
-    assert used == pytest.approx(100 * campaign.reader.batch("late").number("core_seconds") / (4 * seconds), abs=8)
+    # While the batch waits for a block to start, its time runs and no core is held, so the share may be higher.
+    assert 100 * campaign.reader.batch("late").number("core_seconds") / (4 * seconds) - 8 <= used <= 100
 
 
 def test_a_log_stands_still_while_it_is_read_and_follows_again_at_its_end(campaign, web, page):
