@@ -14,8 +14,8 @@ for _, wanted in ipairs(request.parents) do
     local child = linked_child(entry)
     if child then children[#children + 1] = {id, child._id, child.state, child.outgrown ~= nil} end
     for _ = 1, child and request.follows and #entries == 1 and CHAIN_STEPS or 0 do
-      local parent, next_entries = child._id, call('LRANGE', children_key(child._id), 0, 1)
-      child = #next_entries == 1 and linked_child(next_entries[1])
+      local parent, first_two = child._id, call('LRANGE', children_key(child._id), 0, 1)
+      child = #first_two == 1 and linked_child(first_two[1])
       if not child then break end
       children[#children + 1] = {parent, child._id, child.state, child.outgrown ~= nil, true}
     end
