@@ -125,7 +125,7 @@ class Describer:
         for batch in (one for one in reader.batches() if "has_children" in one.fields and "links" in job.fields):
             for page in reader.member_pages(batch.name):
                 graph.read(reader.store, page, (), lambda: None)
-        ids = graph.above(job.id)
+        ids = graph.above([job.id])
         for start in range(0, len(ids), PAGE):
             yield from reader.jobs(ids[start : start + PAGE])
 

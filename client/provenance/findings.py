@@ -7,7 +7,7 @@ from typing import Any
 
 from ...provenance import versions
 from ...provenance.record import ALTERS, READS, Files, Role
-from ...provenance.versions import Version
+from ...provenance.versions import GONE, Version
 
 _FILES_PER_CALL = 20_000
 
@@ -21,6 +21,9 @@ class Finding:
     changed: list[tuple[Version, Version]] = field(default_factory=list)  # Each is then and now.
     new: list[str] = field(default_factory=list)  # These now match its patterns too.
     gone: list[str] = field(default_factory=list)  # These were its declared outputs.
+
+    def without_gone(self) -> "Finding":
+        return Finding([(old, now) for old, now in self.changed if now.size != GONE], self.new)
 
 
 def look_at(entries: Mapping[str, Files], logs: Collection[str], call: Call) -> dict[str, Finding]:

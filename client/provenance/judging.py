@@ -22,6 +22,7 @@ class Surroundings(NamedTuple):
 
     runs_after: Callable[[str], Collection[str]] = lambda _: ()  # It returns all the jobs below one.
     other_batches: Callable[[], Sequence[Writers]] = tuple
+    later_batches: Callable[[], Sequence[Writers]] = tuple  # These have jobs that run after some of this batch's.
     was_created: Callable[[str], bool] = lambda _: False  # Some run of the batch, also an earlier one, made the path.
     was_only_read: Callable[[Recorded, str], bool] = lambda *_: False  # The job's run before read the path.
     is_elsewhere: Callable[[Recorded], bool] = lambda _: False  # Its node is not the machine that is looked at.
@@ -67,7 +68,8 @@ class Judge:
                 yield f"{verb} {self._shown(old.path)}, which {'is gone' if now.size == GONE else 'has changed'}"
         for path in finding.new:
             is_running_and_unsure = job.state is JobState.RUNNING and token[0] == Role.NAMED
-            if not (is_running_and_unsure or any(self._comes_later(one, job, token) for one in self._writers.of(path))):
+            authors = (one for writers in self._with_later() for one in writers.of(path))
+            if not (is_running_and_unsure or any(self._comes_later(one, job, token) for one in authors)):
                 yield f"did not read {self._shown(path)}, which is new"
         for path in finding.gone if job.state is JobState.DONE else ():
             if not self._writers.has_deleted(path):
@@ -77,7 +79,8 @@ class Judge:
         writers = self._writers.of(old.path)
         if token[0] in ALTERS:
             # A file that no run has made, and that now changes between runs, is more likely an input than an output.
-            return now.size != GONE and writers == [job] and not self._around.was_created(old.path)
+            is_its_alone = now.size != GONE and writers == [job] and not self._around.was_created(old.path)
+            return is_its_alone and not self._is_overwritten_later(job, token, old, now)
         if job.state is JobState.RUNNING and token[0] == Role.NAMED and not self._is_input(job, old.path):
             return False  # It may be an output that the job is writing.
         if token[0] == Role.NAMED and job in writers:
@@ -90,8 +93,13 @@ class Judge:
         return not self._is_overwritten_later(job, token, old, now)
 
     def _is_overwritten_later(self, job: Recorded, token: str, old: Version, now: Version) -> bool:
-        writes = (write for write in self._writers.by_path.get(old.path, ()) if write.version.has_content_of(now))
-        return any(self._comes_later(author, job, token) for write in writes for author in write.jobs)
+        writes = (write for writers in self._with_later() for write in writers.by_path.get(old.path, ()))
+        authors = (author for write in writes if write.version.has_content_of(now) for author in write.jobs)
+        return any(self._comes_later(author, job, token) for author in authors)
+
+    def _with_later(self) -> Iterator[Writers]:
+        yield self._writers
+        yield from self._around.later_batches()
 
     def _comes_later(self, writer: Recorded, job: Recorded, token: str) -> bool:
         """Says whether a run from nothing could not have shown the job what the other one wrote."""
@@ -100,7 +108,7 @@ class Judge:
             return bool(patterns) or token[0] == Role.NAMED
         # Jobs that write into a folder which they all read would make each other stale for ever.
         its_patterns = (self._files[one].patterns for one in writer.tokens if one[0] in READS and one in self._files)
-        is_sibling = patterns and writer.stage == job.stage and patterns in its_patterns
+        is_sibling = patterns and _stage_of(writer) == _stage_of(job) and patterns in its_patterns
         return bool(is_sibling) or writer.id in self._around.runs_after(job.id)
 
     def _edited_meanwhile(self, job: Recorded, token: str) -> str | None:
@@ -142,6 +150,10 @@ class Judge:
 
 def shown_path(path: str, folder: str) -> str:
     return os.path.relpath(path, folder) if folder and path.startswith(f"{folder}/") else path
+
+
+def _stage_of(job: Recorded) -> tuple[str, str]:
+    return job.id.partition("/")[0], job.stage
 
 
 def _before(reader: Recorded, jobs: Sequence[Recorded]) -> list[Recorded]:

@@ -10,10 +10,10 @@ from typing import Any
 
 from ...ledger.reader import PAGE
 from ...ledger.submitting.admission import GROWN
-from ...ledger.submitting.dependencies.graph import Graph
+from ...ledger.submitting.dependencies.graph import Graph, batches_after
 from ...ledger.submitting.makers import Need
 from ...model.records import JobRecord
-from ...model.states import STARTED
+from ...model.states import STARTED, JobState
 from ...provenance import versions
 from ...provenance.record import ALTERS, READS, Files, Role
 from ...provenance.versions import file_status, version_of
@@ -44,6 +44,17 @@ class Staleness:
         if ids is not None and len(ids) <= PAGE and not check.finds_anything(ids):
             return {}
         return {job.id: why for job in check.started(ids) if (why := check.reason(job))}
+
+    def changes(self, batch: str, ids: Collection[str] | None, meanwhile: Callable[[], None]) -> dict[str, str]:
+        """Returns why results that others were made from are out of date. Files that were tidied away don't count."""
+        self.meanwhile, record = meanwhile, self.session.reader.batch(batch)
+        if not (record and record.counts[JobState.DONE]):
+            return {}
+        check = self.check(batch)
+        if ids is not None and len(ids) <= PAGE and not check.finds_anything(ids):
+            return {}
+        done = (job for job in check.started(ids) if job.state is JobState.DONE)
+        return {job.id: why for job in done if (why := check.change(job))}
 
     def with_other_files(self, records: Records, jobs: Sequence[JobRecord]) -> set[str]:
         """Returns the ids of those Python calls of which any recorded file differs now, whoever has changed it."""
@@ -93,6 +104,9 @@ class _Check:
     def reason(self, job: Recorded) -> str | None:
         return self._own_reason(job) or self._judge.reason(job, self._all_findings[job.site])
 
+    def change(self, job: Recorded) -> str | None:
+        return GROWN if job.is_outgrown else self._judge.reason(job, self._changes[job.site])
+
     def is_added_by_a_job(self, job: Recorded) -> bool:
         return "by_job" in self._context(job.context)
 
@@ -129,6 +143,7 @@ class _Check:
         around = Surroundings(
             runs_after=functools.cache(self._runs_after),
             other_batches=functools.cache(self._other_batches),
+            later_batches=functools.cache(self._later_batches),
             was_created=lambda path: path in self._created,
             was_only_read=self._was_only_read,
             is_elsewhere=self._is_elsewhere,
@@ -139,6 +154,11 @@ class _Check:
     @functools.cached_property
     def _all_findings(self) -> dict[str, dict[str, Finding]]:
         return self._findings(self.started(None), self.writers.logs)
+
+    @functools.cached_property
+    def _changes(self) -> dict[str, dict[str, Finding]]:
+        found = self._all_findings
+        return {site: {token: one.without_gone() for token, one in found[site].items()} for site in found}
 
     def _reads_a_glob(self, job: Recorded) -> bool:
         files = self._records.files
@@ -229,6 +249,10 @@ class _Check:
     def _created(self) -> set[str]:
         entries = (files for token, files in self._records.written() if token[0] in (Role.OUTPUT, Role.WRITTEN))
         return {one.path for files in entries for one in files.versions}
+
+    def _later_batches(self) -> list[Writers]:
+        names = batches_after(self._reader.store, self._records.batch)
+        return [self._staleness.check(name).writers for name in names]
 
     def _other_batches(self) -> list[Writers]:
         names = (batch.name for batch in self._reader.batches() if batch.name != self._records.batch)

@@ -41,7 +41,9 @@ def look_at_files(
             check = staleness.check(batch)
             others = (job for job in check.started(None) if job.id not in ids and check.is_added_by_a_job(job))
             added = {job.id: why for job in others if job.state == "done" and (why := check.reason(job))}
-    return Stale(reasons, added, staleness.needs, list(staleness.of_new_jobs))
+    # A job that submits others may itself run after the stale ones, and would be killed with them.
+    changes = None if "by_job" in context else staleness.changes
+    return Stale(reasons, added, staleness.needs, list(staleness.of_new_jobs), changes)
 
 
 def _patterns(spec: Mapping[str, Any], context: Mapping[str, Any]) -> Iterator[str]:

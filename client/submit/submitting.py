@@ -125,9 +125,12 @@ def submit(
         if "PILOTQ_JOB" in os.environ:  # It is a step of its campaign.
             context["by_job"] = fields["grown_by_jobs"] = 1
             on_change = OnChange.CATCH_UP if on_change is OnChange.REFUSE else on_change
-        stale = session.with_retry(lambda: _stale(session, batch, spool, context, on_change))
-        terms = Terms(on_change, stale, fields, session.project, dry_run)
-        admitted = session.with_retry(lambda: admit(session.store, batch, spool, context, terms))
+        try:
+            stale = session.with_retry(lambda: _stale(session, batch, spool, context, on_change))
+            terms = Terms(on_change, stale, fields, session.project, dry_run)
+            admitted = session.with_retry(lambda: admit(session.store, batch, spool, context, terms))
+        except SiteError as error:
+            raise BadInput(f"{error}. Nothing was stored. To go on without that look, add --keep-stale") from None
     warn_of_stale(session, admitted.stale)
     if batch == "last" and not admitted.known:
         session.warn("this batch is named `last`, so that word no longer stands for the newest batch")
@@ -143,10 +146,7 @@ def _stale(session: Session, batch: str, spool: Spool, context: dict[str, Any], 
         return Stale()
     from ..provenance.submitted import look_at_files
 
-    try:
-        return look_at_files(session, batch, record if has_started else None, spool, context, on_change)
-    except SiteError as error:
-        raise BadInput(f"{error}. Nothing was stored. To go on without that look, add --keep-stale") from None
+    return look_at_files(session, batch, record if has_started else None, spool, context, on_change)
 
 
 def on_change_of(*, update: bool, keep_stale: bool) -> OnChange:

@@ -20,6 +20,7 @@ from ...config.settings import Settings
 from ...config.site import HERE, Site
 from ...ledger.projects import shared_batch
 from ...ledger.reader import PAGE
+from ...ledger.submitting.comparing import OnChange
 from ...ledger.submitting.editing import edit_jobs
 from ...ledger.submitting.spool import Spool
 from ...ledger.submitting.submission import Edit
@@ -56,7 +57,8 @@ class Backend:
             Spool(batch, new_jobs, ShapeClassifier(sites.values())).close()
             return script_id
         options = BatchOptions(max_running=entry.limit)
-        submit(lambda: session, target.sites(), batch, new_jobs, export=request.export, options=options)
+        keep = OnChange.KEEP_STALE  # Slurm looks at no files of the jobs that a script depends on.
+        submit(lambda: session, target.sites(), batch, new_jobs, export=request.export, options=options, on_change=keep)
         target.open()
         return script_id
 

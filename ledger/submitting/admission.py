@@ -19,6 +19,7 @@ from .known import WAYS_ON, KnownJobs, Stale
 from .makers import find_makers
 from .spool import Known, Spool
 from .submission import CHUNK, Contended, Entry, Submission
+from .upstream import stale_upstream
 
 GROWN = "runs after a batch or a glob that has gained or lost jobs since"
 
@@ -72,7 +73,11 @@ def _admit(submission: Submission, spool: Spool, terms: Terms, folder: str) -> A
         )
         changed = known.replaced | known.rerun
         stale = [] if reruns else dependencies.stale()
-        others = _others(submission, dependencies, changed, terms)
+        unsubmitted = dict(terms.stale.added)
+        if spool.has_links and terms.stale.changes:
+            parents = dependencies.new_parents()
+            unsubmitted |= stale_upstream(submission, spool, parents, known.replaced, terms.stale.changes)
+        others = unsubmitted | _makers(submission, dependencies, [*changed, *unsubmitted], terms)
         if terms.on_change is OnChange.REFUSE:
             _refuse_stale({job: GROWN for job in stale if job.startswith(f"{submission.batch}/")} | others)
         admitted = Admitted(
@@ -90,14 +95,11 @@ def _admit(submission: Submission, spool: Spool, terms: Terms, folder: str) -> A
     return admitted
 
 
-def _others(
-    submission: Submission, dependencies: Dependencies, changed: Mapping[str, str], terms: Terms
-) -> dict[str, str]:
-    """Returns the jobs that must run again although the submission has no change for them, with the reasons."""
-    causes = [*changed, *terms.stale.added]
+def _makers(submission: Submission, dependencies: Dependencies, causes: list[str], terms: Terms) -> dict[str, str]:
+    """Returns the jobs that must run again because others need their files, with the reasons."""
     starting = [*causes, *dependencies.rerun(causes)] if terms.on_change.reruns else []
     starting += dependencies.new_among(terms.stale.new_needs)
-    return {**terms.stale.added, **find_makers(submission, dependencies.graph, starting, terms.stale.needs)}
+    return find_makers(submission, dependencies.graph, starting, terms.stale.needs)
 
 
 def _refuse_stale(reasons: Mapping[str, str]) -> None:

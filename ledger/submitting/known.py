@@ -14,6 +14,7 @@ from .comparing import Differences, OnChange, Verdict, differences, override_lef
 from .makers import Needs
 from .spool import Known, Spool
 from .submission import Refresh, Submission
+from .upstream import Changes
 
 _SAME = Differences([], [])
 WAYS_ON = "Add --update to run again what is stale, or --keep-stale to go on with the results as they are"
@@ -26,6 +27,7 @@ class Stale(NamedTuple):
     added: Mapping[str, str] = {}  # These stale ones are not in the submission, because other jobs have added them.
     needs: Needs = lambda *_: ()
     new_needs: Collection[str] = ()  # `needs` knows of these submitted jobs without a record.
+    changes: Changes | None = None  # It looks at the files of the jobs that the submitted ones run after.
 
 
 class KnownJobs:

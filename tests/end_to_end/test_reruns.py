@@ -227,3 +227,37 @@ def test_an_update_covers_the_jobs_that_a_job_has_added(private_lab):
     lab.write("in", "new\n")
     assert "b/part read in" in lab.run("run --batch b --name adds -- sh add.sh", status=2).stderr
     assert lab.run("run --batch b --name adds --update -- sh add.sh").stdout == "new\n"
+
+
+@pytest.mark.parametrize("batches", ["abc", "aaa"])
+def test_no_job_starts_or_is_passed_off_after_a_stale_one(lab, batches):
+    first, second, third = batches
+    lab.write("raw", "1\n")
+    lab.write("aside", "1\n")
+    lab.run(f"run --batch {first} --name clean -- cp raw clean")
+    lab.run(f"run --batch {first} --name aside -- cp aside aside.out")
+    lab.run(f"run --batch {second} --name score --after {first}/cl* -- cp clean score")
+    last = f"run --batch {third} --name table --after {second}/score"
+    lab.write("aside", "2\n")
+    for number in (2, 3):  # The last job is new at first, and then known.
+        lab.write("raw", f"{number}\n")
+        assert f"{first}/clean read raw, which has changed" in lab.run(f"{last} -- cp score table", status=2).stderr
+        lab.run(f"{last} --update -- cp score table")
+        assert (lab.lines("table"), lab.lines("aside.out")) == ([str(number)], ["1"])
+    lab.write("raw", "4\n")
+    lab.run(f"{last} --keep-stale -- cp score table")
+    (lab.dir / "raw").unlink()
+    lab.run(f"{last} --update -- cp score table")
+    assert lab.lines("table") == ["3"]
+
+
+def test_what_a_later_batch_writes_makes_no_earlier_job_stale(lab):
+    lab.write("in.txt", "1\n")
+    stages = [
+        ("run --batch a -- sh -c", "cat *.txt > all"),
+        ("run --batch b --after a -- sh -c", "cp all out.txt; sed -i s/1/2/ in.txt"),
+        ("run --batch c --after b -- sh -c", "cp out.txt last"),
+    ]
+    for stage in stages * 2:
+        lab.run(*stage)
+    assert lab.lines("last") == ["1"]

@@ -59,13 +59,13 @@ class Graph:
     def stored_jobs_below(self, roots: Iterable[str], states: Collection[JobState]) -> list[str]:
         return [job for job in self.below(roots) if not job.startswith("@") and self._states.get(job) in states]
 
-    def above(self, job: str) -> list[str]:
-        """Returns all the jobs that one runs after, nearest first."""
+    def above(self, jobs: Iterable[str]) -> list[str]:
+        """Returns all the jobs that these run after, nearest first."""
         reverse = Graph()
         for parent, children in self._children.items():
             for child in children:
                 reverse.link(child, parent)
-        return [one for one in reverse.below([job]) if not one.startswith("@")]
+        return [one for one in reverse.below(jobs) if not one.startswith("@")]
 
     def cycle(self) -> list[str]:
         try:
@@ -73,3 +73,21 @@ class Graph:
         except graphlib.CycleError as error:
             return [job for job in error.args[1] if not job.startswith("@")]
         return []
+
+
+def batches_before(store: Store, batch: str) -> list[str]:
+    """Returns the other batches that some of this one's jobs may run after, directly or not."""
+    return [name for name in _batch_graph(store).above([batch]) if name != batch]
+
+
+def batches_after(store: Store, batch: str) -> list[str]:
+    """Returns the other batches that may have jobs which run after this one's, directly or not."""
+    return [name for name in _batch_graph(store).below([batch]) if name != batch]
+
+
+def _batch_graph(store: Store) -> Graph:
+    graph, names = Graph(), store.get("zrange", "batches", 0, -1)
+    for name, entries in zip(names, store.get_each("smembers", [f"dependents:{one}" for one in names]), strict=True):
+        for entry in entries:
+            graph.link(name, entry.partition(" ")[0])
+    return graph

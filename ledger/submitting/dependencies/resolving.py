@@ -43,6 +43,11 @@ class Dependencies:
         below = graph.stored_jobs_below([*roots, *graph.outgrown], (*STARTED, JobState.SKIPPED))
         return list(_without(graph.outgrown | dict.fromkeys(below), set(causes)))
 
+    def new_parents(self) -> set[str]:
+        """Returns the jobs that the new links lead to, directly or through a barrier."""
+        named = (parent for (parent,) in self._spool.rows("select parent from found") if not parent.startswith("@"))
+        return {*named, *(parent for barrier in self.new_barriers for parent in barrier.parents)}
+
     def new_among(self, ids: Collection[str]) -> list[str]:
         query = f"select 1 from job where name = ? and known = {Known.NEW:d}"
         return [job for job in ids if any(self._spool.rows(query, job.partition("/")[2]))]
