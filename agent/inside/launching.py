@@ -46,7 +46,7 @@ def _members(process: Process) -> list[trees.Member]:
         if time.monotonic() > deadline:
             raise PilotqError("it has no process")
         time.sleep(0.02)
-    return sorted(members, key=lambda member: (member.parent != pid, member.started, member.pid))
+    return trees.oldest_first(members, pid)
 
 
 def _left_by_setup(job: Run, members: list[trees.Member]) -> list[bytes]:

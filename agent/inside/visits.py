@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import functools
-import logging
 import os
 import shutil
 import signal
@@ -22,8 +21,6 @@ from ..execution.processes.process import Process
 from ..execution.processes.table import Processes
 from ..run import Run
 from .launching import Beside, launch_beside
-
-log = logging.getLogger(__name__)
 
 _GRACE = 0.5
 

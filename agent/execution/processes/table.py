@@ -81,7 +81,7 @@ class Processes:
     def signal(self, process: Process, number: int, *, only_first: bool) -> None:
         """The tasks of its steps get nothing here."""
         members = trees.outside(_trees([process]).get(process, []), _HELPER)
-        oldest = sorted(members, key=lambda member: (member.parent != process.spawner_pid, member.started, member.pid))
+        oldest = trees.oldest_first(members, process.spawner_pid)
         trees.send(oldest[: not process.exited] if only_first else members, number)
 
     def tick(self, now: float) -> None:

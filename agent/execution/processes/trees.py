@@ -30,6 +30,11 @@ def descendants(roots: Iterable[int]) -> dict[int, list[Member]]:
     return found
 
 
+def oldest_first(members: Iterable[Member], root: int | None) -> list[Member]:
+    """The root's own children come before all others, so the first is the job's first process."""
+    return sorted(members, key=lambda member: (member.parent != root, member.started, member.pid))
+
+
 def send(members: Iterable[Member], number: int) -> None:
     for member in members:
         with contextlib.suppress(ProcessLookupError, PermissionError):
