@@ -50,8 +50,10 @@ def queue_targets(competitors: Sequence[Competitor], used: Mapping[str, int]) ->
         slots = shares.get(one.batch, 0) / one.cores
         ahead = min(max(math.ceil(slots * max(_SECONDS_AHEAD / one.run_time, one.staged)), 1), _MOST_AHEAD)
         would_overtake = last_served and last_served.batch != one.batch and _precedence(one) > _precedence(last_served)
+        if one.blocked and one not in moving:
+            ahead = 1  # An empty queue would count as moving, and take its share back.
         # Short jobs give their cores back so soon that holding them up would only slow them.
-        if (one.batch in over or would_overtake) and (one.run_time >= _SHORT_JOB or is_starving):
+        elif (one.batch in over or would_overtake) and (one.run_time >= _SHORT_JOB or is_starving):
             ahead = 0
         starting = min(max(math.ceil(spare[one.batch] / one.cores), 0), one.pending)
         spare[one.batch] -= starting * one.cores

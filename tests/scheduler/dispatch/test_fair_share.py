@@ -76,7 +76,7 @@ def test_a_small_batch_gets_the_next_slots_that_come_free():
     assert sum(batch == "small" for batch, _ in world.running) == 5
 
 
-def queued_for_an_empty_node(queues, run_time, stalled=()):
+def queued_for_an_empty_node(queues, run_time, stalled=(), blocked=()):
     """The jobs that each batch is given when all that ran on 8 cores have ended at once."""
     groups = [Group(batch, queue, 0, 1000, Counter(), Counter(), run_time) for batch, queue in queues.items()]
     capacity = Capacity(1, Resources(8), 0, dict.fromkeys(queues.values(), Backlog(0, 0)))
@@ -84,7 +84,7 @@ def queued_for_an_empty_node(queues, run_time, stalled=()):
         {"s": Site("s", cores_per_node=8)},
         Snapshot(0, groups, {"s": capacity}),
         {queue: {"s": queue} for queue in queues.values()},
-        QueueStates(stalled=[("s", queue) for queue in stalled]),
+        QueueStates([("s", queue) for queue in stalled], [("s", queue) for queue in blocked]),
     )
     return {assignment.batch: assignment.jobs for assignment in dispatcher.assignments}
 
@@ -101,3 +101,11 @@ def test_a_queue_that_agents_prefer_holds_only_its_share_while_another_batch_lac
 
 def test_short_jobs_are_queued_ahead_while_every_queue_moves():
     assert queued_for_an_empty_node({"first": "cores=2", "second": QUEUE}, 0.01)["first"] > 100
+
+
+@pytest.mark.parametrize("run_time", [0.01, 60])
+@pytest.mark.parametrize(("blocked", "other"), [("cores=1 time=600", QUEUE), (QUEUE, "cores=1 time=600")])
+def test_a_blocked_queue_keeps_one_job_and_leaves_all_cores_to_the_others(blocked, other, run_time):
+    queued = queued_for_an_empty_node({"first": blocked, "second": other}, run_time, [blocked], [blocked])
+    assert queued["first"] == 1
+    assert queued["second"] >= 8
