@@ -29,7 +29,8 @@ class Role(StrEnum):
 
 READS = (Role.PROGRAM, Role.READ, Role.NAMED)
 ALTERS = (Role.CHANGED, Role.GROWN)
-WRITES = (Role.OUTPUT, Role.WRITTEN, *ALTERS, Role.APPENDED)
+REWRITES = (*ALTERS, Role.APPENDED)  # What the run left may depend on what was there.
+WRITES = (Role.OUTPUT, Role.WRITTEN, *REWRITES)
 
 
 class Files(NamedTuple):

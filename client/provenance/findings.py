@@ -22,8 +22,11 @@ class Finding:
     new: list[str] = field(default_factory=list)  # These now match its patterns too.
     gone: list[str] = field(default_factory=list)  # These were its declared outputs.
 
-    def without_gone(self) -> "Finding":
-        return Finding([(old, now) for old, now in self.changed if now.size != GONE], self.new)
+    def without_tidied(self, files: Files) -> "Finding":
+        """Leaves out deleted files. But a folder or a glob that has lost only some has become another input."""
+        present = [(old, now) for old, now in self.changed if now.size != GONE]
+        has_some_left = len(self.changed) - len(present) < len(files.versions)
+        return Finding(self.changed if files.patterns and has_some_left else present, self.new)
 
 
 def look_at(entries: Mapping[str, Files], logs: Collection[str], call: Call) -> dict[str, Finding]:

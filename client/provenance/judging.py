@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...ledger.submitting.makers import Need
 from ...model.states import JobState
-from ...provenance.record import ALTERS, READS, Files, Role
+from ...provenance.record import ALTERS, READS, REWRITES, Files, Role
 from ...provenance.versions import GONE, Version
 from .findings import Finding
 from .records import Recorded
@@ -22,6 +22,7 @@ class Surroundings(NamedTuple):
 
     runs_after: Callable[[str], Collection[str]] = lambda _: ()  # It returns all the jobs below one.
     other_batches: Callable[[], Sequence[Writers]] = tuple
+    earlier_batches: Callable[[], Sequence[Writers]] = tuple
     later_batches: Callable[[], Sequence[Writers]] = tuple  # These have jobs that run after some of this batch's.
     was_created: Callable[[str], bool] = lambda _: False  # Some run of the batch, also an earlier one, made the path.
     was_only_read: Callable[[Recorded, str], bool] = lambda *_: False  # The job's run before read the path.
@@ -47,6 +48,9 @@ class Judge:
     def needs(self, job: Recorded, findings: Mapping[str, Finding]) -> Iterator[Need]:
         """Yields the inputs that other jobs had made, and that have since been deleted or overwritten by later jobs."""
         for token in job.tokens:
+            # A job that has failed may have saved its progress in such a file.
+            if token[0] in REWRITES and token in self._files and job.state is JobState.DONE:
+                yield from self._needs_as_it_was(job, self._files[token])
             if token[0] in READS and token in findings:
                 lost = (old for old, now in findings[token].changed if self._is_used_up(job, token, old, now))
             elif token[0] == Role.CHANGED and token in self._files:
@@ -57,6 +61,14 @@ class Judge:
                 named = self._named_makers(version.path, job)
                 for maker in named or self._likely_makers(version, job):
                     yield Need(job.id, maker.id, self._shown(version.path), is_sure=bool(named))
+
+    def _needs_as_it_was(self, job: Recorded, files: Files) -> Iterator[Need]:
+        """A job that edits another's file in place must not start from its own earlier work."""
+        for path in (one.path for one in files.versions if one.size != GONE and one.path not in self._writers.logs):
+            batches = (self._writers, *self._around.earlier_batches())
+            writes = (write for writers in batches for write in writers.by_path.get(path, ()))
+            makers = [one for write in writes if write.role != Role.APPENDED for one in write.jobs]
+            yield from (Need(job.id, maker.id, self._shown(path), is_sure=False) for maker in _before(job, makers))
 
     def _is_used_up(self, job: Recorded, token: str, old: Version, now: Version) -> bool:
         return now.size == GONE or self._is_overwritten_later(job, token, old, now)

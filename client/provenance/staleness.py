@@ -1,6 +1,5 @@
 """Finds the jobs of a batch whose results no longer follow from their files."""
 
-import fnmatch
 import functools
 import os
 import shutil
@@ -8,15 +7,16 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ...config.site import Site
 from ...ledger.reader import PAGE
+from ...ledger.store.connection import Store
 from ...ledger.submitting.admission import GROWN
-from ...ledger.submitting.dependencies.graph import Graph, batches_after
+from ...ledger.submitting.dependencies.graph import Graph, batches_after, batches_before
 from ...ledger.submitting.makers import Need
 from ...model.records import JobRecord
 from ...model.states import STARTED, JobState
-from ...provenance import versions
-from ...provenance.record import ALTERS, READS, Files, Role
-from ...provenance.versions import file_status, version_of
+from ...provenance.record import ALTERS, READS, REWRITES, Files, Role
+from ...provenance.versions import file_status, missing, version_of
 from ...remote.connect import runner_for
 from ..session import Session
 from .findings import Finding, look_at
@@ -47,14 +47,13 @@ class Staleness:
 
     def changes(self, batch: str, ids: Collection[str] | None, meanwhile: Callable[[], None]) -> dict[str, str]:
         """Returns why results that others were made from are out of date. Files that were tidied away don't count."""
-        self.meanwhile, record = meanwhile, self.session.reader.batch(batch)
-        if not (record and record.counts[JobState.DONE]):
+        self.meanwhile = meanwhile
+        if not self.has_started(batch):
             return {}
         check = self.check(batch)
         if ids is not None and len(ids) <= PAGE and not check.finds_anything(ids):
             return {}
-        done = (job for job in check.started(ids) if job.state is JobState.DONE)
-        return {job.id: why for job in done if (why := check.change(job))}
+        return {job.id: why for job in check.started(ids) if (why := check.change(job))}
 
     def with_other_files(self, records: Records, jobs: Sequence[JobRecord]) -> set[str]:
         """Returns the ids of those Python calls of which any recorded file differs now, whoever has changed it."""
@@ -69,14 +68,16 @@ class Staleness:
         for batch, own in by_batch.items():
             yield from self.check(batch).needs(own)
 
-    def note_new(self, job_id: str, patterns: Sequence[str], batches: Iterable[str]) -> None:
-        """A job with no record yet would not notice that its globs match less than the jobs before it have made."""
-        for batch in batches:
-            for path, makers in self.check(batch).deleted.items():
-                if any(fnmatch.fnmatchcase(path, one) or path.startswith(f"{one}/") for one in patterns):
-                    shown = shown_path(path, self.folder)
-                    needs = (Need(job_id, maker.id, shown, is_sure=False) for maker in makers)
-                    self.of_new_jobs.setdefault(job_id, []).extend(needs)
+    def has_started(self, batch: str) -> bool:
+        record = self.session.reader.batch(batch)
+        return bool(record and any(record.counts[state] for state in STARTED))
+
+    def is_remote(self, site: str) -> bool:
+        return site in self.sites and bool(self.sites[site].ssh)
+
+    @functools.cached_property
+    def sites(self) -> Mapping[str, Site]:
+        return self.session.reader.all_sites()
 
 
 class _Check:
@@ -84,7 +85,8 @@ class _Check:
         session = staleness.session
         self._staleness, self._session, self._reader = staleness, session, session.reader
         self._submitted, self._folder = staleness.context, staleness.folder
-        self._records, self._sites = records or Records(session.reader, batch), session.reader.all_sites()
+        self._records = records or Records(session.reader, batch)
+        self._sites, self._is_remote = staleness.sites, staleness.is_remote
         self._context = functools.cache(functools.partial(session.reader.context, batch))
         self._other_program = functools.cache(self._find_other_program)
 
@@ -105,7 +107,8 @@ class _Check:
         return self._own_reason(job) or self._judge.reason(job, self._all_findings[job.site])
 
     def change(self, job: Recorded) -> str | None:
-        return GROWN if job.is_outgrown else self._judge.reason(job, self._changes[job.site])
+        findings = self._sure_changes if job.state is JobState.RUNNING else self._changes
+        return GROWN if job.is_outgrown else self._judge.reason(job, findings[job.site])
 
     def is_added_by_a_job(self, job: Recorded) -> bool:
         return "by_job" in self._context(job.context)
@@ -116,14 +119,15 @@ class _Check:
         jobs = [job for job in jobs if job.has_parents or self._reads_a_glob(job)]
         findings = self._findings(jobs, ())
         for job in jobs:
-            if any(token in findings[job.site] or token[0] == Role.CHANGED for token in job.tokens):
+            if any(token in findings[job.site] or token[0] in REWRITES for token in job.tokens):
                 yield from self._judge.needs(job, findings[job.site])
 
-    @functools.cached_property
-    def deleted(self) -> dict[str, list[Recorded]]:
-        """Returns the files that its jobs have made on this machine and that are gone, with their makers."""
-        makers = {path: self.writers.of(path) for path in versions.missing(list(self.writers.by_path))}
-        return {path: [job for job in jobs if not self._is_remote(job.site)] for path, jobs in makers.items()}
+    def writers_among(self, ids: Collection[str] | None) -> Writers:
+        """Returns the whole batch's writers, unless these few have all their files."""
+        if ids is None or len(ids) > PAGE:
+            return self.writers
+        few = Writers(self._records.jobs([list(ids)]), self._records.files)
+        return self.writers if missing(list(few.by_path)) else few
 
     @functools.cached_property
     def writers(self) -> Writers:
@@ -143,7 +147,8 @@ class _Check:
         around = Surroundings(
             runs_after=functools.cache(self._runs_after),
             other_batches=functools.cache(self._other_batches),
-            later_batches=functools.cache(self._later_batches),
+            earlier_batches=functools.cache(lambda: self._writers_of(batches_before)),
+            later_batches=functools.cache(lambda: self._writers_of(batches_after)),
             was_created=lambda path: path in self._created,
             was_only_read=self._was_only_read,
             is_elsewhere=self._is_elsewhere,
@@ -157,8 +162,20 @@ class _Check:
 
     @functools.cached_property
     def _changes(self) -> dict[str, dict[str, Finding]]:
-        found = self._all_findings
-        return {site: {token: one.without_gone() for token, one in found[site].items()} for site in found}
+        files = self._records.files
+        return {
+            site: {token: one.without_tidied(files[token]) for token, one in found.items()}
+            for site, found in self._all_findings.items()
+        }
+
+    @functools.cached_property
+    def _sure_changes(self) -> dict[str, dict[str, Finding]]:
+        """A job that is running may itself be writing into a folder that it reads."""
+        files = self._records.files
+        return {
+            site: {token: one for token, one in found.items() if files[token].is_staged or not files[token].patterns}
+            for site, found in self._changes.items()
+        }
 
     def _reads_a_glob(self, job: Recorded) -> bool:
         files = self._records.files
@@ -184,9 +201,6 @@ class _Check:
             return lambda function, *arguments: function(*arguments)
         runner = runner_for(self._sites[place], self._session.settings.home)
         return functools.partial(runner.call, f"look at the jobs' files at {place}")
-
-    def _is_remote(self, site: str) -> bool:
-        return site in self._sites and bool(self._sites[site].ssh)
 
     def _own_reason(self, job: Recorded) -> str | None:
         """Returns a reason that needs no look at its files."""
@@ -250,8 +264,8 @@ class _Check:
         entries = (files for token, files in self._records.written() if token[0] in (Role.OUTPUT, Role.WRITTEN))
         return {one.path for files in entries for one in files.versions}
 
-    def _later_batches(self) -> list[Writers]:
-        names = batches_after(self._reader.store, self._records.batch)
+    def _writers_of(self, related: Callable[[Store, str], list[str]]) -> list[Writers]:
+        names = related(self._reader.store, self._records.batch)
         return [self._staleness.check(name).writers for name in names]
 
     def _other_batches(self) -> list[Writers]:

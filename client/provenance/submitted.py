@@ -1,38 +1,34 @@
-"""Looks at the files for a submission, before its batch is locked."""
+"""Looks at the files for a submission."""
 
-import fnmatch
+import functools
 import glob
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ...ledger.submitting.comparing import OnChange
 from ...ledger.submitting.known import Stale
-from ...ledger.submitting.spool import Spool
+from ...ledger.submitting.spool import Known, Spool
+from ...ledger.submitting.upstream import Earlier
 from ...model.records import BatchRecord
 from ...provenance.names import Use, command_names
 from ..session import Session
+from .deleted import Deleted
 from .staleness import Staleness
 
+_LINKED = "select name, spec from job where rowid in (select child from link)"
 _MAY_HAVE_PATTERNS = """
-select name, spec from job where rowid in (select child from link)
-    and (json_extract(spec, '$.command') || coalesce(json_extract(spec, '$.script.text'), '') glob '*[*?]*'
-        or json_extract(spec, '$.reads') is not null)
+json_extract(spec, '$.command') || coalesce(json_extract(spec, '$.script.text'), '') glob '*[*?]*'
+    or json_extract(spec, '$.reads') is not null
 """
 
 
 def look_at_files(
     session: Session, batch: str, record: BatchRecord | None, spool: Spool, context: Mapping[str, Any], how: OnChange
 ) -> Stale:
+    """The submitted jobs are looked at now, before their batch is locked."""
     staleness = Staleness(session, context)
-    names = [one.name for one in session.reader.batches()] if spool.has_links else []
-    for name, text in spool.rows(_MAY_HAVE_PATTERNS) if spool.has_links else ():
-        spec = json.loads(text)
-        if patterns := list(_patterns(spec, context)):
-            mentions = [one.partition("/")[0] for key in ("after", "after_any") for one in spec.get(key, ())]
-            parents = {one for mention in (batch, *mentions) for one in fnmatch.filter(names, mention)}
-            staleness.note_new(f"{batch}/{name}", patterns, parents)
     reasons, added = {}, {}
     if record:
         ids = {f"{batch}/{name}" for (name,) in spool.rows("select name from job")}
@@ -43,12 +39,45 @@ def look_at_files(
             added = {job.id: why for job in others if job.state == "done" and (why := check.reason(job))}
     # A job that submits others may itself run after the stale ones, and would be killed with them.
     changes = None if "by_job" in context else staleness.changes
-    return Stale(reasons, added, staleness.needs, list(staleness.of_new_jobs), changes)
+    return Stale(
+        reasons, added, staleness.needs, functools.partial(_lacking, staleness, batch, spool, context), changes
+    )
+
+
+def _lacking(
+    staleness: Staleness,
+    batch: str,
+    spool: Spool,
+    context: Mapping[str, Any],
+    earlier: Earlier,
+    meanwhile: Callable[[], None],
+) -> list[str]:
+    """Returns the submitted jobs that name files which earlier jobs have made, and which someone has deleted."""
+    # A running campaign's own files are not tidied away by hand, and its jobs may submit very often.
+    has_no_record = "0" if "by_job" in context else f"known != {Known.SAME:d}"
+    query = f"{_LINKED} and ({has_no_record} or {_MAY_HAVE_PATTERNS})"
+    staleness.meanwhile, staleness.of_new_jobs = meanwhile, {}
+    if not any(spool.rows(query)):
+        return []
+    writers = [staleness.check(name).writers_among(ids) for name, ids in earlier.items() if staleness.has_started(name)]
+    deleted = Deleted(writers, staleness.is_remote)
+    for rows in spool.chunks(query) if deleted else ():
+        for name, text in rows:
+            needs = deleted.needs(f"{batch}/{name}", _patterns(json.loads(text), context), staleness.folder)
+            if needs:
+                staleness.of_new_jobs[f"{batch}/{name}"] = needs
+        meanwhile()
+    return list(staleness.of_new_jobs)
 
 
 def _patterns(spec: Mapping[str, Any], context: Mapping[str, Any]) -> Iterator[str]:
+    """Yields a glob for each file that the job may read."""
     folder = glob.escape(os.path.join(context["cwd"], os.path.expanduser(spec.get("cwd", ""))))
     variables = context.get("env", {}) | spec.get("env", {})
     names = command_names(spec["script"]["text"] if "script" in spec else spec["command"], variables.get)
-    words = [os.path.join(name.folder, name.word) for name in names if name.use is Use.GLOB]
-    return (os.path.normpath(os.path.join(folder, word)) for word in (*words, *spec.get("reads", ())))
+    written = {name.word for name in names if name.use is Use.WRITE}.union(spec.get("writes", ()))
+    words = [f"{pattern.rstrip('/')}{below}" for pattern in spec.get("reads", ()) for below in ("", "/*")]
+    for name in (name for name in names if name.word not in written):
+        word = os.path.join(name.folder, name.word)
+        words.append(word if name.use is Use.GLOB else glob.escape(word))
+    return (os.path.normpath(os.path.join(folder, word)) for word in words)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from .known import WAYS_ON, KnownJobs, Stale
 from .makers import find_makers
 from .spool import Known, Spool
 from .submission import CHUNK, Contended, Entry, Submission
-from .upstream import stale_upstream
+from .upstream import earlier_jobs, stale_upstream
 
 GROWN = "runs after a batch or a glob that has gained or lost jobs since"
 
@@ -68,18 +68,13 @@ def _admit(submission: Submission, spool: Spool, terms: Terms, folder: str) -> A
         if submission.known + new > limits.BATCH_JOBS:
             raise BadInput(f"a batch may have at most {limits.BATCH_JOBS:,} jobs; submit these under another name")
         is_update, reruns = terms.on_change is OnChange.UPDATE, terms.on_change.reruns
-        dependencies = Dependencies(
-            submission, spool, known.replaced, update=is_update, with_graph=bool(terms.stale.new_needs)
-        )
+        dependencies = Dependencies(submission, spool, known.replaced, update=is_update)
         changed = known.replaced | known.rerun
         stale = [] if reruns else dependencies.stale()
-        unsubmitted = dict(terms.stale.added)
-        if spool.has_links and terms.stale.changes:
-            parents = dependencies.new_parents()
-            unsubmitted |= stale_upstream(submission, spool, parents, known.replaced, terms.stale.changes)
-        others = unsubmitted | _makers(submission, dependencies, [*changed, *unsubmitted], terms)
+        others = _others(submission, spool, dependencies, changed, terms)
         if terms.on_change is OnChange.REFUSE:
-            _refuse_stale({job: GROWN for job in stale if job.startswith(f"{submission.batch}/")} | others)
+            own = [job for job in stale if job.startswith(f"{submission.batch}/")]
+            _refuse_stale(dict.fromkeys([*own, *dependencies.shrunk_upstream()], GROWN) | others)
         admitted = Admitted(
             new=new,
             known=known.count - len(changed),
@@ -95,11 +90,21 @@ def _admit(submission: Submission, spool: Spool, terms: Terms, folder: str) -> A
     return admitted
 
 
-def _makers(submission: Submission, dependencies: Dependencies, causes: list[str], terms: Terms) -> dict[str, str]:
-    """Returns the jobs that must run again because others need their files, with the reasons."""
+def _others(
+    submission: Submission, spool: Spool, dependencies: Dependencies, changed: Collection[str], terms: Terms
+) -> dict[str, str]:
+    """Returns the jobs that must run again although the submission has no change for them, with the reasons."""
+    looks, others = terms.stale, dict(terms.stale.added)
+    earlier = earlier_jobs(submission, spool, dependencies) if spool.has_links and looks.lacking else {}
+    if earlier and looks.changes:
+        others |= stale_upstream(submission, spool, dependencies, earlier, looks.changes)
+    lacking = looks.lacking(earlier, submission.keep_lock) if earlier and looks.lacking else ()
+    if lacking:
+        dependencies.follow()
+    causes = [*changed, *others]
     starting = [*causes, *dependencies.rerun(causes)] if terms.on_change.reruns else []
-    starting += dependencies.new_among(terms.stale.new_needs)
-    return find_makers(submission, dependencies.graph, starting, terms.stale.needs)
+    starting += dependencies.new_among(lacking)
+    return others | find_makers(submission, dependencies.graph, starting, looks.needs)
 
 
 def _refuse_stale(reasons: Mapping[str, str]) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ...config.errors import BadInput
@@ -14,7 +14,7 @@ from .comparing import Differences, OnChange, Verdict, differences, override_lef
 from .makers import Needs
 from .spool import Known, Spool
 from .submission import Refresh, Submission
-from .upstream import Changes
+from .upstream import Changes, Lacking
 
 _SAME = Differences([], [])
 WAYS_ON = "Add --update to run again what is stale, or --keep-stale to go on with the results as they are"
@@ -26,7 +26,7 @@ class Stale(NamedTuple):
     reasons: Mapping[str, str] = {}  # Each completes a sentence that starts with its job's id.
     added: Mapping[str, str] = {}  # These stale ones are not in the submission, because other jobs have added them.
     needs: Needs = lambda *_: ()
-    new_needs: Collection[str] = ()  # `needs` knows of these submitted jobs without a record.
+    lacking: Lacking | None = None  # It returns the submitted jobs whose needs are known without a record.
     changes: Changes | None = None  # It looks at the files of the jobs that the submitted ones run after.
 
 

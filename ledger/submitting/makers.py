@@ -31,7 +31,9 @@ def find_makers(submission: Submission, graph: Graph, starting: Collection[str],
         below = {maker: graph.below([maker]) for maker in done}
         for need in (need for need in found if need.maker in done):
             if need.job in below[need.maker]:
-                makers.setdefault(need.maker, f"made {need.path}, which {need.job} needs and which is no longer there")
+                makers.setdefault(
+                    need.maker, f"made {need.path}, which {need.job} needs and which is no longer as it was"
+                )
             elif need.is_sure:
                 raise BadInput(
                     f"{need.job} needs {need.path}, which is no longer there, and it does not run after the job that "

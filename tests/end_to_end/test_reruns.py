@@ -261,3 +261,68 @@ def test_what_a_later_batch_writes_makes_no_earlier_job_stale(lab):
     for stage in stages * 2:
         lab.run(*stage)
     assert lab.lines("last") == ["1"]
+
+
+@pytest.mark.parametrize("unfinished", ["first", "middle"])
+def test_a_stale_job_is_found_while_it_or_a_later_one_runs(lab, unfinished):
+    lab.write("raw", "1\n")
+    waits = {"first": "", "middle": "", unfinished: f"; {lab.until()}"}
+    lab.run("submit --batch a --reads raw -- sh -c", f"cp raw first{waits['first']}")
+    lab.run("submit --batch b --after a -- sh -c", f"cp first middle{waits['middle']}")
+    running = "a/1" if unfinished == "first" else "b/1"
+    wait_for(lambda: lab.lines(unfinished) and "record" in lab.reader.job(running).fields)
+    lab.write("raw", "2\n")
+    last = "submit --batch c --after b {} -- cp middle last"
+    assert "a/1 read raw, which has changed" in lab.run(last.format(""), status=2).stderr
+    lab.run(last.format("--update"))
+    lab.open()
+    lab.run("wait c")
+    assert lab.lines("last") == ["2"]
+
+
+def test_a_running_job_that_writes_where_it_reads_holds_up_no_submission(lab):
+    lab.write("data/old", "1\n")
+    lab.run("submit --batch a --reads data -- sh -c", f"echo 2 > data/old; echo 2 > data/new; {lab.until()}")
+    wait_for(lambda: lab.lines("data/new") and "record" in lab.reader.job("a/1").fields)
+    lab.run("submit --batch b --after a -- true")
+
+
+def test_a_later_stages_update_reruns_a_failure_whose_input_has_changed(lab):
+    lab.write("raw", "bad\n")
+    lab.run("run --batch a -- sh -c", "grep good raw > first", status=1)
+    lab.write("raw", "good\n")
+    assert lab.run("run --batch b --after-any a --update -- cat first").stdout == "good\n"
+
+
+@pytest.mark.parametrize("lost", ["job", "file"])
+def test_what_an_earlier_stage_has_lost_is_missed_by_a_later_one(lab, lost):
+    lab.run("run --batch a --param s=x,y --name {s} --writes parts/{s} -- sh -c", "mkdir -p parts; touch parts/{s}")
+    lab.write("data/x", "")
+    lab.write("data/y", "")
+    folder, reads = ("parts", "") if lost == "job" else ("data", "--reads data")
+    lab.run(f"run --batch b --after a {reads} -- sh -c", f"ls {folder} > list")
+    (lab.dir / folder / "x").unlink()
+    if lost == "job":
+        lab.run("forget a --name x")
+    assert "b/1 " in lab.run("run --batch c --after b -- cat list", status=2).stderr
+    assert lab.run("run --batch c --after b --update -- cat list").stdout == "y\n"
+    lab.run(f"run --batch b --after a {reads} -- sh -c", f"ls {folder} > list")
+
+
+@pytest.mark.parametrize("batch", ["a", "b"])
+@pytest.mark.parametrize(("edit", "wanted"), [("sed -i s/^/{}/ made", ["y1"]), ("echo {} >> made", ["1", "y"])])
+def test_a_job_that_edits_a_file_in_place_starts_again_from_the_makers(lab, batch, edit, wanted):
+    lab.run("run --batch a --name make -- sh -c", "echo 1 > made")
+    for mark in "xy":
+        lab.run(f"run --batch {batch} --name edit --after a/make --update -- sh -c", edit.format(mark))
+    assert lab.lines("made") == wanted
+
+
+def test_a_new_job_gets_a_file_that_the_user_has_deleted_but_not_one_that_a_job_has(lab):
+    lab.run("run --batch a -- sh -c", "echo 1 > kept; echo 2 > packed")
+    lab.run("run --batch b --after a -- sh -c", "mv packed pack")
+    lab.run("run --batch c --after b -- cp pack packed")
+    (lab.dir / "kept").unlink()
+    line = "run --batch d --after b {} -- sh -c"
+    assert "a/1 made kept" in lab.run(line.format(""), "cat kept | wc -l", status=2).stderr
+    assert lab.run(line.format("--update"), "cat kept | wc -l").stdout == "1\n"

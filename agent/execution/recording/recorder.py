@@ -8,7 +8,7 @@ import glob
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -97,7 +97,7 @@ class Recorder:
         if not (opening := self._openings.get(run)):
             return []
         entries = [*opening.entries, *self._each(Role.NAMED, list(opening.named.values()))]
-        return entries + [encode(Role.READ, Files(found, [pattern])) for pattern, found in opening.declared.items()]
+        return entries + [_declared_entry(pattern, found, ()) for pattern, found in opening.declared.items()]
 
     def end(self, run: Run, search_path: str | None, *, is_quick: bool) -> None:
         """`search_path` is the PATH that the run's `setup` left."""
@@ -139,11 +139,7 @@ class Recorder:
         outputs = [Files(self._written(pattern, opening, is_quick), [pattern]) for pattern in plan.writes]
         own = {version.path for files in outputs for version in files.versions}
         own.update(version.path for role in by_role.keys() - {Role.NAMED} for version in by_role[role])
-        for pattern, found in opening.declared.items():
-            # A folder that the run reads may hold its outputs too. One file that is declared stays a read.
-            is_one_file = len(found) == 1 and glob.escape(found[0].path) == pattern
-            kept = found if is_one_file else [version for version in found if version.path not in own]
-            entries.append(encode(Role.READ, Files(kept, [] if is_one_file else [pattern])))
+        entries += (_declared_entry(pattern, found, own) for pattern, found in opening.declared.items())
         entries += (encode(Role.OUTPUT, files) for files in outputs if not self._is_in_own_folder(run, files))
         entries += self._staged_outputs(run, outputs) if run.folder else ()
         return entries + [entry for role, versions in by_role.items() for entry in self._each(role, versions)]
@@ -219,6 +215,13 @@ class Recorder:
                 self._entries.clear()
             entry = self._entries[role, version, word] = encode(role, Files([version], word=word))
         return entry
+
+
+def _declared_entry(pattern: str, found: Sequence[Version], own: Collection[str]) -> Entry:
+    """A folder that the run reads may hold its `own` outputs too. One file that is declared stays a read."""
+    if len(found) == 1 and glob.escape(found[0].path) == pattern:
+        return encode(Role.READ, Files(found))
+    return encode(Role.READ, Files([version for version in found if version.path not in own], [pattern]))
 
 
 def _role(use: Use, before: Version | None, after: Version | None) -> Role | None:

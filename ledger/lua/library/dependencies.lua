@@ -129,12 +129,13 @@ local function link(child, parent, needs)
   follow_parents(child, parent)
 end
 
+local STARTED = {[JobState.RUNNING] = true, [JobState.DONE] = true, [JobState.FAILED] = true}
+
 -- The step's `pending` and `blocked` are added to the child's. It may also have these:
 --   lingers     The child waits for a stopped run before it starts or is skipped (1), or no longer (-1).
 --   gently      The parent is a barrier that has grown. A child that has started goes on, and is marked.
 --   catches_up  The children that are marked so run again.
 local function tell_child(entry, parent, step)
-  local STARTED = {[JobState.RUNNING] = true, [JobState.DONE] = true, [JobState.FAILED] = true}
   local child, mark = linked_child(entry)
   if not child then return end
   local pending, blocked, any_outcome = step.pending, step.blocked, mark == ANY_END

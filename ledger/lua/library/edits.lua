@@ -100,10 +100,10 @@ function edits.refresh(batch, entry, chunk)
   return true
 end
 
--- The job must make a file again that has been deleted.
+-- The job is stale, or must make a file again that has been deleted.
 function edits.rerun(_, id)
   local job = load_job(id)
-  if not job or job.state ~= JobState.DONE then return false end
+  if not (job and STARTED[job.state]) then return false end
   reset(job)
   follow_parents(job)
   return true

@@ -88,8 +88,8 @@ class Barriers:
         name = f"@{submission.batch}/{submission.token}-{next(self._numbers)}/{batch}"
         return self._grown(name, Target(glob, any_outcome, has_matched=glob is None and not is_glob(batch)))
 
-    def stored(self, *, afresh: bool) -> Iterator[Barrier]:
-        """Yields the barriers of this batch and for this batch that are not up to date.
+    def stored(self, others: Iterable[str] = (), *, afresh: bool) -> Iterator[Barrier]:
+        """Yields those that are not up to date, of this batch's barriers, those for this batch, and the others.
 
         With `afresh`, those that have lost jobs wait for the jobs that match now.
         """
@@ -97,25 +97,37 @@ class Barriers:
         own = submission.batch
         globs = [glob for glob in store.get("smembers", "batch_globs") if fnmatch.fnmatchcase(own, glob)]
         for_own = store.get_each("smembers", [f"barriers:{name}" for name in (own, *globs)])
-        ids = sorted(set(store.get("lrange", f"gates:{own}", 0, -1)).union(*for_own))
+        ids = sorted(set(store.get("lrange", f"gates:{own}", 0, -1)).union(others, *for_own))
+        for name, target, is_behind in self._targets(ids):
+            barrier = self._grown(name, target)
+            if afresh and barrier.target.has_lost_jobs:
+                barrier = self._grown(name, target._replace(batches={}, has_lost_jobs=False))
+                barrier.afresh = True
+            is_open = not target.has_matched and any(index.names for _, index in barrier.joined)
+            # Looking at many names again and again would cost more than storing how far it has got.
+            is_far_on = any(len(index.names) > PAGE for _, index in barrier.joined)
+            if barrier.parents or barrier.afresh or barrier.target.has_lost_jobs or is_behind or is_open or is_far_on:
+                yield barrier
+
+    def shrunk(self, batches: Iterable[str]) -> list[str]:
+        """Returns the ids of these batches' barriers that count jobs which have been forgotten."""
+        store = self._submission.store
+        lists = store.send([("LRANGE", store.key("gates", batch), 0, -1) for batch in batches])
+        targets = self._targets([name for names in lists for name in names])
+        return [name for name, target, _ in targets if self._grown(name, target).target.has_lost_jobs]
+
+    def _targets(self, ids: list[str]) -> Iterator[tuple[str, Target, bool]]:
+        """Yields each stored barrier's id and target, and whether some of its children are outgrown."""
+        submission, store = self._submission, self._submission.store
+        own = submission.batch
         ids = [name for name in ids if not is_glob(name.rpartition("/")[2]) or self._is_of_project(_owner(name))]
         existing = submission.depend_on(set(map(_owner, ids)) - {own}) | {own} if ids else set()
         for start in range(0, len(ids), PAGE):
             page = [name for name in ids[start : start + PAGE] if _owner(name) in existing]
             rows = store.send([("HMGET", store.key("gate", name), "target", "behind") for name in page])
             for name, (text, behind) in zip(page, rows, strict=True):
-                if not text:
-                    continue
-                target = Target.read(text, name.rpartition("/")[2])
-                barrier = self._grown(name, target)
-                if afresh and barrier.target.has_lost_jobs:
-                    barrier = self._grown(name, target._replace(batches={}, has_lost_jobs=False))
-                    barrier.afresh = True
-                is_open = not target.has_matched and any(index.names for _, index in barrier.joined)
-                # Looking at many names again and again would cost more than storing how far it has got.
-                is_far_on = any(len(index.names) > PAGE for _, index in barrier.joined)
-                if barrier.parents or barrier.afresh or barrier.target.has_lost_jobs or behind or is_open or is_far_on:
-                    yield barrier
+                if text:
+                    yield name, Target.read(text, name.rpartition("/")[2]), bool(behind)
             submission.keep_lock()
 
     def unfinished(self, barrier: Barrier) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Resolves the entries of `after` and `after_any`, and finds the stored jobs that a submission makes out of date."""
 
+import functools
 from collections.abc import Collection, Iterable, Iterator
 
 from ....config.errors import BadInput
@@ -7,7 +8,7 @@ from ....model.states import STARTED, JobState
 from ..spool import NEW_LINKS, Known, Spool
 from ..submission import Needs, Submission
 from .barriers import Barrier, Barriers
-from .graph import Graph
+from .graph import Graph, batches_before
 from .names import is_glob
 
 _SHOWN = 8
@@ -20,33 +21,41 @@ def _without(jobs: Iterable[str], others: Collection[str]) -> Iterator[str]:
 class Dependencies:
     """It fills in the parents in the spool's table `link`. `changed` are the ids of the jobs that get a new spec."""
 
-    def __init__(
-        self, submission: Submission, spool: Spool, changed: Collection[str], *, update: bool, with_graph: bool = False
-    ) -> None:
-        self._submission, self._spool, self._batch, self._changed = submission, spool, submission.batch, changed
+    def __init__(self, submission: Submission, spool: Spool, changed: Collection[str], *, update: bool) -> None:
+        self._submission, self._spool, self._batch, self.changed = submission, spool, submission.batch, changed
         new_names = f"select name from job where known = {Known.NEW:d} order by rowid"
         self._barriers = Barriers(submission, (name for rows in spool.chunks(new_names) for (name,) in rows))
         self.graph = Graph()
         self.new_barriers: list[Barrier] = []
         self._origins: dict[str, str] = {}
+        self._is_followed = False
+        self._shrunk_above: list[str] = []
         if spool.has_links:
             self._resolve()
-        self.stored_barriers = list(self._barriers.stored(afresh=update))
-        if changed or self.new_barriers or self.stored_barriers or with_graph:
-            self._follow()
+            self._shrunk_above = self._find_shrunk_above()
+        self.stored_barriers = list(self._barriers.stored(self._shrunk_above, afresh=update))
+        if changed or self.new_barriers or self.stored_barriers:
+            self.follow()
 
     def rerun(self, causes: Collection[str]) -> list[str]:
         """Returns the other stored jobs that run again, because they run after these or after new jobs."""
         graph, submission = self.graph, self._submission
-        graph.read(submission.store, causes, self._changed, submission.keep_lock)
+        graph.read(submission.store, causes, self.changed, submission.keep_lock)
         roots = [*causes, *(one.id for one in self.stored_barriers if one.gains_parents or one.afresh)]
         below = graph.stored_jobs_below([*roots, *graph.outgrown], (*STARTED, JobState.SKIPPED))
         return list(_without(graph.outgrown | dict.fromkeys(below), set(causes)))
 
+    @functools.cached_property
     def new_parents(self) -> set[str]:
         """Returns the jobs that the new links lead to, directly or through a barrier."""
         named = (parent for (parent,) in self._spool.rows("select parent from found") if not parent.startswith("@"))
         return {*named, *(parent for barrier in self.new_barriers for parent in barrier.parents)}
+
+    @functools.cached_property
+    def linked_before(self) -> set[str]:
+        """Returns the submitted jobs that keep their stored links."""
+        query = f"select name from job where known = {Known.SAME:d} and rowid in (select child from link)"
+        return {f"{self._batch}/{name}" for (name,) in self._spool.rows(query)}
 
     def new_among(self, ids: Collection[str]) -> list[str]:
         query = f"select 1 from job where name = ? and known = {Known.NEW:d}"
@@ -63,6 +72,17 @@ class Dependencies:
         """Returns the stored jobs that run after a batch or a glob of which jobs have been forgotten."""
         barriers = [barrier.id for barrier in self.stored_barriers if barrier.target.has_lost_jobs]
         return self.graph.stored_jobs_below(barriers, set(JobState) - {JobState.CANCELLED})
+
+    def shrunk_upstream(self) -> list[str]:
+        """Returns the stored jobs after such a batch or glob, if the submitted ones run after it too."""
+        return self.graph.stored_jobs_below(self._shrunk_above, set(JobState) - {JobState.CANCELLED})
+
+    def _find_shrunk_above(self) -> list[str]:
+        graph, submission = Graph(), self._submission
+        shrunk = self._barriers.shrunk(batches_before(submission.store, self._batch))
+        graph.read(submission.store, shrunk, self.changed, submission.keep_lock)
+        ends = self.new_parents | self.linked_before if shrunk else set()
+        return [barrier for barrier in shrunk if not ends.isdisjoint(graph.below([barrier]))]
 
     def _resolve(self) -> None:
         """An entry is a job of this batch, or else a job's full id, or else another batch, or else a glob."""
@@ -97,14 +117,17 @@ class Dependencies:
     def _matches_other_batch(self, glob: str) -> bool:
         return is_glob(glob) and bool(set(self._barriers.batches_like(glob)) - {self._batch})
 
-    def _follow(self) -> None:
+    def follow(self) -> None:
         """A barrier leaves out the jobs that run after it, since `merge --after '*'` can't wait for itself."""
+        if self._is_followed:
+            return
+        self._is_followed = True
         graph, submission = self.graph, self._submission
         for rows in self._spool.link_chunks():
             for name, parent, _ in rows:
                 graph.link(parent, f"{self._batch}/{name}")
-        roots = [*self._changed, *(barrier.id for barrier in self.stored_barriers)]
-        relinked = {*self._changed, *(barrier.id for barrier in self.stored_barriers if barrier.afresh)}
+        roots = [*self.changed, *(barrier.id for barrier in self.stored_barriers)]
+        relinked = {*self.changed, *(barrier.id for barrier in self.stored_barriers if barrier.afresh)}
         graph.read(submission.store, roots, relinked, submission.keep_lock)
         # A new barrier for another batch keeps all its parents, so that a cycle through it is refused below.
         foreign = [barrier for barrier in self.new_barriers if barrier.batch != self._batch]
@@ -117,7 +140,7 @@ class Dependencies:
         for barrier in (*self.new_barriers, *self.stored_barriers):
             if not (barrier.target.has_matched or barrier.parents):
                 self._wait_for_others(barrier)
-        if self._changed and (cycle := graph.cycle()):
+        if self.changed and (cycle := graph.cycle()):
             path = " after ".join(cycle[:_SHOWN]) + (" ..." if len(cycle) > _SHOWN else "")
             raise BadInput(f"`after` would be circular, so none of these could start: {path}")
 
