@@ -95,7 +95,7 @@ def _retry(
         graph = Graph()
         graph.read(session.store, retried, (), submission.keep_lock)
         starting = [*retried, *graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))]
-        makers = find_makers(submission, graph, starting, Staleness(session).needs)
+        makers = find_makers(submission, graph, starting, Staleness(session).needs, resuming=retried)
         retried |= dict.fromkeys(makers)
         if dry_run:
             return 0, list(retried | dict.fromkeys(graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))))

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from ...ledger.submitting.makers import Need
+from ...ledger.submitting.makers import Basis, Need
 from ...provenance import versions
 from .judging import shown_path
 from .writers import Writers
@@ -20,7 +20,7 @@ class Deleted:
     def __init__(self, batches: Sequence[Writers], is_remote: Callable[[str], bool]) -> None:
         self._makers: dict[str, list[str]] = defaultdict(list)
         for writers in batches:
-            for path in versions.missing(list(writers.by_path)):
+            for path in versions.missing(list(writers.by_path.keys() - writers.logs)):
                 # A run from nothing would not have the file either.
                 if not any(other.has_deleted(path) for other in batches):
                     self._makers[path] += (job.id for job in writers.of(path) if not is_remote(job.site))
@@ -33,9 +33,7 @@ class Deleted:
     def needs(self, job_id: str, patterns: Iterable[str], folder: str) -> list[Need]:
         paths = dict.fromkeys(path for pattern in patterns for path in self._matching(pattern))
         return [
-            Need(job_id, maker, shown_path(path, folder), is_sure=False)
-            for path in paths
-            for maker in self._makers[path]
+            Need(job_id, maker, shown_path(path, folder), Basis.NAMED) for path in paths for maker in self._makers[path]
         ]
 
     def _find(self, pattern: str) -> list[str]:

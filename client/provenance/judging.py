@@ -5,8 +5,9 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ...ledger.submitting.makers import Need
+from ...ledger.submitting.makers import Basis, Need
 from ...model.states import JobState
+from ...provenance.names import Use
 from ...provenance.record import ALTERS, READS, REWRITES, Files, Role
 from ...provenance.versions import GONE, Version
 from .findings import Finding
@@ -24,6 +25,9 @@ class Surroundings(NamedTuple):
     other_batches: Callable[[], Sequence[Writers]] = tuple
     earlier_batches: Callable[[], Sequence[Writers]] = tuple
     later_batches: Callable[[], Sequence[Writers]] = tuple  # These have jobs that run after some of this batch's.
+    # These two tell what runs that have not ended may write: one job's paths, and the running jobs for one path.
+    may_write: Callable[[Recorded], Mapping[str, Use]] = lambda _: {}
+    writing_now: Callable[[str], Sequence[tuple[Recorded, Use]]] = lambda _: ()
     was_created: Callable[[str], bool] = lambda _: False  # Some run of the batch, also an earlier one, made the path.
     was_only_read: Callable[[Recorded, str], bool] = lambda *_: False  # The job's run before read the path.
     is_elsewhere: Callable[[Recorded], bool] = lambda _: False  # Its node is not the machine that is looked at.
@@ -47,10 +51,10 @@ class Judge:
 
     def needs(self, job: Recorded, findings: Mapping[str, Finding]) -> Iterator[Need]:
         """Yields the inputs that other jobs had made, and that have since been deleted or overwritten by later jobs."""
+        basis = Basis.NAMED if job.state is JobState.DONE else Basis.PROGRESS
+        for path in self._edited(job, findings):
+            yield from (Need(job.id, maker.id, self._shown(path), basis) for maker in self._earlier_makers(path, job))
         for token in job.tokens:
-            # A job that has failed may have saved its progress in such a file.
-            if token[0] in REWRITES and token in self._files and job.state is JobState.DONE:
-                yield from self._needs_as_it_was(job, self._files[token])
             if token[0] in READS and token in findings:
                 lost = (old for old, now in findings[token].changed if self._is_used_up(job, token, old, now))
             elif token[0] == Role.CHANGED and token in self._files:
@@ -60,15 +64,27 @@ class Judge:
             for version in lost:
                 named = self._named_makers(version.path, job)
                 for maker in named or self._likely_makers(version, job):
-                    yield Need(job.id, maker.id, self._shown(version.path), is_sure=bool(named))
+                    yield Need(job.id, maker.id, self._shown(version.path), Basis.READ if named else Basis.TIME)
 
-    def _needs_as_it_was(self, job: Recorded, files: Files) -> Iterator[Need]:
-        """A job that edits another's file in place must not start from its own earlier work."""
-        for path in (one.path for one in files.versions if one.size != GONE and one.path not in self._writers.logs):
-            batches = (self._writers, *self._around.earlier_batches())
-            writes = (write for writers in batches for write in writers.by_path.get(path, ()))
-            makers = [one for write in writes if write.role != Role.APPENDED for one in write.jobs]
-            yield from (Need(job.id, maker.id, self._shown(path), is_sure=False) for maker in _before(job, makers))
+    def _edited(self, job: Recorded, findings: Mapping[str, Finding]) -> list[str]:
+        """Returns the files that it may have edited in place. A new run must not start from that work."""
+        entries = (self._files[token] for token in job.tokens if token[0] in REWRITES and token in self._files)
+        paths = [one.path for files in entries for one in files.versions if one.size != GONE]
+        uses = self._around.may_write(job)
+        paths += (path for path, use in uses.items() if use is Use.APPEND)
+        changed = (old.path for token in job.tokens if token in findings for old, _ in findings[token].changed)
+        paths += (path for path in changed if path in uses or self._as_output(job, path))
+        return [path for path in paths if path not in self._writers.logs]
+
+    def _as_output(self, job: Recorded, path: str) -> list[Version]:
+        """Returns the version that the job has left, if the path is among its declared outputs."""
+        writes = self._writers.by_path.get(path, ())
+        return [write.version for write in writes if write.role == Role.OUTPUT and job in write.jobs]
+
+    def _earlier_makers(self, path: str, job: Recorded) -> list[Recorded]:
+        batches = (self._writers, *self._around.earlier_batches())
+        writes = (write for writers in batches for write in writers.by_path.get(path, ()))
+        return _before(job, [one for write in writes if write.role != Role.APPENDED for one in write.jobs])
 
     def _is_used_up(self, job: Recorded, token: str, old: Version, now: Version) -> bool:
         return now.size == GONE or self._is_overwritten_later(job, token, old, now)
@@ -97,6 +113,8 @@ class Judge:
             return False  # It may be an output that the job is writing.
         if token[0] == Role.NAMED and job in writers:
             return False
+        if any(version.has_content_of(now) for version in self._as_output(job, old.path)):
+            return False  # It has declared that it reads the file and writes it too.
         if old.is_local and self._around.is_elsewhere(job) and _is_another_file(job, old, now, self._around.folder):
             return False
         if now.size == GONE:
@@ -107,7 +125,14 @@ class Judge:
     def _is_overwritten_later(self, job: Recorded, token: str, old: Version, now: Version) -> bool:
         writes = (write for writers in self._with_later() for write in writers.by_path.get(old.path, ()))
         authors = (author for write in writes if write.version.has_content_of(now) for author in write.jobs)
-        return any(self._comes_later(author, job, token) for author in authors)
+        is_overwritten = any(self._comes_later(author, job, token) for author in authors)
+        return is_overwritten or self._is_being_overwritten(job, old.path)
+
+    def _is_being_overwritten(self, job: Recorded, path: str) -> bool:
+        """If a later job only names a file that no job has made, the user is more likely to have changed it."""
+        writing = self._around.writing_now(path)
+        authors = (one for one, use in writing if use >= Use.WRITE or self._earlier_makers(path, job))
+        return any(author.id in self._around.runs_after(job.id) for author in authors)
 
     def _with_later(self) -> Iterator[Writers]:
         yield self._writers

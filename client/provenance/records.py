@@ -39,11 +39,11 @@ class Records:
         self._runs: dict[str, str] | None = None
 
     def jobs(self, pages: Iterable[list[str]] | None = None) -> list[Recorded]:
-        """Returns those jobs that have a record or are outgrown, by default of the whole batch."""
+        """Returns those jobs that have a record, are outgrown or are running, by default of the whole batch."""
         found: list[Recorded] = []
         for page in self._reader.member_pages(self.batch) if pages is None else pages:
             jobs = self._reader.job_fields(page, _FIELDS)
-            found += (recorded(job) for job in jobs if "record" in job.fields or "outgrown" in job.fields)
+            found += (recorded(job) for job in jobs if _has_run(job))
         self.load(token for job in found for token in job.tokens)
         return found
 
@@ -92,6 +92,10 @@ class Records:
     @property
     def _key(self) -> str:
         return f"entries:{self.batch}"
+
+
+def _has_run(job: JobRecord) -> bool:
+    return "record" in job.fields or "outgrown" in job.fields or job.state is JobState.RUNNING
 
 
 def recorded(job: JobRecord) -> Recorded:

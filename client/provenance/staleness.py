@@ -15,16 +15,19 @@ from ...ledger.submitting.dependencies.graph import Graph, batches_after, batche
 from ...ledger.submitting.makers import Need
 from ...model.records import JobRecord
 from ...model.states import STARTED, JobState
+from ...provenance.names import Use
 from ...provenance.record import ALTERS, READS, REWRITES, Files, Role
 from ...provenance.versions import file_status, missing, version_of
 from ...remote.connect import runner_for
 from ..session import Session
 from .findings import Finding, look_at
 from .judging import Judge, Surroundings, shown_path
+from .naming import may_write
 from .records import Recorded, Records, recorded
 from .writers import Writers
 
 _HERE = ""  # This stands for a site's name where the files are on this machine.
+_CUT_SHORT = (JobState.RUNNING, JobState.CANCELLED)  # Their records don't say what they have written.
 
 
 class Staleness:
@@ -119,7 +122,8 @@ class _Check:
         jobs = [job for job in jobs if job.has_parents or self._reads_a_glob(job)]
         findings = self._findings(jobs, ())
         for job in jobs:
-            if any(token in findings[job.site] or token[0] in REWRITES for token in job.tokens):
+            may_have_edited = job.state in _CUT_SHORT or any(token[0] in REWRITES for token in job.tokens)
+            if may_have_edited or any(token in findings[job.site] for token in job.tokens):
                 yield from self._judge.needs(job, findings[job.site])
 
     def writers_among(self, ids: Collection[str] | None) -> Writers:
@@ -132,6 +136,22 @@ class _Check:
     @functools.cached_property
     def writers(self) -> Writers:
         return Writers(self._jobs, self._records.files)
+
+    @functools.cached_property
+    def unrecorded_writes(self) -> dict[str, dict[str, Use]]:
+        ids = [job.id for job in self._jobs if job.state in _CUT_SHORT and job.has_parents]
+        jobs = (job for start in range(0, len(ids), PAGE) for job in self._reader.jobs(ids[start : start + PAGE]))
+        return {job.id: may_write(job.spec, self._context(job.fields["context"])) for job in jobs}
+
+    @functools.cached_property
+    def _writing_now(self) -> dict[str, list[tuple[Recorded, Use]]]:
+        later = batches_after(self._reader.store, self._records.batch)
+        by_path = defaultdict(list)
+        for check in (self, *map(self._staleness.check, later)):
+            for job in (job for job in check.started(None) if job.state is JobState.RUNNING):
+                for path, use in check.unrecorded_writes.get(job.id, {}).items():
+                    by_path[path].append((job, use))
+        return by_path
 
     @functools.cached_property
     def _jobs(self) -> list[Recorded]:
@@ -149,6 +169,8 @@ class _Check:
             other_batches=functools.cache(self._other_batches),
             earlier_batches=functools.cache(lambda: self._writers_of(batches_before)),
             later_batches=functools.cache(lambda: self._writers_of(batches_after)),
+            may_write=lambda job: self.unrecorded_writes.get(job.id, {}),
+            writing_now=lambda path: self._writing_now.get(path, ()),
             was_created=lambda path: path in self._created,
             was_only_read=self._was_only_read,
             is_elsewhere=self._is_elsewhere,

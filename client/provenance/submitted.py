@@ -1,10 +1,8 @@
 """Looks at the files for a submission."""
 
 import functools
-import glob
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...ledger.submitting.comparing import OnChange
@@ -12,9 +10,9 @@ from ...ledger.submitting.known import Stale
 from ...ledger.submitting.spool import Known, Spool
 from ...ledger.submitting.upstream import Earlier
 from ...model.records import BatchRecord
-from ...provenance.names import Use, command_names
 from ..session import Session
 from .deleted import Deleted
+from .naming import may_read
 from .staleness import Staleness
 
 _LINKED = "select name, spec from job where rowid in (select child from link)"
@@ -63,21 +61,8 @@ def _lacking(
     deleted = Deleted(writers, staleness.is_remote)
     for rows in spool.chunks(query) if deleted else ():
         for name, text in rows:
-            needs = deleted.needs(f"{batch}/{name}", _patterns(json.loads(text), context), staleness.folder)
+            needs = deleted.needs(f"{batch}/{name}", may_read(json.loads(text), context), staleness.folder)
             if needs:
                 staleness.of_new_jobs[f"{batch}/{name}"] = needs
         meanwhile()
     return list(staleness.of_new_jobs)
-
-
-def _patterns(spec: Mapping[str, Any], context: Mapping[str, Any]) -> Iterator[str]:
-    """Yields a glob for each file that the job may read."""
-    folder = glob.escape(os.path.join(context["cwd"], os.path.expanduser(spec.get("cwd", ""))))
-    variables = context.get("env", {}) | spec.get("env", {})
-    names = command_names(spec["script"]["text"] if "script" in spec else spec["command"], variables.get)
-    written = {name.word for name in names if name.use is Use.WRITE}.union(spec.get("writes", ()))
-    words = [f"{pattern.rstrip('/')}{below}" for pattern in spec.get("reads", ()) for below in ("", "/*")]
-    for name in (name for name in names if name.word not in written):
-        word = os.path.join(name.folder, name.word)
-        words.append(word if name.use is Use.GLOB else glob.escape(word))
-    return (os.path.normpath(os.path.join(folder, word)) for word in words)

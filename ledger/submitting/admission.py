@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ def _admit(submission: Submission, spool: Spool, terms: Terms, folder: str) -> A
         dependencies = Dependencies(submission, spool, known.replaced, update=is_update)
         changed = known.replaced | known.rerun
         stale = [] if reruns else dependencies.stale()
-        others = _others(submission, spool, dependencies, changed, terms)
+        others = _others(submission, spool, dependencies, known, terms)
         if terms.on_change is OnChange.REFUSE:
             own = [job for job in stale if job.startswith(f"{submission.batch}/")]
             _refuse_stale(dict.fromkeys([*own, *dependencies.shrunk_upstream()], GROWN) | others)
@@ -91,7 +91,7 @@ def _admit(submission: Submission, spool: Spool, terms: Terms, folder: str) -> A
 
 
 def _others(
-    submission: Submission, spool: Spool, dependencies: Dependencies, changed: Collection[str], terms: Terms
+    submission: Submission, spool: Spool, dependencies: Dependencies, known: KnownJobs, terms: Terms
 ) -> dict[str, str]:
     """Returns the jobs that must run again although the submission has no change for them, with the reasons."""
     looks, others = terms.stale, dict(terms.stale.added)
@@ -101,10 +101,11 @@ def _others(
     lacking = looks.lacking(earlier, submission.keep_lock) if earlier and looks.lacking else ()
     if lacking:
         dependencies.follow()
-    causes = [*changed, *others]
+    causes = [*known.replaced, *known.rerun, *others]
     starting = [*causes, *dependencies.rerun(causes)] if terms.on_change.reruns else []
     starting += dependencies.new_among(lacking)
-    return others | find_makers(submission, dependencies.graph, starting, looks.needs)
+    resuming = known.rerun.keys() - looks.reasons.keys()
+    return others | find_makers(submission, dependencies.graph, starting, looks.needs, resuming)
 
 
 def _refuse_stale(reasons: Mapping[str, str]) -> None:

@@ -326,3 +326,35 @@ def test_a_new_job_gets_a_file_that_the_user_has_deleted_but_not_one_that_a_job_
     line = "run --batch d --after b {} -- sh -c"
     assert "a/1 made kept" in lab.run(line.format(""), "cat kept | wc -l", status=2).stderr
     assert lab.run(line.format("--update"), "cat kept | wc -l").stdout == "1\n"
+
+
+@pytest.mark.parametrize("edit", ["echo {} >> made", "sed -i 1a{} made"])
+def test_a_running_job_that_edits_a_file_makes_no_reader_stale_and_is_undone_when_replaced(lab, edit):
+    lab.run("run --batch a -- sh -c", "echo 1 > made")
+    lab.run("run --batch b --after a -- cp made copy")
+    lab.run("submit --batch c --after b -- sh -c", f"{edit.format('x')}; {lab.until()}")
+    wait_for(lambda: lab.lines("made") == ["1", "x"] and "record" in lab.reader.job("c/1").fields)
+    lab.run("submit --batch d --after c -- sh -c", "cat made copy > all")
+    lab.run("submit --batch c --after b --update -- sh -c", edit.format("y"))
+    lab.run("wait d")
+    assert lab.lines("all") == ["1", "y", "1"]
+
+
+@pytest.mark.parametrize("declared", ["", "--reads made --writes made"])
+def test_a_failed_jobs_edits_are_kept_for_a_retry_and_undone_for_another_command(lab, declared):
+    lab.run("run --batch a -- sh -c", "echo 1 > made")
+    edit = f"run --batch b --after a --update {declared} -- sh -c"
+    lab.run(edit, "sed -i s/^/x/ made; false", status=1)
+    lab.run("retry b")
+    lab.run("wait b", status=1)
+    assert lab.lines("made") == ["xx1"]
+    for _ in range(2):
+        lab.run(edit, "sed -i s/^/y/ made")
+        assert lab.lines("made") == ["y1"]
+    assert lab.jobs("a")["1"]["attempts"] == 2
+
+
+def test_a_deleted_log_holds_up_no_new_job(lab):
+    lab.run("run --batch a -- sh -c", "echo a >> log")
+    (lab.dir / "log").unlink()
+    lab.run("run --batch b --after a -- sh -c", "echo b >> log")
