@@ -31,7 +31,7 @@ kind: Role
 metadata: {name: pilotq}
 rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [create, list]} # `check` tries a pod without starting it.
+  - {apiGroups: [""], resources: [pods], verbs: [create, list, delete]} # `check` tries a pod without starting it.
   - {apiGroups: [""], resources: [events, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [secrets], verbs: [create, get, patch, delete]}
 ---

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,12 @@ k() { kubectl ${context:+"--context=$context"} ${namespace:+"--namespace=$namesp
 _LIST = r"""
 k get jobs,pods --selector="$1" --output=json || exit
 warnings=$(k get events --field-selector=type=Warning --output=json 2>/dev/null) && printf '%s\n' "$warnings"
+exit 0
+"""
+# A Job that someone deleted with --cascade=orphan has left its pods. Not every user may delete those.
+_CANCEL = r"""
+k delete jobs --ignore-not-found --wait=false "${@:2}" || exit
+k delete pods --ignore-not-found --wait=false --selector="$1" >/dev/null 2>&1
 exit 0
 """
 # A Job is accepted even if its pods will be refused, so a pod is tried too.
@@ -110,7 +116,7 @@ class Kubernetes(Adapter):
         return super().refused(outcome) and not _UNREACHED.search(outcome.stderr)
 
     def status_argv(self, blocks: Mapping[str, str | None], user: str) -> list[str]:
-        return self._kubectl(_LIST, f"{BLOCK_LABEL} in ({','.join(blocks)})")
+        return self._kubectl(_LIST, _selector(blocks))
 
     def parse_status(self, outcome: Outcome) -> list[Listed]:
         try:
@@ -124,13 +130,17 @@ class Kubernetes(Adapter):
         raise unreadable(outcome)
 
     def cancel_argv(self, lrm_ids: Sequence[str]) -> list[str]:
-        return self._kubectl('k delete jobs --ignore-not-found --wait=false "$@"', *lrm_ids)
+        return self._kubectl(_CANCEL, _selector(lrm_ids), *lrm_ids)
 
     def _manifest(self, request: BlockRequest) -> dict[str, Any]:
         return job_manifest(self.site, request, self.directives())
 
     def _kubectl(self, script: str, *arguments: str) -> list[str]:
         return kubectl_argv(self.site.context, self.site.queue, script, *arguments)
+
+
+def _selector(blocks: Iterable[str]) -> str:
+    return f"{BLOCK_LABEL} in ({','.join(blocks)})"
 
 
 def kubectl_argv(context: str | None, namespace: str | None, script: str, *arguments: str) -> list[str]:

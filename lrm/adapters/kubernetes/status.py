@@ -43,6 +43,8 @@ def _status(name: str, job: Record | None, pods: Sequence[Record], warnings: Map
     if end := _condition(job, "Failed") or _condition(job, "Complete"):
         causes = dict.fromkeys(cause for pod in pods for cause in _causes_of_end(pod))
         return BlockStatus(name, "ended", "; ".join(causes) or _cause_without_pods(end))
+    if suspended := _condition(job, "Suspended"):
+        return BlockStatus(name, "queued", _words(suspended))
     if not pods:
         warning = warnings.get(job["metadata"]["uid"], "")
         is_refused = warning.startswith("FailedCreate") and "forbidden" in warning and not _PASSING.search(warning)

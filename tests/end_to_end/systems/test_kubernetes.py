@@ -159,6 +159,22 @@ def test_why_tells_what_keeps_a_pod_from_starting(pods, lab, settings, before, w
     assert lab.jobs("b")["1"]["attempts"] == 0
 
 
+def test_why_tells_of_a_suspended_job(pods, lab):
+    pods.configure(cores_per_node=9)
+    lab.run("submit --batch b --cores 9 -- true")
+    wait_for(pods.queue, "a pod", 60, 0.3)
+    pods.shell("""kubectl patch job $id -p '{"spec": {"suspend": true}}'""", id=pods.blocks()[0]["id"])
+    pods.why("b", "Job suspended")
+
+
+def test_a_pod_that_has_lost_its_job_ends_with_its_block(pods, lab):
+    pods.configure()
+    pods.hold("held", 1)
+    wait_for(lambda: lab.jobs("held")["1"]["state"] == "running")
+    pods.shell("kubectl delete job $id --cascade=orphan", id=pods.blocks()[0]["id"])
+    assert pods.queue()  # The fixture checks that `down` ends it.
+
+
 def test_the_manifests_are_accepted_and_hold_no_password(pods):
     configure = f"{MANIFESTS}/configure --namespace $NAMESPACE"
     pods.shell(f"{configure}; kubectl apply --dry-run=server --validate=strict -f {MANIFESTS}/pilotq.yaml")
