@@ -41,6 +41,7 @@ class Traits:
     time_step: int = 1  # The batch system rounds a block's length up to a multiple of this many seconds.
     takes_ranges: bool = False  # A block may ask for a range of nodes and of lengths.
     takes_nodes_back: bool = False  # A running block can give some of its nodes back.
+    renumbers_nodes: bool = False  # No job can then span the nodes that are left.
     grants_parts: bool = False  # A block can ask for part of a node.
 
     @property

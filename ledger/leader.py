@@ -100,9 +100,9 @@ class Leader:
             left -= seen
         return total - left
 
-    def begin_give_back(self, block: str, agents: Sequence[str], seconds: float) -> dict[str, str]:
+    def begin_give_back(self, block: str, agents: Sequence[str], seconds: float, *, renumbers: bool) -> dict[str, str]:
         """Keeps jobs from these agents for so long, if they are still idle. Returns the hosts of those that are."""
-        return dict(self._script("give_back", block=block, agents=list(agents), seconds=seconds))
+        return dict(self._script("give_back", block=block, agents=list(agents), seconds=seconds, renumbers=renumbers))
 
     def end_give_back(self, block: str, agents: Sequence[str], pause: float | None = None) -> None:
         """With `pause`, the batch system did not take the nodes, and is not asked again for so long."""

@@ -141,6 +141,10 @@ class Adapter(ABC):
         """Says whether `give_back_argv` works, and leaves the agents of the other nodes running."""
         return False
 
+    def renumbers_nodes(self) -> bool:
+        """Says whether a job on the remaining nodes can no longer start tasks on the others."""
+        return False
+
     def give_back_argv(self, lrm_id: str, hosts: Sequence[str]) -> list[str]:
         """Returns a command that takes these hosts out of a running job. The job's first host is never among them."""
         raise NotImplementedError

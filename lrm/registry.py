@@ -70,6 +70,7 @@ def effective(site: Site) -> Site:
         traits,
         takes_ranges=adapter.takes_ranges(),
         takes_nodes_back=adapter.takes_nodes_back(),
+        renumbers_nodes=adapter.renumbers_nodes(),
         grants_parts=adapter.grants_parts() and not site.exclusive,
     )
     return replace(adapter.effective(), traits=traits).sharing(site.shared_nodes)

@@ -74,6 +74,10 @@ class Pbs(Adapter):
     def takes_nodes_back(self) -> bool:
         return self.launcher(2) in ("pbsdsh", "ssh")
 
+    def renumbers_nodes(self) -> bool:
+        """A task keeps its node's old number. Its `pbsdsh` then fails, and one that is under way can crash pbs_mom."""
+        return True
+
     def give_back_argv(self, lrm_id: str, hosts: Sequence[str]) -> list[str]:
         return ["bash", "-c", _GIVE_BACK, "give-back", lrm_id, *(host.partition(".")[0] for host in hosts)]
 

@@ -177,7 +177,10 @@ class BlockManager(Worker):
     def _give_back(self, block: BlockRecord, agents: Sequence[str]) -> None:
         """If the batch system refuses, the nodes go on working."""
         site, leader = self._site, self._leader
-        if not block.lrm_id or not (hosts := leader.begin_give_back(block.id, agents, 2 * site.command_timeout)):
+        if not block.lrm_id:
+            return
+        seconds = 2 * site.command_timeout
+        if not (hosts := leader.begin_give_back(block.id, agents, seconds, renumbers=site.traits.renumbers_nodes)):
             return
         try:
             self._batch_system.give_back(block.lrm_id, [*hosts.values()])

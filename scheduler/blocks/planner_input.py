@@ -211,4 +211,5 @@ def _view(block: BlockRecord, site: Site, settings: str, now: float, idle: Mappi
         tuple(idle.items()),
         block.seconds("joined_at"),
         Basis(block.fields["basis"]) if "basis" in block.fields else None,
+        "renumbered" in block.fields,
     )

@@ -74,6 +74,7 @@ class BlockView:
     idle_nodes: tuple[tuple[str, float], ...] = ()
     joined_at: float | None = None  # Its first agent came up then, which is after its set-up.
     basis: Basis | None = None
+    renumbered: bool = False  # It has given nodes back, and no job can span the rest.
     hosts: tuple[str, ...] = ()  # These are known only while some job avoids a node.
 
 

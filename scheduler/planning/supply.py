@@ -27,7 +27,8 @@ class Supply(NamedTuple):
 
     def has_size_for(self, load: Load) -> bool:
         nodes = self.nodes - sum(map(load.shape.avoids, self.block.hosts))
-        return nodes >= load.shape.nodes and (self.block.part is None or fits_part(load, self.block.part))
+        widest = min(nodes, 1) if self.block.renumbered else nodes
+        return widest >= load.shape.nodes and (self.block.part is None or fits_part(load, self.block.part))
 
     def fits(self, load: Load) -> bool:
         return self.time_left >= load.time and self.has_size_for(load)

@@ -125,6 +125,7 @@
 --   block.given_back     How many nodes it has given back. `given_back_seconds` is how long it held them, in all.
 --   block.joined_at      When its first agent joined.
 --   block.first_agent    The agent of its first node, which runs the block's script and so can't be given back.
+--   block.renumbered     Its batch system may have given its nodes new numbers, so no job may span them.
 --   block.keeps_nodes_until  The batch system has refused to take nodes back, and is not asked again until then.
 --   block.last_pause     How long that pause was, until it takes one again.
 --   block.farewell       Why its last agent left.

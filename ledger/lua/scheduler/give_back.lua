@@ -1,6 +1,7 @@
 -- Gives idle nodes of a block back, in two calls with the batch system's command between them.
 -- The first has `seconds`. It keeps jobs from those agents that are still idle for so long, and returns their hosts.
 -- The second has `taken`, which says whether the batch system took the nodes. If not, it has a `pause`.
+-- With `renumbers`, the other nodes would lose touch with each other, so no job may span them then or afterwards.
 
 -- The first node stays. If its agent has died unnoticed, the others are all that is left of the block.
 local function first_agent_is_heard(block, since)
@@ -11,7 +12,15 @@ local function first_agent_is_heard(block, since)
   return false
 end
 
+local function has_spanning_job(block)
+  for _, id in ipairs(call('SMEMBERS', block_agents_key(block._id))) do
+    if load('agent', id).lent then return true end
+  end
+  return false
+end
+
 local block, hosts = load('block', request.block), {}
+if block and request.renumbers and has_spanning_job(block) then return finish(hosts) end
 for _, id in ipairs(block and block.state ~= BlockState.ENDED and request.agents or {}) do
   local agent = load('agent', id)
   local is_here = call('SISMEMBER', block_agents_key(block._id), id) == 1
@@ -21,6 +30,7 @@ for _, id in ipairs(block and block.state ~= BlockState.ENDED and request.agents
       set(agent, 'returned_until', stamp(now + request.seconds))
       set_offering(agent, false)
       call('SREM', prefix .. 'idle:' .. block._id, id)
+      if request.renumbers then set(block, 'renumbered', 1) end
       hosts[#hosts + 1] = {id, agent.host}
     end
   elseif request.taken then

@@ -75,6 +75,8 @@ def give_back_nodes(situation: Situation) -> Plan | None:
     }
     if not idle or site.node_granularity > 1:
         return None
+    if site.traits.renumbers_nodes and any(load.shape.nodes > 1 for load in situation.loads):
+        return None
     (now, soon), spare = _started_nodes_used(situation), {}
     for supply, nodes in idle.items():
         name = supply.block.id

@@ -92,6 +92,24 @@ def test_a_block_gives_back_one_host_after_another_also_one_of_several_vnodes(pb
     assert {job["attempts"] for job in lab.jobs("b").values()} == {1}
 
 
+def test_a_job_of_several_nodes_does_not_run_in_a_block_that_has_shrunk(pbs):
+    lab = pbs.lab
+    pbs.init(max_blocks=1, idle_timeout="20s")
+    lab.run(
+        "submit --batch b --array 1-4 --cores 8 --time 50m -- sh -c", "until [ -e go-$(hostname) ]; do sleep 0.2; done"
+    )
+    lab.wait_until("b", running=4)
+    lab.open("go-node2")
+    wait_for(lambda: hosts_held(pbs) == ["node1", "node3", "node4"], "node2 to go", 90, 0.3)
+    (shrunk,) = pbs.blocks("running")
+    lab.run("submit --batch wide --nodes 2 --cores 1 --time 1m -- pbsdsh -u hostname")
+    for host in ("node3", "node4", "node1"):
+        lab.open(f"go-{host}")
+    lab.run("wait wide")
+    assert lab.jobs("wide")["1"]["block"] != shrunk["id"]
+    assert len(set(lab.run("logs wide").stdout.split())) == 2
+
+
 def test_a_jobs_pbsdsh_has_only_its_share(pbs):
     lab = pbs.lab
     pbs.init(cores_per_node=2, node_granularity=4)
@@ -117,7 +135,9 @@ def test_no_job_that_the_end_of_its_block_touched_is_done_or_failed(pbs, way):
 @pytest.mark.parametrize("way", ["until pbs_release_nodes -j $id -a; do sleep 0.3; done", "qdel $id"])
 def test_a_job_of_two_nodes_is_requeued_when_it_loses_the_other(pbs, way):
     pbs.init(cores_per_node=1, node_granularity=2, max_nodes=2, lease="10s")
-    pbs.end_a_block("b", way, [{"command": "pbsdsh $PWD/work; echo two", "nodes": 2}], 2)
+    # pbs_mom crashes if the host that waits for one of its tasks is released.
+    line = "if [ $(hostname) = node1 ]; then pbsdsh $PWD/work; else ./work & ./work; fi; echo two"
+    pbs.end_a_block("b", way, [{"command": line, "nodes": 2}], 2)
 
 
 @pytest.mark.parametrize(("queue", "nodes", "widest"), [("short", 4, 2), ("route", 4, 2), ("workq", 9, 4)])

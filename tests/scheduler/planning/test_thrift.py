@@ -107,6 +107,16 @@ def test_a_block_gives_back_the_idle_nodes_that_no_job_in_sight_needs():
     assert len(given_back(jobs(0, 1, run_time=12, age=10, stage="a"), jobs(0, waiting=24, time=900, after=("a",)))) == 1
 
 
+@pytest.mark.parametrize(("lrm", "renumbers"), [("slurm", False), ("pbs", True)])
+def test_where_nodes_get_new_numbers_a_block_either_shrinks_or_serves_jobs_of_several(lrm, renumbers):
+    site, whole = cluster(lrm=lrm), busy("a", 4, 16, idle_nodes=(("n3", 0.0), ("n4", 0.0)))
+    plan = plan_blocks(site, [jobs(0, 1, nodes=2, time=900)], [whole], 10.0)
+    assert bool(plan.give_back) != renumbers
+    shrunk = busy("a", 3, 1, renumbered=renumbers)
+    plan = plan_blocks(site, [jobs(0, 1, time=900), jobs(1, nodes=2, time=900)], [shrunk], 10.0)
+    assert [new.nodes for new in plan.submit] == ([2] if renumbers else [])
+
+
 def test_the_forecast_follows_dependencies_and_counts_the_empty_parts_of_nodes():
     demand = [jobs(64, time=600, stage="a"), jobs(0, waiting=1, time=1800, stage="b", after=("a",))]
     parts, whole = (
