@@ -125,10 +125,10 @@ local function owned_job(agent, id, ticket)
   return job.holder == agent._id and number(job.ticket) == ticket and job or nil
 end
 
--- Returns how many idle nodes of the agent's block a job of several nodes could have.
-local function nodes_to_span(agent)
+-- Returns how many nodes a job in the agent's block can have.
+local function widest_job(agent)
   local block = load('block', agent.block)
-  return block and block.renumbered and 0 or call('SCARD', prefix .. 'idle:' .. agent.block)
+  return block and block.renumbered and 1 or call('SCARD', block_agents_key(agent.block))
 end
 
 -- Returns whether the block has enough idle nodes for the job.
@@ -136,7 +136,7 @@ local function assign_peers(agent, job)
   local wanted, key = shape_of(job.shape).nodes - 1, prefix .. 'idle:' .. agent.block
   if wanted == 0 then return true end
   call('SREM', key, agent._id)
-  if nodes_to_span(agent) < wanted then return false end
+  if call('SCARD', key) < wanted or widest_job(agent) == 1 then return false end
   local peers, hosts, avoided = {}, {agent.host}, ',' .. (job.shape:match('avoid=(%S+)') or '') .. ','
   for _, id in ipairs(call('SMEMBERS', key)) do
     local host = load('agent', id).host
@@ -274,7 +274,7 @@ local function claim_successors(agent, example, wanted)
 end
 
 local function view_queues(agent)
-  local queues, block_size = {}, call('SCARD', block_agents_key(agent.block))
+  local queues, block_size = {}, widest_job(agent)
   for _, shape in ipairs(call('SMEMBERS', site_queues_key(agent.site))) do
     local backlog, nodes = call('ZCARD', queue_key(agent.site, shape)), shape_of(shape).nodes
     if nodes <= block_size then
@@ -282,7 +282,7 @@ local function view_queues(agent)
       local reserving = backlog > 0 and call('SCARD', reservations_key(agent, shape)) or 0
       local others = reserving - (backlog > 0 and agent.holding == shape and 1 or 0)
       local wanted = nodes == 1 and backlog or nodes * math.min(backlog, math.floor(block_size / nodes))
-      local open = nodes == 1 or nodes_to_span(agent) >= nodes
+      local open = nodes == 1 or call('SCARD', prefix .. 'idle:' .. agent.block) >= nodes
       queues[#queues + 1] = {queue = shape, backlog = backlog, may_reserve = others < wanted, open = open,
         time = queue_time(agent, shape) or nil, oldest_ticket = backlog > 0 and oldest_ticket(agent.site, shape) or 0}
     end
