@@ -150,7 +150,7 @@ def test_optuna_runs_its_trials_as_calls(lab):
 
 def test_a_managers_objects_work_and_inherited_ones_are_refused(lab):
     script = """
-        import multiprocessing, os, pilotq
+        import multiprocessing, os, threading, pilotq
         def start(given): globals().update(queue=given)
         def work(seen): seen.append(1), queue.put(len(seen))
         with multiprocessing.Manager() as manager:
@@ -158,6 +158,8 @@ def test_a_managers_objects_work_and_inherited_ones_are_refused(lab):
             for _ in range(2):
                 with pilotq.Executor(initializer=start, initargs=[own]) as pool:
                     pool.submit(work, manager.list([0])).result()
+                for thread in threading.enumerate()[1:]:  # Shutting down waits only a second for the last of them.
+                    thread.join(60)
                 before = before or sorted(os.listdir("/proc/self/fd"))
             print(before == sorted(os.listdir("/proc/self/fd")), own.get())
         try:

@@ -10,7 +10,9 @@ from support.basics import wait_for
 
 
 def test_idle_workers_199_run_at_once_and_none_leaves_while_work_waits(stage, lab):
-    lab.configure(cluster=stage.imported("idle-workers") | {"job_time": "2s", "idle_timeout": "1s"})
+    # The block must outlast the jobs however long the 199 processes take to start.
+    times = {"job_time": "2s", "idle_timeout": "1s", "min_block_time": "24h", "max_block_time": "24h"}
+    lab.configure(cluster=stage.imported("idle-workers") | times)
     os.mkfifo(lab.dir / "gate")
     with open(lab.dir / "gate", "r+b", buffering=0) as gate:
         lab.run("submit --batch b --array 1-200 -- sh -c", "head -c1 gate")
