@@ -116,10 +116,8 @@ def test_a_batch_gets_its_share_after_an_agent_has_left_cores_idle_for_a_while(l
     lab.run("resume wide")
     wait_for(lambda: lab.reader.batch("wide").counts["queued"], "the wide jobs to be queued")
     agent.resume()
-    # A blocked queue waits for its next chance as long as it had stood still. Meanwhile, the wide jobs have all cores.
-    meanwhile = (lab.reader.store.now() - since) * 4 / 0.3
     wait_for(lambda: lab.reader.batch("narrow").counts["done"] >= 24, "the narrow jobs to get cores")
-    assert lab.reader.batch("wide").counts["done"] < 160 + meanwhile
+    assert lab.reader.batch("wide").counts["done"] < 200
 
 
 def test_a_batch_that_no_agent_can_take_keeps_no_cores_from_another(lab):
