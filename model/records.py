@@ -140,9 +140,7 @@ class JobRecord:
         return JobRecord(self.id, kept | {name: str(value) for name, value in fields.items() if value is not None})
 
     def folder_in(self, context: Mapping[str, Any]) -> str:
-        """Returns its `cwd` on the host that it was submitted from."""
-        stated = os.path.expanduser(self.spec.get("cwd", ""))
-        return str(os.path.normpath(os.path.join(context.get("cwd", "/"), stated)))
+        return job_folder(self.spec, context)
 
     def elapsed(self, now: float | None) -> float | None:
         fields = self.fields
@@ -438,3 +436,9 @@ class Snapshot:
     settings_digest: str | None = None
     # These runs were told to stop, and still count against a limit. The keys are a batch and a shape.
     stopping: Mapping[tuple[str, str], int] = field(default_factory=dict)
+
+
+def job_folder(spec: Mapping[str, Any], context: Mapping[str, Any]) -> str:
+    """Returns a job's `cwd` on the host that it was submitted from."""
+    stated = os.path.expanduser(spec.get("cwd", ""))
+    return str(os.path.normpath(os.path.join(context.get("cwd", "/"), stated)))

@@ -1,19 +1,14 @@
 """The files that jobs have made on this machine, and that someone else has deleted since."""
 
-import bisect
-import fnmatch
 import functools
-import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from ...ledger.submitting.dependencies.names import NameIndex, is_glob
 from ...ledger.submitting.makers import Basis, Need
 from ...provenance import versions
 from .judging import shown_path
 from .writers import Writers
-
-_WILDCARD = re.compile(r"[*?[]")
 
 
 class Deleted:
@@ -24,11 +19,11 @@ class Deleted:
                 # A run from nothing would not have the file either.
                 if not any(other.has_deleted(path) for other in batches):
                     self._makers[path] += (job.id for job in writers.of(path) if not is_remote(job.site))
-        self._paths = sorted(path for path, makers in self._makers.items() if makers)
+        self._index = NameIndex(path for path, makers in self._makers.items() if makers)
         self._matching = functools.cache(self._find)
 
     def __bool__(self) -> bool:
-        return bool(self._paths)
+        return bool(self._index.names)
 
     def needs(self, job_id: str, patterns: Iterable[str], folder: str) -> list[Need]:
         paths = dict.fromkeys(path for pattern in patterns for path in self._matching(pattern))
@@ -37,10 +32,6 @@ class Deleted:
         ]
 
     def _find(self, pattern: str) -> list[str]:
-        start = _WILDCARD.split(pattern)[0]
-        first = bisect.bisect_left(self._paths, start)
-        if start == pattern:
-            return [path for path in self._paths[first : first + 1] if path == pattern]
-        following = map(self._paths.__getitem__, range(first, len(self._paths)))
-        alike = itertools.takewhile(lambda path: path.startswith(start), following)
-        return fnmatch.filter(alike, pattern)
+        if is_glob(pattern):
+            return sorted(self._index.matching(pattern))
+        return [pattern] if self._makers.get(pattern) else []

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ...model.records import job_folder
 from ...provenance.names import Name, Use, command_names
 
 Spec = Mapping[str, Any]
@@ -19,13 +20,13 @@ def may_read(spec: Spec, context: Context) -> Iterator[str]:
     for name in (name for name in names if name.word not in written):
         word = os.path.join(name.folder, name.word)
         words.append(word if name.use is Use.GLOB else glob.escape(word))
-    folder = glob.escape(_folder(spec, context))
+    folder = glob.escape(job_folder(spec, context))
     return (os.path.normpath(os.path.join(folder, word)) for word in words)
 
 
 def may_write(spec: Spec, context: Context) -> dict[str, Use]:
     names = [*_names(spec, context), *(Name(Use.WRITE, word) for word in spec.get("writes", ()))]
-    folder = _folder(spec, context)
+    folder = job_folder(spec, context)
     writing = sorted(name for name in names if name.use >= Use.UNKNOWN)
     return {os.path.normpath(os.path.join(folder, name.folder, name.word)): name.use for name in writing}
 
@@ -33,7 +34,3 @@ def may_write(spec: Spec, context: Context) -> dict[str, Use]:
 def _names(spec: Spec, context: Context) -> list[Name]:
     variables = context.get("env", {}) | spec.get("env", {})
     return command_names(spec["script"]["text"] if "script" in spec else spec.get("command", ""), variables.get)
-
-
-def _folder(spec: Spec, context: Context) -> str:
-    return str(os.path.join(context.get("cwd", ""), os.path.expanduser(spec.get("cwd", ""))))

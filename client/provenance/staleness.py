@@ -44,9 +44,7 @@ class Staleness:
     def reasons(self, batch: str, ids: Collection[str] | None = None) -> dict[str, str]:
         """Returns why each of these jobs, or of all, is stale."""
         check = self.check(batch)
-        if ids is not None and len(ids) <= PAGE and not check.finds_anything(ids):
-            return {}
-        return {job.id: why for job in check.started(ids) if (why := check.reason(job))}
+        return {job.id: why for job in check.suspects(ids) if (why := check.reason(job))}
 
     def changes(self, batch: str, ids: Collection[str] | None, meanwhile: Callable[[], None]) -> dict[str, str]:
         """Returns why results that others were made from are out of date. Files that were tidied away don't count."""
@@ -54,9 +52,7 @@ class Staleness:
         if not self.has_started(batch):
             return {}
         check = self.check(batch)
-        if ids is not None and len(ids) <= PAGE and not check.finds_anything(ids):
-            return {}
-        return {job.id: why for job in check.started(ids) if (why := check.change(job))}
+        return {job.id: why for job in check.suspects(ids) if (why := check.change(job))}
 
     def with_other_files(self, records: Records, jobs: Sequence[JobRecord]) -> set[str]:
         """Returns the ids of those Python calls of which any recorded file differs now, whoever has changed it."""
@@ -93,8 +89,13 @@ class _Check:
         self._context = functools.cache(functools.partial(session.reader.context, batch))
         self._other_program = functools.cache(self._find_other_program)
 
-    def finds_anything(self, ids: Collection[str]) -> bool:
+    def suspects(self, ids: Collection[str] | None) -> list[Recorded]:
         """A few jobs whose files are all as they were can be cleared without reading their whole batch."""
+        if ids is not None and len(ids) <= PAGE and not self._finds_anything(ids):
+            return []
+        return self.started(ids)
+
+    def _finds_anything(self, ids: Collection[str]) -> bool:
         jobs = self._records.jobs([list(ids)])
         has_changed_files = any(token[0] in ALTERS for job in jobs for token in job.tokens)
         return has_changed_files or any(map(self._own_reason, jobs)) or any(self._findings(jobs, ()).values())
