@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -52,7 +52,7 @@ class _Call:
     parts: "list[Part] | None" = None  # This is None while the step waits.
     number: int = -1
     # If the step's helper is killed, these processes, or groups if negative, get these signals.
-    orphans: Sequence[tuple[int, int]] = ()
+    orphans: list[tuple[int, int]] = field(default_factory=list)
 
 
 @dataclass
@@ -160,8 +160,10 @@ class Steps:
                 self._answer(call, *message)
             elif isinstance(message[0], str):  # It says why the step can't go on.
                 self._give_up(call, message[0])
-            else:
-                call.orphans = message[0]
+            elif message[0]:
+                call.orphans += message[0]
+            else:  # All its processes have ended.
+                call.orphans.clear()
 
     def _answer(self, call: _Call, name: str, arguments: list[str], environ: dict[str, str]) -> None:
         if not (run := self._find(environ.get("PILOTQ_JOB", ""))):

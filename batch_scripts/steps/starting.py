@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from ...lrm.real_commands import find_command, without_shims
@@ -31,9 +31,13 @@ def run_real(plan: Mapping[str, Any], agent: Agent) -> int:
         hostfile = os.memfd_create("hosts", 0)
         os.write(hostfile, "".join(f"{host}\n" for host in plan["hosts"]).encode())
         environ["SLURM_HOSTFILE"] = f"/dev/fd/{hostfile}"
-    process = subprocess.Popen([srun, *plan["arguments"]], env=environ, close_fds=False)
-    for number in _FORWARDED:
-        signal.signal(number, lambda number, _: process.send_signal(number))
+    with _forwarding_once_started(lambda number: process.send_signal(number)):
+        process = subprocess.Popen(
+            [srun, *plan["arguments"]],
+            env=environ,
+            close_fds=False,
+            preexec_fn=lambda: _report(agent, os.getpid(), signal.SIGTERM),
+        )
 
     def signal_tasks(number: int) -> None:
         """srun itself passes on only two signals."""
@@ -47,10 +51,27 @@ def run_real(plan: Mapping[str, Any], agent: Agent) -> int:
             subprocess.run(["scancel", f"--signal={number}", words[words.index(plan["name"]) + 1]], env=own)
 
     _in_background(_obey, agent, signal_tasks)
-    agent.send([(process.pid, int(signal.SIGTERM))])
     status = process.wait()
     _say_that_all_have_ended(agent)
     return _as_status(status)
+
+
+@contextlib.contextmanager
+def _forwarding_once_started(send: Callable[[int], None]) -> Iterator[None]:
+    """A signal that comes while processes are being started must reach the later ones too."""
+    early: list[int] = []
+    for number in _FORWARDED:
+        signal.signal(number, lambda number, _: early.append(number))
+    yield
+    for number in _FORWARDED:
+        signal.signal(number, lambda number, _: send(number))
+    for caught in early:
+        send(caught)
+
+
+def _report(agent: Agent, target: int, number: signal.Signals) -> None:
+    """A new process calls this before it runs its command, since its parent may be killed before it could."""
+    agent.send([(target, int(number))])
 
 
 def _say_that_all_have_ended(agent: Agent) -> None:
@@ -68,17 +89,16 @@ def run_local(plan: Mapping[str, Any], agent: Agent) -> int:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, number)
 
-    for number in _FORWARDED:
-        signal.signal(number, lambda number, _: signal_tasks(number))
     output = Output()
     try:
-        _start_tasks(plan, agent, processes, output)
+        with _forwarding_once_started(signal_tasks):
+            _start_tasks(plan, agent, processes, output)
     except OSError as error:
         os.write(2, os.fsencode(f"srun: error: {error.filename}: {error.strerror}\n"))
         signal_tasks(signal.SIGKILL)
+        _say_that_all_have_ended(agent)
         return error.errno or 1
     _in_background(_obey, agent, signal_tasks)
-    agent.send([(-process.pid, int(signal.SIGKILL)) for process in processes])
     output.start()
     if plan["limit"]:
         for seconds, number in ((plan["limit"], signal.SIGTERM), (plan["limit"] + _KILL_WAIT, signal.SIGKILL)):
@@ -110,6 +130,7 @@ def _start_tasks(plan: Mapping[str, Any], agent: Agent, processes: list[Process]
             env=environ | variables | dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID"), str(task)),
             close_fds=False,
             process_group=0,
+            preexec_fn=lambda: _report(agent, -os.getpid(), signal.SIGKILL),
         )
         processes.append(process)
         label = f"{task:{len(str(count - 1))}}: ".encode() if plan["labels"] else b""

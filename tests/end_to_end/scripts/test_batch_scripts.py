@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 
+from support.basics import wait_for
+
 ARRAY = """#!/bin/bash
 #SBATCH -J sweep --array=1-4%1 -c 2 --mem=200 -t 5
 #SBATCH -o logs/%x-%3a.out --mail-type=END
@@ -112,14 +114,27 @@ def test_steps_wait_for_their_share_whatever_becomes_of_path(lab, first_line):
     assert len(printed) == 5 and set(printed) == {"0", "1"}
 
 
-def test_a_steps_tasks_write_whole_lines_and_end_with_their_srun(lab):
+@pytest.mark.parametrize("signal", ["KILL", "TERM"])
+def test_tasks_end_with_their_srun_even_while_it_is_starting_them(lab, signal):
+    script = f"""
+        #SBATCH -n 2
+        srun -O -n 40 sh -c 'echo $$ >> pids; [ $SLURM_PROCID = 0 ] && kill -{signal} $PPID; exec sleep 300'
+        touch ended
+        {lab.until("seen")}
+    """
+    lab.run("submit --batch b -", input=textwrap.dedent(script))
+    wait_for(lambda: lab.lines("pids") and (lab.dir / "ended").exists(), "srun to end")
+    wait_for(lambda: not lab.processes("sleep 300"), "its tasks to end while the job goes on")
+    lab.open("seen")
+    lab.run("wait b")
+
+
+def test_a_steps_tasks_write_whole_lines(lab):
     lab.write("own-tool", "#!/bin/sh\nprintf 'task '; sleep 0.2; echo $SLURM_PROCID").chmod(0o755)
     script = """
         #SBATCH -n 2
         srun seq 100000 | (sleep 2; sort -n) | uniq -c | awk '$1 == 2' | wc -l
         srun own-tool | sort
-        srun -n1 sh -c 'echo $$ > pid; exec sleep 200' & until [ -s pid ]; do sleep 0.1; done; kill -9 $!
-        while grep -qs 'State:.[RS]' /proc/$(cat pid)/status; do sleep 0.1; done
     """
     assert lab.run("run -", input=textwrap.dedent(script)).stdout == "100000\ntask 0\ntask 1\n"
     parts = "#SBATCH -n 2\nsrun -n1 echo a : -n1 echo b; true"
