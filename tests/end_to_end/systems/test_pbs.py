@@ -75,12 +75,20 @@ def test_a_dead_agent_takes_no_other(pbs):
     assert Counter(job["attempts"] for job in lab.jobs("b").values()) == {1: 4, 2: 2}
 
 
+def fill_a_block_of_four(pbs, **settings):
+    """Each host's job ends when the gate of its name opens."""
+    for gate in pbs.lab.dir.glob("gate-*"):
+        gate.unlink()
+    # Without min_work, the block's width would follow the run times that earlier tests have left.
+    pbs.init(max_blocks=1, min_work="1s", **settings)
+    script = "until [ -e gate-$(hostname) ]; do sleep 0.2; done"
+    pbs.lab.run("submit --batch b --array 1-4 --cores 8 --time 50m -- sh -c", script)
+    pbs.lab.wait_until("b", running=4)
+
+
 def test_a_block_gives_back_one_host_after_another_also_one_of_several_vnodes(pbs):
     lab = pbs.lab
-    pbs.init(max_blocks=1)
-    script = "until [ -e gate-$(hostname) ]; do sleep 0.2; done"
-    lab.run("submit --batch b --array 1-4 --cores 8 --time 50m -- sh -c", script)
-    lab.wait_until("b", running=4)
+    fill_a_block_of_four(pbs)
     held = hosts_held(pbs)
     for host in ("node2", "node4", "node3"):
         lab.open(f"gate-{host}")
@@ -94,17 +102,13 @@ def test_a_block_gives_back_one_host_after_another_also_one_of_several_vnodes(pb
 
 def test_a_job_of_several_nodes_does_not_run_in_a_block_that_has_shrunk(pbs):
     lab = pbs.lab
-    pbs.init(max_blocks=1, idle_timeout="20s")
-    lab.run(
-        "submit --batch b --array 1-4 --cores 8 --time 50m -- sh -c", "until [ -e go-$(hostname) ]; do sleep 0.2; done"
-    )
-    lab.wait_until("b", running=4)
-    lab.open("go-node2")
+    fill_a_block_of_four(pbs, idle_timeout="20s")
+    lab.open("gate-node2")
     wait_for(lambda: hosts_held(pbs) == ["node1", "node3", "node4"], "node2 to go", 90, 0.3)
     (shrunk,) = pbs.blocks("running")
     lab.run("submit --batch wide --nodes 2 --cores 1 --time 1m -- pbsdsh -u hostname")
     for host in ("node3", "node4", "node1"):
-        lab.open(f"go-{host}")
+        lab.open(f"gate-{host}")
     lab.run("wait wide")
     assert lab.jobs("wide")["1"]["block"] != shrunk["id"]
     assert len(set(lab.run("logs wide").stdout.split())) == 2
