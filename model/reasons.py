@@ -40,6 +40,7 @@ class Why(ReasonCode):
     STEP_NOT_RUN = "one of its steps could not run: {error}"
     KILLED_FOR_MEMORY = "its node ran out of memory while it used {used:size}, which is more than its share"
     INPUT_MISSING = "its input {path} does not exist"
+    READ_MISSING = "it is declared to read {path}, which does not exist; if it may be missing, end its name with *"
     INPUTS_CLASH = "two of its inputs would both be {name} in its folder"
     INPUTS_UNREADABLE = "its inputs could not be read: {error}"
     INPUTS_NOT_PLACED = "its inputs could not be put in its folder: {error}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import hashlib
 import os
@@ -128,6 +129,17 @@ def differences(recorded: list[list[Any]]) -> list[tuple[int, Version]]:
 
 def missing(paths: list[str]) -> list[str]:
     return [path for path in paths if not os.path.exists(path)]
+
+
+def missing_read(reads: list[str], writes: list[str]) -> str | None:
+    """Returns a declared path that is not there, which is likely a slip. A glob or an output may well be missing."""
+    absent = missing(list(filter(None, map(literal, reads))))
+    return next((path for path in absent if not any(_is_within(path, pattern) for pattern in writes)), None)
+
+
+def _is_within(path: str, pattern: str) -> bool:
+    is_its_folder = pattern.startswith(f"{glob.escape(path)}/")
+    return is_its_folder or fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern}/*")
 
 
 def all_matches(patterns: list[tuple[str, bool]]) -> list[list[str]]:

@@ -99,9 +99,9 @@ class _Interpreter:
         if self._recorder:
             self._recorder.begin(has_new_state=has_new_state)
         function, args, kwargs = self._unpickle(request)
+        self._status_of_error = Status.RAISED
         if self._recorder:
             self._recorder.note_arguments((function, args, kwargs), request.fields)
-        self._status_of_error = Status.RAISED
         return function(*args, **kwargs)
 
     def _use_modules(self, modules: dict[str, Any]) -> None:

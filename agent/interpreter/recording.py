@@ -15,8 +15,9 @@ from typing import Any
 from ...calls.importer import Importer
 from ...calls.pickling import CACHED_FUNCTION
 from ...calls.slots import attributes_of
+from ...model.reasons import Why
 from ...provenance.record import Files, Role, encode
-from ...provenance.versions import GONE, Version, file_status, matches, present_version
+from ...provenance.versions import GONE, Version, file_status, matches, missing_read, present_version
 from .watching import Uses, Watcher
 
 _MOST_OBJECTS = 200_000
@@ -56,11 +57,14 @@ class Recorder:
         for text in _texts_in(call):
             self._watcher.named(text)
         with self._watcher.paused():
-            for pattern in _patterns(fields.get("reads", ())):
+            reads, writes = (list(_patterns(fields.get(key, ()))) for key in ("reads", "writes"))
+            for pattern in reads:
                 found = map(self._watcher.version, matches(pattern, whole_folders=True))
                 self._declared.append(encode(Role.READ, Files([one for one in found if one.size != GONE], [pattern])))
             if self._footprint is None or len(sys.modules) != self._module_count:
                 self._footprint = self._take_footprint()
+            if absent := missing_read(reads, writes):
+                raise FileNotFoundError(str(Why.READ_MISSING(path=absent)))
 
     def end(self, fields: Mapping[str, Any], *, is_sent: bool = True) -> tuple[tuple[str, str | None], ...]:
         """Returns the call's record."""

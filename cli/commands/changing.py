@@ -132,9 +132,10 @@ def cancel(targets: tuple[str, ...], selection: Selection) -> None:
 @selectors
 @field_options((*RESOURCES, "env"))
 @click.option("--kill", is_flag=True, help="Also stop the running jobs among them, and start those again.")
+@click.option("--keep-stale", is_flag=True, help="Go on even if jobs that they run after are stale.")
 @click.option("--dry-run", is_flag=True, help="Print the jobs that would run again, and change nothing.")
 @config_option
-def retry(target: str, selection: Selection, kill: bool, dry_run: bool, **options: Any) -> int:
+def retry(target: str, selection: Selection, kill: bool, keep_stale: bool, dry_run: bool, **options: Any) -> int:
     """Rerun jobs that failed, were cancelled or were skipped.
 
     With --state done, it reruns successful jobs, and then every job that depends on them. It also resumes a batch
@@ -150,11 +151,13 @@ def retry(target: str, selection: Selection, kill: bool, dry_run: bool, **option
     resources, session = check_fields(given_fields(options)), connect(to_work=not dry_run)
     found = session.find(target)
     if dry_run:
-        for job_id in (ids := changing.would_retry(session, found, selection, resources, kill=kill)):
+        for job_id in (
+            ids := changing.would_retry(session, found, selection, resources, kill=kill, keep_stale=keep_stale)
+        ):
             show(job_id)
         say(f"{counted(len(ids), 'job')} would run again; nothing was changed")
         return 0
-    count = changing.retry(session, found, selection, resources, kill=kill)
+    count = changing.retry(session, found, selection, resources, kill=kill, keep_stale=keep_stale)
     batch = session.batch(target.partition("/")[0])
     if count:
         then = (

@@ -117,7 +117,9 @@ def run(quiet: bool, keep_order: bool, tag: bool, resubmit: bool, **options: Any
             from ...client.control.changing import retry
             from ...client.inspect.jobs.selection import Selection
 
-            say(f"resuming {counted(retry(session, record, Selection([JobState.CANCELLED]), {}), 'cancelled job')}")
+            # The submission has already dealt with what is stale.
+            resumed = retry(session, record, Selection([JobState.CANCELLED]), {}, keep_stale=True)
+            say(f"resuming {counted(resumed, 'cancelled job')}")
         echo = None if quiet else Echo(session, name, keep_order=keep_order, tag=tag)
         start = "0" if keep_order else position[0]
         check = (resubmitter or submit_target).check

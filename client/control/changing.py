@@ -21,6 +21,7 @@ from ...ledger.submitting.editing import edit_jobs
 from ...ledger.submitting.makers import find_makers
 from ...ledger.submitting.spool import Spool
 from ...ledger.submitting.submission import Edit, JobEdit, Submission
+from ...ledger.submitting.upstream import stale_above
 from ...model.records import BatchRecord, JobRecord
 from ...model.shape import parse_shape, short_name
 from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState, Reach
@@ -56,19 +57,33 @@ def send_signal(session: Session, target: Target, selection: Selection, number: 
     return sum(session.editor.signal_jobs(page, number, Reach.ALL) for page in pages)
 
 
-def retry(session: Session, target: Target, selection: Selection, fields: Spec, *, kill: bool = False) -> int:
+def retry(
+    session: Session,
+    target: Target,
+    selection: Selection,
+    fields: Spec,
+    *,
+    kill: bool = False,
+    keep_stale: bool = False,
+) -> int:
     """Runs jobs again, and returns how many will, including those that run after them. `kill` adds running ones."""
-    return _retry(session, target, selection, fields, kill=kill, dry_run=False)[0]
+    return _retry(session, target, selection, fields, kill=kill, keep_stale=keep_stale, dry_run=False)[0]
 
 
 def would_retry(
-    session: Session, target: Target, selection: Selection, fields: Spec, *, kill: bool = False
+    session: Session,
+    target: Target,
+    selection: Selection,
+    fields: Spec,
+    *,
+    kill: bool = False,
+    keep_stale: bool = False,
 ) -> list[str]:
-    return _retry(session, target, selection, fields, kill=kill, dry_run=True)[1]
+    return _retry(session, target, selection, fields, kill=kill, keep_stale=keep_stale, dry_run=True)[1]
 
 
 def _retry(
-    session: Session, target: Target, selection: Selection, fields: Spec, *, kill: bool, dry_run: bool
+    session: Session, target: Target, selection: Selection, fields: Spec, *, kill: bool, keep_stale: bool, dry_run: bool
 ) -> tuple[int, list[str]]:
     from ..provenance.staleness import Staleness
 
@@ -78,7 +93,7 @@ def _retry(
     _refuse_unknown_hosts(session, target, fields)
     session.editor.finish_deferred_steps()
     restore_links(session.store)
-    shapes, retried = _Shapes(session, target), dict[str, None]()
+    shapes, retried, with_parents = _Shapes(session, target), dict[str, None](), list[str]()
     # A skipped job never ran with its resources, so it keeps them unless the user selected it explicitly.
     is_explicit = isinstance(target, JobRecord) or selection.job_states == {JobState.SKIPPED}
     with _editing(session, target, selection, (*UNSUCCESSFUL, *running)) as (submission, jobs):
@@ -88,6 +103,8 @@ def _retry(
             for job in jobs:
                 if job.state is not JobState.SKIPPED:
                     retried[job.id] = None
+                if "links" in job.fields:
+                    with_parents.append(job.id)
                 if job.state is not JobState.SKIPPED or is_explicit:
                     yield _with_resources(job, fields, shapes)._replace(ticket=int(job.fields.get("ticket", 0)))
 
@@ -95,7 +112,13 @@ def _retry(
         graph = Graph()
         graph.read(session.store, retried, (), submission.keep_lock)
         starting = [*retried, *graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))]
-        makers = find_makers(submission, graph, starting, Staleness(session).needs, resuming=retried)
+        staleness = Staleness(session)
+        makers = find_makers(submission, graph, starting, staleness.needs, resuming=retried)
+        if with_parents and not keep_stale:
+            graph.read(session.store, makers, (), submission.keep_lock)
+            again = {*starting, *makers, *graph.below(makers)}
+            above = stale_above(submission, with_parents, staleness.changes)
+            _refuse_stale(session, {job: why for job, why in above.items() if job not in again})
         retried |= dict.fromkeys(makers)
         if dry_run:
             return 0, list(retried | dict.fromkeys(graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))))
@@ -250,6 +273,16 @@ class _Shapes:
 
     def key(self, spec: Spec) -> str:
         return self._in_ledger(self.classifier.shape_key(spec))
+
+
+def _refuse_stale(session: Session, reasons: Mapping[str, str]) -> None:
+    for job in session.reader.job_fields(list(reasons)[:1], ()):
+        others = f", and so are {len(reasons) - 1:,} more" if len(reasons) > 1 else ""
+        kill = " --kill" if job.state is JobState.RUNNING else ""
+        raise BadInput(
+            f"{job.id} {reasons[job.id]}. It is stale{others}, so nothing was retried. Run `pilotq retry {job.batch} "
+            f"--stale --state {job.state}{kill}` first, or add --keep-stale to go on with the results as they are"
+        )
 
 
 def _refuse_states(selection: Selection, allowed: Iterable[JobState], advice: str) -> None:

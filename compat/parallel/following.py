@@ -28,7 +28,7 @@ def follow(
     """Returns the exit status. `show` prints an ended job's output, and returns its size."""
     record = session.batch(batch)
     if record.counts[JobState.CANCELLED]:  # An earlier run with this --batch was interrupted.
-        retry(session, record, Selection([JobState.CANCELLED]), {})
+        retry(session, record, Selection([JobState.CANCELLED]), {}, keep_stale=True)
     tally = Tally(halt, record.total)
     order = SubmittedOrder(session, batch) if keep_order else None
 

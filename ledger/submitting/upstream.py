@@ -1,4 +1,4 @@
-"""Finds the stale jobs that a submission runs after, which are not a part of it."""
+"""Finds the stale jobs that a submission or a retry runs after."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -38,6 +38,15 @@ def stale_upstream(
     graph.read(submission.store, stale, dependencies.changed, keep_lock)
     above = {*parents, *graph.above([*parents, *dependencies.linked_before])} if stale else set()
     return {job: why for job, why in stale.items() if job in above}
+
+
+def stale_above(submission: Submission, jobs: Collection[str], changes: Changes) -> dict[str, str]:
+    """Returns the reason for each stale job that these stored ones run after, the earliest first."""
+    earlier = [*reversed(batches_before(submission.store, submission.batch)), submission.batch]
+    stale = {job: why for batch in earlier for job, why in changes(batch, None, submission.keep_lock).items()}
+    graph = Graph()
+    graph.read(submission.store, stale, (), submission.keep_lock)
+    return {job: stale[job] for job in reversed(graph.above(jobs)) if job in stale}
 
 
 def _started_roots(submission: Submission, ids: list[str]) -> dict[str, set[str]] | None:

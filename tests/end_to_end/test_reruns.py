@@ -358,3 +358,32 @@ def test_a_deleted_log_holds_up_no_new_job(lab):
     lab.run("run --batch a -- sh -c", "echo a >> log")
     (lab.dir / "log").unlink()
     lab.run("run --batch b --after a -- sh -c", "echo b >> log")
+
+
+@pytest.mark.parametrize("batches", ["abc", "aaa"])
+def test_a_retry_does_not_build_on_a_stale_result(lab, batches):
+    first, second, third = batches
+    lab.write("raw", "1\n")
+    lab.run(f"run --batch {first} --name clean -- cp raw clean")
+    lab.run(f"run --batch {second} --name score --after {first}/clean -- cp clean score")
+    lab.run(f"run --batch {third} --name table --after {second}/score -- sh -c", "cd ready && cp ../score .", status=1)
+    lab.write("raw", "2\n")
+    (lab.dir / "ready").mkdir()
+    for option in ("", "--dry-run"):
+        refusal = lab.run(f"retry {third} {option}", status=2).stderr
+        assert f"{first}/clean read raw, which has changed" in refusal
+    for line, wanted in ((f"retry {third} --keep-stale", "1"), (refusal.split("`")[1].removeprefix("pilotq"), "2")):
+        lab.run(line)
+        lab.run(f"wait {third}")
+        assert lab.lines("ready/score") == [wanted]
+
+
+def test_a_slip_in_a_declared_file_fails_the_job_until_the_file_is_there(lab):
+    line = "run --batch b --update --reads lbi/tool.py -- echo ran"
+    refused = lab.run(line, status=1)
+    assert "lbi/tool.py, which does not exist" in refused.stderr and not refused.stdout
+    lab.write("lbi/tool.py", "")
+    assert lab.run(line).stdout == "ran\n"
+    (lab.dir / "empty").mkdir()
+    for harmless in ("made --writes made", "absent*", "empty", "absent --after-any b"):
+        lab.run(f"run --reads {harmless} -- touch made")

@@ -107,3 +107,14 @@ def test_results_are_those_of_the_latest_run_and_a_name_can_be_given(inside):
         assert sorted(one.value() for one in batch.results()) == [1, 3, 3]
         assert sorted(one.value() for one in batch.results(superseded=True)) == [1, 2, 3, 3]
         assert [one.name for one in batch.results(where={"tag": 0.5})] == ["last"]
+
+
+def test_a_slip_in_a_declared_file_fails_the_call_until_the_file_is_there(lab):
+    script = """
+import pilotq
+with pilotq.Executor(batch="b") as pool:
+    print(repr(pool.options(reads=["tabel.h5"]).submit(abs, -1).exception()))
+"""
+    assert "tabel.h5, which does not exist" in lab.python(script)
+    lab.write("tabel.h5", "")
+    assert lab.python(script) == "None\n"

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from ....lrm.real_commands import without_shims
+from ....model.reasons import Why
 from ....provenance.names import Use
 from ....provenance.record import Files, Role, encode
-from ....provenance.versions import Version, file_status, literal, matches
-from ...run import Run
+from ....provenance.versions import Version, file_status, literal, matches, missing_read
+from ...run import Run, failure
 from ..launch.command import find_program
 from ..launch.environment import Environment
 from .git import Git
@@ -78,6 +79,10 @@ class Recorder:
                 opening.globbed[pattern] = self._members(pattern, whole_folders=False)
         for pattern in plan.reads:
             opening.declared[pattern] = self._declared(pattern, is_quick)
+        empty = [pattern for pattern, found in opening.declared.items() if not found]
+        # A job that may run after a failure expects its parent's files to be missing.
+        if "after_any" not in spec and (absent := missing_read(empty, plan.writes)):
+            run.stop = run.stop or failure(Why.READ_MISSING(path=absent))
         opening.entries = [*self._place(run, folder, environment, code[:2], is_quick), *code, *run.inputs_record]
         self._openings[run] = opening
 
