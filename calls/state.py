@@ -8,6 +8,7 @@ import dis
 import functools
 import importlib
 import io
+import operator
 import re
 import sys
 import threading
@@ -148,11 +149,17 @@ class StatePickler(ScriptPickler):
             raise TypeError("cloudpickle would send a copy of the file's text")
         if (reduced := _reduce_holder(obj, self._own_modules)) is not NotImplemented:
             return reduced
-        reduced = super().reducer_override(obj)
-        if kind is FunctionType and (home := self._home_of(obj, is_found_by_name=reduced is NotImplemented)):
-            attributes = {name: getattr(obj, name) for name in _OF_FUNCTION}
-            return bound_function, (home, obj.__code__, obj.__closure__), attributes, None, None, fill
-        return reduced
+        return self._reduce_function(obj) if kind is FunctionType else super().reducer_override(obj)
+
+    def _reduce_function(self, function: FunctionType) -> Any:
+        # For a function that its name doesn't lead to, cloudpickle would first search all modules, which is slow.
+        home = not _has_its_name(function) and self._home_of(function, is_found_by_name=False)
+        if not home:
+            reduced = super().reducer_override(function)
+            if not (home := self._home_of(function, is_found_by_name=reduced is NotImplemented)):
+                return reduced
+        attributes = {name: getattr(function, name) for name in _OF_FUNCTION}
+        return bound_function, (home, function.__code__, function.__closure__), attributes, None, None, fill
 
     def _home_of(self, function: FunctionType, *, is_found_by_name: bool) -> str | None:
         """A wrapper takes the name of what it wraps, and on the node that name may lead to the bare function."""
@@ -165,6 +172,13 @@ class StatePickler(ScriptPickler):
                 return None
             self.used |= dict.fromkeys(name for name in _names_in(function.__code__) if name in function.__globals__)
         return home if attributes_of(sys.modules.get(home or "")) is function.__globals__ else None
+
+
+def _has_its_name(function: FunctionType) -> bool:
+    """A lambda or an inner function has not, and a decorator may have put another object there."""
+    with contextlib.suppress(AttributeError, KeyError):
+        return operator.attrgetter(function.__qualname__)(sys.modules[function.__module__]) is function
+    return False
 
 
 def _names_in(code: CodeType) -> list[str]:
