@@ -1,10 +1,13 @@
 """The agent's main loop, which connects RabbitMQ's deliveries, the running jobs and the ledger."""
 
+import contextlib
+import functools
 import logging
 import math
 import os
 import random
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -14,7 +17,7 @@ from ..config.site import Site
 from ..ledger import usage_now
 from ..ledger.store.signals import listen
 from ..ledger.sync import AgentLedger, Answer, Report
-from ..model.reasons import Why
+from ..model.reasons import Reason, Why
 from ..model.states import Instruction, Reach, RunOutcome
 from ..queues.consumer import Consumer, Delivery, Loop
 from .claiming import events
@@ -64,7 +67,7 @@ class Agent:
         self._closing: Stop | None = None
         self._in_flight: Report | None = None
         self._sync_requested = True
-        self._signal: int | None = None
+        self._interruption: Reason | None = None
         self._timer: Any = None
         self._wakes = math.inf
         self._sent = self._reconciled = self._wanted_at = self._give_up_at = time.monotonic()
@@ -82,6 +85,8 @@ class Agent:
                 signal.signal(number, self._signalled)
         self._loop.add_handler(wakeup, self._woken, Loop.READ)
         context, notify = self._context, self._from_thread(self._notified)
+        if lifeline := context.allocation and context.allocation.lifeline():
+            self._loop.add_handler(lifeline.fileno(), functools.partial(self._watch, lifeline), Loop.READ)
         channels = (f"agent:{context.id}", f"site:{context.site.name}", f"block:{context.block}")
         handlers = dict.fromkeys(channels, notify) | {usage_now.channel_of(context.id): self._measure}
         listen(context.store, handlers, threading.Event())
@@ -106,8 +111,19 @@ class Agent:
             self._meter.ask()
 
     def _signalled(self, number: int, _frame: object = None) -> None:
-        self._signal = number
+        self._interrupt(Why.AGENT_SIGNALLED(name=signal.Signals(number).name))
+
+    def _interrupt(self, reason: Reason) -> None:
+        self._interruption = self._interruption or reason
         self._held.signalled(time.monotonic())
+
+    def _watch(self, lifeline: socket.socket, *_: object) -> None:
+        with contextlib.suppress(OSError):
+            if lifeline.recv(4096):
+                return
+        self._loop.remove_handler(lifeline.fileno())
+        self._interrupt(Why.DAEMON_ENDED())
+        self._soon()
 
     def _spawner_signalled(self, number: int) -> None:
         self._signalled(number)
@@ -115,7 +131,7 @@ class Agent:
 
     def _woken(self, wakeup: int, _events: int) -> None:
         os.read(wakeup, 4096)
-        if self._signal:
+        if self._interruption:
             self._soon()
 
     def _notified(self) -> None:
@@ -144,7 +160,7 @@ class Agent:
         now = time.monotonic()
         if not self._held.hold(run, now, until_closing=bool(self._log.error and not run.stop)):
             self._report(run)
-        self._handle(events.RunEnded(run, may_start=not self._signal and now < self._lifetime.deadline), now)
+        self._handle(events.RunEnded(run, may_start=not self._interruption and now < self._lifetime.deadline), now)
         self._soon(_PREFETCHING_TICK if self._claims.has_prefetched else 0)
 
     def _report(self, run: Run) -> None:
@@ -211,9 +227,8 @@ class Agent:
                 self._loop.stop()
         elif now >= self._lifetime.deadline:
             self._close(Stop(RunOutcome.WALLTIME, Why.WALLTIME()), (self._lifetime.end - now) * 0.8)
-        elif self._signal:
-            name = signal.Signals(self._signal).name
-            stop, grace = Stop(RunOutcome.PREEMPTED, Why.AGENT_SIGNALLED(name=name)), self._site.grace
+        elif self._interruption:
+            stop, grace = Stop(RunOutcome.PREEMPTED, self._interruption), self._site.grace
             self._close(stop, grace, plain_grace=grace if "grace" in self._site.stated else GRACE)
         elif self._instruction is Instruction.LEAVE:
             self._close(Stop(RunOutcome.PREEMPTED, Why.BLOCK_RELEASED()), min(self._site.grace, Site.grace))
@@ -299,7 +314,9 @@ class Agent:
         # After a long wait the lease may have lapsed since the grant, and another agent may have the job.
         delayed = now - self._sent > self._site.lease / 2
         self._sync_requested |= answer.returning or delayed
-        self._handle(events.Answered(report, answer, may_start=not (delayed or self._closing or self._signal)), now)
+        self._handle(
+            events.Answered(report, answer, may_start=not (delayed or self._closing or self._interruption)), now
+        )
         for claim, fields in answer.messages:
             if "visit" in fields:
                 self._runner.visit(claim, fields["visit"])

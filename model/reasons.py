@@ -69,6 +69,7 @@ class Why(ReasonCode):
     )
     CHECKPOINT = "it was told to checkpoint, because {cause}"
     AGENT_SIGNALLED = "its agent was stopped by {name}"
+    DAEMON_ENDED = "the batch system's daemon on its node has ended"
     NODE_GIVEN_BACK = "its idle node was given back to the batch system"
     BLOCK_RELEASED = "its block was released"
     BLOCK_ENDED = "its block {block} ended: {cause}"

@@ -141,6 +141,10 @@ class Allocation:
         """Returns when the allocation ends, in epoch seconds. This may ask the batch system, so call it once."""
         return None
 
+    def lifeline(self) -> socket.socket | None:
+        """Returns a connection that closes when the allocation ends, if that can happen without a signal."""
+        return None
+
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
         """Returns the variables that tell a job how large its share is. One whose value is None is left out."""
         return {}

@@ -1,6 +1,7 @@
 """A Flux instance that `flux alloc` or `flux batch` has started."""
 
 import json
+import socket
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
@@ -57,6 +58,16 @@ class FluxAllocation(Allocation):
     def end_time(self) -> float | None:
         end = self._resources.get("expiration")
         return float(end) if isinstance(end, int | float) and end else None
+
+    def lifeline(self) -> socket.socket | None:
+        """A broker that is killed leaves its tasks running."""
+        scheme, _, path = self.environ.get("FLUX_URI", "").partition("://")
+        if scheme != "local":
+            return None
+        connection = socket.socket(socket.AF_UNIX)
+        # If the broker has ended already, reading from the connection shows that.
+        connection.connect_ex(path)
+        return connection
 
     def share_variables(self, share: JobShare) -> Mapping[str, object]:
         ranks = {name: rank for rank, name in enumerate(self._names)}

@@ -8,7 +8,7 @@ from ....model.states import BlockState
 from ...session import Session
 
 _READ, _SHOWN = 200, 3
-_UNASKED = (Why.AGENT_SIGNALLED, Why.AGENTS_GONE, Why.TEXT, Why.UNLISTED)
+_UNASKED = (Why.AGENT_SIGNALLED, Why.DAEMON_ENDED, Why.AGENTS_GONE, Why.TEXT, Why.UNLISTED)
 
 
 def lost_blocks(session: Session, target: BatchRecord | JobRecord) -> list[str]:

@@ -121,6 +121,19 @@ def test_a_job_of_two_nodes_is_requeued_when_it_loses_the_other(flux):
                 process.kill()
 
 
+@pytest.mark.parametrize("host", ["node1", "node2"])
+def test_a_job_of_two_nodes_is_requeued_when_the_broker_of_either_dies(flux, host):
+    flux.init(cores_per_node=2, node_granularity=2, max_nodes=2, lease="10s")
+    lab = flux.lab
+
+    def kill_broker():
+        names = flux.shell(f"{flux.cluster.dir}/on {host} readlink /proc/self/ns/uts").strip()
+        brokers = [one for one in lab.processes("broker") if os.readlink(f"/proc/{one.pid}/ns/uts") == names]
+        min(brokers, key=psutil.Process.create_time).kill()  # The later one is a job's own.
+
+    flux.end_a_block("b", kill_broker, [{"command": "flux run -N2 ./work; echo two", "nodes": 2, "cores": 2}], 2)
+
+
 @pytest.mark.parametrize(("queue", "nodes", "widest"), [("short", 4, 2), ("batch", 9, 4)])
 def test_blocks_are_brought_within_the_limits(flux, queue, nodes, widest):
     flux.init(queue, without=["max_block_nodes"], max_nodes=nodes, max_blocks=1, max_block_time="2h")
