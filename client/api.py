@@ -210,25 +210,27 @@ class Batch:
         stale: bool = False,
         env: Mapping[str, str] | None = None,
         kill: bool = False,
+        update: bool = False,
         keep_stale: bool = False,
         dry_run: bool = False,
         **resources: Any,
     ) -> int:
         """Runs the selected jobs again, perhaps with other resources such as `memory="8G"`, and returns how many.
 
-        `env` adds variables, and `kill` restarts running jobs too. After a stale job, it needs `keep_stale`. With
-        `dry_run` nothing changes, and `rerun` has the ids.
+        `env` adds variables, and `kill` restarts running jobs too. If a job would run after a stale one, it needs
+        `update` or `keep_stale`. With `dry_run` nothing changes, and `rerun` has the ids.
         """
         states = () if (stale or kill) and states is _TO_RETRY else states
         session, selection = self._session, _selection(states, exit_codes, name, reason, where, stale)
         fields = _checked(resources) | check_fields({"env": env})
+        on_change = on_change_of(update=update, keep_stale=keep_stale)
         if dry_run:
             self.rerun = changing.would_retry(
-                session, self._record(), selection, fields, kill=kill, keep_stale=keep_stale
+                session, self._record(), selection, fields, kill=kill, on_change=on_change
             )
             return len(self.rerun)
         session.with_retry(session.resume)
-        count = changing.retry(session, self._record(), selection, fields, kill=kill, keep_stale=keep_stale)
+        count = changing.retry(session, self._record(), selection, fields, kill=kill, on_change=on_change)
         return self._explained(count, selection, UNSUCCESSFUL) if name or where else count
 
     def change(

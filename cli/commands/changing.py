@@ -7,7 +7,7 @@ import click
 from ...client.control import changing
 from ...client.inspect.jobs.listing import Selected
 from ...client.inspect.jobs.selection import Selection
-from ...client.submit.submitting import check_budget, check_max_running
+from ...client.submit.submitting import check_budget, check_max_running, on_change_of
 from ...config.jobs.fields import RESOURCES, check_fields
 from ...model.records import BatchRecord
 from ...model.states import UNFINISHED, UNSUCCESSFUL, JobState
@@ -132,10 +132,13 @@ def cancel(targets: tuple[str, ...], selection: Selection) -> None:
 @selectors
 @field_options((*RESOURCES, "env"))
 @click.option("--kill", is_flag=True, help="Also stop the running jobs among them, and start those again.")
-@click.option("--keep-stale", is_flag=True, help="Go on even if jobs that they run after are stale.")
+@click.option("--update", is_flag=True, help="Also rerun the stale jobs that are in the way, or all of the batch's.")
+@click.option("--keep-stale", is_flag=True, help="Go on even if a job would then run after a stale one.")
 @click.option("--dry-run", is_flag=True, help="Print the jobs that would run again, and change nothing.")
 @config_option
-def retry(target: str, selection: Selection, kill: bool, keep_stale: bool, dry_run: bool, **options: Any) -> int:
+def retry(
+    target: str, selection: Selection, kill: bool, update: bool, keep_stale: bool, dry_run: bool, **options: Any
+) -> int:
     """Rerun jobs that failed, were cancelled or were skipped.
 
     With --state done, it reruns successful jobs, and then every job that depends on them. It also resumes a batch
@@ -148,16 +151,17 @@ def retry(target: str, selection: Selection, kill: bool, keep_stale: bool, dry_r
       pilotq retry night/merge --state done
       pilotq retry night/7 --kill --avoid node12
     """
+    on_change = on_change_of(update=update, keep_stale=keep_stale)
     resources, session = check_fields(given_fields(options)), connect(to_work=not dry_run)
     found = session.find(target)
     if dry_run:
         for job_id in (
-            ids := changing.would_retry(session, found, selection, resources, kill=kill, keep_stale=keep_stale)
+            ids := changing.would_retry(session, found, selection, resources, kill=kill, on_change=on_change)
         ):
             show(job_id)
         say(f"{counted(len(ids), 'job')} would run again; nothing was changed")
         return 0
-    count = changing.retry(session, found, selection, resources, kill=kill, keep_stale=keep_stale)
+    count = changing.retry(session, found, selection, resources, kill=kill, on_change=on_change)
     batch = session.batch(target.partition("/")[0])
     if count:
         then = (

@@ -116,9 +116,10 @@ def run(quiet: bool, keep_order: bool, tag: bool, resubmit: bool, **options: Any
         if submitted.known and (record := session.batch(name)).counts[JobState.CANCELLED]:
             from ...client.control.changing import retry
             from ...client.inspect.jobs.selection import Selection
+            from ...ledger.submitting.comparing import OnChange
 
             # The submission has already dealt with what is stale.
-            resumed = retry(session, record, Selection([JobState.CANCELLED]), {}, keep_stale=True)
+            resumed = retry(session, record, Selection([JobState.CANCELLED]), {}, on_change=OnChange.KEEP_STALE)
             say(f"resuming {counted(resumed, 'cancelled job')}")
         echo = None if quiet else Echo(session, name, keep_order=keep_order, tag=tag)
         start = "0" if keep_order else position[0]

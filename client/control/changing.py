@@ -14,14 +14,13 @@ from ...config.jobs.fields import Spec, check_fields, completed
 from ...config.jobs.placement import ShapeClassifier
 from ...ledger.history import History
 from ...ledger.reader import PAGE
+from ...ledger.submitting.comparing import OnChange
 from ...ledger.submitting.dependencies.format1 import restore_links
 from ...ledger.submitting.dependencies.graph import Graph
 from ...ledger.submitting.dependencies.resolving import Dependencies
 from ...ledger.submitting.editing import edit_jobs
-from ...ledger.submitting.makers import find_makers
 from ...ledger.submitting.spool import Spool
 from ...ledger.submitting.submission import Edit, JobEdit, Submission
-from ...ledger.submitting.upstream import stale_above
 from ...model.records import BatchRecord, JobRecord
 from ...model.shape import parse_shape, short_name
 from ...model.states import STARTED, UNFINISHED, UNSUCCESSFUL, JobState, Reach
@@ -64,10 +63,10 @@ def retry(
     fields: Spec,
     *,
     kill: bool = False,
-    keep_stale: bool = False,
+    on_change: OnChange = OnChange.REFUSE,
 ) -> int:
     """Runs jobs again, and returns how many will, including those that run after them. `kill` adds running ones."""
-    return _retry(session, target, selection, fields, kill=kill, keep_stale=keep_stale, dry_run=False)[0]
+    return _retry(session, target, selection, fields, kill=kill, on_change=on_change, dry_run=False)[0]
 
 
 def would_retry(
@@ -77,15 +76,23 @@ def would_retry(
     fields: Spec,
     *,
     kill: bool = False,
-    keep_stale: bool = False,
+    on_change: OnChange = OnChange.REFUSE,
 ) -> list[str]:
-    return _retry(session, target, selection, fields, kill=kill, keep_stale=keep_stale, dry_run=True)[1]
+    return _retry(session, target, selection, fields, kill=kill, on_change=on_change, dry_run=True)[1]
 
 
 def _retry(
-    session: Session, target: Target, selection: Selection, fields: Spec, *, kill: bool, keep_stale: bool, dry_run: bool
+    session: Session,
+    target: Target,
+    selection: Selection,
+    fields: Spec,
+    *,
+    kill: bool,
+    on_change: OnChange,
+    dry_run: bool,
 ) -> tuple[int, list[str]]:
     from ..provenance.staleness import Staleness
+    from .prerequisites import prerequisites
 
     running = (JobState.RUNNING,) if kill else ()
     advice = "retry is for jobs that have ended, and with --kill for running ones; for others use `pilotq change`"
@@ -94,10 +101,12 @@ def _retry(
     session.editor.finish_deferred_steps()
     restore_links(session.store)
     shapes, retried, with_parents = _Shapes(session, target), dict[str, None](), list[str]()
+    updates_all = on_change is OnChange.UPDATE and isinstance(target, BatchRecord) and not selection
+    if selection.stale and on_change is OnChange.REFUSE:
+        on_change = OnChange.UPDATE
     # A skipped job never ran with its resources, so it keeps them unless the user selected it explicitly.
     is_explicit = isinstance(target, JobRecord) or selection.job_states == {JobState.SKIPPED}
     with _editing(session, target, selection, (*UNSUCCESSFUL, *running)) as (submission, jobs):
-        skipped = session.batch(jobs.batch).counts[JobState.SKIPPED]
 
         def edits() -> Iterator[JobEdit]:
             for job in jobs:
@@ -109,27 +118,28 @@ def _retry(
                     yield _with_resources(job, fields, shapes)._replace(ticket=int(job.fields.get("ticket", 0)))
 
         submission.add_edits(Edit.RESTART if kill else Edit.RETRY, edits())
-        graph = Graph()
-        graph.read(session.store, retried, (), submission.keep_lock)
-        starting = [*retried, *graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))]
-        staleness = Staleness(session)
-        makers = find_makers(submission, graph, starting, staleness.needs, resuming=retried)
-        if with_parents and not keep_stale:
-            graph.read(session.store, makers, (), submission.keep_lock)
-            again = {*starting, *makers, *graph.below(makers)}
-            above = stale_above(submission, with_parents, staleness.changes)
-            _refuse_stale(session, {job: why for job, why in above.items() if job not in again})
-        retried |= dict.fromkeys(makers)
+        graph, staleness = Graph(), Staleness(session)
+        stale = staleness.reasons(jobs.batch) if updates_all else {}
+        first = prerequisites(
+            submission, graph, staleness, on_change, retried=retried, stale=stale, with_parents=with_parents
+        )
+        retried |= dict.fromkeys(first)
         if dry_run:
             return 0, list(retried | dict.fromkeys(graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))))
-        submission.rerun_jobs(makers)
+        submission.rerun_jobs(first)
+        batches = {jobs.batch, *(job.partition("/")[0] for job in graph.stored_jobs_below(retried, [JobState.SKIPPED]))}
+        skipped = _skipped_in(session, batches)
         retried |= dict.fromkeys(graph.stored_jobs_below(retried, STARTED))
         with contextlib.closing(Spool(jobs.batch, (), shapes.classifier)) as nothing:
-            stale = Dependencies(submission, nothing, (), update=False).shrunk()
-        warn_of_stale(session, [job for job in stale if job in retried])
+            shrunk = Dependencies(submission, nothing, (), update=False).shrunk()
+        warn_of_stale(session, [job for job in shrunk if job in retried])
         submission.seal(resume=True)
     session.editor.finish_deferred_steps()
-    return len(retried) + max(skipped - session.batch(jobs.batch).counts[JobState.SKIPPED], 0), list(retried)
+    return len(retried) + max(skipped - _skipped_in(session, batches), 0), list(retried)
+
+
+def _skipped_in(session: Session, batches: Iterable[str]) -> int:
+    return sum(batch.counts[JobState.SKIPPED] for batch in filter(None, map(session.reader.batch, batches)))
 
 
 def change(
@@ -273,16 +283,6 @@ class _Shapes:
 
     def key(self, spec: Spec) -> str:
         return self._in_ledger(self.classifier.shape_key(spec))
-
-
-def _refuse_stale(session: Session, reasons: Mapping[str, str]) -> None:
-    for job in session.reader.job_fields(list(reasons)[:1], ()):
-        others = f", and so are {len(reasons) - 1:,} more" if len(reasons) > 1 else ""
-        kill = " --kill" if job.state is JobState.RUNNING else ""
-        raise BadInput(
-            f"{job.id} {reasons[job.id]}. It is stale{others}, so nothing was retried. Run `pilotq retry {job.batch} "
-            f"--stale --state {job.state}{kill}` first, or add --keep-stale to go on with the results as they are"
-        )
 
 
 def _refuse_states(selection: Selection, allowed: Iterable[JobState], advice: str) -> None:

@@ -8,6 +8,7 @@ from ...client.inspect.jobs.selection import Selection
 from ...client.inspect.output.joining import SubmittedOrder
 from ...client.inspect.watching import watch
 from ...client.session import Session
+from ...ledger.submitting.comparing import OnChange
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import JobState
 from . import joblog
@@ -28,7 +29,7 @@ def follow(
     """Returns the exit status. `show` prints an ended job's output, and returns its size."""
     record = session.batch(batch)
     if record.counts[JobState.CANCELLED]:  # An earlier run with this --batch was interrupted.
-        retry(session, record, Selection([JobState.CANCELLED]), {}, keep_stale=True)
+        retry(session, record, Selection([JobState.CANCELLED]), {}, on_change=OnChange.KEEP_STALE)
     tally = Tally(halt, record.total)
     order = SubmittedOrder(session, batch) if keep_order else None
 

@@ -64,7 +64,16 @@ def completed(spec: Spec, defaults: Spec) -> Spec:
             for key in STREAMS[1:]:
                 if key in whole and not os.path.isabs(whole[key]):
                     _inside(whole[key])
+            _check_reads_elsewhere(whole)
     return whole
+
+
+def _check_reads_elsewhere(spec: Spec) -> None:
+    for path in (one for one in spec.get("reads", ()) if "command" in spec and not one.startswith(("/", "~"))):
+        raise BadInput(
+            f"reads: a job with inputs or outputs runs in a folder of its own, so {path!r} would be looked for there. "
+            "List it under inputs instead, or give its absolute path"
+        )
 
 
 def check_params(params: Any) -> Spec:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from ..store.fields import Fields
 from .comparing import OnChange
 from .dependencies.format1 import restore_links
 from .dependencies.resolving import Dependencies
-from .known import WAYS_ON, KnownJobs, Stale
+from .known import KnownJobs, Stale, refuse_stale
 from .makers import find_makers
 from .spool import Known, Spool
 from .submission import CHUNK, Contended, Entry, Submission
@@ -74,7 +74,8 @@ def _admit(submission: Submission, spool: Spool, terms: Terms, folder: str) -> A
         others = _others(submission, spool, dependencies, known, terms)
         if terms.on_change is OnChange.REFUSE:
             own = [job for job in stale if job.startswith(f"{submission.batch}/")]
-            _refuse_stale(dict.fromkeys([*own, *dependencies.shrunk_upstream()], GROWN) | others)
+            # Another batch's job that the new ones make stale is refused when that batch is submitted again.
+            refuse_stale(dict.fromkeys([*own, *dependencies.shrunk_upstream()], GROWN) | others)
         admitted = Admitted(
             new=new,
             known=known.count - len(changed),
@@ -106,13 +107,6 @@ def _others(
     starting += dependencies.new_among(lacking)
     resuming = known.rerun.keys() - looks.reasons.keys()
     return others | find_makers(submission, dependencies.graph, starting, looks.needs, resuming)
-
-
-def _refuse_stale(reasons: Mapping[str, str]) -> None:
-    """A job of another batch that the new ones make stale is refused when that batch is submitted again."""
-    for job, reason in reasons.items():
-        others = f", and so are {len(reasons) - 1:,} more" if len(reasons) > 1 else ""
-        raise BadInput(f"{job} {reason}. It is stale{others}. {WAYS_ON}")
 
 
 def _store(submission: Submission, spool: Spool, dependencies: Dependencies, known: KnownJobs, catch_up: bool) -> None:

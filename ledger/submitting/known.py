@@ -30,6 +30,12 @@ class Stale(NamedTuple):
     changes: Changes | None = None  # It looks at the files of the jobs that the submitted ones run after.
 
 
+def refuse_stale(reasons: Mapping[str, str]) -> None:
+    for job, reason in reasons.items():
+        others = f", and so are {len(reasons) - 1:,} more" if len(reasons) > 1 else ""
+        raise BadInput(f"{job} {reason}. It is stale{others}. {WAYS_ON}")
+
+
 class KnownJobs:
     """It marks each in the spool, and holds the `Refresh` of those that need one there too."""
 

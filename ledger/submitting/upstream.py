@@ -41,12 +41,13 @@ def stale_upstream(
 
 
 def stale_above(submission: Submission, jobs: Collection[str], changes: Changes) -> dict[str, str]:
-    """Returns the reason for each stale job that these stored ones run after, the earliest first."""
-    earlier = [*reversed(batches_before(submission.store, submission.batch)), submission.batch]
+    """Returns the reason for each stale job that these stored ones run after."""
+    own = {job.partition("/")[0] for job in jobs}
+    earlier = own.union(batches_before(submission.store, *own))
     stale = {job: why for batch in earlier for job, why in changes(batch, None, submission.keep_lock).items()}
     graph = Graph()
     graph.read(submission.store, stale, (), submission.keep_lock)
-    return {job: stale[job] for job in reversed(graph.above(jobs)) if job in stale}
+    return {job: stale[job] for job in graph.above(jobs) if job in stale}
 
 
 def _started_roots(submission: Submission, ids: list[str]) -> dict[str, set[str]] | None:

@@ -372,10 +372,49 @@ def test_a_retry_does_not_build_on_a_stale_result(lab, batches):
     for option in ("", "--dry-run"):
         refusal = lab.run(f"retry {third} {option}", status=2).stderr
         assert f"{first}/clean read raw, which has changed" in refusal
-    for line, wanted in ((f"retry {third} --keep-stale", "1"), (refusal.split("`")[1].removeprefix("pilotq"), "2")):
-        lab.run(line)
+    for option, wanted in (("--keep-stale", "1"), ("--state done --update", "2")):
+        lab.run(f"retry {third}/table {option}")
         lab.run(f"wait {third}")
         assert lab.lines("ready/score") == [wanted]
+
+
+def test_a_retry_lets_no_merge_mix_old_and_new_results(lab):
+    lab.write("in1", "1\n")
+    lab.write("in2", "bad\n")
+    lab.run("submit --batch a --array 1-2 -- sh -c", "grep -v bad in{index} > out{index}")
+    lab.run("run --batch b --after a -- sh -c", "cat out1 out2 > all", status=1)
+    lab.write("in1", "10\n")
+    lab.write("in2", "20\n")
+    for batch in "ab":
+        assert "Add --update" in lab.run("retry", batch, status=2).stderr
+    assert "retrying 3 jobs" in lab.run("retry a --update").stderr
+    lab.run("wait b")
+    assert lab.lines("all") == ["10", "20"]
+
+
+@pytest.mark.parametrize("line", ["retry x --stale", "retry x --update", "retry xy --state done --update"])
+def test_a_retry_reruns_the_other_stale_parents_of_all_that_it_starts(lab, line):
+    for name in "xyz":
+        lab.write(name, "1\n")
+        lab.run(f"run --batch {name} -- cp {name} {name}.out")
+    for one, other in ("xy", "yz"):
+        merge = f"cat {one}.out {other}.out > {one}{other}"
+        lab.run(f"run --batch {one}{other} --after {one} --after {other} -- sh -c", merge)
+    for name in "xyz":
+        lab.write(name, "2\n")
+    lab.run(line)
+    lab.run("wait xy yz")
+    assert lab.lines("xy") == lab.lines("yz") == ["2", "2"]
+
+
+def test_a_relative_read_is_refused_for_a_job_that_runs_in_a_folder_of_its_own(lab):
+    lab.write("copy.sh", f"cat {lab.dir}/ref > copy")
+    line = "run --batch b --update --inputs copy.sh --outputs copy --reads"
+    assert "give its absolute path" in lab.run(f"{line} 'ref*' -- true", status=2).stderr
+    for text in "12":
+        lab.write("ref", f"{text}\n")
+        lab.run(f"{line} {lab.dir}/ref -- sh copy.sh")
+        assert lab.lines("copy") == [text]
 
 
 def test_a_slip_in_a_declared_file_fails_the_job_until_the_file_is_there(lab):

@@ -75,9 +75,9 @@ class Graph:
         return []
 
 
-def batches_before(store: Store, batch: str) -> list[str]:
-    """Returns the other batches that some of this one's jobs may run after, directly or not."""
-    return [name for name in _batch_graph(store).above([batch]) if name != batch]
+def batches_before(store: Store, *batches: str) -> list[str]:
+    """Returns the other batches that some jobs of these may run after, directly or not."""
+    return [name for name in _batch_graph(store).above(batches) if name not in batches]
 
 
 def batches_after(store: Store, batch: str) -> list[str]:
