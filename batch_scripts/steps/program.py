@@ -17,6 +17,10 @@ def main() -> "NoReturn":
     address, name, *arguments = sys.argv[1:]
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGINT):
         _signal.signal(number, _signal.SIG_DFL)
+    # mpiexec closes its standard input. The connection to the agent must not get the number of such a stream.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     try:
         os._exit(_run(address, name, arguments, _own_environment()))
     except OSError as error:

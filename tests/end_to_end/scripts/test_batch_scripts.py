@@ -134,7 +134,7 @@ def test_a_steps_tasks_write_whole_lines(lab):
     script = """
         #SBATCH -n 2
         srun seq 100000 | (sleep 2; sort -n) | uniq -c | awk '$1 == 2' | wc -l
-        srun own-tool | sort
+        srun own-tool <&- | sort
     """
     assert lab.run("run -", input=textwrap.dedent(script)).stdout == "100000\ntask 0\ntask 1\n"
     parts = "#SBATCH -n 2\nsrun -n1 echo a : -n1 echo b; true"
