@@ -12,6 +12,8 @@ from ..model import BlockRequest, BlockStatus, State
 
 _STATES: dict[int, State] = {1: "queued", 2: "running", 3: "ended", 4: "ended", 5: "stuck", 6: "running", 7: "running"}
 _ATTRIBUTES = "ClusterId,JobStatus,JobBatchName,HoldReason,RemoveReason,RemoteHost"
+# An evicted job would start again before periodic_remove is next evaluated. This keeps the user's own requirements.
+_ONLY_ONCE = "requirements = ($(requirements:true)) && NumJobStarts == 0"
 _UNMET = re.compile(r"^\[\d+\] +0 +(.+)", re.M)
 _EXPLAINING = re.compile(r"^ *(Hold reason: .+|No machines matched .+|[1-9]\d* (?:are|reject|match) .+)", re.M)
 
@@ -43,8 +45,7 @@ class HTCondor(Adapter):
     def options(self, request: BlockRequest) -> list[list[str]]:
         site = self.site
         # HTCondor restarts evicted jobs and has no walltime, so periodic_remove ends the block in both cases.
-        # An evicted job may restart before the expression is next evaluated, so a second start also removes it.
-        evicted = "(JobStatus == 1 && NumJobStarts > 0) || NumJobStarts > 1"
+        evicted = "JobStatus == 1 && NumJobStarts > 0"
         late = request.walltime and f"JobStatus == 2 && time() - EnteredCurrentStatus > {request.walltime:.0f}"
         return stated(
             ("batch_name", request.id),
@@ -71,8 +72,8 @@ class HTCondor(Adapter):
         return ["condor_submit", "-terse", "-"]
 
     def submit_input(self, request: BlockRequest, script: str) -> str:
-        # The empty line keeps a last directive that ends in a backslash from continuing into "queue".
-        return "\n".join([*self._description(request), "", "queue", ""])
+        # The empty line keeps a last directive that ends in a backslash from continuing into the next.
+        return "\n".join([*self._description(request), "", _ONLY_ONCE, "queue", ""])
 
     def parse_id(self, stdout: str) -> str | None:
         return last_match(r"(\d+)\.0 - \d+\.0", stdout) or last_match(

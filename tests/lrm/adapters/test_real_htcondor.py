@@ -62,6 +62,26 @@ def test_walltime_and_eviction_end_a_block(bench, cluster):
     assert [wait_for(agent.signal) for agent in agents] == ["TERM", "TERM"]
 
 
+@pytest.mark.parametrize("directives", [(), ("Requirements = Cpus > 0 || Memory > 7",)])
+def test_an_evicted_block_does_not_start_again_however_late_it_is_removed(bench, cluster, directives):
+    system = bench.system("htcondor", PoolUser, directives=directives)
+    lrm_id = system.submit(BlockRequest("pq-once", 1, 300))
+
+    def attribute(name):
+        return cluster.run(["condor_q", lrm_id, "-af:r", name], check=True).stdout.strip()
+
+    bench.agents("pq-once")
+    assert ("Memory > 7" in attribute("Requirements")) == bool(directives)
+    cluster.run(["condor_qedit", lrm_id, "PeriodicRemove", "false"], check=True)
+    cluster.run(["condor_vacate_job", lrm_id], check=True)
+    wait_for(lambda: attribute("JobStatus") == "1", "the eviction")
+    later = system.submit(BlockRequest("pq-later", 1, 300))
+    bench.agents("pq-later")
+    found = attribute("JobStatus"), attribute("NumJobStarts")
+    system.cancel([lrm_id, later])
+    assert found == ("1", "1")
+
+
 def test_blocks_that_cannot_start_say_why(bench):
     held = bench.system("htcondor", PoolUser, directives=("hold = true",))
     wide = bench.system("htcondor", PoolUser, cores_per_node=999)
