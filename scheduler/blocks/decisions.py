@@ -1,6 +1,6 @@
 """Decides what to do with a site's blocks. Events come in and actions go out, and nothing here does any I/O."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 
 from ...config.queue_limits import LearnedLimits, QueueLimits
@@ -29,6 +29,7 @@ class BlockDecisions:
         self._site = site
         self._polls = Polls(site)
         self._cancelled_at: dict[str, float] = {}
+        self._accepted_cancels: Counter[str] = Counter()
         self._failed_logs: deque[str] = deque()
         self._proofs: set[str] = set()
         self._to_submit: deque[NewBlock] = deque()
@@ -62,6 +63,7 @@ class BlockDecisions:
                 return list(self._updated(event.update))
             case events.Cancelled():
                 self._polls.known.update(event.lrm_ids)
+                self._accepted_cancels.update(event.lrm_ids)
             case events.Submitted():
                 self.look_again, self._block_count = True, self._block_count + 1
                 return self._next_submission(now)
@@ -140,9 +142,15 @@ class BlockDecisions:
         }
 
     def _cancellations(self, blocks: Sequence[BlockRecord], now: float) -> Iterator[Action]:
-        again = max(self._site.poll_interval, 5)
+        """Each qdel restarts PBS's delay before KILL, so the pause doubles with every cancellation that is accepted."""
+        first_pause = max(self._site.poll_interval, 5)
         ending = [block.lrm_id for block in blocks if block.lrm_id and needs_cancelling(block, now)]
-        self._cancelled_at = {lrm_id: at for lrm_id, at in self._cancelled_at.items() if now - at <= again}
+        self._accepted_cancels = Counter({lrm_id: self._accepted_cancels[lrm_id] for lrm_id in ending})
+        self._cancelled_at = {
+            lrm_id: at
+            for lrm_id, at in self._cancelled_at.items()
+            if now - at <= first_pause * 2 ** max(self._accepted_cancels[lrm_id] - 1, 0)
+        }
         if due := [lrm_id for lrm_id in ending if lrm_id not in self._cancelled_at]:
             self._cancelled_at |= dict.fromkeys(due, now)
             yield events.Cancel(due)

@@ -136,6 +136,13 @@ def test_no_job_that_the_end_of_its_block_touched_is_done_or_failed(pbs, way):
     pbs.end_a_block("b", WAYS[way], jobs, 4)
 
 
+def test_a_block_that_cannot_act_on_term_still_leaves_the_queue(pbs):
+    pbs.init(cores_per_node=1, max_nodes=1, lease="10s")
+    block = pbs.end_a_block("b", "qsig -s suspend $id", [{"command": "./work"}], 1)
+    pbs.lab.run("cancel b")
+    wait_for(lambda: block["lrm_id"] not in pbs.queue(), "PBS to kill the block", 120, 0.5)
+
+
 @pytest.mark.parametrize("way", ["until pbs_release_nodes -j $id -a; do sleep 0.3; done", "qdel $id"])
 def test_a_job_of_two_nodes_is_requeued_when_it_loses_the_other(pbs, way):
     pbs.init(cores_per_node=1, node_granularity=2, max_nodes=2, lease="10s")

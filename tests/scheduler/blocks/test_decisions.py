@@ -80,6 +80,8 @@ class World:
             elif status.state == "running" and fields["state"] == "queued":
                 fields |= {"state": "running", "agents": fields["nodes"], "joined": fields["nodes"]}
                 fields |= dict.fromkeys(("started", "idle_since"), str(self.now))
+            elif fields["state"] == "ending" and self.odds.get("lingers"):
+                fields["agents"] = "0"
             elif status.state == "running" and (fields["state"] == "ending" or self.happens("preempted")):
                 fields["agents"], self.queue[name] = "0", BlockStatus(name, "ended", "PREEMPTED")
 
@@ -121,7 +123,8 @@ class World:
                 return events.Updated(action)
             case events.Cancel(ids):
                 assert all(self.ledger[name]["state"] == "ending" for name in ids)
-                self.queue |= {name: BlockStatus(name, "ended", "CANCELLED") for name in ids}
+                if not self.odds.get("lingers"):
+                    self.queue |= {name: BlockStatus(name, "ended", "CANCELLED") for name in ids}
                 return events.Cancelled(ids)
             case events.ReadLimits():
                 return events.LimitsRead(action, self.stated)
@@ -175,6 +178,17 @@ def test_nothing_is_submitted_cancelled_or_written_off_while_listings_fail():
     world.run(50)
     assert len(world.live()) == before and not world.times_of(events.Submit | events.Cancel)
     assert world.decisions.listing_error
+
+
+def test_a_block_that_lingers_is_cancelled_again_after_ever_longer_pauses():
+    world = World(0, lingers=1)
+    world.run(60)
+    world.requested = RequestedState.DOWN
+    world.run(400)
+    name = world.live()[0].id
+    times = [at for at, action in world.actions if isinstance(action, events.Cancel) and name in action.lrm_ids]
+    pauses = [later - earlier for earlier, later in itertools.pairwise(times)]
+    assert [pause // 10 for pause in pauses] == [1, 2, 4, 8, 16]
 
 
 def test_settled_blocks_are_polled_once_in_each_interval():
