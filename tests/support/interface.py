@@ -22,6 +22,7 @@ from pilotq.cli.main import pilotq as command_line
 from pilotq.config.settings import Broker
 from pilotq.config.site import SITE_KEYS
 from pilotq.lrm import adapter
+from support.basics import wait_for
 
 from .basics import ROOT
 from .lab import Lab
@@ -73,6 +74,7 @@ def output_facts(lab):
     lab.run("run --batch b", lab.jsonl([*jobs, {"name": "skipped", "command": "true", "after": ["failed"]}]), status=1)
     lab.run("submit --batch held --array 1-2 --cores 4 -- sh -c", lab.until())
     lab.wait_until("held", running=1)
+    wait_for(lambda: any(one["advice"] for one in lab.json("why held")["causes"]), "its idle cores to be noticed")
     for line in _JSON_COMMANDS:
         if line == "check":
             lab.open()
