@@ -13,11 +13,11 @@ WRAPPER = """#!/bin/bash
 #SBATCH -J nf-a -o .command.log --no-requeue --signal B:USR2@30 -c 2 -t 01:00:00 --mem 100M -p q
 set -eu
 trap 'printf $status > .exitcode; exit $status' EXIT
-trap 'kill $task' TERM INT USR2
+trap 'set +e; kill $task' TERM INT USR2
 status=0
-echo $PWD >> ../starts
 {task} &
 task=$!
+echo $PWD >> ../starts
 wait $task || status=$?
 """
 

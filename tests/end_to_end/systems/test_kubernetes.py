@@ -1,5 +1,6 @@
 """Blocks on a real Kubernetes, whose pods are processes. The scheduler has only the rights of the manifests."""
 
+import contextlib
 import json
 import secrets
 import sys
@@ -7,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from pilotq.config.settings import parse_settings
@@ -91,7 +93,9 @@ def test_a_batch_runs_with_what_init_prints_and_the_passwords_stay_in_a_secret(p
     wait_for(lambda: lab.jobs("held")["1"]["state"] == "running")
     seen = [pods.shell("kubectl get jobs,pods,events -o yaml; kubectl describe secrets"), *lab.lines("env")]
     seen += (path.read_text() for path in (lab.home / "sites").rglob("*") if path.suffix in (".sh", ".json"))
-    seen += (" ".join(process.cmdline()) for process in lab.processes())
+    for process in lab.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):  # A passing kubectl may have ended by now.
+            seen.append(" ".join(process.cmdline()))
     assert not [
         text for text in seen for url in (lab.contact.amqp, lab.contact.redis) if urlsplit(url).password in text
     ]
