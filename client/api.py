@@ -224,13 +224,13 @@ class Batch:
         session, selection = self._session, _selection(states, exit_codes, name, reason, where, stale)
         fields = _checked(resources) | check_fields({"env": env})
         on_change = on_change_of(update=update, keep_stale=keep_stale)
+        if not dry_run:
+            session.with_retry(session.resume)
+        record = self._record()
+        count, ids = changing.retry(session, record, selection, fields, kill=kill, on_change=on_change, dry_run=dry_run)
         if dry_run:
-            self.rerun = changing.would_retry(
-                session, self._record(), selection, fields, kill=kill, on_change=on_change
-            )
-            return len(self.rerun)
-        session.with_retry(session.resume)
-        count = changing.retry(session, self._record(), selection, fields, kill=kill, on_change=on_change)
+            self.rerun = ids
+            return count
         return self._explained(count, selection, UNSUCCESSFUL) if name or where else count
 
     def change(

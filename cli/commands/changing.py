@@ -154,14 +154,12 @@ def retry(
     on_change = on_change_of(update=update, keep_stale=keep_stale)
     resources, session = check_fields(given_fields(options)), connect(to_work=not dry_run)
     found = session.find(target)
+    count, ids = changing.retry(session, found, selection, resources, kill=kill, on_change=on_change, dry_run=dry_run)
     if dry_run:
-        for job_id in (
-            ids := changing.would_retry(session, found, selection, resources, kill=kill, on_change=on_change)
-        ):
+        for job_id in ids:
             show(job_id)
-        say(f"{counted(len(ids), 'job')} would run again; nothing was changed")
+        say(f"{counted(count, 'job')} would run again; nothing was changed")
         return 0
-    count = changing.retry(session, found, selection, resources, kill=kill, on_change=on_change)
     batch = session.batch(target.partition("/")[0])
     if count:
         then = (

@@ -114,13 +114,9 @@ def run(quiet: bool, keep_order: bool, tag: bool, resubmit: bool, **options: Any
         session = submit_target.session
         _report(name, submitted, options)
         if submitted.known and (record := session.batch(name)).counts[JobState.CANCELLED]:
-            from ...client.control.changing import retry
-            from ...client.inspect.jobs.selection import Selection
-            from ...ledger.submitting.comparing import OnChange
+            from ...client.control.changing import resume_cancelled
 
-            # The submission has already dealt with what is stale.
-            resumed = retry(session, record, Selection([JobState.CANCELLED]), {}, on_change=OnChange.KEEP_STALE)
-            say(f"resuming {counted(resumed, 'cancelled job')}")
+            say(f"resuming {counted(resume_cancelled(session, record), 'cancelled job')}")
         echo = None if quiet else Echo(session, name, keep_order=keep_order, tag=tag)
         start = "0" if keep_order else position[0]
         check = (resubmitter or submit_target).check

@@ -7,6 +7,7 @@ import math
 import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from ...calls.files import call_folders
 from ...config.errors import BadInput, unknown
@@ -56,6 +57,16 @@ def send_signal(session: Session, target: Target, selection: Selection, number: 
     return sum(session.editor.signal_jobs(page, number, Reach.ALL) for page in pages)
 
 
+class Retried(NamedTuple):
+    jobs: int  # This counts those that run after the selected ones too.
+    ids: list[str]
+
+
+def resume_cancelled(session: Session, batch: BatchRecord) -> int:
+    """Call it after submitting to the batch again, which has already dealt with what is stale."""
+    return retry(session, batch, Selection([JobState.CANCELLED]), {}, on_change=OnChange.KEEP_STALE).jobs
+
+
 def retry(
     session: Session,
     target: Target,
@@ -64,33 +75,9 @@ def retry(
     *,
     kill: bool = False,
     on_change: OnChange = OnChange.REFUSE,
-) -> int:
-    """Runs jobs again, and returns how many will, including those that run after them. `kill` adds running ones."""
-    return _retry(session, target, selection, fields, kill=kill, on_change=on_change, dry_run=False)[0]
-
-
-def would_retry(
-    session: Session,
-    target: Target,
-    selection: Selection,
-    fields: Spec,
-    *,
-    kill: bool = False,
-    on_change: OnChange = OnChange.REFUSE,
-) -> list[str]:
-    return _retry(session, target, selection, fields, kill=kill, on_change=on_change, dry_run=True)[1]
-
-
-def _retry(
-    session: Session,
-    target: Target,
-    selection: Selection,
-    fields: Spec,
-    *,
-    kill: bool,
-    on_change: OnChange,
-    dry_run: bool,
-) -> tuple[int, list[str]]:
+    dry_run: bool = False,
+) -> Retried:
+    """Runs jobs again. `kill` adds running ones. With `dry_run`, it only returns those that would run."""
     from ..provenance.staleness import Staleness
     from .prerequisites import prerequisites
 
@@ -125,7 +112,8 @@ def _retry(
         )
         retried |= dict.fromkeys(first)
         if dry_run:
-            return 0, list(retried | dict.fromkeys(graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED))))
+            retried |= dict.fromkeys(graph.stored_jobs_below(retried, (*STARTED, JobState.SKIPPED)))
+            return Retried(len(retried), list(retried))
         submission.rerun_jobs(first)
         batches = {jobs.batch, *(job.partition("/")[0] for job in graph.stored_jobs_below(retried, [JobState.SKIPPED]))}
         skipped = _skipped_in(session, batches)
@@ -135,7 +123,7 @@ def _retry(
         warn_of_stale(session, [job for job in shrunk if job in retried])
         submission.seal(resume=True)
     session.editor.finish_deferred_steps()
-    return len(retried) + max(skipped - _skipped_in(session, batches), 0), list(retried)
+    return Retried(len(retried) + max(skipped - _skipped_in(session, batches), 0), list(retried))
 
 
 def _skipped_in(session: Session, batches: Iterable[str]) -> int:

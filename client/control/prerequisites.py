@@ -27,11 +27,11 @@ def prerequisites(
     Each of those starts further jobs, which may have prerequisites of their own. It adds all their links to the graph.
     """
     found = [job for job in stale if job not in retried]
+    resuming = set(retried).difference(stale)
     while True:
         causes = [*retried, *found]
         graph.read(submission.store, causes, (), submission.keep_lock)
         starting = [*causes, *graph.stored_jobs_below(causes, (*STARTED, JobState.SKIPPED))]
-        resuming = set(retried).difference(stale)
         more = find_makers(submission, graph, starting, staleness.needs, resuming)
         later = [*with_parents, *found, *graph.stored_jobs_below(causes, set(JobState))]
         if later and not more and on_change is not OnChange.KEEP_STALE:

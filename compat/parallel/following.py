@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import BinaryIO
 
-from ...client.control.changing import await_stops, retry
-from ...client.inspect.jobs.selection import Selection
+from ...client.control.changing import await_stops, resume_cancelled
 from ...client.inspect.output.joining import SubmittedOrder
 from ...client.inspect.watching import watch
 from ...client.session import Session
-from ...ledger.submitting.comparing import OnChange
 from ...model.records import BatchRecord, JobRecord
 from ...model.states import JobState
 from . import joblog
@@ -29,7 +27,7 @@ def follow(
     """Returns the exit status. `show` prints an ended job's output, and returns its size."""
     record = session.batch(batch)
     if record.counts[JobState.CANCELLED]:  # An earlier run with this --batch was interrupted.
-        retry(session, record, Selection([JobState.CANCELLED]), {}, on_change=OnChange.KEEP_STALE)
+        resume_cancelled(session, record)
     tally = Tally(halt, record.total)
     order = SubmittedOrder(session, batch) if keep_order else None
 

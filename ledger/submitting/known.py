@@ -31,9 +31,13 @@ class Stale(NamedTuple):
 
 
 def refuse_stale(reasons: Mapping[str, str]) -> None:
-    for job, reason in reasons.items():
-        others = f", and so are {len(reasons) - 1:,} more" if len(reasons) > 1 else ""
-        raise BadInput(f"{job} {reason}. It is stale{others}. {WAYS_ON}")
+    for job in reasons:
+        raise _stale_error(job, reasons)
+
+
+def _stale_error(job: str, reasons: Mapping[str, str]) -> BadInput:
+    others = f", and so are {len(reasons) - 1:,} more" if len(reasons) > 1 else ""
+    return BadInput(f"{job} {reasons[job]}. It is stale{others}. {WAYS_ON}")
 
 
 class KnownJobs:
@@ -101,8 +105,7 @@ class KnownJobs:
 
     def _refusal(self, job: JobRecord, found: Differences, origin: str) -> BadInput:
         if not any(found):
-            others = f", and so are {count:,} more" if (count := len(self._stale.reasons) - 1) else ""
-            return BadInput(f"{job.id} {self._stale.reasons[job.id]}. It is stale{others}. {WAYS_ON}")
+            return _stale_error(job.id, self._stale.reasons)
         name, field = job.id.partition("/")[2], [*found.of_result, *found.of_resources][0]
         if found.of_result:
             advice = "Add --update to replace it and run it again, or --keep-stale to keep a result that it has"

@@ -15,6 +15,7 @@ from typing import Any
 
 from ....lrm.real_commands import without_shims
 from ....model.reasons import Why
+from ....model.records import job_folder
 from ....provenance.names import Use
 from ....provenance.record import Files, Role, encode
 from ....provenance.versions import Version, file_status, literal, matches, missing_read
@@ -245,8 +246,7 @@ def _is_code(token: str, text: str) -> bool:
 
 def _at_origin(run: Run, path: str) -> str:
     """Returns the path on the submitter's machine."""
-    start = os.path.join(run.grant.context.get("cwd", "/"), os.path.expanduser(run.grant.spec.get("cwd", "")))
-    return os.path.normpath(os.path.join(start, path))
+    return os.path.normpath(os.path.join(job_folder(run.grant.spec, run.grant.context), path))
 
 
 @functools.lru_cache(maxsize=64)
